@@ -1,0 +1,85 @@
+"""Versioned LLM prompts in your own SQLite or Postgres database."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from scenebook.errors import (
+    BreakingChangeError,
+    ConflictError,
+    InjectionError,
+    MissingVariableError,
+    ReplyError,
+    ScenebookError,
+    SceneDisabledError,
+    SceneNotFoundError,
+    StoreError,
+    TemplateError,
+)
+
+__all__ = [
+    "AsyncPromptRepository",
+    "BreakingChangeError",
+    "Change",
+    "ConflictError",
+    "Health",
+    "InjectionError",
+    "MissingVariableError",
+    "Plan",
+    "Prompt",
+    "PromptRepository",
+    "PromptTemplate",
+    "Registry",
+    "Rendered",
+    "ReplyError",
+    "SceneDisabledError",
+    "SceneInfo",
+    "SceneNotFoundError",
+    "ScenebookError",
+    "Snapshot",
+    "StoreError",
+    "TemplateError",
+    "init_database",
+    "metadata",
+]
+
+# Loaded on first use, so that a process pays only for the parts it names.
+_HOMES = {
+    "AsyncPromptRepository": "store.async_repository",
+    "Change": "store.history",
+    "Health": "runtime.health",
+    "Plan": "store.plan",
+    "Prompt": "prompts.prompt",
+    "PromptRepository": "store.repository",
+    "PromptTemplate": "store.models",
+    "Registry": "runtime.registry",
+    "Rendered": "prompts.rendered",
+    "SceneInfo": "prompts.source",
+    "Snapshot": "runtime.snapshot",
+    "init_database": "store.setup",
+    "metadata": "store.tables",
+}
+
+if TYPE_CHECKING:
+    from scenebook.prompts.prompt import Prompt
+    from scenebook.prompts.rendered import Rendered
+    from scenebook.prompts.source import SceneInfo
+    from scenebook.runtime.health import Health
+    from scenebook.runtime.registry import Registry
+    from scenebook.runtime.snapshot import Snapshot
+    from scenebook.store.async_repository import AsyncPromptRepository
+    from scenebook.store.history import Change
+    from scenebook.store.models import PromptTemplate
+    from scenebook.store.plan import Plan
+    from scenebook.store.repository import PromptRepository
+    from scenebook.store.setup import init_database
+    from scenebook.store.tables import metadata
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'scenebook' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"scenebook.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,138 @@
+"""Every error that scenebook raises. Each message names the place and the way out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+class ScenebookError(Exception):
+    """The base of all scenebook errors."""
+
+    def __str__(self) -> str:
+        # KeyError would show the repr of the message.
+        return Exception.__str__(self)
+
+
+class SceneNotFoundError(ScenebookError, KeyError):
+    """A reference names no scene, version or label. `near` holds similar names."""
+
+    def __init__(self, message: str, *, near: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.near = list(near)
+
+
+class SceneDisabledError(SceneNotFoundError):
+    """The scene exists, and none of its versions is active."""
+
+
+class MissingVariableError(ScenebookError, KeyError):
+    """A render lacks values. `names` holds all that are missing."""
+
+    def __init__(self, message: str, *, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = list(names)
+
+
+class TemplateError(ScenebookError):
+    """A template or scene file is malformed, or cannot render a value that it was given.
+
+    `reason` is the message without the place. `field` names the text that `line` counts in, when
+    there is no `file`. An error about several files holds one error for each in `problems`.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        scene: str | None = None,
+        file: str | None = None,
+        field: str | None = None,
+        line: int | None = None,
+        column: int | None = None,
+        problems: Sequence["TemplateError"] = (),
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.scene = scene
+        self.file = file
+        self.field = field
+        self.line = line
+        self.column = column
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        if self.file:
+            place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+        else:
+            scene = self.scene and f"Scene {self.scene!r}"
+            line = self.line and f"line {self.line}, column {self.column}"
+            place = ", ".join(part for part in (scene, self.field, line) if part)
+        head = f"{place}: {self.reason}" if place else self.reason
+        return "\n  ".join([head, *map(str, self.problems)])
+
+
+class ReplyError(ScenebookError):
+    """A model's reply holds no JSON that fits the scene's output schema."""
+
+
+class ConflictError(ScenebookError):
+    """A change is refused because of what the registry holds now."""
+
+
+class BreakingChangeError(ScenebookError):
+    """A version requires variables that running code does not pass yet, listed in `names`."""
+
+    def __init__(self, message: str, *, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = list(names)
+
+
+class InjectionError(ScenebookError):
+    """A template asked for a file or a command that it may not have."""
+
+
+class StoreError(ScenebookError):
+    """The database cannot be reached, has no scenebook tables, or refused a statement."""
+
+
+class MissingExtraError(ScenebookError, ImportError):
+    """A feature needs packages that were not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into an error that names the extra to install."""
+    try:
+        yield
+    except MissingExtraError:
+        raise
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the {extra!r} extra ({error}). "
+            f'Install it from your clone of scenebook: pip install ".[{extra}]"'
+        ) from error
+
+
+def raise_problems(problems: Sequence[TemplateError]) -> None:
+    """Raise the only problem, or one error that lists them all."""
+    if len(problems) == 1:
+        raise problems[0]
+    if problems:
+        raise TemplateError(f"{len(problems)} problems; nothing was changed:", problems=problems)
+
+
+def near_names(name: str, known: Iterable[str]) -> list[str]:
+    from difflib import get_close_matches
+
+    folded = {candidate.casefold(): candidate for candidate in known}
+    return [folded[match] for match in get_close_matches(name[:200].casefold(), folded, n=3)]
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no name is near."""
+    near = near_names(name, known)
+    return f" Did you mean {quoted(near, ' or ')}?" if near else ""
+
+
+def quoted(names: Iterable[Any], separator: str = ", ") -> str:
+    return separator.join(map(repr, names))

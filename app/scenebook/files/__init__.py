@@ -1,0 +1,1 @@
+"""Scene files, folders of them, and the built-in packs."""

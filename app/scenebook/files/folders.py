@@ -1,0 +1,119 @@
+"""Finds and reads the scene files of folders and packs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from scenebook.errors import ScenebookError, TemplateError, did_you_mean
+from scenebook.files.scene_file import SceneFile, parse_scene_file
+from scenebook.files.text import read_text
+from scenebook.prompts.source import Entry
+
+Location: TypeAlias = str | os.PathLike[str]
+
+PACKS = Path(__file__).parent.parent / "packs"
+
+
+class Loaded(NamedTuple):
+    files: list[SceneFile]
+    problems: list[TemplateError]
+
+
+def find_source(source: Location) -> Path:
+    """The folder or single file that `pack:NAME` or a path names."""
+    if isinstance(source, str) and source.startswith("pack:"):
+        packs = sorted(f"pack:{pack.name}" for pack in PACKS.iterdir() if pack.is_dir())
+        if source not in packs:
+            raise ScenebookError(
+                f"There is no {source!r}.{did_you_mean(source, packs)} "
+                f"The packs are {', '.join(packs)}."
+            )
+        return PACKS / source.removeprefix("pack:")
+    path = Path(source)
+    if not path.exists():
+        raise ScenebookError(
+            f"{str(path)!r} does not exist. Give a folder of scene files, one .md file, "
+            "or pack:NAME."
+        )
+    return path
+
+
+def scene_paths(root: Path) -> Iterator[tuple[str, Path]]:
+    """Each scene's name and file, in order. Hidden files and folders are passed over."""
+    if not root.is_dir():
+        yield root.stem, root
+        return
+
+    def refuse(error: OSError) -> None:
+        raise TemplateError(f"Cannot read this folder: {error.strerror}.", file=error.filename)
+
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        real = os.path.realpath(folder)
+        folders[:] = [] if real in seen else sorted(name for name in folders if name[0] != ".")
+        if real in seen:  # a link back to a folder already read
+            continue
+        seen.add(real)
+        parent = Path(folder)
+        prefix = "".join(f"{part}/" for part in parent.relative_to(root).parts)
+        for name in sorted(names):
+            if name.lower().endswith(".md") and name[0] != "." and (parent / name).is_file():
+                yield prefix + name[:-3], parent / name
+
+
+def read_scene_file(
+    scene: str, path: Path, syntax: str | None = None, group: str | None = None
+) -> SceneFile:
+    return parse_scene_file(scene, read_text(path), str(path), syntax, group)
+
+
+def load_sources(sources: Iterable[Location | SceneFile], syntax: str | None = None) -> Loaded:
+    """Read everything, and collect every fault instead of stopping at the first."""
+    files: list[SceneFile] = []
+    problems: list[TemplateError] = []
+    for source in sources:
+        if isinstance(source, SceneFile):
+            files.append(source)
+            continue
+        root = find_source(source)
+        packed = root.parent == PACKS
+        # Only the folder's own name, since its place changes from one deploy to the next.
+        group = str(source) if packed else root.absolute().name if root.is_dir() else None
+        paths = list(scene_paths(root))
+        if not paths:
+            problems.append(TemplateError("This folder has no .md files.", file=str(root)))
+        for scene, path in paths:
+            try:
+                files.append(read_scene_file(scene, path, None if packed else syntax, group))
+            except TemplateError as error:
+                problems.append(error)
+    return _without_clashes(files, problems)
+
+
+def _without_clashes(files: list[SceneFile], problems: list[TemplateError]) -> Loaded:
+    kept: dict[str, SceneFile] = {}
+    for file in files:
+        first = kept.setdefault(file.scene, file)
+        if (first.content, first.aliases) != (file.content, file.aliases):
+            other = first.origin.file if first.origin else "another source"
+            problems.append(file.error(f"Scene {file.scene!r} is also in {other}. Keep one."))
+    owners = {name: name for name in kept}
+    for file in kept.values():
+        for alias in file.aliases:
+            if alias in owners:
+                taken = "a scene" if alias in kept else f"an alias of {owners[alias]!r}"
+                problems.append(file.error(f"{alias!r} is already {taken}. Rename it.", "aliases"))
+            owners.setdefault(alias, file.scene)
+    return Loaded(list(kept.values()), problems)
+
+
+def entries_of(files: Iterable[SceneFile], source: str = "files") -> dict[str, Entry]:
+    """The scenes and aliases of these files, for `Entries`."""
+    stands_in = source != "files"
+    entries = {}
+    for file in files:
+        entries[file.scene] = Entry(file.definition(source), stands_in=stands_in)
+        for alias in file.aliases:
+            entries.setdefault(alias, Entry(target=file.scene))
+    return entries

@@ -1,0 +1,198 @@
+"""The scene file: optional YAML front matter, then the system and user sections."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from scenebook.errors import ScenebookError, TemplateError
+from scenebook.files.text import unify_line_ends
+from scenebook.files.yaml_data import Document, dump_yaml, load_yaml
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import TEXT_FIELDS, Definition, Origin, locate
+from scenebook.prompts.references import checked_name
+from scenebook.template.nodes import Branch, For, Messages, Role, Site
+from scenebook.template.tags import End, scan
+
+KEYS = (*Content._fields, "aliases")
+
+_PREAMBLE = re.compile(r"(?:\s++|<!--.*?-->)*+", re.DOTALL)
+_FENCE = re.compile(r"^---[ \t]*+(?:\n|\Z)", re.MULTILINE)
+_TITLED_FRONT_MATTER = re.compile(
+    rf"(?:.*\n){{1,5}}?(---[ \t]*\n)(?:\n|\w+:.*\n){{0,5}}?(?:{'|'.join(KEYS)}):", re.IGNORECASE
+)
+_SYSTEM = re.compile(r"\s*+<<#system>>[ \t]*+", re.IGNORECASE)
+_OPENING_USER = re.compile(r"\s*+<<#user>>[ \t]*+", re.IGNORECASE)
+_USER = re.compile(r"<<#user>>", re.IGNORECASE)
+
+
+class OtherVersion(NamedTuple):
+    content: Content
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SceneFile:
+    """What a seed wants one scene to be.
+
+    `group` names the folder, pack or import that it belongs to, so that a later seed of the same
+    group can tell that a file is gone. `versions` is an imported history, oldest first, which is
+    stored in that order; `content` is the one to make active.
+    """
+
+    scene: str
+    content: Content
+    aliases: tuple[str, ...] = ()
+    origin: Origin | None = None
+    front_matter: Mapping[str, Any] = field(default_factory=dict)
+    group: str | None = None
+    versions: tuple[OtherVersion, ...] = ()
+
+    def definition(self, source: str = "files") -> Definition:
+        return Definition(self.scene, None, self.content, source, self.origin)
+
+    def error(self, reason: str, field: str | None = None) -> TemplateError:
+        return locate(TemplateError(reason, field=field), self.scene, self.origin)
+
+
+def parse_scene_file(
+    scene: str, text: str, file: str, syntax: str | None = None, group: str | None = None
+) -> SceneFile:
+    """`syntax` applies when the front matter names none. The templates are not compiled here."""
+    site = Site(unify_line_ends(text.removeprefix("\ufeff")), scene, file=file)
+    (front_matter, key_positions), body_start = split_front_matter(site)
+    positions = {key.lower(): position for key, position in key_positions.items()}
+    origin = Origin(file, positions)
+    try:
+        fields = _fields(front_matter)
+        aliases = _aliases(fields.pop("aliases", None))
+        fields["syntax"] = str(fields.get("syntax") or syntax or "angle").lower()
+        sections = _sections(site, body_start, fields["syntax"])
+        for name, (start, end) in zip(TEXT_FIELDS, sections, strict=True):
+            if start < end:
+                if name in fields:
+                    raise TemplateError("This is given in the body too. Keep one.", field=name)
+                fields[name], positions[name] = site.text[start:end], site.position(start)
+        content = Content().replacing(**fields)
+        return SceneFile(checked_name(scene), content, aliases, origin, front_matter, group)
+    except TemplateError as error:
+        raise locate(error, scene, origin) from None
+    except ScenebookError as error:
+        raise locate(TemplateError(str(error)), scene, origin) from None
+
+
+def format_scene_file(content: Content, aliases: tuple[str, ...] = ()) -> str:
+    """A scene file that reads back to exactly this content.
+
+    A text that the body cannot hold as it is, say with blank lines around it, goes in the front
+    matter instead.
+    """
+    values = content.values()
+    system, user = (values.pop(name) for name in TEXT_FIELDS)
+    meta = values.pop("meta") or {}
+    if content.syntax == "angle":
+        del values["syntax"]
+    header = {name: value for name, value in values.items() if value is not None}
+    header |= {"aliases": list(aliases)} if aliases else {}
+    header |= {"meta": meta} if any(key.lower() in KEYS for key in meta) else meta
+    front_matter = f"---\n{dump_yaml(header)}---\n" if header else ""
+    text = front_matter + (f"<<#system>>\n{system}\n<<#user>>\n" if system else "") + f"{user}\n"
+    try:
+        if parse_scene_file("scene", text, "scene.md").content.same_as(content):
+            return text
+    except TemplateError:
+        pass
+    header |= {"system_prompt": system, "user_prompt_template": user}
+    return f"---\n{dump_yaml(header)}---\n"
+
+
+def split_front_matter(site: Site) -> tuple[Document, int]:
+    """The front matter, and where the body starts. Blank lines and comments may stand above it."""
+    text = site.text
+    preamble = _PREAMBLE.match(text)
+    opening = _FENCE.match(text, preamble.end() if preamble else 0)
+    if opening is None:
+        titled = _TITLED_FRONT_MATTER.match(text)
+        if titled and _FENCE.search(text, titled.end()) and not _OPENING_USER.match(text):
+            raise site.error(
+                titled.start(1),
+                "This looks like front matter, but text stands above it. Move it to the top; "
+                "or, if it is part of the prompt, start the file with two lines of ---.",
+            )
+        return Document({}, {}), 0
+    closing = _FENCE.search(text, opening.end())
+    if closing is None:
+        raise site.error(opening.start(), "The front matter is never closed. End it with ---.")
+    written = text[opening.end() : closing.start()]
+    value, positions = load_yaml(written, site.file or "", site.position(opening.end())[0])
+    if not isinstance(value, dict | None):
+        raise site.error(
+            opening.end(),
+            "The front matter must be `key: value` lines. If this is part of the prompt, "
+            "start the file with two more lines of ---.",
+        )
+    return Document(value or {}, positions), closing.end()
+
+
+def _fields(front_matter: Mapping[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    unknown = {}
+    for key, value in front_matter.items():
+        if key.lower() not in KEYS:
+            unknown[key] = value
+        elif key.lower() in fields:
+            raise TemplateError(f"The key {key!r} is repeated. Keep one.", field=key.lower())
+        else:
+            fields[key.lower()] = value
+    meta = fields.get("meta") or {}
+    fields["meta"] = {**(meta if isinstance(meta, dict) else {"meta": meta}), **unknown}
+    if isinstance(description := fields.get("description"), int | float):
+        fields["description"] = str(description)
+    if isinstance(model := fields.get("model"), str):
+        fields["model"] = {"name": model}
+    names = fields.get("variables")
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        fields["variables"] = {name: {} for name in names}
+    return fields
+
+
+def _aliases(written: Any) -> tuple[str, ...]:
+    names = written if isinstance(written, list) else [] if written is None else [written]
+    try:
+        return tuple(dict.fromkeys(checked_name(name, "name for an alias") for name in names))
+    except ScenebookError as error:
+        raise TemplateError(str(error), field="aliases") from None
+
+
+def _sections(site: Site, start: int, syntax: str) -> list[tuple[int, int]]:
+    """The spans of the system text and of the user text."""
+    text = site.text
+    system = (start, start)
+    if opening := _SYSTEM.match(text, start):
+        start = _end_of_system(site, opening.end(), syntax)
+        system = (opening.end(), start)
+    if opening := _OPENING_USER.match(text, start):
+        start = opening.end()
+    return [_without_blank_lines(text, *span) for span in (system, (start, len(text)))]
+
+
+def _end_of_system(site: Site, start: int, syntax: str) -> int:
+    if syntax != "angle":
+        found = _USER.search(site.text, start)
+        return found.start() if found else len(site.text)
+    line, column = site.position(start)
+    depth = 0
+    for tag in scan(site._replace(text=site.text[start:], line=line, column=column)):
+        depth += isinstance(tag, Branch | For) - isinstance(tag, End)
+        if depth <= 0 and isinstance(tag, Role | Messages):
+            return start + tag.start
+    return len(site.text)
+
+
+def _without_blank_lines(text: str, start: int, end: int) -> tuple[int, int]:
+    section = text[start:end]
+    if not section.strip():
+        return start, start
+    first = section.rfind("\n", 0, len(section) - len(section.lstrip())) + 1
+    last = section.find("\n", len(section.rstrip()))
+    return start + first, end if last < 0 else start + last

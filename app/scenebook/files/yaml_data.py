@@ -1,0 +1,174 @@
+"""YAML as plain JSON data: `no` and dates stay text, keys are not repeated, aliases are bounded."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from scenebook.errors import TemplateError
+from scenebook.template import limits
+
+_DEEPEST = 64  # a JSON Schema spends two levels on each of its own
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,300})")
+_FLOAT = re.compile(
+    r"[-+]?(?:(?:0|[1-9][0-9]{0,200})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
+)
+
+
+class Document(NamedTuple):
+    value: Any
+    key_positions: dict[str, tuple[int, int]]  # of the top-level keys
+
+
+def load_yaml(
+    text: str, file: str, first_line: int = 1, limit: int = limits.TEMPLATE_BYTES
+) -> Document:
+    """`limit` bounds the size of the data with its aliases written out."""
+    builder = _Builder(yaml.parse(text, _LOADER), file, first_line, limit)
+    try:
+        return Document(builder.document(), builder.key_positions)
+    except yaml.MarkedYAMLError as error:
+        reason = f"This is not valid YAML: {error.problem}. Check the indentation, and put text "
+        raise builder.error(error.problem_mark, reason + "that holds : or # in quotes.") from None
+    except (yaml.YAMLError, UnicodeError):
+        reason = "This YAML holds a control character. Remove it, or save the file as UTF-8."
+        raise builder.error(None, reason) from None
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    style: str | None
+    # YAML reads these three as line breaks unless they are escaped.
+    if re.search("[\x85\u2028\u2029]", text) or _plain(text) != text or text == "<<":
+        style = '"'
+    else:
+        style = "|" if "\n" in text else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(
+    float, lambda dumper, number: dumper.represent_scalar("tag:yaml.org,2002:float", repr(number))
+)
+
+
+def dump_yaml(value: Any) -> str:
+    """Text that `load_yaml` reads back to the same data."""
+    return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=100)
+
+
+def _plain(text: str) -> Any:
+    if len(text) < 6 and text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+class _Builder:
+    """Builds values from parser events, so that depth and size are checked as they grow."""
+
+    def __init__(self, events: Iterator[Any], file: str, first_line: int, limit: int) -> None:
+        self.key_positions: dict[str, tuple[int, int]] = {}
+        self._events = events
+        self._file = file
+        self._first_line = first_line
+        self._limit = limit
+        self._size = 0
+        self._anchors: dict[str, tuple[Any, int]] = {}
+
+    def error(self, mark: Any, reason: str) -> TemplateError:
+        line, column = self._position(mark)
+        return TemplateError(reason, file=self._file, line=line, column=column)
+
+    def _position(self, mark: Any) -> tuple[int, int]:
+        return (self._first_line + mark.line, mark.column + 1) if mark else (self._first_line, 1)
+
+    def document(self) -> Any:
+        values = []
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                values.append(self._value(event, 0))
+                if values[0] is None or values[-1] is None:
+                    values = [value for value in values if value is not None]
+                if len(values) > 1:
+                    raise self.error(
+                        event.start_mark, "A second YAML document starts here. Keep one."
+                    )
+        return values[0] if values else None
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if depth > _DEEPEST:
+            raise self.error(event.start_mark, f"This nests more than {_DEEPEST} deep. Flatten it.")
+        size_before = self._size
+        value: Any
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                reason = (
+                    f"No anchor is named {event.anchor!r}. Put text that starts with * in quotes."
+                )
+                raise self.error(event.start_mark, reason)
+            value, size = self._anchors[event.anchor]
+            self._grow(event, size)
+            return value
+        if isinstance(event, yaml.ScalarEvent):
+            self._grow(event, len(event.value) + 1)
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            self._grow(event, 2)
+            value = [self._value(item, depth + 1) for item in self._children()]
+        else:
+            self._grow(event, 2)
+            value = self._mapping(depth)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._size - size_before)
+        return value
+
+    def _scalar(self, event: Any) -> Any:
+        kind = (event.tag or "").removeprefix("tag:yaml.org,2002:")
+        if kind == "float" and _FLOAT.fullmatch(event.value.replace("e+", "e").partition("e")[0]):
+            return float(event.value)
+        if kind not in ("", "!", "str", "int", "bool", "null"):
+            reason = (
+                f"The YAML tag {event.tag!r} is not read. Put text that starts with ! in quotes."
+            )
+            raise self.error(event.start_mark, reason)
+        return event.value if event.style or kind == "str" else _plain(event.value)
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key in self._children():
+            if not isinstance(key, yaml.ScalarEvent):
+                reason = "A key must be plain text. Put text that starts with { or [ in quotes."
+                raise self.error(key.start_mark, reason)
+            if key.value in mapping:
+                raise self.error(key.start_mark, f"The key {key.value!r} is repeated. Keep one.")
+            self._grow(key, len(key.value) + 1)
+            value = self._value(next(self._events), depth + 1)
+            sources = value if isinstance(value, list) else [value]
+            if key.value == "<<" and not key.style and all(isinstance(s, dict) for s in sources):
+                for source in sources:
+                    merged = {**source, **merged}
+                continue
+            mapping[key.value] = value
+            if depth == 0:
+                self.key_positions[key.value] = self._position(key.start_mark)
+        return {**merged, **mapping}
+
+    def _grow(self, event: Any, size: int) -> None:
+        self._size += size
+        if self._size > self._limit:
+            reason = f"With its aliases written out, this is over {self._limit // limits.MB} MB."
+            raise self.error(event.start_mark, f"{reason} Repeat less.")

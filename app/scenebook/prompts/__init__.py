@@ -1,0 +1,1 @@
+"""Definitions, references, compiled prompts and what they render to. Pure."""

@@ -1,0 +1,176 @@
+"""Gives the commonest kind of prompt a render function of its own: plain values and a few tests.
+
+The function's source is made from the template's *shape* alone. Texts and variable names reach it
+as data, under the names c0, c1 and so on, so nothing an author wrote is ever compiled as Python.
+Whatever is out of the ordinary at run time goes to the general renderer, which also words the
+errors. A property test holds the two to the same results.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from scenebook.prompts.rendered import Rendered
+from scenebook.template import limits
+from scenebook.template.nodes import EndOfLines, If, Include, Node, Text, Value
+from scenebook.template.tree import Template
+from scenebook.template.values import to_json
+
+if TYPE_CHECKING:
+    from scenebook.prompts.prompt import Prompt, RenderFunction
+
+_MOST_NODES = 200
+_MOST_TESTS = 4  # each one doubles the function
+_MOST_REPEATS = 4  # size is checked after the join, so a value must not multiply much
+
+
+class _UnsuitedError(Exception):
+    pass
+
+
+class _UndecidedError(Exception):
+    """Carries the name whose truth is needed to go on."""
+
+
+def specialise(prompt: "Prompt") -> "RenderFunction | None":
+    if prompt._template.node_count > _MOST_NODES:
+        return None
+    try:
+        writer = _Writer(prompt)
+    except _UnsuitedError:
+        return None
+    return _factory("\n".join(writer.lines), len(writer.constants))(
+        prompt, prompt._render, *writer.constants
+    )
+
+
+@lru_cache(maxsize=512)
+def _factory(body: str, constants: int) -> Callable[..., "RenderFunction"]:
+    source = f"""
+def factory(prompt, general, {", ".join(f"c{number}" for number in range(constants))}):
+ def render(values):
+  try:
+{body}
+   if len(system) + len(user) < {limits.RENDERED_BYTES // 4}:
+    result = Rendered()
+    result._prompt = prompt
+    result._system = system
+    result._user = user
+    return result
+  except Exception:
+   pass
+  return general(values)
+ return render
+"""
+    namespace: dict[str, Any] = {"Rendered": Rendered, "to_json": _to_json}
+    exec(source, namespace)
+    factory: Callable[..., RenderFunction] = namespace["factory"]
+    return factory
+
+
+def _to_json(value: object) -> str:
+    if value is None or isinstance(value, str):
+        raise _UnsuitedError
+    return to_json(value)
+
+
+class _Writer:
+    def __init__(self, prompt: "Prompt") -> None:
+        self.lines: list[str] = []
+        self.constants: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._template = prompt._template
+        self._locals = {name: f"v{number}" for number, name in enumerate(prompt._variables)}
+        for name, variable in prompt._variables.items():
+            local, key = self._locals[name], self._constant(name)
+            if variable.required and name not in prompt._bound:
+                self._line(0, f"{local} = values[{key}]")
+            else:
+                default = prompt._bound.get(
+                    name, "" if variable.default is None else variable.default
+                )
+                self._line(0, f"{local} = values.get({key}, {self._constant(default)})")
+            if variable.type == "string":
+                self._line(0, f"if type({local}) is not str: raise TypeError")
+            elif variable.type:
+                raise _UnsuitedError
+            elif variable.required:
+                self._line(0, f"if {local} is None: raise TypeError")
+        self._branch({})
+
+    def _line(self, depth: int, code: str) -> None:
+        self.lines.append(" " * (depth + 3) + code)
+
+    def _constant(self, value: object) -> str:
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self.constants)
+            self.constants.append(value)
+        return f"c{self._numbers[id(value)]}"
+
+    def _branch(self, truths: dict[str, bool]) -> None:
+        """Write the code for one outcome of the tests, or split on the next test."""
+        depth = len(truths)
+        try:
+            system = _flatten(self._template.system, self._template, truths, [])
+            user = _flatten(self._template.user, self._template, truths, [])
+        except _UndecidedError as undecided:
+            if depth == _MOST_TESTS:
+                raise _UnsuitedError from None
+            name = undecided.args[0]
+            self._line(depth, f"if {self._locals[name]}:")
+            self._branch({**truths, name: True})
+            self._line(depth, "else:")
+            self._branch({**truths, name: False})
+            return
+        names = Counter(piece.path[0] for piece in (*system, *user) if isinstance(piece, Value))
+        for name, repeats in names.items():
+            if repeats > _MOST_REPEATS:
+                raise _UnsuitedError
+            local = self._locals[name]
+            self._line(depth, f"if type({local}) is not str: {local} = to_json({local})")
+        self._line(depth, f"system = {self._joined(system)}")
+        self._line(depth, f"user = {self._joined(user)}")
+
+    def _joined(self, pieces: list[Text | Value]) -> str:
+        texts = [piece.text for piece in pieces if isinstance(piece, Text)]
+        if len(texts) == len(pieces):
+            return self._constant("".join(texts))
+        names = (
+            self._constant(piece.text) if isinstance(piece, Text) else self._locals[piece.path[0]]
+            for piece in pieces
+        )
+        return 'f"' + "".join(f"{{{name}}}" for name in names) + '"'
+
+
+def _flatten(
+    nodes: Sequence[Node], template: Template, truths: dict[str, bool], pieces: list[Text | Value]
+) -> list[Text | Value]:
+    for node in nodes:
+        if isinstance(node, Text) or (
+            isinstance(node, Value) and len(node.path) == 1 and not node.filters
+        ):
+            pieces.append(node)
+        elif isinstance(node, If):
+            _flatten(_chosen(node, truths), template, truths, pieces)
+        elif isinstance(node, Include):
+            included = template.includes[node.ref]
+            _flatten(included.as_included(), included, truths, pieces)
+        elif not isinstance(node, EndOfLines):
+            raise _UnsuitedError
+        elif pieces and isinstance(last := pieces[-1], Text):
+            pieces[-1] = Text(last.without_line_break()) if last.before_tag_line else last
+        elif pieces:
+            raise _UnsuitedError  # what is dropped depends on whether the value is empty
+    return pieces
+
+
+def _chosen(node: If, truths: dict[str, bool]) -> list[Node]:
+    for branch in node.branches:
+        if len(branch.path) > 1 or branch.equals:
+            raise _UnsuitedError
+        if branch.path[0] not in truths:
+            raise _UndecidedError(branch.path[0])
+        if truths[branch.path[0]] != branch.negated:
+            return branch.body
+    return node.otherwise

@@ -1,0 +1,47 @@
+"""Turns a reference into a Prompt: resolves it in one source, and attaches its includes."""
+
+from scenebook.errors import SceneNotFoundError, quoted
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.injection import Injections
+from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.references import parse_reference
+from scenebook.prompts.source import Source, resolve
+from scenebook.template import limits
+from scenebook.template.nodes import Include
+
+Chain = tuple[Definition, ...]
+
+
+class Linker:
+    """The source must not change while a Linker uses it."""
+
+    def __init__(self, source: Source, injections: Injections | None = None) -> None:
+        self.source = source
+        self._injections = injections
+        self._included: dict[str, Prompt] = {}
+
+    def get(self, ref: str) -> Prompt:
+        return self.link(resolve(self.source, parse_reference(ref)))
+
+    def link(self, definition: Definition, includers: Chain = ()) -> Prompt:
+        """A version is compiled again only when something that it includes has changed."""
+        chain = (*includers, definition)
+        includes = {node.ref: self._include(node, chain) for node in definition.parsed().includes}
+        compiled = definition.compiled
+        if compiled is None or compiled._includes != includes:
+            compiled = definition.compiled = Prompt(definition, includes, self._injections)
+        return compiled
+
+    def _include(self, node: Include, chain: Chain) -> Prompt:
+        if node.ref not in self._included:
+            try:
+                definition = resolve(self.source, parse_reference(node.ref))
+            except SceneNotFoundError as error:
+                raise node.error(f"Cannot include {node.ref!r}. {error}") from None
+            if any(definition.ref == includer.ref for includer in chain):
+                path = quoted((each.scene for each in (*chain, definition)), " -> ")
+                raise node.error(f"The includes {path} form a cycle. Remove one of them.")
+            if len(chain) > limits.DEPTH:
+                raise node.error(f"Includes nest more than {limits.DEPTH} deep. Flatten them.")
+            self._included[node.ref] = self.link(definition, chain)
+        return self._included[node.ref]

@@ -1,0 +1,220 @@
+"""A compiled, immutable version of a scene."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from hashlib import sha256
+from types import MappingProxyType
+from typing import Any
+
+from scenebook.errors import InjectionError, MissingVariableError, TemplateError, quoted
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.fastpath import specialise
+from scenebook.prompts.injection import Fetched, Injections
+from scenebook.prompts.rendered import Conversation, Rendered
+from scenebook.prompts.variables import Variable, describe, has_type
+from scenebook.template import limits
+from scenebook.template.output import Output, TooLargeError
+from scenebook.template.renderer import Renderer
+from scenebook.template.tree import Template
+
+RenderFunction = Callable[[dict[str, Any]], Rendered]
+
+
+class Prompt:
+    """One version with its includes attached. It needs no database to render."""
+
+    __slots__ = (
+        *("_bound", "_declared", "_definition", "_digest", "_function"),
+        *("_includes", "_injections", "_template", "_variables"),
+    )
+
+    def __init__(
+        self,
+        definition: Definition,
+        includes: Mapping[str, "Prompt"],
+        injections: Injections | None = None,
+        bound: Mapping[str, Any] = MappingProxyType({}),
+    ) -> None:
+        parsed = definition.parsed()
+        self._definition = definition
+        self._includes = includes
+        self._injections = injections
+        self._bound = bound
+        self._digest: str | None = None
+        self._function: RenderFunction | None = None
+        templates = {ref: included._template for ref, included in includes.items()}
+        self._template: Template = Template(parsed.system, parsed.user, templates)
+        # An include brings its declarations along; the includer's own win.
+        self._declared: dict[str, dict[str, Any]] = {}
+        for included in includes.values():
+            self._declared |= included._declared
+        self._declared |= parsed.declarations
+        self._variables = {
+            name: describe(name, needed, self._declared.get(name, {}))
+            for name, needed in self._template.uses.items()
+        }
+
+    @property
+    def scene(self) -> str:
+        return self._definition.scene
+
+    @property
+    def version(self) -> int | None:
+        """None outside a database."""
+        return self._definition.version
+
+    @property
+    def ref(self) -> str:
+        return self._definition.ref
+
+    @property
+    def source(self) -> str:
+        """`database`, `files`, `override` or `fallback`."""
+        return self._definition.source
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of the content and of everything it includes."""
+        if self._digest is None:
+            digests = [included.digest for included in self._includes.values()]
+            own = self._definition.content.digest()
+            self._digest = (
+                sha256(" ".join([own, *digests]).encode()).hexdigest() if digests else own
+            )
+        return self._digest
+
+    @property
+    def variables(self) -> Mapping[str, Variable]:
+        """What the text and its includes use, in order, less what `partial` has filled."""
+        left = {name: each for name, each in self._variables.items() if name not in self._bound}
+        return MappingProxyType(deepcopy(left))
+
+    @property
+    def system_prompt(self) -> str:
+        return self._definition.content.system_prompt
+
+    @property
+    def user_prompt_template(self) -> str:
+        return self._definition.content.user_prompt_template
+
+    @property
+    def syntax(self) -> str:
+        return self._definition.content.syntax
+
+    @property
+    def description(self) -> str | None:
+        return self._definition.content.description
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        schema: dict[str, Any] | None = self._definition.content.value("output_schema")
+        return schema
+
+    @property
+    def model(self) -> dict[str, Any]:
+        return self._definition.content.value("model") or {}
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self._definition.content.value("meta") or {}
+
+    def partial(self, /, **values: Any) -> "Prompt":
+        """A copy with these values filled in. A value given to `render` still wins."""
+        self._check_types(values)
+        return Prompt(self._definition, self._includes, self._injections, {**self._bound, **values})
+
+    def render(self, /, **variables: Any) -> Rendered:
+        """Raises MissingVariableError for gaps, and TemplateError for an unusable value."""
+        return (self._function or self._render_function())(variables)
+
+    async def arender(self, /, **variables: Any) -> Rendered:
+        if not self._template.injects:
+            return self._render_function()(variables)
+        output = self._walk(variables)
+        if not output.requests:
+            return self._finish(output)
+        return self._finish(output, await self._allowed(output).afetch(output.requests))
+
+    def __repr__(self) -> str:
+        return f"<Prompt {self.ref!r}>"
+
+    def _required(self) -> set[str]:
+        return {name for name, variable in self._variables.items() if variable.required}
+
+    def _render_function(self) -> RenderFunction:
+        if self._function is None:
+            self._function = specialise(self) or self._render
+        return self._function
+
+    def _render(self, variables: dict[str, Any], *, keep_unfilled: bool = False) -> Rendered:
+        output = self._walk(variables, keep_unfilled)
+        if not output.requests:
+            return self._finish(output)
+        return self._finish(output, self._allowed(output).fetch(output.requests))
+
+    def _walk(self, given: dict[str, Any], keep_unfilled: bool = False) -> Output:
+        values = {**self._bound, **given}
+        missing, optional = [], set()
+        for name, variable in self._variables.items():
+            if not variable.required:
+                optional.add(name)
+                if variable.default is not None:
+                    values.setdefault(name, variable.default)
+            elif name not in values or (
+                values[name] is None and self._declared.get(name, {}).get("required")
+            ):
+                missing.append(name)
+        if missing and not keep_unfilled:
+            raise self._missing(missing, values)
+        self._check_types(values)
+        with self._size_limit():
+            renderer = Renderer(self._template, values, optional, keep_unfilled=keep_unfilled)
+        if renderer.missing:
+            raise self._missing(list(renderer.missing), values)
+        return renderer.output
+
+    def _finish(self, output: Output, fetched: Fetched | None = None) -> Rendered:
+        results, notices = fetched or ((), ())
+        with self._size_limit():
+            return Conversation(self, output.messages(results), tuple(notices))
+
+    def _allowed(self, output: Output) -> Injections:
+        if self._injections is None:
+            tag = output.requests[0].tag
+            reason = (
+                f"{tag.written} asks for outside content, which is off by default. Allow it with "
+                "Registry(..., workspace=Workspace(root, allow=[...])), or `--workspace DIR`."
+            )
+            raise InjectionError(str(tag.error(reason)))
+        return self._injections
+
+    def _check_types(self, values: Mapping[str, Any]) -> None:
+        for name, variable in self._variables.items():
+            value = values.get(name)
+            if variable.type and value is not None and not has_type(value, variable.type):
+                raise TemplateError(
+                    f"Variable {name!r} is declared as {variable.type}, and was given a "
+                    f"{type(value).__name__}. Convert the value, or change the declaration.",
+                    scene=self.ref,
+                )
+
+    def _missing(self, names: list[str], values: Mapping[str, Any]) -> MissingVariableError:
+        message = f"Scene {self.ref!r} is missing {quoted(names)}."
+        if nones := [name for name in names if name in values]:
+            message += f" None does not count for {quoted(nones)}, declared as required."
+        if unused := [name for name in values if name not in self._variables]:
+            message += f" Given but not used: {quoted(unused[:20])}."
+        advice = "Pass a value for each, or make it optional in the scene."
+        return MissingVariableError(f"{message} {advice}", names=names)
+
+    @contextmanager
+    def _size_limit(self) -> Iterator[None]:
+        try:
+            yield
+        except TooLargeError:
+            raise TemplateError(
+                f"The rendered prompt is over the limit of {limits.RENDERED_BYTES // limits.MB} "
+                "MB. Pass less, or cut long values with |truncate.",
+                scene=self.ref,
+            ) from None

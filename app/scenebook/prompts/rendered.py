@@ -1,0 +1,100 @@
+"""What a render gives: messages, and the version that they came from."""
+
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+from scenebook.template.messages import Message, text_of
+
+if TYPE_CHECKING:
+    from scenebook.prompts.prompt import Prompt
+
+
+class Rendered:
+    """A prompt with its values filled in. Read-only."""
+
+    # There is no __init__, whose call would be a fifth of a warm render.
+    __slots__ = ("_prompt", "_system", "_user")
+    _prompt: "Prompt"
+    _system: str
+    _user: str
+
+    @property
+    def scene(self) -> str:
+        return self._prompt.scene
+
+    @property
+    def version(self) -> int | None:
+        return self._prompt.version
+
+    @property
+    def ref(self) -> str:
+        return self._prompt.ref
+
+    @property
+    def digest(self) -> str:
+        return self._prompt.digest
+
+    @property
+    def source(self) -> str:
+        return self._prompt.source
+
+    @property
+    def system(self) -> str:
+        """The text of the system message; of several, joined by blank lines."""
+        return self._system
+
+    @property
+    def user(self) -> str:
+        """The text of the last user message."""
+        return self._user
+
+    @property
+    def messages(self) -> list[Any]:
+        """A new list each time, in the form of OpenAI's chat API, with no empty message."""
+        system, user = self._system, self._user
+        if system and user:
+            return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        if system or user:
+            return [{"role": "system" if system else "user", "content": system or user}]
+        return []
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What an injection left out."""
+        return ()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Rendered):
+            return NotImplemented
+        return (self.ref, self.messages) == (other.ref, other.messages)
+
+    def __hash__(self) -> int:
+        return hash((self.ref, self._system, self._user))
+
+    def __repr__(self) -> str:
+        return f"<Rendered {self.ref!r}: {', '.join(each['role'] for each in self.messages)}>"
+
+
+class Conversation(Rendered):
+    """The general case: any roles, images and files."""
+
+    __slots__ = ("_messages", "_notices")
+
+    def __init__(self, prompt: "Prompt", messages: list[Message], notices: tuple[str, ...]) -> None:
+        users = [message for message in messages if message["role"] == "user"]
+        self._prompt = prompt
+        self._system = "\n\n".join(text_of(each) for each in messages if each["role"] == "system")
+        self._user = text_of(users[-1]) if users else ""
+        self._messages = messages
+        self._notices = notices
+
+    @property
+    def messages(self) -> list[Any]:
+        return [
+            {key: item if isinstance(item, str) else deepcopy(item) for key, item in each.items()}
+            for each in self._messages
+        ]
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self._notices

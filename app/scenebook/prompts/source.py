@@ -1,0 +1,167 @@
+"""Where definitions come from: a database at one revision, a folder, or several in layers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
+
+from scenebook.errors import (
+    SceneDisabledError,
+    SceneNotFoundError,
+    near_names,
+    quoted,
+)
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.references import LATEST, Reference
+
+
+class Rollout(NamedTuple):
+    candidate: Definition
+    percent: float
+
+    def takes(self, key: object) -> bool:
+        """A key's place on the scale never moves, so a higher percentage only adds keys."""
+        digest = sha256(f"{self.candidate.ref}\0{key}".encode(errors="surrogatepass")).digest()
+        return int.from_bytes(digest[:6]) < self.percent / 100 * 2**48
+
+
+class Entry(NamedTuple):
+    """What a name stands for: an alias of `target`, or a scene.
+
+    `deleted` marks a scene that has no versions left. With `stands_in`, `active` answers for every
+    version and label, as an override or a fallback must.
+    """
+
+    active: Definition | None = None
+    labels: Mapping[str, Definition] = MappingProxyType({})
+    rollout: Rollout | None = None
+    target: str | None = None
+    deleted: bool = False
+    stands_in: bool = False
+
+
+class Source(Protocol):
+    def entry(self, name: str) -> Entry | None: ...
+
+    def version(self, scene: str, number: int | None) -> Definition | None:
+        """That version, or with None the highest."""
+
+    def names(self) -> Iterable[str]: ...
+
+
+class Entries:
+    """A source held in memory, laid over another if one is given. None hides a name beneath."""
+
+    def __init__(self, entries: Mapping[str, Entry | None], beneath: Source | None = None) -> None:
+        self._entries = entries
+        self._beneath = beneath
+
+    def entry(self, name: str) -> Entry | None:
+        if name in self._entries or self._beneath is None:
+            return self._entries.get(name)
+        return self._beneath.entry(name)
+
+    def version(self, scene: str, number: int | None) -> Definition | None:
+        entry = self._entries.get(scene)
+        if number is None and entry and entry.active and entry.active.version is None:
+            return entry.active
+        return self._beneath.version(scene, number) if self._beneath else None
+
+    def names(self) -> Iterable[str]:
+        names = {*self._entries, *(self._beneath.names() if self._beneath else ())}
+        return [name for name in names if self._entries.get(name, True)]
+
+
+def follow_aliases(source: Source, name: str) -> tuple[str, Entry]:
+    """The scene that a name leads to."""
+    path = [name]
+    while (entry := source.entry(path[-1])) and entry.target is not None:
+        if entry.target in path:
+            raise SceneNotFoundError(
+                f"The aliases {quoted([*path, entry.target], ' -> ')} form a cycle. "
+                "Point one of them at a scene."
+            )
+        path.append(entry.target)
+    if entry and not entry.deleted:
+        return path[-1], entry
+    if len(path) > 1:
+        raise SceneNotFoundError(
+            f"The alias {quoted(path, ' -> ')} leads to no scene. Point it at one, or remove it."
+        )
+    near = [other for other in near_names(name, source.names()) if other != name]
+    hint = f"Did you mean {quoted(near, ' or ')}?" if near else "Seed or publish it first."
+    raise SceneNotFoundError(f"There is no scene {name[:250]!r}. {hint}", near=near)
+
+
+def resolve(source: Source, reference: Reference) -> Definition:
+    scene, entry = follow_aliases(source, reference.scene)
+    selector = reference.selector
+    if selector is None or entry.stands_in:
+        if entry.active is None:
+            raise SceneDisabledError(
+                f"Scene {scene!r} is disabled: none of its versions is active. "
+                f"Activate one, as in `scenebook activate {scene}@latest`."
+            )
+        return entry.active
+    if isinstance(selector, str) and selector != LATEST:
+        if selector not in entry.labels:
+            known = f"Its labels are {quoted(sorted(entry.labels))}." if entry.labels else ""
+            raise SceneNotFoundError(
+                f"Scene {scene!r} has no label {selector!r}. "
+                + (known or "Set it with `scenebook label`."),
+                near=near_names(selector, entry.labels),
+            )
+        return entry.labels[selector]
+    for held in (entry.active, entry.rollout and entry.rollout.candidate, *entry.labels.values()):
+        if held and held.version == selector:
+            return held
+    if found := source.version(scene, selector if isinstance(selector, int) else None):
+        return found
+    raise SceneNotFoundError(
+        f"Scene {scene!r} has no version {selector}. `scenebook history {scene}` lists them."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class SceneInfo:
+    """One line of a listing. The last three fields are known only to a repository."""
+
+    scene: str
+    enabled: bool
+    version: int | None
+    description: str | None
+    aliases: tuple[str, ...] = ()
+    labels: Mapping[str, int] = field(default_factory=dict)
+    rollout_version: int | None = None
+    rollout_percent: float | None = None
+    held_version: int | None = None
+    activated_at: datetime | None = None
+    activated_by: str | None = None
+
+
+def list_scenes(source: Source) -> list[SceneInfo]:
+    entries = {name: entry for name in sorted(source.names()) if (entry := source.entry(name))}
+    aliases: dict[str, list[str]] = defaultdict(list)
+    for name, entry in entries.items():
+        path = [name]
+        while entry.target in entries and entry.target not in path:
+            path.append(entry.target)
+            entry = entries[entry.target]
+        aliases[path[-1]] += path[:-1][:1]
+    return [
+        SceneInfo(
+            name,
+            enabled=entry.active is not None,
+            version=entry.active.version if entry.active else None,
+            description=entry.active.content.description if entry.active else None,
+            aliases=tuple(aliases[name]),
+            labels={label: held.version or 0 for label, held in sorted(entry.labels.items())},
+            rollout_version=entry.rollout.candidate.version if entry.rollout else None,
+            rollout_percent=entry.rollout.percent if entry.rollout else None,
+        )
+        for name, entry in entries.items()
+        if entry.target is None and not entry.deleted
+    ]

@@ -1,0 +1,1 @@
+"""Text to tree to messages. Pure: no database, files or network."""

@@ -1,0 +1,104 @@
+"""Builds the tree of an `angle` template from its tags."""
+
+import re
+
+from scenebook.template import limits
+from scenebook.template.nodes import (
+    Branch,
+    EndOfLines,
+    For,
+    If,
+    Image,
+    Include,
+    Inject,
+    Messages,
+    Node,
+    Role,
+    Site,
+    Tag,
+    Text,
+    Value,
+)
+from scenebook.template.tags import Elif, Else, End, scan
+
+_REST_OF_LINE = re.compile(r"[ \t]*+(\r?\n|\Z)")
+_INLINE = (Value, Include, Image, Inject)
+
+
+def parse_angle(site: Site) -> list[Node]:
+    builder = _Builder()
+    tokens = scan(site)
+    skipped = 0
+    for literal in tokens:
+        assert isinstance(literal, str)
+        literal, skipped = literal[skipped:], 0
+        tag = next(tokens, None)
+        if not isinstance(tag, Tag):
+            builder.add_text(literal)
+        elif rest := _rest_of_lone_line(tag):
+            literal, skipped = literal.rstrip(" \t"), len(rest[0])
+            builder.add_text(literal, before_tag_line=True)
+            if isinstance(tag, Role | Messages):
+                builder.body.append(EndOfLines())
+            builder.add_tag(tag)
+            if not rest[1]:
+                builder.body.append(EndOfLines())
+        else:
+            builder.add_text(literal)
+            builder.add_tag(tag)
+    return builder.finish()
+
+
+def _rest_of_lone_line(tag: Tag) -> re.Match[str] | None:
+    """The blanks and line break after a block or message tag that has its line to itself."""
+    if isinstance(tag, _INLINE):
+        return None
+    text, start = tag.site.text, tag.start
+    while start and text[start - 1] in " \t":
+        start -= 1
+    return _REST_OF_LINE.match(text, tag.end) if not start or text[start - 1] == "\n" else None
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.body: list[Node] = []
+        self._open: list[tuple[Tag, If | For, list[Node]]] = []
+
+    def add_text(self, text: str, before_tag_line: bool = False) -> None:
+        if text:
+            self.body.append(Text(text, before_tag_line))
+
+    def add_tag(self, tag: Tag) -> None:
+        if isinstance(tag, Branch | For):
+            if len(self._open) == limits.DEPTH:
+                raise tag.error(f"Blocks nest more than {limits.DEPTH} deep. Flatten them.")
+            block = If([tag], []) if isinstance(tag, Branch) else tag
+            self.body.append(block)
+            self._open.append((tag, block, self.body))
+            self.body = tag.body
+        elif isinstance(tag, Elif):
+            self._open_condition(tag).branches.append(tag.branch)
+            self.body = tag.branch.body
+        elif isinstance(tag, Else):
+            self.body = self._open_condition(tag).otherwise
+        elif isinstance(tag, End):
+            if not self._open:
+                raise tag.error("<<#end>> closes nothing. Remove it, or open an #if or a #for.")
+            self.body = self._open.pop()[2]
+        else:
+            assert isinstance(tag, (*_INLINE, Role, Messages))
+            self.body.append(tag)
+
+    def _open_condition(self, tag: Tag) -> If:
+        block = self._open[-1][1] if self._open else None
+        if not isinstance(block, If):
+            raise tag.error(f"{tag.written} is not directly inside an #if. Move or remove it.")
+        if self.body is block.otherwise:
+            raise tag.error(f"{tag.written} comes after <<#else>>, which must be the last branch.")
+        return block
+
+    def finish(self) -> list[Node]:
+        if self._open:
+            tag = self._open[-1][0]
+            raise tag.error(f"{tag.written} is never closed. Add <<#end>> to the same text.")
+        return self.body

@@ -1,0 +1,12 @@
+"""The stated limits. Input past one is refused before the work is done."""
+
+MB = 1024 * 1024
+
+TEMPLATE_BYTES = 2 * MB
+RENDERED_BYTES = 64 * MB
+DEPTH = 32
+FILTERS = 8
+
+# Tags and texts that give no output still cost time, so they are counted as well.
+EXPANDED_NODES = 2_000_000
+LOOP_STEPS = 10_000_000

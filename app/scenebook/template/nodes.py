@@ -1,0 +1,123 @@
+"""The tree that every syntax parses to."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from scenebook.errors import TemplateError
+
+
+class Site(NamedTuple):
+    """A template's text and where it came from, which turns offsets into places."""
+
+    text: str
+    scene: str | None = None
+    field: str | None = None
+    file: str | None = None
+    line: int = 1
+    column: int = 1
+
+    def position(self, offset: int) -> tuple[int, int]:
+        lines = self.text.count("\n", 0, offset)
+        column = offset - self.text.rfind("\n", 0, offset) if lines else self.column + offset
+        return self.line + lines, column
+
+    def error(self, offset: int, reason: str) -> TemplateError:
+        line, column = self.position(offset)
+        return TemplateError(
+            reason, scene=self.scene, file=self.file, field=self.field, line=line, column=column
+        )
+
+
+Path: TypeAlias = tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Text:
+    """Literal text. With `before_tag_line`, it ends in the line break before a lone tag."""
+
+    text: str
+    before_tag_line: bool = False
+
+    def without_line_break(self) -> str:
+        return self.text.removesuffix("\n").removesuffix("\r")
+
+
+@dataclass(slots=True)
+class EndOfLines:
+    """No line follows a lone tag here, so the line break before that tag is dropped."""
+
+
+@dataclass(slots=True)
+class Tag:
+    """A node that was written at `site.text[start:end]`."""
+
+    site: Site
+    start: int
+    end: int
+
+    @property
+    def written(self) -> str:
+        return self.site.text[self.start : self.end]
+
+    def error(self, reason: str) -> TemplateError:
+        return self.site.error(self.start, reason)
+
+
+@dataclass(slots=True)
+class Value(Tag):
+    path: Path
+    filters: tuple[tuple[str, int | None], ...] = ()
+
+
+@dataclass(slots=True)
+class Branch(Tag):
+    """One arm of an `#if`. `equals` holds the literal to compare with, if there is one."""
+
+    path: Path
+    negated: bool
+    equals: tuple[Any] | None
+    body: list["Node"]
+
+
+@dataclass(slots=True)
+class If:
+    branches: list[Branch]
+    otherwise: list["Node"]
+
+
+@dataclass(slots=True)
+class For(Tag):
+    item: str
+    path: Path
+    body: list["Node"]
+
+
+@dataclass(slots=True)
+class Include(Tag):
+    ref: str
+
+
+@dataclass(slots=True)
+class Role(Tag):
+    role: str
+
+
+@dataclass(slots=True)
+class Messages(Tag):
+    path: Path
+
+
+@dataclass(slots=True)
+class Image(Tag):
+    path: Path
+
+
+@dataclass(slots=True)
+class Inject(Tag):
+    """A request for outside content: `file`, `shell`, or a kind that the application adds."""
+
+    kind: str
+    argument: list[Text | Value]
+
+
+Node: TypeAlias = Text | EndOfLines | Value | If | For | Include | Role | Messages | Image | Inject

@@ -1,0 +1,85 @@
+"""The five syntaxes, each a function from text to the one tree."""
+
+import re
+from collections.abc import Callable
+
+from scenebook.template.angle import parse_angle
+from scenebook.template.nodes import Branch, If, Inject, Node, Site, Text, Value
+from scenebook.template.tags import read_path
+
+_BRACES = re.compile(r"\{\{[ \t]*+([^\s{}]++)[ \t]*+\}\}")
+_DOLLAR = re.compile(r"\$(?:\$|([A-Za-z_][A-Za-z0-9_]*+)|\{([^\s${}.]++)\})")
+_ARGS = re.compile(r"\{\{(args)\}\}")
+_INJECTION = re.compile(r"[@!]\{")
+_BRACE = re.compile(r"[{}]")
+
+
+def _substitutions(
+    site: Site, pattern: re.Pattern[str], start: int = 0, end: int | None = None
+) -> list[Text | Value]:
+    """Text and placeholders, for a pattern whose last matched group is the variable."""
+    text = site.text
+    end = len(text) if end is None else end
+    nodes: list[Text | Value] = []
+    for found in pattern.finditer(text, start, end):
+        if found.lastindex is None:  # "$$" gives its first "$"
+            nodes.append(Text(text[start : found.start() + 1]))
+        elif path := read_path(found[found.lastindex]):
+            if start < found.start():
+                nodes.append(Text(text[start : found.start()]))
+            nodes.append(Value(site, found.start(), found.end(), path))
+        else:
+            continue
+        start = found.end()
+    if start < end:
+        nodes.append(Text(text[start:end]))
+    return nodes
+
+
+def _parse_command(site: Site) -> list[Node]:
+    text = site.text
+    nodes: list[Node] = []
+    position = 0
+    while opening := _INJECTION.search(text, position):
+        nodes += _substitutions(site, _ARGS, position, opening.start())
+        close = _closing_brace(site, opening)
+        written = text[opening.end() : close]
+        first = opening.end() + len(written) - len(written.lstrip())
+        if argument := _substitutions(site, _ARGS, first, first + len(written.strip())):
+            kind = "file" if opening[0] == "@{" else "shell"
+            nodes.append(Inject(site, opening.start(), close + 1, kind, argument))
+        else:
+            nodes.append(Text(text[opening.start() : close + 1]))
+        position = close + 1
+    return [*nodes, *_substitutions(site, _ARGS, position)]
+
+
+def _closing_brace(site: Site, opening: re.Match[str]) -> int:
+    depth = 1
+    for brace in _BRACE.finditer(site.text, opening.end()):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return brace.start()
+    raise site.error(
+        opening.start(), f"{opening[0]} is never closed. Add a }}, and balance the braces inside."
+    )
+
+
+SYNTAXES: dict[str, Callable[[Site], list[Node]]] = {
+    "angle": parse_angle,
+    "braces": lambda site: [*_substitutions(site, _BRACES)],
+    "dollar": lambda site: [*_substitutions(site, _DOLLAR)],
+    "command": _parse_command,
+    "literal": lambda site: [Text(site.text)] if site.text else [],
+}
+
+
+def parse(syntax: str, system: Site, user: Site) -> tuple[list[Node], list[Node]]:
+    """The trees of a version's two texts."""
+    system_nodes, user_nodes = SYNTAXES[syntax](system), SYNTAXES[syntax](user)
+    if syntax == "command" and not (_ARGS.search(system.text) or _ARGS.search(user.text)):
+        end = len(user.text)
+        appended: list[Node] = [Text("\n\n")] if user.text else []
+        appended.append(Value(user, end, end, ("args",)))
+        user_nodes.append(If([Branch(user, end, end, ("args",), False, None, appended)], []))
+    return system_nodes, user_nodes

@@ -1,0 +1,242 @@
+"""Finds and reads the tags of the `angle` syntax."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scenebook.errors import did_you_mean
+from scenebook.template import limits
+from scenebook.template.filters import FILTERS
+from scenebook.template.nodes import (
+    Branch,
+    For,
+    Image,
+    Include,
+    Inject,
+    Messages,
+    Path,
+    Role,
+    Site,
+    Tag,
+    Text,
+    Value,
+)
+
+ROLES = ("system", "user", "assistant")
+_WORDS = (
+    *("if", "elif", "else", "for", "end", "include", "messages", "image"),
+    *("file", "shell", "inject", *ROLES),
+)
+
+# Neither branch can run past the next "<", which keeps scanning linear.
+_OPENING = re.compile(r"<<(?:#(?P<word>[^\W\d_]\w*+)|(?P<value>[^\s<>#]++)>>)")
+_STRING = r""" "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' """
+_ARGUMENT = re.compile(rf"((?: {_STRING} | [^>\n] | >(?!>) )*+)>>", re.VERBOSE)
+_QUOTED_ARGUMENT = re.compile(r'[ \t]*+"((?:[^"\\]|\\.)*+)"[ \t]*+>>', re.DOTALL)
+_ARGUMENT_MARK = re.compile(r"""\\*+<<|>>|\\.|["'\n]""")
+_TEST = re.compile(r"(not\s++)?([^\s=!]++)(?:\s*+(==|!=)\s*+(.+))?")
+_LOOP = re.compile(r"(\S++)\s++in\s++(\S++)")
+_FILTER = re.compile(r"([A-Za-z_]+)(?::(.*))?")
+_KIND = re.compile(r"[ \t]+([A-Za-z_][\w-]*)")
+
+
+@dataclass(slots=True)
+class Elif(Tag):
+    branch: Branch
+
+
+@dataclass(slots=True)
+class Else(Tag):
+    pass
+
+
+@dataclass(slots=True)
+class End(Tag):
+    pass
+
+
+def scan(site: Site) -> Iterator[str | Tag]:
+    """Yield literal text, with its escapes resolved, and tags. Text precedes every tag."""
+    text = site.text
+    literal: list[str] = []
+    taken = searched = 0
+    while found := _OPENING.search(text, searched):
+        searched = found.end()
+        if not _is_tag(found):
+            continue
+        before = text[taken : found.start()]
+        backslashes = len(before) - len(before.rstrip("\\"))
+        literal.append(before[: len(before) - (backslashes + 1) // 2])
+        taken = found.start()
+        if backslashes % 2:
+            continue
+        tag = _value(site, found) if found["value"] else _directive(site, found)
+        yield "".join(literal)
+        yield tag
+        literal = []
+        taken = searched = tag.end
+    yield "".join(literal) + text[taken:]
+
+
+def escape(text: str) -> str:
+    """The `angle` template that renders to exactly `text`."""
+    pieces = []
+    taken = 0
+    for found in _OPENING.finditer(text):
+        if _is_tag(found):
+            before = text[taken : found.start()]
+            pieces.append(before + "\\" * (len(before) - len(before.rstrip("\\")) + 1))
+            taken = found.start()
+    return "".join(pieces) + text[taken:]
+
+
+def read_path(written: str) -> Path | None:
+    """`user.tags.0` as its steps, or None when it is not a variable."""
+    root, *steps = written.split(".")
+    if root.isidentifier() and all(step and f"_{step}".isidentifier() for step in steps):
+        return (root, *steps)
+    return None
+
+
+def _is_tag(found: re.Match[str]) -> bool:
+    if found["word"]:
+        return True
+    name, *filters = found["value"].split("|")
+    if not read_path(name) or not all(map(_FILTER.fullmatch, filters)):
+        return False
+    text, start, end = found.string, found.start(), found.end()
+    tripled = text[start - 1 : start] == "<" and text[end : end + 1] == ">"
+    return bool(filters) or not tripled
+
+
+def _value(site: Site, found: re.Match[str]) -> Value:
+    name, *written = found["value"].split("|")
+    start = found.start()
+    if len(written) > limits.FILTERS:
+        raise site.error(start, f"A value takes at most {limits.FILTERS} filters. Remove some.")
+    filters: list[tuple[str, int | None]] = []
+    for word, colon, size in (each.partition(":") for each in written):
+        if word not in FILTERS:
+            raise site.error(
+                start,
+                f"Unknown filter {word[:40]!r}.{did_you_mean(word, FILTERS)} The filters are "
+                f"{', '.join(FILTERS)}; to keep this as text, put a backslash before it.",
+            )
+        if word == "truncate" and not re.fullmatch("[0-9]{1,9}", size):
+            raise site.error(start, "truncate needs a length, as in <<text|truncate:2000>>.")
+        if word != "truncate" and colon:
+            raise site.error(start, f"The filter {word!r} takes no argument. Remove the colon.")
+        filters.append((word, int(size) if colon else None))
+    return Value(site, start, found.end(), tuple(name.split(".")), tuple(filters))
+
+
+def _directive(site: Site, found: re.Match[str]) -> Tag:
+    word, start = found["word"], found.start()
+    if word not in _WORDS:
+        hint = did_you_mean("end" if word.startswith("end") else word, _WORDS)
+        raise site.error(
+            start, f"Unknown tag <<#{word[:40]}>>.{hint} To keep it as text, write \\<<#."
+        )
+    if word in ("file", "shell", "inject"):
+        return _injection(site, found)
+    rest = _ARGUMENT.match(site.text, found.end())
+    if rest is None:
+        raise site.error(start, f"<<#{word} is not closed. End it with >> on the same line.")
+    argument, end = rest[1].strip(), rest.end()
+
+    if word in ("if", "elif"):
+        branch = _branch(Tag(site, start, end), word, argument)
+        return branch if word == "if" else Elif(site, start, end, branch)
+    if word == "for":
+        loop = _LOOP.fullmatch(argument)
+        path = read_path(loop[2]) if loop else None
+        if not (loop and path and loop[1].isidentifier() and loop[1] != "loop"):
+            raise site.error(start, "Write a loop as <<#for item in items>>.")
+        return For(site, start, end, loop[1], path, [])
+    if word == "include":
+        if not argument:
+            raise site.error(start, "Name the scene to include, as in <<#include shared/rules>>.")
+        return Include(site, start, end, argument.strip("\"'"))
+    if word in ("messages", "image"):
+        if not (path := read_path(argument)):
+            raise site.error(start, f"Name one variable, as in <<#{word} name>>.")
+        return (Messages if word == "messages" else Image)(site, start, end, path)
+    if argument:
+        raise site.error(start, f"This tag takes no argument. Write <<#{word}>>.")
+    if word in ROLES:
+        return Role(site, start, end, word)
+    return (Else if word == "else" else End)(site, start, end)
+
+
+def _branch(tag: Tag, word: str, argument: str) -> Branch:
+    usage = f'Write a test as <<#{word} x>>, <<#{word} not x>> or <<#{word} x == "text">>.'
+    test = _TEST.fullmatch(argument)
+    path = read_path(test[2]) if test else None
+    if not (test and path) or argument == "not":
+        raise tag.error(usage)
+    equals = None
+    if literal := test[4]:
+        if literal[0] in "[{":
+            raise tag.error(usage)
+        try:
+            equals = (literal[1:-1] if re.fullmatch("'[^']*'", literal) else json.loads(literal),)
+        except ValueError:
+            raise tag.error(usage) from None
+    negated = bool(test[1]) != (test[3] == "!=")
+    return Branch(tag.site, tag.start, tag.end, path, negated, equals, [])
+
+
+def _injection(site: Site, found: re.Match[str]) -> Inject:
+    kind, start, position = found["word"], found.start(), found.end()
+    if kind == "inject":
+        if not (named := _KIND.match(site.text, position)):
+            raise site.error(start, "Name the kind to inject, as in <<#inject search <<query>>>>.")
+        kind, position = named[1], named.end()
+    if whole := _QUOTED_ARGUMENT.match(site.text, position):
+        argument, end = _placeholders(site, whole.start(1), whole.end(1)), whole.end()
+        for piece in argument:
+            if isinstance(piece, Text):
+                piece.text = re.sub(r'\\(["\\])', r"\1", piece.text)
+    else:
+        close = _argument_end(site, found, position)
+        written = site.text[position:close]
+        first = position + len(written) - len(written.lstrip())
+        argument, end = _placeholders(site, first, position + len(written.rstrip())), close + 2
+    if not argument and found["word"] != "inject":
+        raise site.error(start, f"<<#{kind}>> needs a {'path' if kind == 'file' else 'command'}.")
+    return Inject(site, start, end, kind, argument)
+
+
+def _argument_end(site: Site, opening: re.Match[str], position: int) -> int:
+    """The first >> that neither closes a placeholder nor stands in a command's quotes."""
+    quote = ""
+    while mark := _ARGUMENT_MARK.search(site.text, position):
+        position = mark.end()
+        if mark[0].endswith("<<"):
+            inner = _OPENING.match(site.text, position - 2)
+            position = inner.end() if inner and inner["value"] else position - 1
+        elif quote:
+            closes = mark[0] == quote or (quote == "'" and mark[0] == "\\'")
+            quote = "" if closes else quote
+        elif mark[0] == ">>":
+            return mark.start()
+        elif mark[0] == "\n":
+            break
+        elif mark[0] in "\"'" and opening["word"] == "shell":
+            quote = mark[0]
+    cause = f"a {quote} inside it is left open" if quote else "end it with >> on the same line"
+    raise site.error(opening.start(), f"<<#{opening['word']} is not closed: {cause}.")
+
+
+def _placeholders(site: Site, start: int, end: int) -> list[Text | Value]:
+    pieces: list[Text | Value] = []
+    for found in _OPENING.finditer(site.text, start, end):
+        if found["value"] and _is_tag(found):
+            before = site.text[start : found.start()]
+            backslashes = len(before) - len(before.rstrip("\\"))
+            pieces.append(Text(before[: len(before) - (backslashes + 1) // 2]))
+            pieces.append(Text(found[0]) if backslashes % 2 else _value(site, found))
+            start = found.end()
+    pieces.append(Text(site.text[start:end]))
+    return [piece for piece in pieces if not isinstance(piece, Text) or piece.text]

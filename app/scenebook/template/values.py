@@ -1,0 +1,159 @@
+"""How a Python value becomes text, and how a dot reads into one."""
+
+import dataclasses
+import enum
+import types
+from collections.abc import Collection, Iterator, KeysView, Mapping, Sequence, Set
+from typing import Any, Final
+
+import orjson
+
+MISSING: Final[Any] = object()
+
+_CODE = (
+    *(type, types.ModuleType, types.FrameType, types.CodeType, types.TracebackType),
+    *(types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType),
+)
+_STORED_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+class UnusableValueError(Exception):
+    """Completes the sentence "The value of x ..."; the renderer adds the name and the place."""
+
+
+def to_text(value: object) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)  # the characters, even of an enum member
+    return "" if value is None or value is MISSING else to_json(value)
+
+
+def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
+    try:
+        return orjson.dumps(value, _convert, option).decode()
+    except TypeError:
+        pass
+    try:
+        return orjson.dumps(_loosen(value), None, option).decode()
+    except RecursionError:
+        raise UnusableValueError("contains itself, so it cannot be written as JSON") from None
+    except (TypeError, ValueError) as error:
+        raise UnusableValueError(f"cannot be written as JSON ({error})") from None
+
+
+def _convert(value: Any) -> Any:
+    """One step toward JSON for a type that orjson does not know."""
+    if isinstance(value, Set):
+        return sort_set(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Collection) and not isinstance(value, bytes | bytearray):
+        return list(value)
+    if isinstance(value, float):
+        return float(value)
+    if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
+        return _with_sorted_sets(value.model_dump(), value.model_dump(mode="json"))
+    if not isinstance(value, Iterator):
+        import pydantic_core
+
+        try:
+            return pydantic_core.to_jsonable_python(value)
+        except (pydantic_core.PydanticSerializationError, UnicodeError):
+            pass
+    raise UnusableValueError(
+        f"holds a {type(value).__name__}, which cannot be written as JSON; "
+        "pass text, a list, a dict, a dataclass or a Pydantic model"
+    )
+
+
+def sort_set(items: Collection[Any]) -> list[Any]:
+    if isinstance(items, KeysView):  # a set in name only: it has the order of its dict
+        return list(items)
+    if all(isinstance(item, int | float) for item in items):
+        return sorted(items)
+    return sorted(items, key=to_text)
+
+
+def _with_sorted_sets(original: Any, dumped: Any) -> Any:
+    """Pydantic writes a set in hash order, which differs from one process to the next."""
+    if isinstance(original, Set) and isinstance(dumped, list):
+        return sort_set(dumped)
+    if isinstance(original, dict) and isinstance(dumped, dict) and len(original) == len(dumped):
+        values = map(_with_sorted_sets, original.values(), dumped.values())
+        return dict(zip(dumped, values, strict=True))
+    listed = isinstance(original, list | tuple) and isinstance(dumped, list)
+    if listed and len(original) == len(dumped):
+        return list(map(_with_sorted_sets, original, dumped))
+    return dumped
+
+
+def _loosen(value: Any) -> Any:
+    """Rewrite what orjson refuses outright: keys that are not text, and very large integers."""
+    if isinstance(value, enum.Enum):
+        return _loosen(value.value)
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int):
+        return orjson.Fragment(int.__repr__(value))
+    if isinstance(value, dict):
+        loosened = {_key(key): _loosen(item) for key, item in value.items()}
+        if len(loosened) < len(value):
+            raise UnusableValueError("has two keys that read the same in JSON; rename one")
+        return loosened
+    if isinstance(value, list | tuple):
+        return [_loosen(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: _loosen(getattr(value, name)) for name in names if name[0] != "_"}
+    try:
+        return orjson.Fragment(orjson.dumps(value))
+    except TypeError:
+        return _loosen(_convert(value))
+
+
+def _key(key: object) -> str:
+    written = to_json(key, 0)
+    return str(orjson.loads(written)) if written[0] == '"' else written
+
+
+def read_step(value: Any, step: str) -> Any:
+    """What `.step` gives: a key, an index or a stored attribute. No code of the value runs."""
+    if isinstance(value, Mapping):
+        if step in value:
+            return value[step]
+        return value[int(step)] if _is_index(step) and int(step) in value else MISSING
+    if _is_index(step):
+        listed = isinstance(value, Sequence) and not isinstance(value, str)
+        return value[int(step)] if listed and int(step) < len(value) else MISSING
+    if step[0] == "_":
+        raise UnusableValueError("is a private attribute, which a template cannot read")
+    found = _attribute(value, step)
+    if isinstance(value, _CODE) or isinstance(found, _CODE) or callable(found):
+        raise UnusableValueError("is code, not data; a template calls nothing, so pass the result")
+    return found
+
+
+def _is_index(step: str) -> bool:
+    return step.isascii() and step.isdigit() and len(step) < 19
+
+
+def _attribute(value: Any, name: str) -> Any:
+    from inspect import getattr_static
+
+    found = getattr_static(value, name, MISSING)
+    if found is MISSING:
+        extras = getattr_static(value, "__pydantic_extra__", None)
+        stored = extras.__get__(value) if isinstance(extras, _STORED_FIELDS) else None
+        return (stored or {}).get(name, MISSING)
+    if (
+        isinstance(found, _STORED_FIELDS)
+        or (isinstance(value, tuple) and name in getattr(type(value), "_fields", ()))
+        or (isinstance(value, enum.Enum) and name in ("name", "value"))
+    ):
+        return getattr(value, name, MISSING)
+    if hasattr(type(found), "__get__") and not callable(found):
+        # An ORM row keeps its loaded columns in __dict__, behind descriptors that could query.
+        stored = getattr(value, "__dict__", {})
+        if name in stored:
+            return stored[name]
+        raise UnusableValueError("is a property; a template calls nothing, so pass the result")
+    return found

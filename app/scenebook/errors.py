@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class ScenebookError(Exception):
@@ -71,8 +71,32 @@ class TemplateError(ScenebookError):
         return "\n  ".join([head, *map(str, self.problems)])
 
 
+class ReplyFault(NamedTuple):
+    """One thing wrong with a reply. `path` is a JSON path such as `$.steps[0].tool`."""
+
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
 class ReplyError(ScenebookError):
-    """A model's reply holds no JSON that fits the scene's output schema."""
+    """A model's reply holds no JSON that fits the scene's output schema.
+
+    `reply` is the text as it came. `feedback` is written for the model, to ask for another try.
+    """
+
+    def __init__(self, message: str, *, reply: str = "", faults: Sequence[ReplyFault] = ()) -> None:
+        super().__init__(message)
+        self.reply = reply
+        self.faults = tuple(faults)
+
+    @property
+    def feedback(self) -> str:
+        faults = [f"- {fault}" for fault in self.faults] or [f"- {self}"]
+        request = "Send the whole JSON again, corrected, with nothing before or after it."
+        return "\n".join(["Your reply could not be used:", *faults, request])
 
 
 class ConflictError(ScenebookError):

@@ -1,12 +1,14 @@
 """What a render gives: messages, and the version that they came from."""
 
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from scenebook.template.messages import Message, text_of
 
 if TYPE_CHECKING:
     from scenebook.prompts.prompt import Prompt
+
+_T = TypeVar("_T")
 
 
 class Rendered:
@@ -62,6 +64,43 @@ class Rendered:
     def notices(self) -> tuple[str, ...]:
         """What an injection left out."""
         return ()
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        """A copy of the JSON Schema that `parse` holds a reply to."""
+        return self._prompt.output_schema
+
+    @property
+    def model(self) -> dict[str, Any]:
+        """A copy of the scene's model settings, as they are stored."""
+        return self._prompt.model
+
+    @overload
+    def parse(self, reply: str | None, into: None = None) -> Any: ...
+
+    @overload
+    def parse(self, reply: str | None, into: type[_T]) -> _T: ...
+
+    def parse(self, reply: str | None, into: Any = None) -> Any:
+        """The JSON in a model's reply, checked against the output schema, or ReplyError.
+
+        `into` is a Pydantic model, or any other type that Pydantic can validate.
+        """
+        from scenebook.prompts.replies import parse_reply
+
+        return parse_reply(self._prompt._definition, reply, into)
+
+    def to_openai_chat(self, **overrides: Any) -> dict[str, Any]:
+        """Keyword arguments for `chat.completions.create`. An override of None removes a key."""
+        from scenebook.prompts.providers import openai_chat
+
+        return openai_chat(self, overrides)
+
+    def to_anthropic(self, **overrides: Any) -> dict[str, Any]:
+        """Keyword arguments for `messages.create`. An override of None removes a key."""
+        from scenebook.prompts.providers import anthropic
+
+        return anthropic(self, overrides)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Rendered):

@@ -1,20 +1,207 @@
-"""Output schemas."""
+"""Output schemas: whether one is usable, and what a value breaks of it. Nothing is ever fetched."""
 
+import json
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from json import loads
+from typing import TYPE_CHECKING, Any
 
-from scenebook.errors import TemplateError
+from scenebook.errors import ReplyFault, TemplateError
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
+
+# Keywords whose schemas apply to the very value at hand, so that a loop through them never ends.
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
+_MOST_SCHEMAS_PER_VALUE = 10_000
+
+_DEMANDS = {
+    "const": "must be {}",
+    "enum": "must be one of {}",
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be more than {}",
+    "exclusiveMaximum": "must be less than {}",
+    "multipleOf": "must be a multiple of {}",
+    "minLength": "must have a length of at least {}",
+    "maxLength": "must have a length of at most {}",
+    "minItems": "must have a length of at least {}",
+    "maxItems": "must have a length of at most {}",
+    "pattern": "must match the pattern {}",
+    "uniqueItems": "must not repeat an item",
+}
+
+
+def check_schema(schema_json: str) -> None:
+    """Raise TemplateError unless the text is a JSON Schema that is complete in itself."""
+    _validator(schema_json)
+
+
+def schema_faults(schema_json: str, value: Any) -> Iterator[ReplyFault]:
+    for error in _validator(schema_json).iter_errors(value):
+        yield from _faults(error)
+
+
+def json_path(steps: Iterable[str | int]) -> str:
+    return "$" + "".join(
+        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{brief(step, 200)}]"
+        for step in steps
+    )
+
+
+def brief(value: Any, length: int = 60) -> str:
+    """A value as JSON, cut to a length that suits a message."""
+    text = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return text if len(text) <= length else f"{text[:length]}…"
 
 
 @lru_cache(maxsize=256)
-def check_schema(schema_json: str) -> None:
-    """Raise TemplateError unless the text is a usable JSON Schema."""
-    from jsonschema import Draft202012Validator, SchemaError
+def _validator(schema_json: str) -> "Validator":
+    from referencing import Registry
 
     try:
-        Draft202012Validator.check_schema(loads(schema_json))
+        schema = json.loads(schema_json)
+        dialect = _dialect(schema)
+        _check_form(dialect, schema)
+        _check_references(dialect, schema)
+    except RecursionError:
+        raise _unusable("nests too deep. Flatten it.") from None
+    except ValueError as error:
+        raise _unusable(f"cannot be read ({error}). Correct it.") from None
+    # The default registry would download what it does not hold.
+    return dialect(schema, registry=Registry())
+
+
+def _unusable(reason: str) -> TemplateError:
+    return TemplateError(f"This {reason}", field="output_schema")
+
+
+def _dialect(schema: Any) -> "type[Validator]":
+    from jsonschema import Draft3Validator, Draft202012Validator
+    from jsonschema.validators import validator_for
+
+    if not (isinstance(schema, dict) and isinstance(schema.get("$schema"), str)):
+        return Draft202012Validator
+    dialect = validator_for(schema, Draft202012Validator)
+    if dialect is Draft3Validator:
+        raise _unusable("is written for draft 3 of JSON Schema. Use draft 4 or later.")
+    return dialect
+
+
+def _check_form(dialect: "type[Validator]", schema: Any) -> None:
+    from jsonschema import SchemaError
+    from jsonschema.exceptions import best_match
+
+    try:
+        dialect.check_schema(schema)
     except SchemaError as error:
-        raise TemplateError(
-            f"This is not a JSON Schema: at {error.json_path}, {error.message}.",
-            field="output_schema",
-        ) from None
+        cause = best_match(error.context) or error
+        fault = f"at {json_path(cause.absolute_path)}, {cause.message[:300]}"
+        raise _unusable(f"is not a JSON Schema: {fault}. Correct it.") from None
+
+
+def _check_references(dialect: "type[Validator]", root: Any) -> None:
+    """Every `$ref` leads to a schema inside this one, and following them comes to an end."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import specification_with
+
+    specification = specification_with(dialect.META_SCHEMA["$schema"])
+    resource = specification.create_resource(root)
+    pending: list[tuple[Any, Any]] = [(root, Registry().resolver_with_root(resource))]
+    targets: list[tuple[Any, Any]] = []
+    applied: dict[int, list[Any]] = {}
+    while pending or targets:
+        checked = bool(pending)  # a $ref may lead to where the meta-schema did not look
+        schema, resolver = (pending or targets).pop()
+        if isinstance(schema, bool) or id(schema) in applied:
+            continue
+        if not checked:
+            _check_form(dialect, schema)
+        applied[id(schema)] = list(_applied_in_place(schema))
+        for ref in (schema[key] for key in ("$ref", "$dynamicRef") if key in schema):
+            try:
+                target = resolver.lookup(ref)
+            except (Unresolvable, ValueError, TypeError, AttributeError):
+                raise _unusable(
+                    f"has the $ref {brief(ref, 200)}, which leads to nothing in the schema. "
+                    'Nothing is fetched: put the part under $defs and write "#/$defs/name".'
+                ) from None
+            applied[id(schema)].append(target.contents)
+            targets.append((target.contents, target.resolver))
+        for child in specification.subresources_of(schema):
+            if isinstance(child, dict):
+                inner = resolver.in_subresource(specification.create_resource(child))
+                pending.append((child, inner))
+    counts: dict[int, int | None] = {}
+    for key in applied:
+        _count_applied(key, applied, counts)
+
+
+def _applied_in_place(schema: dict[str, Any]) -> Iterator[Any]:
+    for key in schema.keys() & _IN_PLACE:
+        yield from schema[key] if isinstance(schema[key], list) else [schema[key]]
+    for key in schema.keys() & _IN_PLACE_BY_NAME:
+        yield from schema[key].values() if isinstance(schema[key], dict) else ()
+
+
+def _count_applied(key: int, applied: dict[int, list[Any]], counts: dict[int, int | None]) -> int:
+    """How many schemas one value meets from here. None in `counts` marks the path so far."""
+    if key not in counts:
+        counts[key] = None
+        inner = (_count_applied(id(each), applied, counts) for each in applied.get(key, ()))
+        counts[key] = 1 + sum(inner)
+    count = counts[key]
+    if count is None:
+        raise _unusable("has a $ref that leads back to itself without end. Break the loop.")
+    if count > _MOST_SCHEMAS_PER_VALUE:
+        raise _unusable(f"holds one value to over {_MOST_SCHEMAS_PER_VALUE:,} schemas. Use fewer.")
+    return count
+
+
+def _faults(error: "ValidationError") -> Iterator[ReplyFault]:
+    """Worded for a model: in JSON's terms, where jsonschema's own messages hold Python reprs."""
+    keyword, steps = str(error.validator), list(error.absolute_path)
+    demand: Any = error.validator_value
+    value: Any = error.instance
+    if meant := _errors_of_meant_branch(error):
+        for inner in meant:
+            yield from _faults(inner)
+    elif keyword == "required":
+        for name in (name for name in demand if name not in value):
+            yield ReplyFault(json_path([*steps, name]), "is required, and is missing")
+    elif keyword == "additionalProperties" and "patternProperties" not in _schema_of(error):
+        allowed = list(_schema_of(error).get("properties", ()))
+        for name in (name for name in value if name not in allowed):
+            message = f"is not allowed; the keys are {brief(allowed, 500)}"
+            yield ReplyFault(json_path([*steps, name]), message)
+    else:
+        if keyword == "type":
+            wanted = f"must be of type {' or '.join(demand if type(demand) is list else [demand])}"
+        elif error.validator is None:
+            wanted = "is not allowed"
+        else:
+            wording = _DEMANDS.get(keyword, f'must satisfy "{keyword}": {{}}')
+            wanted = wording.format(brief(demand, 500))
+        yield ReplyFault(json_path(steps), f"{wanted}; got {brief(value)}")
+
+
+def _schema_of(error: "ValidationError") -> dict[str, Any]:
+    return dict(error.schema) if isinstance(error.schema, dict) else {}
+
+
+def _errors_of_meant_branch(error: "ValidationError") -> "list[ValidationError]":
+    """Of an anyOf or oneOf, the one alternative that the value's type and tag do not rule out."""
+    branches: dict[Any, list[ValidationError]] = {}
+    for inner in error.context or ():
+        branches.setdefault(next(iter(inner.relative_schema_path), None), []).append(inner)
+    left = list(branches.values())
+    for keywords, depth in ((("type",), 0), (("const", "enum"), 1)):
+        if len(left) > 1:
+            left = [
+                errors
+                for errors in left
+                if not any(e.validator in keywords and len(e.path) == depth for e in errors)
+            ]
+    return left[0] if len(left) == 1 else []

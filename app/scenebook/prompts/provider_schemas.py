@@ -1,0 +1,101 @@
+"""An output schema in the form that each API takes. `parse` still checks all of the original."""
+
+import json
+import re
+from typing import Any
+
+Schema = dict[str, Any]
+
+_NOTES = ("title", "description")
+_UNSENT = ("$schema", "$comment")
+_OPENAI_STRICT = {
+    *("type", "properties", "required", "additionalProperties", "items", "enum", "const"),
+    *("anyOf", "$defs", "$ref", *_NOTES),
+}
+_ANTHROPIC_FORMATS = (
+    *("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"),
+)
+_NAMED_PARTS = ("properties", "$defs", "definitions")
+_OPEN_ENDED = ("patternProperties", "prefixItems", "allOf", "if", "dependentSchemas", "$dynamicRef")
+
+
+class InexpressibleError(Exception):
+    """Completes the sentence "The API takes no schema that ..."."""
+
+
+def openai_format(scene: str, schema: Schema) -> Schema:
+    if "type" not in schema and schema.keys() <= {"properties", "required", *_NOTES, *_UNSENT}:
+        schema = {"type": "object", **schema}
+    if schema.get("type") != "object":
+        raise InexpressibleError("is not of type object at the top")
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", scene).strip("_")[:64] or "reply"
+    strict = {"strict": True} if _suits_strict_mode(schema) else {}
+    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, **strict}}
+
+
+def _suits_strict_mode(schema: Any) -> bool:
+    """Strict mode wants every object closed and every key required, and refuses the rest."""
+    if not isinstance(schema, dict) or not schema.keys() <= _OPENAI_STRICT:
+        return False
+    if "$ref" in schema or not schema.keys() & {"type", "anyOf"}:
+        return schema.keys() == {"$ref"}
+    properties = schema.get("properties", {})
+    closed = schema.get("additionalProperties") is False and "properties" in schema
+    if _is(schema, "object") and not (closed and {*schema.get("required", ())} == {*properties}):
+        return False
+    items = [schema.get("items")] if _is(schema, "array") else []
+    parts = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
+    return all(map(_suits_strict_mode, [*parts, *items]))
+
+
+def anthropic_format(schema: Schema) -> Schema:
+    closed = _closed(schema)
+    _refuse_recursion(closed, closed, (), set())
+    return {"type": "json_schema", "schema": closed}
+
+
+def _closed(schema: Any) -> Schema:
+    """A schema with closed objects, whose other constraints are put in words in `description`."""
+    described = {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
+    if not isinstance(schema, dict) or not schema.keys() & described:
+        raise InexpressibleError("leaves the type of a value open")
+    if (keyword := next((key for key in _OPEN_ENDED if key in schema), None)) is not None:
+        raise InexpressibleError(f"uses {keyword}")
+    left = {key: value for key, value in schema.items() if key not in _UNSENT}
+    kept = {key: left.pop(key) for key in ("type", "enum", "const", "$ref", *_NOTES) if key in left}
+    for key in (key for key in _NAMED_PARTS if key in left):
+        kept[key] = {name: _closed(part) for name, part in left.pop(key).items()}
+    if union := left.pop("anyOf", None) or left.pop("oneOf", None):
+        kept["anyOf"] = [_closed(part) for part in union]
+    if _is(schema, "object"):
+        required, named = left.pop("required", []), kept.setdefault("properties", {})
+        if left.pop("additionalProperties", not named) is not False or {*required} - {*named}:
+            raise InexpressibleError("has an object whose keys are not all under properties")
+        kept |= {"required": required, "additionalProperties": False}
+    if _is(schema, "array"):
+        kept["items"] = _closed(left.pop("items", None))
+    if left.get("format") in _ANTHROPIC_FORMATS:
+        kept["format"] = left.pop("format")
+    if left.get("minItems") in (0, 1):
+        kept["minItems"] = left.pop("minItems")
+    if left:
+        words = json.dumps(left, ensure_ascii=False)
+        kept["description"] = f"{kept.get('description', '')}\n\n{words}".lstrip()
+    return kept
+
+
+def _refuse_recursion(root: Schema, schema: Schema, path: tuple[str, ...], done: set[str]) -> None:
+    if (ref := schema.get("$ref")) and ref not in done:
+        group, _, name = ref.removeprefix("#/").partition("/")
+        if ref in path or group not in _NAMED_PARTS[1:] or name not in root.get(group, ()):
+            raise InexpressibleError("is recursive, or has a $ref to anything but $defs")
+        _refuse_recursion(root, root[group][name], (*path, ref), done)
+        done.add(ref)
+    items = [schema["items"]] if "items" in schema else []
+    for part in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
+        _refuse_recursion(root, part, path, done)
+
+
+def _is(schema: Schema, kind: str) -> bool:
+    written = schema.get("type")
+    return kind in written if isinstance(written, list) else kind == written

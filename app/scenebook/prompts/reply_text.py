@@ -1,0 +1,88 @@
+"""Finds the stretches of a model's reply that are meant as JSON, in one pass."""
+
+import re
+from typing import NamedTuple
+
+_TAGS = "think|thinking|reasoning|thought"
+_REASONING = re.compile(rf"\s*+<({_TAGS})>", re.IGNORECASE)
+# Some servers put the opening tag in the prompt, so the reply holds only the closing one.
+_END_OF_REASONING = re.compile(rf"^</(?:{_TAGS})>", re.IGNORECASE | re.MULTILINE)
+_FENCED = re.compile(r"(`{3,8}+|~{3,8}+)(?:[a-z]*+[ \t\r]*+\n|json)?(.*)\1", re.I | re.DOTALL)
+
+# A bracket in prose, as in "{name}" or "[see above]", starts nothing.
+_START = re.compile(
+    r"""\{(?=\s*+(?:["'}{“]|/[/*]|\w++\s*+:|\Z))"""
+    r"""|\[(?=\s*+(?:["'\[\]{]|/[/*]|(?:-?\d[\d.eE+-]*+|true|false|null)\s*+(?:[,\]]|\Z)|\Z))"""
+    rf"|^[ \t]*+<(?P<opens>{_TAGS})>|(?P<closes></(?:{_TAGS})>)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*+"?|[\[\]{{}}]|```|</(?:{_TAGS})>', re.DOTALL)
+_ENDS_LINE = re.compile(r"[ \t\r]*+(?:\n|```|\Z)")
+_STARTS_LINE = re.compile(r"(?:\n|```(?:json)?)[ \t]*+\Z", re.IGNORECASE)
+# What follows a bracket that closed too early, as in {"a": {"b": 1}}, "c": {}}
+_GOES_ON = re.compile(r'\s*+,\s*+(?="(?:[^"\\\n]|\\.)*+"\s*+:)')
+
+
+class Stretch(NamedTuple):
+    """`alone` means fenced, or on lines of its own. `cut_off` means the reply ends inside it."""
+
+    text: str
+    alone: bool = False
+    cut_off: bool = False
+
+
+def answer_of(reply: str) -> str | None:
+    """The reply less any reasoning that opens it. None if the reasoning never ends."""
+    reply, start = reply.removeprefix("\ufeff"), 0
+    while opening := _REASONING.match(reply, start):
+        if not (closing := _closing(opening[1], reply, opening.end())):
+            return None
+        start = closing.end()
+    if not start and (closing := _END_OF_REASONING.search(reply)):
+        before = reply[: closing.start()]
+        start = 0 if re.search(rf"<(?:{_TAGS})>", before, re.IGNORECASE) else closing.end()
+    return reply[start:].strip()
+
+
+def unfenced(answer: str) -> str:
+    fenced = _FENCED.fullmatch(answer)
+    return fenced[2] if fenced else answer
+
+
+def find_stretches(answer: str) -> list[Stretch]:
+    """The outermost values only: a part of a broken value is never offered in its place."""
+    stretches: list[Stretch] = []
+    position = 0
+    while found := _START.search(answer, position):
+        start, position = found.span()
+        if found["closes"]:
+            stretches.clear()
+        elif found["opens"]:
+            if not (closing := _closing(found["opens"], answer, position)):
+                break
+            position = closing.end()
+        else:
+            end = _end_of_value(answer, start)
+            position = end or len(answer)
+            before = ("\n" if start < 80 else "") + answer[max(start - 80, 0) : start]
+            alone = bool(_STARTS_LINE.search(before) and _ENDS_LINE.match(answer, position))
+            stretches.append(Stretch(answer[start:position], alone, cut_off=end is None))
+    return stretches
+
+
+def _closing(tag: str, text: str, start: int) -> re.Match[str] | None:
+    return re.compile(f"</{tag}>", re.IGNORECASE).search(text, start)
+
+
+def _end_of_value(text: str, start: int) -> int | None:
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        first = text[token.start()]
+        if first in "`<":
+            return token.start()
+        depth += (first in "[{") - (first in "]}")
+        if depth == 0:
+            if not _GOES_ON.match(text, token.end()):
+                return token.end()
+            depth = 1
+    return None

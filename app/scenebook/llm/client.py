@@ -1,0 +1,243 @@
+"""A sync and async client for rendered prompts, over the official `openai` SDK."""
+
+import asyncio
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, get_args
+
+from scenebook.errors import ScenebookError, needs_extra, quoted
+from scenebook.llm.call import Call, request_body
+from scenebook.llm.endpoint import Endpoint
+from scenebook.llm.presets import JsonMode
+from scenebook.llm.reply import Reply, Usage, estimate_messages
+from scenebook.llm.streams import AsyncStream, Stream
+from scenebook.llm.tracing import span
+from scenebook.prompts.rendered import Rendered
+
+
+class Client:
+    """Runs rendered prompts on one OpenAI-compatible endpoint. Threads and tasks may share it.
+
+    With no arguments it reads OPENAI_BASE_URL and OPENAI_API_KEY. `provider` is openai, dashscope,
+    deepseek, ollama or llama.cpp. `model` and `settings` win over each scene's own; SCENEBOOK_MODEL
+    serves the scenes that name no model.
+
+    `timeout` bounds each wait for the endpoint, in seconds. `retries` is how often the SDK repeats
+    a request after a 429, a 5xx or a lost connection. `reasks` is how often a reply that does not
+    fit the output schema is sent back. `json_mode` is how much of that schema the endpoint is told.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        provider: str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 120.0,
+        retries: int = 2,
+        reasks: int = 1,
+        json_mode: JsonMode | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        with needs_extra("llm", "Calling a model"):
+            import openai
+        if not timeout > 0 or retries < 0 or reasks < 0:
+            raise ScenebookError("The timeout must be above 0, and retries and reasks 0 or more.")
+        if json_mode not in (None, *get_args(JsonMode)):
+            raise ScenebookError(
+                f"There is no JSON mode {json_mode!r}. Use one of {quoted(get_args(JsonMode))}."
+            )
+        self._openai = openai
+        self._endpoint = endpoint = Endpoint(provider, base_url, api_key)
+        self._json_mode = json_mode or endpoint.preset.json_mode
+        self._settings = {**(settings or {}), **({"model": model} if model else {})}
+        self._reasks = reasks
+        self._options: dict[str, Any] = {
+            "base_url": endpoint.url,
+            # Given none, the SDK would send OPENAI_API_KEY to whichever provider this is.
+            "api_key": endpoint.key or "none",
+            "timeout": timeout,
+            "max_retries": retries,
+        }
+        self._lock = threading.Lock()
+        self._blocking: Any = None
+        self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
+
+    def complete(
+        self,
+        rendered: Rendered,
+        /,
+        *,
+        messages: Sequence[Any] = (),
+        into: Any = None,
+        **settings: Any,
+    ) -> Reply:
+        """Send the prompt, followed by `messages`. `into` is as for `Rendered.parse`.
+
+        Raises ModelError if no reply comes, and ReplyError if none fits after the re-asks.
+        """
+        call = self._call(rendered, messages, settings, into=into, reasks=self._reasks)
+        create = self._sdk().chat.completions.create
+        with call.running():
+            while not call.done:
+                with call.exchanging():
+                    call.take(create(**call.arguments()))
+                call.conclude()
+        return call.reply
+
+    async def acomplete(
+        self,
+        rendered: Rendered,
+        /,
+        *,
+        messages: Sequence[Any] = (),
+        into: Any = None,
+        **settings: Any,
+    ) -> Reply:
+        call = self._call(rendered, messages, settings, into=into, reasks=self._reasks)
+        return await self._asend(call)
+
+    def stream(
+        self,
+        rendered: Rendered,
+        /,
+        *,
+        messages: Sequence[Any] = (),
+        into: Any = None,
+        **settings: Any,
+    ) -> Stream:
+        """As `complete`, piece by piece. What has been shown is never re-asked or retried."""
+        return Stream(self._call(rendered, messages, settings, into=into), self._sdk)
+
+    def astream(
+        self,
+        rendered: Rendered,
+        /,
+        *,
+        messages: Sequence[Any] = (),
+        into: Any = None,
+        **settings: Any,
+    ) -> AsyncStream:
+        return AsyncStream(self._call(rendered, messages, settings, into=into), self._async_sdk)
+
+    def count_tokens(self, rendered: Rendered, /) -> Usage:
+        """The prompt's size, without sending it. An estimate: each model has its own tokenizer."""
+        return Usage(estimate_messages(rendered.messages), estimated=True)
+
+    def embed(self, texts: Sequence[str], /, *, model: str) -> list[list[float]]:
+        """One vector a text, in order. A long list goes in batches that the provider accepts."""
+        vectors: list[list[float]] = []
+        for batch in self._batches(texts, model):
+            create = self._sdk().embeddings.create
+            with self._embedding(model):
+                vectors += _vectors(create(**batch), batch)
+        return vectors
+
+    async def aembed(self, texts: Sequence[str], /, *, model: str) -> list[list[float]]:
+        vectors: list[list[float]] = []
+        for batch in self._batches(texts, model):
+            create = self._async_sdk().embeddings.create
+            with self._embedding(model):
+                vectors += _vectors(await create(**batch), batch)
+        return vectors
+
+    def close(self) -> None:
+        """Release the connections of sync calls. A later call opens new ones."""
+        with self._lock:
+            sdk, self._blocking = self._blocking, None
+        if sdk is not None:
+            sdk.close()
+
+    async def aclose(self) -> None:
+        """Release this event loop's connections, and those of sync calls."""
+        self.close()
+        await self._release_loop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<Client {self._endpoint.shown}>"
+
+    def _call(
+        self, rendered: Rendered, messages: Sequence[Any], settings: dict[str, Any], **options: Any
+    ) -> Call:
+        if not isinstance(rendered, Rendered):
+            raise ScenebookError(
+                f"A client sends a rendered prompt, not a {type(rendered).__name__}. "
+                "Pass the result of render()."
+            )
+        settings = self._settings | settings
+        if "stream" in settings:
+            raise ScenebookError("`stream` is not a setting. Call stream() or astream() instead.")
+        body = request_body(self._endpoint, self._json_mode, rendered, messages, settings)
+        return Call(self._endpoint, rendered, body, **options)
+
+    async def _asend(self, call: Call) -> Reply:
+        create = self._async_sdk().chat.completions.create
+        with call.running():
+            while not call.done:
+                with call.exchanging():
+                    call.take(await create(**call.arguments()))
+                call.conclude()
+        return call.reply
+
+    def _batches(self, texts: Sequence[str], model: str) -> Iterator[dict[str, Any]]:
+        size = self._endpoint.preset.embedding_batch
+        if not size:
+            raise ScenebookError(f"{self._endpoint.provider} has no embeddings. Use another.")
+        if isinstance(texts, str):
+            raise ScenebookError("embed takes a list of texts. Put a single one in a list.")
+        for start in range(0, len(texts), size):
+            # The SDK would ask for base64, which not every provider has.
+            batch = list(texts[start : start + size])
+            yield {"model": model, "input": batch, "encoding_format": "float"}
+
+    @contextmanager
+    def _embedding(self, model: str) -> Iterator[None]:
+        endpoint, subject = self._endpoint, f"Embedding with {model!r}"
+        attributes = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": model}
+        with (
+            span(f"embeddings {model}", attributes),
+            endpoint.explaining(subject),
+            endpoint.reading(subject),
+        ):
+            yield
+
+    def _sdk(self) -> Any:
+        with self._lock:
+            self._blocking = self._blocking or self._openai.OpenAI(**self._options)
+            return self._blocking
+
+    def _async_sdk(self) -> Any:
+        """Connections belong to the loop that opened them, and each asyncio.run has a new one."""
+        loop = asyncio.get_running_loop()
+        with self._lock:
+            if loop not in self._by_loop:
+                self._by_loop = {k: sdk for k, sdk in self._by_loop.items() if not k.is_closed()}
+                # The SDK's own HTTP client would try to close itself on whichever loop is running.
+                http = self._openai.DefaultAsyncHttpxClient()
+                self._by_loop[loop] = self._openai.AsyncOpenAI(**self._options, http_client=http)
+            return self._by_loop[loop]
+
+    async def _release_loop(self) -> None:
+        with self._lock:
+            sdk = self._by_loop.pop(asyncio.get_running_loop(), None)
+        if sdk is not None:
+            await sdk.close()
+
+
+def _vectors(response: Any, batch: dict[str, Any]) -> list[list[float]]:
+    by_index = {item.index: item.embedding for item in response.data}
+    return [by_index[index] for index in range(len(batch["input"]))]

@@ -1,0 +1,117 @@
+"""Where requests go and with which key, and what to say when they fail.
+
+Both come from the caller's code or environment. No prompt is in reach of this module.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from scenebook.errors import ScenebookError, did_you_mean
+from scenebook.llm.presets import COMPATIBLE, PRESETS
+
+_ADVICE = {
+    404: "Check the model's name, and that the base URL ends where the API starts, usually /v1.",
+    429: "Send fewer requests at once, or check your quota.",
+}
+
+
+class ModelError(ScenebookError):
+    """The endpoint gave no whole reply. `status` is the HTTP status of a refusal, else None."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Endpoint:
+    def __init__(self, provider: str | None, base_url: str | None, api_key: str | None) -> None:
+        provider = provider.lower() if provider else None
+        if provider and provider not in PRESETS:
+            raise ScenebookError(
+                f"There is no provider {provider!r}.{did_you_mean(provider, PRESETS)} Use one of "
+                f"{', '.join(PRESETS)}; for any other server, give only its base URL."
+            )
+        named = PRESETS[provider or "openai"]
+        if provider in (None, "openai"):
+            base_url = base_url or os.environ.get("OPENAI_BASE_URL")
+        self.url = (base_url or named.base_url).strip()
+        self.host, self.shown, password = _parts(self.url)
+        known = next((n for n, p in PRESETS.items() if p.hosted and self._is_at(p.base_url)), None)
+        self.provider = provider or known or "openai_compatible"
+        self.preset = PRESETS.get(self.provider, COMPATIBLE)
+        self._key_variable = named.key_variable
+        self.key = (api_key or os.environ.get(named.key_variable or "", "")).strip()
+        self._secrets = [secret for secret in (self.key, password) if len(secret) > 3]
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise ScenebookError(f"The API key holds a character no key has. {self._key_advice()}")
+        if known and not self.key:
+            raise ScenebookError(
+                f"There is no API key for {self.shown}. {self._key_advice()} For another endpoint, "
+                f"set OPENAI_BASE_URL, or choose a provider: {', '.join(PRESETS)}."
+            )
+
+    def _is_at(self, url: str) -> bool:
+        return self.host == urlsplit(url).hostname
+
+    def _key_advice(self) -> str:
+        return f"Set {self._key_variable}." if self._key_variable else "Pass api_key."
+
+    def error(self, subject: str, reason: str, status: int | None = None) -> ModelError:
+        return ModelError(self._hide(f"{subject}: {self.shown} {reason}"), status=status)
+
+    def _hide(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    @contextmanager
+    def explaining(self, subject: str, hint: str = "") -> Iterator[None]:
+        """Turn the SDK's errors into ours, unchained, since a server may echo the key."""
+        import openai
+
+        try:
+            yield
+        except openai.APITimeoutError:
+            raise self.error(subject, "did not answer in time. Raise the timeout.") from None
+        except openai.APIConnectionError as error:
+            reason = (
+                f"cannot be reached, or hung up ({error.__cause__ or error}). "
+                "Check the base URL, and that the server is running."
+            )
+            raise self.error(subject, reason) from None
+        except openai.APIError as error:
+            status: int | None = getattr(error, "status_code", None)
+            said = " ".join(self._hide(_said(error.body) or error.message).split())[:500]
+            advice = self._key_advice() if status in (401, 403) else _ADVICE.get(status or 0, "")
+            if status in (400, 404, 422):
+                advice = f"{advice} {hint}".strip()
+            reason = f"answered {status or 'with an error'}: {said.rstrip('.')}. {advice}"
+            raise self.error(subject, reason.rstrip(), status) from None
+
+    @contextmanager
+    def reading(self, subject: str) -> Iterator[None]:
+        """The SDK checks no shapes, so what a wrong server sends fails where it is read."""
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError):
+            reason = "sent something that is not a reply of OpenAI's API. Check the base URL."
+            raise self.error(subject, reason) from None
+
+
+def _parts(url: str) -> tuple[str, str, str]:
+    """The host, the URL as it may be shown, and any password in it."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+            return parts.hostname, shown, parts.password or ""
+    except ValueError:
+        pass
+    raise ScenebookError("The base URL is malformed. Write it like http://localhost:8000/v1.")
+
+
+def _said(body: Any) -> str:
+    return str((body.get("message") or body if isinstance(body, dict) else body) or "")

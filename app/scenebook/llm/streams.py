@@ -1,0 +1,80 @@
+"""A reply, piece by piece. The request is sent when iteration starts."""
+
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, Self
+
+from scenebook.errors import ScenebookError
+from scenebook.llm.call import Call
+from scenebook.llm.reply import Reply
+
+
+class _Streamed:
+    _call: Call
+
+    @property
+    def reply(self) -> Reply:
+        """The whole reply, once the last piece has been read."""
+        if not self._call.done:
+            raise ScenebookError("This stream has not ended. Read all of it before its reply.")
+        return self._call.reply
+
+
+class Stream(_Streamed):
+    """Iterate for the text. Use it in `with` to hang up if you stop early."""
+
+    def __init__(self, call: Call, sdk: Callable[[], Any]) -> None:
+        self._call = call
+        self._pieces = _pieces(call, sdk)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        return next(self._pieces)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pieces.close()
+
+
+class AsyncStream(_Streamed):
+    """Iterate with `async for`. Use it in `async with` to hang up if you stop early."""
+
+    def __init__(self, call: Call, sdk: Callable[[], Any]) -> None:
+        self._call = call
+        self._pieces = _apieces(call, sdk)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        return await anext(self._pieces)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pieces.aclose()
+
+
+def _pieces(call: Call, sdk: Callable[[], Any]) -> Generator[str, None, None]:
+    with call.running(streaming=True):
+        create = sdk().chat.completions.create
+        with call.exchanging(), create(**call.arguments(streaming=True)) as chunks:
+            for chunk in chunks:
+                if text := call.take(chunk, streaming=True):
+                    yield text
+        call.conclude()
+
+
+async def _apieces(call: Call, sdk: Callable[[], Any]) -> AsyncGenerator[str, None]:
+    with call.running(streaming=True):
+        create = sdk().chat.completions.create
+        with call.exchanging():
+            async with await create(**call.arguments(streaming=True)) as chunks:
+                async for chunk in chunks:
+                    if text := call.take(chunk, streaming=True):
+                        yield text
+        call.conclude()

@@ -1,0 +1,1 @@
+from tests.llm.server import model_server  # noqa: F401

@@ -1,0 +1,17 @@
+"""Scenes for tests that need no database."""
+
+from scenebook.files.folders import entries_of
+from scenebook.files.scene_file import parse_scene_file
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.source import Entries
+
+VERDICT = """---
+output_schema: {type: object, properties: {ok: {type: boolean}}, required: [ok]}
+---
+Answer in JSON.
+"""
+
+
+def rendered(text="Hello", **variables):
+    files = [parse_scene_file("greet", text, "greet.md")]
+    return Linker(Entries(entries_of(files))).get("greet").render(**variables)

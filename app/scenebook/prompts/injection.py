@@ -1,9 +1,21 @@
 """The seam between a render and whatever fetches outside content for it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from scenebook.template.output import Injected, Request
+
+
+class Injector(Protocol):
+    """Your own kind of injection: a function, sync or async, behind `<<#inject KIND ARGUMENT>>`.
+
+    It gets the argument with its placeholders filled, and returns a text, or a list of texts and
+    content parts. It may be called from several threads at once.
+    """
+
+    def __call__(
+        self, argument: str, /
+    ) -> str | Sequence[str | dict[str, Any]] | Awaitable[str | Sequence[str | dict[str, Any]]]: ...
 
 
 class Fetched(NamedTuple):
@@ -19,3 +31,5 @@ class Injections(Protocol):
     def fetch(self, requests: Sequence[Request]) -> Fetched: ...
 
     async def afetch(self, requests: Sequence[Request]) -> Fetched: ...
+
+    def counters(self) -> Mapping[str, float]: ...

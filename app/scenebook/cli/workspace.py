@@ -1,0 +1,35 @@
+"""The Workspace behind `--workspace`, `--allow` and `--yes`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from scenebook.context.workspace import Workspace
+
+
+def workspace_from(folder: Path | None, allow: list[str], yes: bool) -> "Workspace | None":
+    """Commands that `allow` does not cover are put to a terminal, and refused without one."""
+    if folder is None:
+        if allow or yes:
+            option = "--allow" if allow else "--yes"
+            raise typer.BadParameter("it needs --workspace DIR as well.", param_hint=option)
+        return None
+    from scenebook.context.workspace import Workspace
+
+    on_terminal = sys.stdin.isatty() and sys.stderr.isatty()
+    return Workspace(folder, allow=allow, approve_all=yes, confirm=_ask if on_terminal else None)
+
+
+def _ask(commands: list[str]) -> bool:
+    from scenebook.context.disk import printable
+
+    # A control character could redraw the line, and hide part of what is being approved.
+    listed = "".join(f"  $ {printable(command)}\n" for command in commands)
+    question = "Run it?" if len(commands) == 1 else f"Run all {len(commands)}?"
+    print(
+        f"This scene asks to run:\n{listed}{question} [y/N] ", end="", file=sys.stderr, flush=True
+    )
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

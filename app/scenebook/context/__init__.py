@@ -1,0 +1,1 @@
+"""Files and command output in prompts, and the policy that allows them."""

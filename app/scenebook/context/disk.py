@@ -1,0 +1,121 @@
+"""Reads one regular file under a root, without blocking and without following a link."""
+
+import os
+import stat
+import time
+from pathlib import Path
+
+from scenebook.context.cache import Cache
+from scenebook.context.outcome import size_of
+from scenebook.files.text import unify_line_ends
+from scenebook.template import limits
+from scenebook.template.messages import Part, data_url, image_type
+
+CACHE_SIZE = 64 * limits.MB
+
+_FLAGS = os.O_RDONLY | sum(
+    getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOFOLLOW", "O_NOCTTY", "O_BINARY")
+)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+_CLOCK_TICK = 0.02
+_COARSE_CLOCK_TICK = 2.0
+
+
+class UnreadableError(Exception):
+    """The message completes "The file was left out: ..."."""
+
+
+class NotContentError(UnreadableError):
+    """The file is of a kind that no prompt can hold."""
+
+
+class Disk:
+    """Every path given must be under `root`, with its links resolved."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._cache: Cache[tuple[object, str | Part]] = Cache(CACHE_SIZE)
+
+    def content(self, path: Path, cap: int) -> tuple[str | Part, int, bool]:
+        """The file as text or as a content part, its size, and whether the cache had it."""
+        status = _regular(path.lstat(), cap)
+        cached = self._cache.get(path)
+        if cached and cached[0] == _identity(status):
+            return cached[1], status.st_size, True
+        settled = _await_next_tick(status)
+        content = _decode(path, self.read(path, cap))
+        if settled:
+            self._cache.put(path, (_identity(status), content), size_of(content))
+        return content, status.st_size, False
+
+    def read(self, path: Path, cap: int) -> bytes:
+        _regular(path.lstat(), cap)  # merely opening a device can have an effect
+        with os.fdopen(self._open(path), "rb") as stream:
+            _regular(os.fstat(stream.fileno()), cap)
+            data = stream.read(cap + 1)
+        if len(data) > cap:
+            raise _too_large(cap)
+        return data
+
+    def _open(self, path: Path) -> int:
+        """Step by step, so that a folder swapped for a link since the check leads nowhere."""
+        if os.open not in os.supports_dir_fd:
+            return os.open(path, _FLAGS)
+        descriptor = os.open(self.root, _FLAGS)
+        for name in path.relative_to(self.root).parts:
+            folder = descriptor
+            try:
+                descriptor = os.open(name, _FLAGS, dir_fd=folder)
+            finally:
+                os.close(folder)
+        return descriptor
+
+
+def _regular(status: os.stat_result, cap: int) -> os.stat_result:
+    if not stat.S_ISREG(status.st_mode):
+        raise NotContentError("it is not a regular file")
+    if status.st_size > cap:
+        raise _too_large(cap)
+    return status
+
+
+def _too_large(cap: int) -> UnreadableError:
+    return UnreadableError(f"it is over the limit of {cap:,} bytes (max_file_bytes)")
+
+
+def _identity(status: os.stat_result) -> object:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _await_next_tick(status: os.stat_result) -> bool:
+    """Whether any write from now on is sure to change the file's times.
+
+    Two writes in one tick of the file system's clock get the same time. A short tick is waited
+    out; under a long one, the file is not cached yet.
+    """
+    age = time.time() - max(status.st_mtime, status.st_ctime)
+    if status.st_ctime_ns % 10**9 == 0:
+        return age > _COARSE_CLOCK_TICK
+    if abs(age) < _CLOCK_TICK:
+        time.sleep(_CLOCK_TICK - age)
+    return True
+
+
+def _decode(path: Path, data: bytes) -> str | Part:
+    binary = b"\0" in data
+    if (media_type := image_type(data)) and (binary or path.suffix.lower() in _IMAGE_SUFFIXES):
+        return {"type": "image_url", "image_url": {"url": data_url(media_type, data)}}
+    if data.startswith(b"%PDF-"):
+        file = {"filename": printable(path.name), "file_data": data_url("application/pdf", data)}
+        return {"type": "file", "file": file}
+    try:
+        if not binary:
+            return unify_line_ends(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        pass
+    raise NotContentError("it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image")
+
+
+def printable(name: str) -> str:
+    """A file's name on one line, whatever bytes it holds."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)

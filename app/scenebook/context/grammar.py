@@ -1,0 +1,231 @@
+"""Reads a shell script with tree-sitter, down to its simple commands.
+
+The grammar only approximates Bash. So it is trusted for the structure alone: the text between its
+nodes and inside its leaves is checked again, and any surprise makes the script `unclear`.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from scenebook.context.words import Piece, Quoting, Word, join_pieces
+
+_BASH = Language(tree_sitter_bash.language())
+_DEPTH = 100
+
+_PLAIN = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command"}
+_SUBSTITUTIONS = {"command_substitution", "process_substitution"}
+_EXPANSIONS = {"simple_expansion", "expansion", "arithmetic_expansion", *_SUBSTITUTIONS}
+_QUOTED = {"string", "raw_string", "ansi_c_string"}
+_WORDS = {"word", "number", "concatenation", *_QUOTED, *_EXPANSIONS}
+_OPERATORS = {";", "&", "&&", "||", "|", "(", ")", "{", "}", "!", "$(", "`", "<(", ">("}
+# The commands inside these can be listed, but the whole does more than run them.
+_BEYOND_ALLOW = {
+    "a redirection": "redirected_statement file_redirect herestring_redirect file_descriptor |&",
+    "an assignment": "variable_assignment variable_assignments variable_name declaration_command",
+    "a loop": "for_statement while_statement do_group",
+    "a condition": "if_statement elif_clause else_clause case_statement case_item extglob_pattern "
+    "test_command test_operator unary_expression binary_expression",
+    "a function": "function_definition",
+}
+_DOUBTS = {kind: doubt for doubt, kinds in _BEYOND_ALLOW.items() for kind in kinds.split()}
+
+_GAP = re.compile(r"(?:[ \t\n](?:\\\n)*+|\\\n[ \t])*+")
+_UNQUOTED = re.compile(r"""([ \t]++)|((?:\\.|[^ \t\n\\;&|<>()'"`$]|\$(?![^ \t/.]))++)|.""", re.S)
+_IN_QUOTES = {
+    Quoting.DOUBLE: re.compile(r"""(?:\\.|[^\\"`$]|\$(?![\w{(\[@*#?$!\\-]))*+""", re.DOTALL),
+    Quoting.SINGLE: re.compile(r"[^']*+"),
+    Quoting.ANSI: re.compile(r"(?:\\.|[^\\'])*+", re.DOTALL),
+}
+# Other expansions can evaluate a variable's content as arithmetic, which can run commands.
+_HARMLESS_EXPANSION = re.compile(
+    r"\$(?:[A-Za-z_]\w*|[0-9@*#?$!-]|\{#?\w+\}|\{\w+(?::?[-+?]|[#%/])[\w .,:/*#%-]*\}"
+    r"|\(\([0-9 +*/%-]*\)\))",
+    re.ASCII,
+)
+_EVALUATING_TEST = re.compile(r"\s-v\s|^\[\[(?s:.*)\s-(?:eq|ne|lt|le|gt|ge)\s")
+
+
+@dataclass
+class Reading:
+    """What a script holds.
+
+    `doubts` name what no `allow` rule covers. `unclear` names what may run commands that are not
+    in `commands`. `placed` gives the quoting of each marker that stands in a command's word.
+    """
+
+    commands: list[list[Word]] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    unclear: list[str] = field(default_factory=list)
+    placed: dict[str, Quoting] = field(default_factory=dict)
+
+
+def read_script(text: str, values: Mapping[str, str]) -> Reading:
+    """`values` maps each marker in the text, a word of letters and digits, to its value."""
+    return _Reader(text, values).reading
+
+
+class _Reader:
+    def __init__(self, text: str, values: Mapping[str, str]) -> None:
+        self.reading = Reading()
+        self._source = text.encode()
+        self._values = values
+        self._depth = 0
+        root = Parser(_BASH).parse(self._source).root_node
+        if root.has_error:
+            self.reading.unclear.append("syntax that cannot be read as Bash")
+        self._children(root, 0, len(self._source))
+
+    def _text(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="replace")
+
+    def _written(self, node: Node) -> str:
+        return self._text(node.start_byte, node.end_byte)
+
+    def _unclear(self, written: str) -> None:
+        for marker in self._values:
+            written = written.replace(marker, "...")
+        self.reading.unclear.append(repr(written[:60]))
+
+    def _visit(self, node: Node) -> None:
+        if self._depth == _DEPTH:
+            self.reading.unclear.append(f"commands nested or chained more than {_DEPTH} deep")
+            return
+        self._depth += 1
+        if node.type == "command":
+            self._command(node)
+        elif node.type in _WORDS:
+            self._words(node)
+        else:
+            if doubt := _DOUBTS.get(node.type):
+                self.reading.doubts.append(doubt)
+            if not self._is_as_it_seems(node):
+                self._unclear(self._written(node))
+            if node.children:
+                self._children(node, node.start_byte, node.end_byte)
+        self._depth -= 1
+
+    def _is_as_it_seems(self, node: Node) -> bool:
+        written = self._written(node)
+        if node.type == "comment":
+            before = self._source[max(node.start_byte - 2, 0) : node.start_byte]
+            return re.fullmatch(rb"|[^\\]?[ \t\n;]", before) is not None and "\n" not in written
+        if node.type in ("{", "!"):
+            return self._source[node.end_byte : node.end_byte + 1] in (b" ", b"\t", b"\n")
+        if not node.is_named:
+            parent = node.parent
+            return node.type in _OPERATORS or (parent is not None and parent.type in _DOUBTS)
+        if node.type in _PLAIN:
+            return not written.startswith("((")
+        if node.type == "file_redirect":  # the grammar takes later arguments for more targets
+            return len(node.children_by_field_name("destination")) < 2
+        if node.type == "declaration_command":
+            return all(each.type in ("export", "variable_assignment") for each in node.children)
+        if node.type == "test_command":
+            return not _EVALUATING_TEST.search(written)
+        return node.type in _DOUBTS and bool(node.children or not re.search("[$`]", written))
+
+    def _children(self, node: Node, position: int, end: int) -> None:
+        follows_statement = False
+        for child in node.children:
+            gap = self._text(position, child.start_byte)
+            is_statement = child.type == "command" or child.type in _PLAIN
+            unseparated = follows_statement and is_statement and "\n" not in gap.replace("\\\n", "")
+            if unseparated or not _GAP.fullmatch(gap):
+                self._unclear(self._text(position, child.end_byte))
+            if child.type == "|&":
+                self.reading.doubts.append(_DOUBTS["|&"])
+            else:
+                self._visit(child)
+            position, follows_statement = child.end_byte, is_statement
+        if not _GAP.fullmatch(rest := self._text(position, end)):
+            self._unclear(rest)
+
+    def _command(self, node: Node) -> None:
+        words = self._words(node)
+        if words:
+            self.reading.commands.append([join_pieces(word, self._values) for word in words])
+        for written, quoting in (piece for word in words for piece in word):
+            for marker in self._values:
+                before, found, _ = written.partition(marker)
+                escaped = (len(before) - len(before.rstrip("\\"))) % 2
+                if found and quoting and (quoting is Quoting.SINGLE or not escaped):
+                    self.reading.placed[marker] = quoting
+
+    def _words(self, node: Node) -> list[list[Piece]]:
+        """Split where Bash would, which is not always where the grammar does."""
+        words: list[list[Piece]] = [[]]
+        position = node.start_byte
+        for part in _parts(node):
+            start = self._start(part)
+            self._unquoted(self._text(position, start), words, followed=True)
+            position = part.end_byte
+            if part.type in _QUOTED:
+                words[-1] += self._quoted(part)
+            elif part.type in _EXPANSIONS:
+                words[-1].append(self._expansion(part))
+            else:
+                if part.type not in _DOUBTS or words[-1]:
+                    self._unclear(self._written(node))
+                self._visit(part)
+                words.append([])
+        self._unquoted(self._text(position, node.end_byte), words, followed=False)
+        return [word for word in words if word]
+
+    def _start(self, node: Node) -> int:
+        """The grammar counts blanks before some tokens as part of them."""
+        return node.end_byte - len(self._source[node.start_byte : node.end_byte].lstrip())
+
+    def _unquoted(self, text: str, words: list[list[Piece]], *, followed: bool) -> None:
+        if followed and text.endswith("$"):
+            self._unclear(text)
+        for blank, run in _UNQUOTED.findall(text):
+            joined = re.sub(r"\A(?:\\\n)++", "", run)
+            if blank:
+                words.append([])
+            elif not run or (joined.startswith("#") and not words[-1]):
+                self._unclear(text)
+            elif joined:
+                words[-1].append(Piece(joined, Quoting.NONE))
+
+    def _quoted(self, node: Node) -> list[Piece]:
+        quoting = {"string": Quoting.DOUBLE, "raw_string": Quoting.SINGLE}.get(
+            node.type, Quoting.ANSI
+        )
+        position = self._start(node) + len(quoting.value)
+        pieces = []
+        for child in node.children:
+            if child.type in _EXPANSIONS:
+                before = self._text(position, self._start(child))
+                if before.endswith("$"):
+                    self._unclear(self._written(node))
+                pieces += [Piece(before, quoting), self._expansion(child)]
+                position = child.end_byte
+        pieces.append(Piece(self._text(position, node.end_byte - 1), quoting))
+        if not all(_IN_QUOTES[quoting].fullmatch(each.written) for each in pieces if each.quoting):
+            self._unclear(self._written(node))
+        return pieces
+
+    def _expansion(self, node: Node) -> Piece:
+        written = self._written(node).lstrip()
+        if node.type not in _SUBSTITUTIONS:
+            if not _HARMLESS_EXPANSION.fullmatch(written):
+                self._unclear(written)
+            return Piece(written, None)
+        # Bash ends backticks at the first backtick, quoted or not, and removes backslashes inside.
+        if written.startswith(("$((", "$`")) or re.match(r"`[^`\\]*+[`\\](?s:.)", written):
+            self._unclear(written)
+        self._children(node, node.start_byte, node.end_byte)
+        return Piece(written, None)
+
+
+def _parts(node: Node) -> Iterator[Node]:
+    """The nodes of a command or word that are more than unquoted text."""
+    if node.type in ("command", "command_name", "concatenation"):
+        for child in node.children:
+            yield from _parts(child)
+    elif node.is_named and node.type not in ("word", "number", "brace_expression", "regex"):
+        yield node

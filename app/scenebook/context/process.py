@@ -1,0 +1,96 @@
+"""Runs a cleared command, within a time and an output limit."""
+
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from scenebook.context.command import Command
+from scenebook.context.outcome import Outcome, RefusedError
+
+_STOP_CHECK_SECONDS = 0.05
+
+
+def find_bash() -> str:
+    """Commands are checked as Bash, so no other shell may run them."""
+    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if os.name != "posix" or bash is None:
+        raise RefusedError("Commands need Bash on a POSIX system. Install it, or use an injector.")
+    return str(Path(bash).absolute())
+
+
+def run(
+    bash: str, command: Command, folder: Path, timeout: float, cap: int, stop: threading.Event
+) -> Outcome:
+    # With -p, Bash takes no functions, options or start-up file from the environment.
+    arguments = ["--norc", "-p", "-c", "--", command.script, "bash", *command.values]
+    try:
+        process = subprocess.Popen(
+            [b"bash", *(each.encode() for each in arguments)],
+            executable=bash,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise RefusedError(f"Bash could not be started in {folder}: {error.strerror}.") from None
+    with process:
+        try:
+            out, err, finished = _collect(process, time.monotonic() + timeout, cap, stop)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    outcome = Outcome()
+    lines = [_text(out[:cap])]
+    shown = repr(command.shown[:200])
+    if len(out) > cap:
+        lines.append(f"[output cut at {cap:,} bytes]")
+        outcome.fault(f"The output of {shown} was cut at {cap:,} bytes (max_output_bytes).")
+    elif not finished:
+        lines += [_text(err[:cap]), f"[timed out after {timeout:g} s]"]
+        outcome.fault(f"{shown} timed out after {timeout:g} s (timeout), and was ended.")
+    elif status := process.returncode:
+        lines.append(_text(err[:cap]))
+        if len(err) > cap:
+            lines.append(f"[stderr cut at {cap:,} bytes]")
+        lines.append(f"[exit status {status}]" if status > 0 else f"[ended by signal {-status}]")
+        outcome.failed = True
+    outcome.pieces.append("\n".join(filter(None, lines)))
+    return outcome
+
+
+def _collect(
+    process: subprocess.Popen[bytes], deadline: float, cap: int, stop: threading.Event
+) -> tuple[bytearray, bytearray, bool]:
+    """Stdout and stderr, each to a little past `cap`, and whether the command ended by itself."""
+    assert process.stdout and process.stderr
+    out, err = bytearray(), bytearray()
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ, out)
+        pipes.register(process.stderr, selectors.EVENT_READ, err)
+        while (left := deadline - time.monotonic()) > 0 and len(out) <= cap and not stop.is_set():
+            wait = min(left, _STOP_CHECK_SECONDS)
+            if not pipes.get_map():
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(wait)
+                    return out, err, True
+                continue
+            for key, _ in pipes.select(wait):
+                if not (chunk := os.read(key.fd, 65536)):
+                    pipes.unregister(key.fileobj)
+                elif len(key.data) <= cap:
+                    key.data.extend(chunk)
+    return out, err, False
+
+
+def _text(data: bytearray) -> str:
+    """Less its final line breaks, as in the shell's own $(...)."""
+    return data.decode(errors="replace").rstrip("\n")

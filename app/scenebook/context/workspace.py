@@ -1,0 +1,220 @@
+"""The folder that templates may read, and the commands that they may run in it."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from scenebook.context.batch import Batch
+from scenebook.context.cache import Cache, Counters
+from scenebook.context.disk import CACHE_SIZE, Disk
+from scenebook.context.outcome import Outcome, RefusedError, size_of
+from scenebook.errors import InjectionError, did_you_mean, needs_extra
+from scenebook.prompts.injection import Fetched, Injector
+from scenebook.template import limits
+from scenebook.template.output import Request
+
+if TYPE_CHECKING:
+    from scenebook.context.command import Command
+
+Answer = bool | Literal["always"]
+Job = Callable[[], Outcome]
+# For each command that needs approval, the first request for it and why `allow` does not cover it.
+Questions = dict[str, tuple[Request, str]]
+
+
+class Workspace:
+    """Lets templates read the files under `root`, and run the commands that a policy clears.
+
+    A command that `deny` matches is refused. One that starts with the whole words of an `allow`
+    rule runs. The others of a render go to `confirm` in one call, which answers True, False, or
+    "always" to approve them for the life of this Workspace; `approve_all` answers True unasked.
+
+    What cannot be read or does not finish within the limits gives a notice, or with `strict` an
+    InjectionError. A command's output is reused for `cache_seconds`. `injectors` maps each KIND
+    of `<<#inject KIND ARGUMENT>>` to its function.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        allow: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        confirm: Callable[[list[str]], Answer | Awaitable[Answer]] | None = None,
+        approve_all: bool = False,
+        strict: bool = False,
+        timeout: float = 30.0,
+        max_file_bytes: int = 5 * limits.MB,
+        max_output_bytes: int = limits.MB,
+        cache_seconds: float = 0.0,
+        injectors: Mapping[str, Injector] | None = None,
+    ) -> None:
+        with needs_extra("context", "A Workspace"):
+            import scenebook.context.files  # noqa: F401
+            from scenebook.context.policy import Policy
+        self._root = Path(os.path.realpath(Path(root).expanduser()))
+        if not self._root.is_dir():
+            raise InjectionError(f"The workspace {str(root)!r} is not a folder. Name one that is.")
+        if not (timeout > 0 and max_file_bytes > 0 and max_output_bytes > 0):
+            raise InjectionError("timeout, max_file_bytes and max_output_bytes must be above 0.")
+        self._injectors = dict(injectors or {})
+        if taken := self._injectors.keys() & {"file", "shell"}:
+            raise InjectionError(f"The kind {min(taken)!r} is built in. Rename your injector.")
+        self._policy = Policy(allow, deny)
+        self._confirm = confirm
+        self._approve_all = approve_all
+        self._approved: set[str] = set()
+        self._strict = strict
+        self._timeout = timeout
+        self._max_file_bytes = max_file_bytes
+        self._max_output_bytes = max_output_bytes
+        self._cache_seconds = cache_seconds
+        self._disk = Disk(self._root)
+        self._outputs: Cache[tuple[float, Outcome]] = Cache(CACHE_SIZE)
+        self._counters = Counters(
+            "injections", "injection_cache_hits", "injection_seconds", "injection_errors"
+        )
+
+    @property
+    def root(self) -> Path:
+        return self._root
+
+    def __repr__(self) -> str:
+        return f"<Workspace {str(self._root)!r}>"
+
+    def counters(self) -> Mapping[str, float]:
+        """Totals since this Workspace was made, which `Registry.health()` reports."""
+        return self._counters.read()
+
+    def fetch(self, requests: Sequence[Request]) -> Fetched:
+        """Called by a render."""
+        return self._fetch(requests, Batch())
+
+    async def afetch(self, requests: Sequence[Request]) -> Fetched:
+        """Called by an async render."""
+        return await Batch.off_loop(partial(self._fetch, requests))
+
+    def _fetch(self, requests: Sequence[Request], batch: Batch) -> Fetched:
+        started = time.perf_counter()
+        try:
+            questions: Questions = {}
+            jobs = []
+            for request in requests:
+                with _placed(request):
+                    jobs.append(self._clear(request, batch, questions))
+            if questions:
+                self._ask(questions, batch)
+            with batch.running(jobs) as outcomes:
+                return self._gather(requests, outcomes)
+        except InjectionError:
+            self._counters.add(injection_errors=1)
+            raise
+        finally:
+            seconds = time.perf_counter() - started
+            self._counters.add(injections=len(requests), injection_seconds=seconds)
+
+    def _clear(self, request: Request, batch: Batch, questions: Questions) -> Job:
+        """Check a request without reading or running anything, and return the work to do."""
+        from scenebook.context import command, files, process
+
+        kind = request.tag.kind
+        if kind == "shell":
+            prepared = command.prepare(request.argument)
+            objection = self._policy.objection(prepared)
+            if objection and not self._approve_all and prepared.shown not in self._approved:
+                questions.setdefault(prepared.shown, (request, objection))
+            return partial(self._run, process.find_bash(), prepared, batch)
+        text = "".join(each if isinstance(each, str) else each.text for each in request.argument)
+        if kind == "file":
+            files.locate(self._root, text)
+            placeholder = request.tag.written
+            return partial(files.read_path, self._disk, text, placeholder, self._max_file_bytes)
+        if kind not in self._injectors:
+            raise RefusedError(
+                f"There is no injector {kind!r}.{did_you_mean(kind, self._injectors)} Add it with "
+                f"Workspace(..., injectors={{{kind!r}: function}})."
+            )
+        return partial(_inject, self._injectors[kind], text, batch)
+
+    def _ask(self, questions: Questions, batch: Batch) -> None:
+        answer = self._confirm and batch.settle(self._confirm(list(questions)))
+        if answer == "always":
+            self._approved.update(questions)
+        elif answer is not True:  # not merely truthy: "no" must not approve
+            request, objection = next(iter(questions.values()))
+            reason = (
+                f"It was not approved, and {objection}."
+                if self._confirm
+                else f"It needs approval: {objection}. Change the command, or give the Workspace "
+                "allow=[...] or confirm=...; on the command line, --allow PREFIX or --yes."
+            )
+            with _placed(request):
+                raise RefusedError(reason)
+
+    def _run(self, bash: str, command: "Command", batch: Batch) -> Outcome:
+        from scenebook.context.process import run
+
+        now = time.monotonic()
+        cached = self._outputs.get(command.shown)
+        if cached and now < cached[0]:
+            return Outcome(cached[1].pieces, cache_hits=1)
+        outcome = run(bash, command, self._root, self._timeout, self._max_output_bytes, batch.stop)
+        if self._cache_seconds > 0 and not outcome.failed:
+            size = len(command.shown) + sum(map(size_of, outcome.pieces))
+            self._outputs.put(command.shown, (now + self._cache_seconds, outcome), size)
+        return outcome
+
+    def _gather(self, requests: Sequence[Request], outcomes: Iterator[Outcome]) -> Fetched:
+        results = []
+        notices: list[str] = []
+        size = 0
+        for request in requests:
+            with _placed(request, "failed"):
+                outcome = next(outcomes)
+                size += sum(map(size_of, outcome.pieces))
+                if size > limits.RENDERED_BYTES:
+                    raise RefusedError(
+                        "It takes the prompt over the limit of "
+                        f"{limits.RENDERED_BYTES // limits.MB} MB. Inject less."
+                    )
+                if self._strict and outcome.faults:
+                    raise RefusedError(f"{outcome.faults[0]} Mend that, or turn strict off.")
+            self._counters.add(
+                injection_cache_hits=outcome.cache_hits, injection_errors=outcome.failed
+            )
+            results.append(outcome.pieces)
+            notices += outcome.notices
+        return Fetched(results, list(dict.fromkeys(notices)))
+
+
+def _inject(injector: Injector, argument: str, batch: Batch) -> Outcome:
+    try:
+        result = batch.settle(injector(argument))
+    except CancelledError:
+        raise
+    except Exception as error:
+        # Its own message may hold a key, so that stays in the cause.
+        raise RefusedError(f"Its injector raised {type(error).__name__}.") from error
+    pieces: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
+    if not all(
+        isinstance(each, str) or (isinstance(each, dict) and "type" in each) for each in pieces
+    ):
+        raise RefusedError("Its injector must return a text, or a list of texts and content parts.")
+    return Outcome(pieces)
+
+
+@contextmanager
+def _placed(request: Request, verb: str = "is refused") -> Iterator[None]:
+    """Add the scene, the place and the tag to a refusal."""
+    try:
+        yield
+    except RefusedError as error:
+        written = request.tag.written
+        tag = written if len(written) <= 120 else f"{written[:117]}..."
+        message = str(request.tag.error(f"{tag} {verb}. {error}"))
+        raise InjectionError(message) from error.__cause__

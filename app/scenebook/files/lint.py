@@ -1,65 +1,208 @@
-"""Finds what is wrong, or probably not meant, in scenes."""
+"""Finds what is wrong, or probably not meant, in scenes. Nothing is read or run on their behalf."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any, NamedTuple
 
-from scenebook.errors import TemplateError
+from scenebook.errors import SceneNotFoundError, TemplateError, did_you_mean
+from scenebook.files import slips
+from scenebook.files.folders import Location, entries_of, load_sources
+from scenebook.files.scene_file import KEYS
+from scenebook.prompts.content import Content
 from scenebook.prompts.definition import TEXT_FIELDS, Definition
-from scenebook.template.tags import read_path
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.schemas import check_schema, unknown_keywords
+from scenebook.prompts.source import Entries, Entry, Source, follow_aliases
+from scenebook.template.nodes import Inject
+from scenebook.template.tree import Template, walk
 
-# The front matter key that lists the rules to pass over in one scene.
+# The front matter key that lists the rules to pass over in one scene. "invalid" is never one.
 IGNORE_KEY = "check_ignore"
 
 _MOST_OF_A_KIND = 20
-_SPELLINGS = {"angle": "<<{}>>", "braces": "{{{{{}}}}}", "dollar": "${{{}}}"}
-_PLACEHOLDERS = {
-    "angle": re.compile(r"(?<![<\\])<<([\w.]++)>>"),
-    "braces": re.compile(r"(?<!\$)\{\{[ \t]*+([\w.]++)[ \t]*+\}\}"),
-    "dollar": re.compile(r"(?<!\$)\$\{(\w++)\}"),
+_MEANT_KEYS = {
+    **dict.fromkeys(("schema", "response_schema", "json_schema"), "output_schema"),
+    **dict.fromkeys(("vars", "input_variables"), "variables"),
+    "alias": "aliases",
+    "system": "system_prompt",
 }
-_BARE = re.compile(r"(?<![{$@!\\/\w])\{(\w++)\}(?!\})|(?<![$\w])\$(\w++)")
+
+
+class Finding(NamedTuple):
+    rule: str
+    error: TemplateError
+
+
+class Access(NamedTuple):
+    """A tag by which `scene`, or something that it includes, would read a file or run a command."""
+
+    scene: str
+    tag: Inject
+
+
+class Report(NamedTuple):
+    scenes: int
+    findings: list[Finding]
+    accesses: list[Access]
+
+
+def check_files(
+    sources: Iterable[Location], syntax: str | None = None, beneath: Source | None = None
+) -> Report:
+    """`beneath` answers for included scenes that are not among the files."""
+    files, problems = load_sources(sources, syntax)
+    # Files have no versions or labels, so the file stands in for a pinned include.
+    entries = entries_of(files, "override")
+    for scene in (problem.scene for problem in problems if problem.scene):
+        # An unreadable file is one finding, not one more for each scene that includes it.
+        entries.setdefault(scene, Entry(Definition(scene, None, Content()), stands_in=True))
+    definitions = [active for file in files if (active := entries[file.scene].active)]
+    report = _check(Entries(entries, beneath), definitions, problems)
+    return report._replace(scenes=len(files) + len(entries.keys() - entries_of(files).keys()))
+
+
+def check_source(source: Source) -> Report:
+    """Every version that can be served by name: active, labelled or being rolled out."""
+    definitions: dict[str, Definition] = {}
+    problems = []
+    for name in sorted(source.names()):
+        entry = source.entry(name) or Entry()
+        if entry.target is not None:
+            try:
+                follow_aliases(source, name)
+            except SceneNotFoundError as error:
+                problems.append(TemplateError(str(error), scene=name))
+        served = (entry.active, entry.rollout and entry.rollout.candidate, *entry.labels.values())
+        definitions |= {each.ref: each for each in served if each}
+    return _check(source, list(definitions.values()), problems)
 
 
 def foreign_placeholders(definition: Definition) -> list[TemplateError]:
     """Placeholders in another syntax's spelling, which would reach the model unfilled."""
-    syntax = definition.content.syntax
+    syntax, declared = definition.content.syntax, _field(definition, "variables")
     if syntax == "literal" or "foreign-placeholder" in _ignored(definition):
         return []
-    warnings = []
-    for site in map(definition.site, TEXT_FIELDS):
-        first: dict[str, tuple[int, str, str | None]] = {}
-        for found, other in _foreign(definition, site.text):
-            first.setdefault(found[0], (found.start(), found[found.lastindex or 0], other))
-        for written, (offset, name, other) in sorted(first.items(), key=lambda item: item[1][0])[
-            :_MOST_OF_A_KIND
-        ]:
-            ways = [f"write {_SPELLINGS[syntax].format(name)}"] if syntax in _SPELLINGS else []
-            ways += [f"set `syntax: {other}`"] if other else []
-            reason = (
-                f"{written} is plain text in the {syntax} syntax. To fill it, {' or '.join(ways)}."
+    return _located(definition, lambda text: slips.foreign_placeholders(text, syntax, declared))
+
+
+def _check(source: Source, definitions: list[Definition], problems: list[TemplateError]) -> Report:
+    linker = Linker(source)
+    findings = [Finding("invalid", problem) for problem in problems]
+    accesses: list[Access] = []
+    for definition in definitions:
+        found = [*_slips(definition), *_key_slips(definition), *_schema_findings(definition)]
+        try:
+            prompt = linker.link(definition)
+        except TemplateError as error:
+            found.append(Finding("invalid", error))
+        else:
+            found += _unused(definition, prompt)
+            accesses += (
+                Access(definition.ref, tag) for tag in _injections(prompt._template, set())
             )
-            warnings.append(site.error(offset, reason))
-    return warnings
+        ignored = _ignored(definition)
+        findings += (each for each in found if each.rule == "invalid" or each.rule not in ignored)
+    # A fault in an included scene turns up once for each scene that includes it.
+    distinct = {str(finding.error): finding for finding in findings}
+    scenes = len({definition.scene for definition in definitions})
+    return Report(scenes, sorted(distinct.values(), key=_place), accesses)
 
 
-def _foreign(definition: Definition, text: str) -> Iterator[tuple[re.Match[str], str | None]]:
-    syntax = definition.content.syntax
-    for other, pattern in _PLACEHOLDERS.items():
-        for found in pattern.finditer(text) if other != syntax else ():
-            name = found[1]
-            # ${HOME} belongs to a shell, and <<SYS>> to a chat format.
-            shouted = other != "braces" and name.isupper()
-            own = syntax == "command" and (other == "dollar" or found[0] == "{{args}}")
-            if read_path(name) and not shouted and not own:
-                yield found, other
-    # {name} and $name are common in prose and code, so they count only for a declared variable.
-    if syntax != "command" and (declared := _field(definition, "variables")):
-        for found in _BARE.finditer(text):
-            if found[1] in declared or (found[2] in declared and syntax != "dollar"):
-                yield found, "dollar" if found[2] else None
+def _place(finding: Finding) -> tuple[str, str, int, int]:
+    error = finding.error
+    field = "" if error.file else error.field or ""
+    return error.file or error.scene or "", field, error.line or 0, error.column or 0
 
 
-def _field(definition: Definition, name: str) -> dict[str, object]:
+def _slips(definition: Definition) -> Iterator[Finding]:
+    for error in foreign_placeholders(definition):
+        yield Finding("foreign-placeholder", error)
+    if definition.content.syntax == "angle":
+        for rule, find in (
+            ("malformed-tag", slips.near_tags),
+            ("accidental-escape", slips.path_escapes),
+            ("accidental-variable", slips.chat_markers),
+        ):
+            yield from (Finding(rule, error) for error in _located(definition, find))
+    if not any(text.strip() for text in definition.content[:2]):
+        reason = "The scene has no text, so it renders to no message. Write it, or remove it."
+        yield _finding(definition, "empty-scene", reason, None)
+
+
+def _located(
+    definition: Definition, find: Callable[[str], Iterable[slips.Slip]]
+) -> list[TemplateError]:
+    """The first place of each distinct slip."""
+    errors = []
+    for site in map(definition.site, TEXT_FIELDS):
+        first: dict[str, int] = {}
+        for offset, reason in sorted(find(site.text)):
+            first.setdefault(reason, offset)
+        errors += [site.error(first[reason], reason) for reason in islice(first, _MOST_OF_A_KIND)]
+    return errors
+
+
+def _key_slips(definition: Definition) -> Iterator[Finding]:
+    from scenebook.prompts.providers import SETTINGS, unsent_settings
+
+    known = (*KEYS, IGNORE_KEY)
+    for key in islice(_field(definition, "meta"), 200):
+        typed = key[:50].lower()
+        near = get_close_matches(typed, known, n=1, cutoff=0.8) if typed not in known else []
+        if meant := _MEANT_KEYS.get(typed) or next(iter(near), None):
+            advice = f"Did you mean {meant!r}?"
+        elif typed in SETTINGS and typed not in ("name", "model", "tools"):
+            advice = "As a model setting, it belongs under `model`."
+        else:
+            continue
+        reason = f"The key {key!r} is kept as metadata, and has no effect. {advice}"
+        in_file = definition.origin and typed in definition.origin.positions
+        yield _finding(definition, "misspelt-key", reason, typed if in_file else "meta")
+    for key in unsent_settings(_field(definition, "model"))[:_MOST_OF_A_KIND]:
+        hint = "" if key == "tools" else did_you_mean(key, SETTINGS)
+        reason = f"The model setting {key!r} is never sent.{hint} Remove it, or pass it in code."
+        yield _finding(definition, "unsent-setting", reason, "model")
+
+
+def _schema_findings(definition: Definition) -> Iterator[Finding]:
+    if not (schema := _field(definition, "output_schema")):
+        return
+    try:
+        check_schema(definition.content.output_schema or "")
+    except TemplateError as error:
+        yield Finding("invalid", definition.locate(error))
+        return
+    for keyword, hint in islice(unknown_keywords(schema), _MOST_OF_A_KIND):
+        reason = f"{keyword!r} is not a keyword of JSON Schema, so it checks nothing.{hint}"
+        yield _finding(definition, "schema-keyword", reason, "output_schema")
+
+
+def _unused(definition: Definition, prompt: Prompt) -> Iterator[Finding]:
+    declared, used = _field(definition, "variables"), prompt.variables
+    for name in islice((name for name in declared if name not in used), _MOST_OF_A_KIND):
+        hint = did_you_mean(name, used.keys() - declared)
+        reason = f"The variable {name!r} is declared and never used.{hint} Use it, or remove it."
+        yield _finding(definition, "unused-variable", reason, "variables")
+
+
+def _injections(template: Template, seen: set[int]) -> Iterator[Inject]:
+    if template.injects and id(template) not in seen:
+        seen.add(id(template))
+        yield from (
+            node for node in walk([*template.system, *template.user]) if type(node) is Inject
+        )
+        for included in template.includes.values():
+            yield from _injections(included, seen)
+
+
+def _finding(definition: Definition, rule: str, reason: str, field: str | None) -> Finding:
+    return Finding(rule, definition.locate(TemplateError(reason, field=field)))
+
+
+def _field(definition: Definition, name: str) -> dict[str, Any]:
+    """A JSON field, or nothing when it is malformed, which compiling reports."""
     try:
         return definition.content.value(name) or {}
     except TemplateError:

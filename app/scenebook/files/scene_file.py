@@ -15,12 +15,15 @@ from scenebook.template.nodes import Branch, For, Messages, Role, Site
 from scenebook.template.tags import End, scan
 
 KEYS = (*Content._fields, "aliases")
+_TEXT_KEYS = ("description", *TEXT_FIELDS)
 
 _PREAMBLE = re.compile(r"(?:\s++|<!--.*?-->)*+", re.DOTALL)
 _FENCE = re.compile(r"^---[ \t]*+(?:\n|\Z)", re.MULTILINE)
 _TITLED_FRONT_MATTER = re.compile(
     rf"(?:.*\n){{1,5}}?(---[ \t]*\n)(?:\n|\w+:.*\n){{0,5}}?(?:{'|'.join(KEYS)}):", re.IGNORECASE
 )
+_INDENTED_FRONT_MATTER = re.compile(r"\s++(---)[ \t]*+\n\s*+\w++:")
+_TOML_FRONT_MATTER = re.compile(r"\s*+\+\+\+[ \t]*+\n\s*+\w++ *+=")
 _SYSTEM = re.compile(r"\s*+<<#system>>[ \t]*+", re.IGNORECASE)
 _OPENING_USER = re.compile(r"\s*+<<#user>>[ \t]*+", re.IGNORECASE)
 _USER = re.compile(r"<<#user>>", re.IGNORECASE)
@@ -112,6 +115,12 @@ def split_front_matter(site: Site) -> tuple[Document, int]:
     preamble = _PREAMBLE.match(text)
     opening = _FENCE.match(text, preamble.end() if preamble else 0)
     if opening is None:
+        if _TOML_FRONT_MATTER.match(text):
+            raise site.error(0, "Front matter must be YAML, between two lines of ---. Rewrite it.")
+        if indented := _INDENTED_FRONT_MATTER.match(text):
+            raise site.error(
+                indented.start(1), "The --- of the front matter is indented. Move it left."
+            )
         titled = _TITLED_FRONT_MATTER.match(text)
         if titled and _FENCE.search(text, titled.end()) and not _OPENING_USER.match(text):
             raise site.error(
@@ -124,7 +133,8 @@ def split_front_matter(site: Site) -> tuple[Document, int]:
     if closing is None:
         raise site.error(opening.start(), "The front matter is never closed. End it with ---.")
     written = text[opening.end() : closing.start()]
-    value, positions = load_yaml(written, site.file or "", site.position(opening.end())[0])
+    first_line = site.position(opening.end())[0]
+    value, positions = load_yaml(written, site.file or "", first_line, text_keys=_TEXT_KEYS)
     if not isinstance(value, dict | None):
         raise site.error(
             opening.end(),
@@ -145,9 +155,10 @@ def _fields(front_matter: Mapping[str, Any]) -> dict[str, Any]:
         else:
             fields[key.lower()] = value
     meta = fields.get("meta") or {}
-    fields["meta"] = {**(meta if isinstance(meta, dict) else {"meta": meta}), **unknown}
-    if isinstance(description := fields.get("description"), int | float):
-        fields["description"] = str(description)
+    meta = meta if isinstance(meta, dict) else {"meta": meta}
+    for key in (key for key in unknown if key in meta):
+        raise TemplateError(f"{key!r} is given under meta too. Keep one.", field=key.lower())
+    fields["meta"] = {**meta, **unknown}
     if isinstance(model := fields.get("model"), str):
         fields["model"] = {"name": model}
     names = fields.get("variables")

@@ -1,7 +1,7 @@
 """YAML as plain JSON data: `no` and dates stay text, keys are not repeated, aliases are bounded."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -16,6 +16,7 @@ _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,300})")
 _FLOAT = re.compile(
     r"[-+]?(?:(?:0|[1-9][0-9]{0,200})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
 )
+_TAGGED_FLOAT = re.compile(r"[-+]?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 
 
 class Document(NamedTuple):
@@ -24,10 +25,17 @@ class Document(NamedTuple):
 
 
 def load_yaml(
-    text: str, file: str, first_line: int = 1, limit: int = limits.TEMPLATE_BYTES
+    text: str,
+    file: str,
+    first_line: int = 1,
+    limit: int = limits.TEMPLATE_BYTES,
+    text_keys: Collection[str] = (),
 ) -> Document:
-    """`limit` bounds the size of the data with its aliases written out."""
-    builder = _Builder(yaml.parse(text, _LOADER), file, first_line, limit)
+    """`limit` bounds the size of the data with its aliases written out.
+
+    Under the top-level `text_keys`, what looks like a number or a truth value stays text.
+    """
+    builder = _Builder(yaml.parse(text, _LOADER), file, first_line, limit, text_keys)
     try:
         return Document(builder.document(), builder.key_positions)
     except yaml.MarkedYAMLError as error:
@@ -53,10 +61,13 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
+def _represent_float(dumper: _Dumper, number: float) -> yaml.ScalarNode:
+    style = None if _FLOAT.fullmatch(repr(number)) else "'"  # quotes make the tag show
+    return dumper.represent_scalar("tag:yaml.org,2002:float", repr(number), style)
+
+
 _Dumper.add_representer(str, _represent_text)
-_Dumper.add_representer(
-    float, lambda dumper, number: dumper.represent_scalar("tag:yaml.org,2002:float", repr(number))
-)
+_Dumper.add_representer(float, _represent_float)
 
 
 def dump_yaml(value: Any) -> str:
@@ -75,14 +86,23 @@ def _plain(text: str) -> Any:
 class _Builder:
     """Builds values from parser events, so that depth and size are checked as they grow."""
 
-    def __init__(self, events: Iterator[Any], file: str, first_line: int, limit: int) -> None:
+    def __init__(
+        self,
+        events: Iterator[Any],
+        file: str,
+        first_line: int,
+        limit: int,
+        text_keys: Collection[str],
+    ) -> None:
+        self._text_keys = text_keys
         self.key_positions: dict[str, tuple[int, int]] = {}
         self._events = events
         self._file = file
         self._first_line = first_line
         self._limit = limit
         self._size = 0
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._deepest = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size and height
 
     def error(self, mark: Any, reason: str) -> TemplateError:
         line, column = self._position(mark)
@@ -105,8 +125,6 @@ class _Builder:
         return values[0] if values else None
 
     def _value(self, event: Any, depth: int) -> Any:
-        if depth > _DEEPEST:
-            raise self.error(event.start_mark, f"This nests more than {_DEEPEST} deep. Flatten it.")
         size_before = self._size
         value: Any
         if isinstance(event, yaml.AliasEvent):
@@ -115,9 +133,12 @@ class _Builder:
                     f"No anchor is named {event.anchor!r}. Put text that starts with * in quotes."
                 )
                 raise self.error(event.start_mark, reason)
-            value, size = self._anchors[event.anchor]
+            value, size, height = self._anchors[event.anchor]
             self._grow(event, size)
+            self._reach(event, depth + height)
             return value
+        deepest_before, self._deepest = self._deepest, 0
+        self._reach(event, depth)
         if isinstance(event, yaml.ScalarEvent):
             self._grow(event, len(event.value) + 1)
             value = self._scalar(event)
@@ -128,12 +149,13 @@ class _Builder:
             self._grow(event, 2)
             value = self._mapping(depth)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._size - size_before)
+            self._anchors[event.anchor] = (value, self._size - size_before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest_before)
         return value
 
     def _scalar(self, event: Any) -> Any:
         kind = (event.tag or "").removeprefix("tag:yaml.org,2002:")
-        if kind == "float" and _FLOAT.fullmatch(event.value.replace("e+", "e").partition("e")[0]):
+        if kind == "float" and _TAGGED_FLOAT.fullmatch(event.value):
             return float(event.value)
         if kind not in ("", "!", "str", "int", "bool", "null"):
             reason = (
@@ -156,7 +178,10 @@ class _Builder:
             if key.value in mapping:
                 raise self.error(key.start_mark, f"The key {key.value!r} is repeated. Keep one.")
             self._grow(key, len(key.value) + 1)
-            value = self._value(next(self._events), depth + 1)
+            value = self._value(event := next(self._events), depth + 1)
+            as_text = depth == 0 and key.value.lower() in self._text_keys
+            if as_text and isinstance(event, yaml.ScalarEvent) and value is not None:
+                value = event.value
             sources = value if isinstance(value, list) else [value]
             if key.value == "<<" and not key.style and all(isinstance(s, dict) for s in sources):
                 for source in sources:
@@ -166,6 +191,11 @@ class _Builder:
             if depth == 0:
                 self.key_positions[key.value] = self._position(key.start_mark)
         return {**merged, **mapping}
+
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > _DEEPEST:
+            raise self.error(event.start_mark, f"This nests more than {_DEEPEST} deep. Flatten it.")
+        self._deepest = max(self._deepest, depth)
 
     def _grow(self, event: Any, size: int) -> None:
         self._size += size

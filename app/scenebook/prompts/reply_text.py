@@ -16,7 +16,8 @@ _START = re.compile(
     rf"|^[ \t]*+<(?P<opens>{_TAGS})>|(?P<closes></(?:{_TAGS})>)",
     re.IGNORECASE | re.MULTILINE,
 )
-_TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*+"?|[\[\]{{}}]|```|</(?:{_TAGS})>', re.DOTALL)
+_STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[{\[,: ])'[^'\n]*+'"""
+_TOKEN = re.compile(rf"{_STRING}|[\[\]{{}}]|```|</(?:{_TAGS})>", re.DOTALL)
 _ENDS_LINE = re.compile(r"[ \t\r]*+(?:\n|```|\Z)")
 _STARTS_LINE = re.compile(r"(?:\n|```(?:json)?)[ \t]*+\Z", re.IGNORECASE)
 # What follows a bracket that closed too early, as in {"a": {"b": 1}}, "c": {}}
@@ -59,7 +60,7 @@ def find_stretches(answer: str) -> list[Stretch]:
             stretches.clear()
         elif found["opens"]:
             if not (closing := _closing(found["opens"], answer, position)):
-                break
+                return [Stretch(answer[start:], alone=True, cut_off=True)]
             position = closing.end()
         else:
             end = _end_of_value(answer, start)

@@ -1,11 +1,12 @@
 """Output schemas: whether one is usable, and what a value breaks of it. Nothing is ever fetched."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from scenebook.errors import ReplyFault, TemplateError
+from scenebook.errors import ReplyFault, TemplateError, did_you_mean
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -16,6 +17,12 @@ _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _MOST_SCHEMAS_PER_VALUE = 10_000
 
+_OTHER_KEYWORDS = (
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("definitions", "id", "then", "else", "minContains", "maxContains", "discriminator"),
+    *("exclusiveMinimum", "exclusiveMaximum", "contentEncoding", "contentMediaType"),
+    "contentSchema",
+)
 _DEMANDS = {
     "const": "must be {}",
     "enum": "must be one of {}",
@@ -43,6 +50,21 @@ def schema_faults(schema_json: str, value: Any) -> Iterator[ReplyFault]:
         yield from _faults(error)
 
 
+def unknown_keywords(schema: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each word of a checked schema that validation passes over, with a hint at what was meant."""
+    from referencing.jsonschema import specification_with
+
+    dialect = _dialect(schema)
+    specification = specification_with(dialect.META_SCHEMA["$schema"])
+    known = {*dialect.VALIDATORS, *_OTHER_KEYWORDS}
+    pending = [schema]
+    for part in pending:
+        for word in part:
+            if word not in known and not word.startswith(("$", "x-")):
+                yield word, did_you_mean(word, known) or " A field's name goes under `properties`."
+        pending += (each for each in specification.subresources_of(part) if isinstance(each, dict))
+
+
 def json_path(steps: Iterable[str | int]) -> str:
     return "$" + "".join(
         f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{brief(step, 200)}]"
@@ -67,7 +89,7 @@ def _validator(schema_json: str) -> "Validator":
         _check_references(dialect, schema)
     except RecursionError:
         raise _unusable("nests too deep. Flatten it.") from None
-    except ValueError as error:
+    except (ValueError, OverflowError, re.error) as error:
         raise _unusable(f"cannot be read ({error}). Correct it.") from None
     # The default registry would download what it does not hold.
     return dialect(schema, registry=Registry())
@@ -119,6 +141,8 @@ def _check_references(dialect: "type[Validator]", root: Any) -> None:
             continue
         if not checked:
             _check_form(dialect, schema)
+        for pattern in schema.get("patternProperties", ()):  # which draft 4 leaves unchecked
+            re.compile(pattern)
         applied[id(schema)] = list(_applied_in_place(schema))
         for ref in (schema[key] for key in ("$ref", "$dynamicRef") if key in schema):
             try:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any
 
 from scenebook.errors import TemplateError, did_you_mean
+from scenebook.template.values import as_sequence
 
 _KEYS = ("required", "default", "description", "type")
 TYPES = ("string", "integer", "number", "boolean", "array", "object")
@@ -35,7 +36,7 @@ def _declaration(name: str, entry: Any) -> dict[str, Any]:
     entry = {} if entry is None else entry
     if not isinstance(entry, dict):
         raise fault(f"declare it as a mapping with any of {', '.join(_KEYS)}.")
-    for key in entry.keys() - _KEYS:
+    for key in (key for key in entry if key not in _KEYS):
         raise fault(f"unknown key {key!r}.{did_you_mean(key, _KEYS)} Use {', '.join(_KEYS)}.")
     if not isinstance(entry.get("required", False), bool):
         raise fault(f"required must be true or false, not {entry['required']!r}.")
@@ -70,8 +71,8 @@ def has_type(value: Any, kind: str) -> bool:
     if isinstance(value, bool):
         return kind == "boolean"
     if isinstance(value, Number):
-        return kind == "number" or (kind == "integer" and isinstance(value, int))
-    if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
+        return kind == "number" or (kind == "integer" and isinstance(value, Integral))
+    if as_sequence(value) is not None:
         return kind == "array"
     if (
         isinstance(value, Mapping)

@@ -1,11 +1,22 @@
 """The filters of `<<value|filter>>`."""
 
+import json
 from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
+import orjson
+
+from scenebook.template import limits
 from scenebook.template.messages import as_messages, text_of
 from scenebook.template.values import to_json, to_text
+
+
+def _json(value: object, option: int) -> str:
+    # orjson reserves many times a text's length, and dies when it cannot have that.
+    if isinstance(value, str) and len(value) > limits.MB:
+        return json.dumps(value, ensure_ascii=False)
+    return to_json(value, option)
 
 
 def _transcript(value: object, _: object) -> str:
@@ -29,8 +40,8 @@ def _untrusted(value: object, _: object) -> str:
 
 
 FILTERS: dict[str, Callable[[Any, Any], str]] = {
-    "json": lambda value, _: to_json(value),
-    "compact": lambda value, _: to_json(value, 0),
+    "json": lambda value, _: _json(value, orjson.OPT_INDENT_2),
+    "compact": lambda value, _: _json(value, 0),
     "text": lambda value, _: to_text(value),
     "transcript": _transcript,
     "truncate": _truncate,

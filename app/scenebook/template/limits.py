@@ -10,3 +10,7 @@ FILTERS = 8
 # Tags and texts that give no output still cost time, so they are counted as well.
 EXPANDED_NODES = 2_000_000
 LOOP_STEPS = 10_000_000
+
+
+class TooLargeError(Exception):
+    """The output passed the limit; the caller knows which scene to name."""

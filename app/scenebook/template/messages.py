@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, TypeAlias
 
 import orjson
@@ -32,8 +33,16 @@ def as_messages(value: object) -> list[Message]:
             raise UnusableValueError(
                 f'has no "role" in item {number}; pass messages as {{"role": ..., "content": ...}}'
             )
-        messages.append(dict(item))
+        messages.append(_copied(item))
     return messages
+
+
+def _copied(message: Mapping[str, Any]) -> Message:
+    """A history that goes on changing must not change what was rendered."""
+    try:
+        return {k: v if isinstance(v, str) else deepcopy(v) for k, v in message.items()}
+    except TypeError as error:
+        raise UnusableValueError(f"holds a message that is not plain data ({error})") from None
 
 
 def text_of(message: Message) -> str:

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from scenebook.template import limits
+from scenebook.template.limits import TooLargeError as TooLargeError
 from scenebook.template.messages import Message, Part, text_of
 from scenebook.template.nodes import Inject, Text
 
@@ -25,10 +26,6 @@ class Request:
 
 
 Injected: TypeAlias = Sequence[str | Part]
-
-
-class TooLargeError(Exception):
-    """The output passed the limit; the caller knows which scene to name."""
 
 
 class _Turn(NamedTuple):

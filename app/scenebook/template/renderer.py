@@ -1,7 +1,7 @@
 """Walks a template's tree with a set of values. This walk defines what a template means."""
 
 import enum
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from scenebook.template import limits
@@ -23,9 +23,10 @@ from scenebook.template.nodes import (
 )
 from scenebook.template.output import Filled, Output, Request, TooLargeError
 from scenebook.template.tree import Template
-from scenebook.template.values import MISSING, UnusableValueError, read_step, sort_set, to_text
+from scenebook.template.values import MISSING, UnusableValueError, as_sequence, read_step, to_text
 
 _Reader = Value | Branch | For | Messages | Image
+_FEW_NODES = 10_000  # fewer are as quick to run as to measure
 
 
 class Renderer:
@@ -49,6 +50,9 @@ class Renderer:
         self._keep_unfilled = keep_unfilled
         self._loop_names: list[str] = []
         self._steps = 0
+        self._floors: dict[tuple[int, frozenset[str]], tuple[int, int]] = {}
+        if template.includes and template.node_count > _FEW_NODES:
+            self._least_work([*template.system, *template.user], template, frozenset())
         for role, nodes in (("system", template.system), ("user", template.user)):
             self.output.start(role, by_tag=False)
             self._run(nodes, template)
@@ -63,8 +67,7 @@ class Renderer:
             elif type(node) is Value:
                 output.write_value(self._text(node))
             elif isinstance(node, If):
-                chosen = next(filter(self._holds, node.branches), None)
-                self._run(chosen.body if chosen else node.otherwise, template)
+                self._run(self._chosen(node), template)
             elif isinstance(node, For):
                 self._loop(node, template)
             elif isinstance(node, Include):
@@ -87,7 +90,9 @@ class Renderer:
         value = self._scope.get(node.path[0], MISSING)
         try:
             for step in node.path[1:]:
-                value = MISSING if value is None or value is MISSING else read_step(value, step)
+                if value is None or value is MISSING:
+                    return MISSING
+                value = read_step(value, step)
         except UnusableValueError as error:
             raise _unusable(node, error) from None
         return value
@@ -108,25 +113,34 @@ class Renderer:
             return node.written if self._keep_unfilled else ""
         try:
             for name, argument in node.filters:
-                value = FILTERS[name](value, argument)
-                if len(value) > limits.RENDERED_BYTES and node.filters[-1][0] != "truncate":
+                too_long = isinstance(value, str) and len(value) > limits.RENDERED_BYTES
+                if too_long and name != "truncate":
                     raise TooLargeError
+                value = FILTERS[name](value, argument)
             return to_text(value)
         except UnusableValueError as error:
             raise _unusable(node, error) from None
+
+    def _chosen(self, node: If) -> list[Node]:
+        branch = next(filter(self._holds, node.branches), None)
+        return branch.body if branch else node.otherwise
 
     def _holds(self, branch: Branch) -> bool:
         self._steps += 1
         value = self._find(branch)
         value = None if value is MISSING else value
-        if branch.equals is None:
-            return bool(value) != branch.negated
-        value = value.value if isinstance(value, enum.Enum) else value
-        return bool(value == branch.equals[0]) != branch.negated
+        try:
+            if branch.equals is None:
+                return bool(value) != branch.negated
+            value = value.value if isinstance(value, enum.Enum) else value
+            return bool(value == branch.equals[0]) != branch.negated
+        except (TypeError, ValueError):  # an array or a data frame
+            fault = f"is a {type(value).__name__}, which is neither true nor false; pass a list"
+            raise _unusable(branch, fault) from None
 
     def _attach(self, node: Messages | Image) -> None:
         value = self._need(node)
-        absent = value is MISSING or value is None or value in ("", b"")
+        absent = value is MISSING or value is None or (isinstance(value, str | bytes) and not value)
         try:
             if isinstance(node, Messages):
                 self.output.splice([] if absent else as_messages(value))
@@ -153,17 +167,27 @@ class Renderer:
             scope["loop"] = {"index": index, "first": index == 1, "last": index == len(items)}
             self._run(node.body, template)
         del self._loop_names[-2:]
-        scope.update(hidden)
+        for name, value in hidden.items():
+            scope[name] = value
+            if value is MISSING:
+                del scope[name]
 
     def _least_work(
         self, nodes: Sequence[Node], template: Template, bound: frozenset[str]
     ) -> tuple[int, int]:
-        """A floor on steps and characters, so that loops which multiply are refused unrun."""
+        """A floor on steps and characters, so that what multiplies is refused before it is run.
+
+        `bound` holds the names of loop items, whose values are not known yet.
+        """
         steps, size = len(nodes), 0
         for node in nodes:
             times, inner = 1, (0, 0)
             if isinstance(node, Text):
                 size += len(node.text) - 2 * node.before_tag_line
+            elif isinstance(node, Value) and node.path[0] not in bound:
+                size += len(self._text(node))
+            elif isinstance(node, If) and all(arm.path[0] not in bound for arm in node.branches):
+                inner = self._least_work(self._chosen(node), template, bound)
             elif isinstance(node, For) and node.path[0] not in bound:
                 items = self._find(node)
                 if isinstance(items, list | tuple | range) and (times := len(items)):
@@ -171,21 +195,23 @@ class Renderer:
                     inner = self._least_work(node.body, template, bound | {node.item, "loop"})
             elif isinstance(node, Include):
                 included = template.includes[node.ref]
-                inner = self._least_work(included.as_included(), included, bound)
+                if (key := (id(included), bound)) not in self._floors:
+                    self._floors[key] = self._least_work(included.as_included(), included, bound)
+                inner = self._floors[key]
             steps, size = steps + times * inner[0], size + times * inner[1]
+            if size > limits.RENDERED_BYTES:
+                raise TooLargeError
         return steps, size
 
 
 def _items(node: For, value: Any) -> Sequence[Any]:
     if value is None or value is MISSING:
         return ()
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise _unusable(node, f"must be a list to loop over, not a {type(value).__name__}")
-    if not isinstance(value, Collection):
+    if isinstance(value, Iterator):
         raise _unusable(node, "is an iterator, which can be read only once; pass a list")
-    if isinstance(value, Set):
-        return sort_set(value)
-    return value if isinstance(value, Sequence) else list(value)
+    if (items := as_sequence(value)) is None:
+        raise _unusable(node, f"must be a list to loop over, not a {type(value).__name__}")
+    return items
 
 
 def _unusable(node: _Reader, fault: object) -> Exception:

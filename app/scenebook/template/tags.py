@@ -32,9 +32,9 @@ _WORDS = (
 # Neither branch can run past the next "<", which keeps scanning linear.
 _OPENING = re.compile(r"<<(?:#(?P<word>[^\W\d_]\w*+)|(?P<value>[^\s<>#]++)>>)")
 _STRING = r""" "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' """
-_ARGUMENT = re.compile(rf"((?: {_STRING} | [^>\n] | >(?!>) )*+)>>", re.VERBOSE)
+_ARGUMENT = re.compile(rf"((?: {_STRING} | [^>\n\"'] | >(?!>) )*+)>>", re.VERBOSE)
 _QUOTED_ARGUMENT = re.compile(r'[ \t]*+"((?:[^"\\]|\\.)*+)"[ \t]*+>>', re.DOTALL)
-_ARGUMENT_MARK = re.compile(r"""\\*+<<|>>|\\.|["'\n]""")
+_ARGUMENT_MARK = re.compile(r"""<<|>>|\\[^<\n]|["'\n]""")
 _TEST = re.compile(r"(not\s++)?([^\s=!]++)(?:\s*+(==|!=)\s*+(.+))?")
 _LOOP = re.compile(r"(\S++)\s++in\s++(\S++)")
 _FILTER = re.compile(r"([A-Za-z_]+)(?::(.*))?")
@@ -127,6 +127,10 @@ def _value(site: Site, found: re.Match[str]) -> Value:
             raise site.error(start, "truncate needs a length, as in <<text|truncate:2000>>.")
         if word != "truncate" and colon:
             raise site.error(start, f"The filter {word!r} takes no argument. Remove the colon.")
+        if word == "truncate" and ("untrusted", None) in filters:
+            raise site.error(
+                start, "truncate would cut off the closing tag of untrusted. Put truncate first."
+            )
         filters.append((word, int(size) if colon else None))
     return Value(site, start, found.end(), tuple(name.split(".")), tuple(filters))
 
@@ -134,7 +138,8 @@ def _value(site: Site, found: re.Match[str]) -> Value:
 def _directive(site: Site, found: re.Match[str]) -> Tag:
     word, start = found["word"], found.start()
     if word not in _WORDS:
-        hint = did_you_mean("end" if word.startswith("end") else word, _WORDS)
+        meant = "end" if word.startswith("end") else "for" if word == "each" else word
+        hint = did_you_mean(meant, _WORDS)
         raise site.error(
             start, f"Unknown tag <<#{word[:40]}>>.{hint} To keep it as text, write \\<<#."
         )
@@ -142,7 +147,9 @@ def _directive(site: Site, found: re.Match[str]) -> Tag:
         return _injection(site, found)
     rest = _ARGUMENT.match(site.text, found.end())
     if rest is None:
-        raise site.error(start, f"<<#{word} is not closed. End it with >> on the same line.")
+        raise site.error(
+            start, f"<<#{word} is not closed. Close any quote, and end it with >> on the same line."
+        )
     argument, end = rest[1].strip(), rest.end()
 
     if word in ("if", "elif"):
@@ -162,6 +169,8 @@ def _directive(site: Site, found: re.Match[str]) -> Tag:
         if not (path := read_path(argument)):
             raise site.error(start, f"Name one variable, as in <<#{word} name>>.")
         return (Messages if word == "messages" else Image)(site, start, end, path)
+    if word == "else" and argument.startswith("if"):
+        raise site.error(start, "Write a further test as <<#elif x>>.")
     if argument:
         raise site.error(start, f"This tag takes no argument. Write <<#{word}>>.")
     if word in ROLES:
@@ -213,7 +222,7 @@ def _argument_end(site: Site, opening: re.Match[str], position: int) -> int:
     quote = ""
     while mark := _ARGUMENT_MARK.search(site.text, position):
         position = mark.end()
-        if mark[0].endswith("<<"):
+        if mark[0] == "<<":
             inner = _OPENING.match(site.text, position - 2)
             position = inner.end() if inner and inner["value"] else position - 1
         elif quote:

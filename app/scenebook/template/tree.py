@@ -53,8 +53,8 @@ class Template:
         self.uses: dict[str, bool] = {}
         self.injects = False
         self.size = self.node_count = self.block_depth = self.include_depth = 0
-        self._survey(system, frozenset(), frozenset(), 0)
-        self._survey(user, frozenset(), frozenset(), 0)
+        self._survey(system, frozenset(), set(), 0)
+        self._survey(user, frozenset(), set(), 0)
 
     def as_included(self) -> list[Node]:
         if self.system and self.user:
@@ -62,7 +62,7 @@ class Template:
         return self.system or self.user
 
     def _survey(
-        self, nodes: Sequence[Node], bound: frozenset[str], tested: frozenset[str], depth: int
+        self, nodes: Sequence[Node], bound: frozenset[str], tested: set[str], depth: int
     ) -> None:
         def use(path: Path, needed: bool) -> None:
             name = path[0]
@@ -77,11 +77,15 @@ class Template:
             elif isinstance(node, Value | Messages | Image):
                 use(node.path, True)
             elif isinstance(node, If):
-                guards = tested | {branch.path[0] for branch in node.branches}
+                # A test covers its own arm and the later ones, not those before it.
+                added = {branch.path[0] for branch in node.branches} - tested
+                self.node_count += len(node.branches) - 1
                 for branch in node.branches:
                     use(branch.path, False)
-                    self._survey(branch.body, bound, guards, depth + 1)
-                self._survey(node.otherwise, bound, guards, depth + 1)
+                    tested.add(branch.path[0])
+                    self._survey(branch.body, bound, tested, depth + 1)
+                self._survey(node.otherwise, bound, tested, depth + 1)
+                tested -= added
             elif isinstance(node, For):
                 use(node.path, True)
                 self._survey(node.body, bound | {node.item, "loop"}, tested, depth + 1)

@@ -2,11 +2,15 @@
 
 import dataclasses
 import enum
+import os
 import types
-from collections.abc import Collection, Iterator, KeysView, Mapping, Sequence, Set
-from typing import Any, Final
+from collections import UserString
+from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence, Set
+from typing import Any, Final, cast
 
 import orjson
+
+from scenebook.template import limits
 
 MISSING: Final[Any] = object()
 
@@ -14,6 +18,7 @@ _CODE = (
     *(type, types.ModuleType, types.FrameType, types.CodeType, types.TracebackType),
     *(types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType),
 )
+_SLICE = 64
 _STORED_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -28,6 +33,8 @@ def to_text(value: object) -> str:
 
 
 def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
+    if type(value) is list and len(value) > _SLICE:
+        return _sliced_json(value, option)
     try:
         return orjson.dumps(value, _convert, option).decode()
     except TypeError:
@@ -40,14 +47,27 @@ def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
         raise UnusableValueError(f"cannot be written as JSON ({error})") from None
 
 
+def _sliced_json(items: list[Any], option: int) -> str:
+    """A long list a slice at a time, so that one past the limit is never written out whole."""
+    closing = "\n]" if option else "]"
+    slices, size = [], 0
+    for start in range(0, len(items), _SLICE):
+        slices.append(to_json(items[start : start + _SLICE], option)[1 : -len(closing)])
+        if (size := size + len(slices[-1])) > limits.RENDERED_BYTES:
+            raise limits.TooLargeError
+    return f"[{','.join(slices)}{closing}"
+
+
 def _convert(value: Any) -> Any:
     """One step toward JSON for a type that orjson does not know."""
-    if isinstance(value, Set):
-        return sort_set(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Collection) and not isinstance(value, bytes | bytearray):
-        return list(value)
+    if (items := as_sequence(value)) is not None:
+        return list(items)
+    if _is_array(value):  # of no dimensions: one number
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, float):
         return float(value)
     if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
@@ -65,9 +85,23 @@ def _convert(value: Any) -> Any:
     )
 
 
+def as_sequence(value: Any) -> Sequence[Any] | None:
+    """The items of a list-like value. Being iterable is not enough: a table yields its headings."""
+    if isinstance(value, Sequence):
+        return None if isinstance(value, str | bytes | bytearray | UserString) else value
+    if isinstance(value, MappingView):  # some are sets in name, but keep the order of their dict
+        return list(cast(Collection[Any], value))
+    if isinstance(value, Set):
+        return sort_set(value)
+    items = value.tolist() if _is_array(value) else None
+    return items if isinstance(items, list) else None
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(type(value), "__array__") and hasattr(type(value), "tolist")
+
+
 def sort_set(items: Collection[Any]) -> list[Any]:
-    if isinstance(items, KeysView):  # a set in name only: it has the order of its dict
-        return list(items)
     if all(isinstance(item, int | float) for item in items):
         return sorted(items)
     return sorted(items, key=to_text)

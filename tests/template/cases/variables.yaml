@@ -1,0 +1,29 @@
+all that are missing are listed: {system: "<<a>>", template: "<<b>> <<c>> <<a>>", values: {b: x}, missing: [a, c]}
+extra values are ignored: {template: "<<a>>", values: {a: x, b: y}, user: x}
+used only under its own test: {template: "<<#if c>><<c.text>><<#end>>.", optional: [c], user: .}
+used in the else of its own test: {template: "<<#if not c>>none<<#else>><<c>><<#end>>", optional: [c]}
+used outside its test as well: {template: "<<#if c>>x<<#end>><<c>>", required: [c]}
+used under another's test: {template: "<<#if a>><<b>><<#end>>", required: [b], missing: [b]}
+used before its own test: {template: "<<#if a>><<b>><<#elif b>>x<<#end>>", required: [b], optional: [a]}
+an inner test does not end an outer one: {template: "<<#if a>><<#if a>>x<<#end>><<a>><<#end>>", optional: [a]}
+declared optional: {template: "[<<a>><<a.b>><<a|json>><<#for x in a>>x<<#end>>]", variables: {a: {required: false}}, user: "[]"}
+declared required though only tested: {template: "<<#if a>>x<<#end>>", variables: {a: {required: true}}, missing: [a]}
+null does not fill one declared required: {template: "<<a>>", variables: {a: {required: true}}, values: {a: null}, missing: [a]}
+a default: {template: "<<a>> <<b>>", variables: {a: {default: x}, b: {default: 0}}, user: x 0, optional: [a, b]}
+a value beats a default, even an empty one: {template: "[<<a>>]", variables: {a: {default: x}}, values: {a: ""}, user: "[]"}
+a default is not a template: {template: "<<a>>", variables: {a: {default: "<<b>>"}}, user: "<<b>>"}
+a default is tested: {template: "<<#if a>>y<<#end>>", variables: {a: {default: true}}, user: "y"}
+a declaration that the text does not use asks for nothing: {template: x, variables: {a: {required: true}}, user: x}
+types that fit:
+  template: "<<s>> <<i>> <<n>> <<b>> <<a|compact>> <<o|compact>>"
+  variables: {s: {type: str}, i: {type: integer}, n: {type: number}, b: {type: boolean}, a: {type: array}, o: {type: object}}
+  values: {s: x, i: 1, n: 2, b: false, a: [], o: {}}
+  user: x 1 2 false [] {}
+text is not an integer: {template: "<<n>>", variables: {n: {type: integer}}, values: {n: "3"}, error: "'n' is declared as integer, and was given a str"}
+true is not a number: {template: "<<n>>", variables: {n: {type: number}}, values: {n: true}, error: given a bool}
+a number is not a string: {template: "<<n>>", variables: {n: {type: string}}, values: {n: 3}, error: declared as string}
+a misspelt key: {template: "<<a>>", variables: {a: {requierd: true}}, error: "Did you mean 'required'?"}
+an unknown type: {template: "<<a>>", variables: {a: {type: text}}, error: "unknown type 'text'"}
+a default of the wrong type: {template: "<<a>>", variables: {a: {type: integer, default: x}}, error: is not of type integer}
+required with a default: {template: "<<a>>", variables: {a: {required: true, default: x}}, error: both required and given a default}
+required is true or false: {template: "<<a>>", variables: {a: {required: "no"}}, error: must be true or false}

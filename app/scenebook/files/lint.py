@@ -74,8 +74,7 @@ def check_source(source: Source) -> Report:
                 follow_aliases(source, name)
             except SceneNotFoundError as error:
                 problems.append(TemplateError(str(error), scene=name))
-        served = (entry.active, entry.rollout and entry.rollout.candidate, *entry.labels.values())
-        definitions |= {each.ref: each for each in served if each}
+        definitions |= {each.ref: each for each in entry.live()}
     return _check(source, list(definitions.values()), problems)
 
 

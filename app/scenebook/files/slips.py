@@ -27,7 +27,7 @@ _BLOCK_WORDS = "if|elif|for|include|messages|image|file|shell"
 # Each is a pattern for what the parser takes as text, and the way to make it a tag.
 _NEAR_TAGS = (
     (rf"<<(?!{_SHIFT})[ \t]++[^\W\d][\w.]*+{_FILTERS}[ \t]*+>>", "Remove the spaces."),
-    (rf"<<(?=[^<>\n]*?[ \t])[^\W\d][\w.]*+{_FILTERS}[ \t]*+>>", "Remove the spaces."),
+    (rf"<<(?!EOF|END)(?=[^<>\n]*?[ \t])[^\W\d][\w.]*+{_FILTERS}[ \t]*+>>", "Remove the spaces."),
     (r"<<(?:[ \t]++#[ \t]*+|#[ \t]++)[a-z]++[^<>\n]*+>>", "Remove the spaces around the #."),
     (rf"<<(?:{_BLOCK_WORDS}) [^<>\n]++>>", "Put a # before the first word."),
     (r"<</#?(?:if|for|end)>>", "Close a block with <<#end>>."),
@@ -61,7 +61,8 @@ def foreign_placeholders(text: str, syntax: str, declared: dict[str, Any]) -> It
             own = syntax == "command" and found[0] == "{{args}}"
             if (telling or name in declared) and read_path(name) and not own:
                 ways = [f"write {_SPELLINGS[syntax].format(name)}"] if syntax in _SPELLINGS else []
-                ways += [f"set `syntax: {other}`"] if other else []
+                fitting = "command" if found[0] == "{{args}}" else other
+                ways += [f"set `syntax: {fitting}`"] if fitting else []
                 reason = f"{found[0]} is plain text in the {syntax} syntax."
                 yield found.start(), f"{reason} To fill it, {' or '.join(ways)}."
     for found in _FOREIGN_LOGIC.finditer(text):
@@ -83,7 +84,7 @@ def path_escapes(text: str) -> Iterator[Slip]:
         tag = found["tag"][:80]
         yield (
             found.start(),
-            f"The backslash makes {tag} plain text. For a backslash and the value, write \\\\{tag}.",
+            f"The backslash makes {tag} plain text. To fill it, write \\\\{tag}.",
         )
 
 

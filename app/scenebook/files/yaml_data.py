@@ -40,7 +40,9 @@ def load_yaml(
         return Document(builder.document(), builder.key_positions)
     except yaml.MarkedYAMLError as error:
         reason = f"This is not valid YAML: {error.problem}. Check the indentation, and put text "
-        raise builder.error(error.problem_mark, reason + "that holds : or # in quotes.") from None
+        raise builder.error(
+            error.problem_mark, reason + "that holds any of : # [ { in quotes."
+        ) from None
     except (yaml.YAMLError, UnicodeError):
         reason = "This YAML holds a control character. Remove it, or save the file as UTF-8."
         raise builder.error(None, reason) from None

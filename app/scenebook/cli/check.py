@@ -1,0 +1,94 @@
+"""`check`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from scenebook.cli import output
+from scenebook.cli.common import DatabaseOption, JsonOption, SyntaxOption, example
+
+if TYPE_CHECKING:
+    from scenebook.errors import TemplateError
+    from scenebook.files.lint import Report
+
+commands = typer.Typer()
+
+
+@commands.command(epilog=example("scenebook check prompts/", "scenebook check --json"))
+def check(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SOURCE...]",
+            help="Folders of scene files, or pack:NAME. With none, the database is checked.",
+        ),
+    ] = None,
+    syntax: SyntaxOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find errors and likely slips in scenes, and exit 1 if there are any.
+
+    With both SOURCE and `--db`, included scenes that are in no file come from the database.
+    """
+    if syntax and not sources:
+        raise typer.BadParameter("it applies to files, so name a SOURCE.", param_hint="--syntax")
+    report = _report(sources or [], syntax, db)
+    if as_json:
+        output.print_json(_as_data(report))
+    else:
+        _print(report)
+    if report.findings:
+        raise typer.Exit(1)
+
+
+def _report(sources: list[str], syntax: str | None, db: str | None) -> "Report":
+    from scenebook.files.lint import check_files, check_source
+
+    if sources and db is None:
+        return check_files(sources, syntax)
+    from scenebook import Registry
+
+    with Registry(db) as registry:
+        stored = registry.snapshot()._linker.source
+        return check_files(sources, syntax, stored) if sources else check_source(stored)
+
+
+def _print(report: "Report") -> None:
+    from scenebook.files.lint import IGNORE_KEY
+
+    for rule, error in report.findings:
+        _print_line(f"{error} [{rule}]")
+    for scene, tag in report.accesses:
+        verb = {"file": "read", "shell": "run"}.get(tag.kind, "inject")
+        _print_line(str(tag.error(f"note: {scene!r} would {verb} {tag.written}")))
+    found = _counted(len(report.findings), "finding") if report.findings else "No findings"
+    output.say(f"{found} in {_counted(report.scenes, 'scene')}.")
+    if rule := next((rule for rule, _ in report.findings if rule != "invalid"), ""):
+        output.say(f"Where it is meant, add `{IGNORE_KEY}: [{rule}]` to the scene's front matter.")
+
+
+def _print_line(text: str) -> None:
+    print(output.visible(text).replace("\n", "\\n"))
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _as_data(report: "Report") -> dict[str, Any]:
+    return {
+        "scenes": report.scenes,
+        "findings": [
+            {"rule": rule, "message": error.reason, **_place(error)}
+            for rule, error in report.findings
+        ],
+        "injections": [
+            {"used_by": scene, "kind": tag.kind, "tag": tag.written, **_place(tag.error(""))}
+            for scene, tag in report.accesses
+        ],
+    }
+
+
+def _place(error: "TemplateError") -> dict[str, Any]:
+    return {name: getattr(error, name) for name in ("scene", "file", "field", "line", "column")}

@@ -6,7 +6,7 @@ that variable. So no value is ever parsed, even if the script was misread here.
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from scenebook.context.grammar import read_script
@@ -26,6 +26,7 @@ class Command:
     `doubts` name what no `allow` rule covers, and `unclear` what may run more than `calls`.
     """
 
+    identity: Hashable
     shown: str
     script: str
     values: Sequence[str]
@@ -57,8 +58,8 @@ def prepare(argument: Sequence[str | Filled]) -> Command:
             "outside the arguments of a command, such as in a here-document, arithmetic, a test, "
             "an assignment or a redirection, or straight after $ or a backslash"
         )
-    if values and unclear:
-        calls.misused.append(f"beside {unclear[0]}, which might run it")
+    if values and (risks := [*unclear, *calls.fed]):
+        calls.misused.append(f"beside {risks[0]}, which might run it")
     if calls.misused:
         place = re.sub(f"{prefix}x[0-9x]*", "...", calls.misused[0])
         raise RefusedError(
@@ -73,7 +74,7 @@ def prepare(argument: Sequence[str | Filled]) -> Command:
         kept = " ".join(f'{name}="${{{number}}}"' for number, name in enumerate(values, 1))
         script = f"readonly {kept}; set --; {script}"
     doubts = [*reading.doubts, *calls.doubts]
-    return Command(shown, script, [*values.values()], calls.found, doubts, unclear)
+    return Command(tuple(argument), shown, script, [*values.values()], calls.found, doubts, unclear)
 
 
 def _passable(text: str, what: str, limit: int) -> str:

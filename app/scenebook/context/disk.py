@@ -4,6 +4,7 @@ import os
 import stat
 import time
 from pathlib import Path
+from unicodedata import category
 
 from scenebook.context.cache import Cache
 from scenebook.context.outcome import size_of
@@ -117,5 +118,7 @@ def _decode(path: Path, data: bytes) -> str | Part:
 
 
 def printable(name: str) -> str:
-    """A file's name on one line, whatever bytes it holds."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
+    """The text on one line, with its control characters and stray bytes spelled out."""
+    return "".join(
+        each if each.isprintable() or category(each) == "Zs" else ascii(each)[1:-1] for each in name
+    )

@@ -85,12 +85,17 @@ def program_name(path: str) -> str:
 
 @dataclass
 class Calls:
-    """Every call that some commands lead to. `misused` names the places where a value is code."""
+    """Every call that some commands lead to.
+
+    `misused` names the places where a value is code, and `fed` the interpreters whose code comes
+    from elsewhere in the script, and so perhaps from a value.
+    """
 
     found: list[Call] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     unclear: list[str] = field(default_factory=list)
     misused: list[str] = field(default_factory=list)
+    fed: list[str] = field(default_factory=list)
 
     def add(self, call: Call, depth: int = 0) -> None:
         if not call.words:
@@ -183,8 +188,10 @@ class Calls:
             self._unclear(call)
         elif "c" in letters:
             self._code(call, [words[index]], depth)
+        elif words[index].values or not words[index].known:
+            self._code(call, [words[index]], depth)
         else:
-            self.add(Call(words[index:], in_shell=True), depth + 1)
+            self.found.append(Call(words[index:], in_shell=True))
         return None
 
     def _code(self, call: Call, words: Sequence[Word], depth: int) -> None:
@@ -212,8 +219,7 @@ class Calls:
                 takes_other = False
             elif word.is_option and not takes_code and word.text != "-":
                 code.append(word)
-                attached = re.fullmatch(r"-[cm].+|--version|-V", word.text) and not code_options
-                has_program |= bool(attached)
+                has_program |= word.text in ("--version", "-V")
                 takes_code = brings_code and "=" not in word.text
                 takes_other = not brings_code and (
                     word.text[-1] in other_options or bool(re.fullmatch("--[^=]+", word.text))
@@ -224,10 +230,8 @@ class Calls:
                 has_program, takes_code = True, False
         if any(map(_may_be_code, code)):
             self.misused.append(f"in the code or options of {call.words[0].text}")
-        elif not all(word.known and not _is_input(word.text) for word in code) or not (
-            has_program or any(word.text == "--version" for word in code)
-        ):
-            self._unclear(call)
+        elif not has_program or any(not word.known or _is_input(word.text) for word in code):
+            self.fed.append(repr(call.shown[:60]))
 
 
 def _may_be_code(word: Word) -> bool:

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from scenebook.context.batch import Batch
 from scenebook.context.cache import Cache, Counters
@@ -23,8 +23,14 @@ if TYPE_CHECKING:
 
 Answer = bool | Literal["always"]
 Job = Callable[[], Outcome]
-# For each command that needs approval, the first request for it and why `allow` does not cover it.
-Questions = dict[str, tuple[Request, str]]
+
+
+class _Question(NamedTuple):
+    """A command that needs approval, and why `allow` does not cover it."""
+
+    request: Request
+    command: "Command"
+    objection: str
 
 
 class Workspace:
@@ -68,7 +74,7 @@ class Workspace:
         self._policy = Policy(allow, deny)
         self._confirm = confirm
         self._approve_all = approve_all
-        self._approved: set[str] = set()
+        self._approved: set[Hashable] = set()
         self._strict = strict
         self._timeout = timeout
         self._max_file_bytes = max_file_bytes
@@ -102,7 +108,7 @@ class Workspace:
     def _fetch(self, requests: Sequence[Request], batch: Batch) -> Fetched:
         started = time.perf_counter()
         try:
-            questions: Questions = {}
+            questions: list[_Question] = []
             jobs = []
             for request in requests:
                 with _placed(request):
@@ -118,7 +124,7 @@ class Workspace:
             seconds = time.perf_counter() - started
             self._counters.add(injections=len(requests), injection_seconds=seconds)
 
-    def _clear(self, request: Request, batch: Batch, questions: Questions) -> Job:
+    def _clear(self, request: Request, batch: Batch, questions: list[_Question]) -> Job:
         """Check a request without reading or running anything, and return the work to do."""
         from scenebook.context import command, files, process
 
@@ -126,8 +132,8 @@ class Workspace:
         if kind == "shell":
             prepared = command.prepare(request.argument)
             objection = self._policy.objection(prepared)
-            if objection and not self._approve_all and prepared.shown not in self._approved:
-                questions.setdefault(prepared.shown, (request, objection))
+            if objection and not self._approve_all and prepared.identity not in self._approved:
+                questions.append(_Question(request, prepared, objection))
             return partial(self._run, process.find_bash(), prepared, batch)
         text = "".join(each if isinstance(each, str) else each.text for each in request.argument)
         if kind == "file":
@@ -141,12 +147,13 @@ class Workspace:
             )
         return partial(_inject, self._injectors[kind], text, batch)
 
-    def _ask(self, questions: Questions, batch: Batch) -> None:
-        answer = self._confirm and batch.settle(self._confirm(list(questions)))
+    def _ask(self, questions: list[_Question], batch: Batch) -> None:
+        shown = list(dict.fromkeys(each.command.shown for each in questions))
+        answer = self._confirm and batch.settle(self._confirm(shown))
         if answer == "always":
-            self._approved.update(questions)
+            self._approved.update(each.command.identity for each in questions)
         elif answer is not True:  # not merely truthy: "no" must not approve
-            request, objection = next(iter(questions.values()))
+            request, _, objection = questions[0]
             reason = (
                 f"It was not approved, and {objection}."
                 if self._confirm
@@ -160,13 +167,13 @@ class Workspace:
         from scenebook.context.process import run
 
         now = time.monotonic()
-        cached = self._outputs.get(command.shown)
+        cached = self._outputs.get(command.identity)
         if cached and now < cached[0]:
             return Outcome(cached[1].pieces, cache_hits=1)
         outcome = run(bash, command, self._root, self._timeout, self._max_output_bytes, batch.stop)
         if self._cache_seconds > 0 and not outcome.failed:
             size = len(command.shown) + sum(map(size_of, outcome.pieces))
-            self._outputs.put(command.shown, (now + self._cache_seconds, outcome), size)
+            self._outputs.put(command.identity, (now + self._cache_seconds, outcome), size)
         return outcome
 
     def _gather(self, requests: Sequence[Request], outcomes: Iterator[Outcome]) -> Fetched:

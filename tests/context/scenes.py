@@ -1,0 +1,31 @@
+"""Renders one text in a scratch workspace."""
+
+import subprocess
+
+from scenebook.context.workspace import Workspace
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.prompt import Prompt
+
+
+def scene(text, workspace, syntax="angle"):
+    return Prompt(Definition("s", 1, Content("", text, syntax)), {}, workspace)
+
+
+def shell(command, root, value=None, **options):
+    """The output of a command, in which {{args}} stands for the value."""
+    return scene(f"!{{{command}}}", Workspace(root, **options), "command").render(args=value).user
+
+
+def write(root, files):
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def git(root, *arguments):
+    settings = ["user.name=test", "user.email=test@example.com", "core.excludesFile=/dev/null"]
+    options = [each for setting in settings for each in ("-c", setting)]
+    done = subprocess.run(["git", *options, *arguments], cwd=root, capture_output=True, check=True)
+    return done.stdout.decode()

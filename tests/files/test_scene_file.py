@@ -124,6 +124,9 @@ def test_a_description_is_the_text_that_was_typed(written):
         ("---\nsyntax: angle\nSyntax: angle\n---\n", "3:1", "is repeated"),
         ("---\nmeta: {a: 1}\na: 2\n---\n", "3:1", "is given under meta too"),
         ("---\na: b: c\n---\n", "2:5", "not valid YAML"),
+        ("---\na: 1\nb：c\nd: 2\n---\n", "4:1", "Line 3 has U+FF1A FULLWIDTH COLON"),
+        ("---\nmodel:\n\xa0\xa0seed: 1\n---\n", "3:1", "holds U+00A0 NO-BREAK SPACE"),
+        ("---\na: 1\nb: \x1b[1m\n---\n", "3:4", "control character"),
         ("---\na: 1\nHi", "1:1", "never closed"),
         ("---\nJust prose\n---\n", "2:1", "must be `key: value` lines"),
         ("# Title\n---\ndescription: a\n---\nHi", "2:1", "text stands above it"),
@@ -168,7 +171,7 @@ def test_an_unreadable_file_is_refused(data, reason, tmp_path):
 MARKS = [
     *("---", "\n", "\r", " ", "\t", ": ", "#", "- ", "<<", "'", '"', "\\", "*a", "&a", "!", "|"),
     *("<<#system>>", "<<#user>>", "<<#if a>>", "<!--", "-->", "no", "null", "1.0", "1e3", "..."),
-    *("\ufeff", "\x85", "\u2028", "description", "word " * 30, "+++", "=", "{", "["),
+    *("\ufeff", "\xa0", "：", "\x85", "\u2028", "description", "word " * 30, "+++", "=", "{", "["),
 ]
 TEXTS = st.lists(
     st.sampled_from(MARKS) | st.characters(codec="utf-8", exclude_characters="\0"), max_size=8

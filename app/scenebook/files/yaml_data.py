@@ -1,6 +1,7 @@
 """YAML as plain JSON data: `no` and dates stay text, keys are not repeated, aliases are bounded."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -8,10 +9,13 @@ import yaml
 
 from scenebook.errors import TemplateError
 from scenebook.template import limits
+from scenebook.template.nodes import Site
 
 _DEEPEST = 64  # a JSON Schema spends two levels on each of its own
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+# Pasted from a page, or typed with an input method, in place of an indent or of ": ".
+_LOOKALIKE = re.compile("[\u00a0\u3000\uff1a]")
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,300})")
 _FLOAT = re.compile(
     r"[-+]?(?:(?:0|[1-9][0-9]{0,200})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
@@ -39,13 +43,22 @@ def load_yaml(
     try:
         return Document(builder.document(), builder.key_positions)
     except yaml.MarkedYAMLError as error:
-        reason = f"This is not valid YAML: {error.problem}. Check the indentation, and put text "
-        raise builder.error(
-            error.problem_mark, reason + "that holds any of : # [ { in quotes."
-        ) from None
+        advice = "Check the indentation, and put text that holds any of : # [ { in quotes."
+        if odd := _LOOKALIKE.search(text):
+            line = first_line + text.count("\n", 0, odd.start())
+            advice += f" Line {line} has {_named(odd[0])}, which YAML takes for a letter."
+        reason = f"This is not valid YAML: {error.problem}. {advice}"
+        raise builder.error(error.problem_mark, reason) from None
     except (yaml.YAMLError, UnicodeError):
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         reason = "This YAML holds a control character. Remove it, or save the file as UTF-8."
-        raise builder.error(None, reason) from None
+        raise Site(text, file=file, line=first_line).error(
+            found.start() if found else 0, reason
+        ) from None
+
+
+def _named(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character)}"
 
 
 class _Dumper(yaml.SafeDumper):
@@ -59,7 +72,7 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     if re.search("[\x85\u2028\u2029]", text) or _plain(text) != text or text == "<<":
         style = '"'
     else:
-        style = "|" if "\n" in text else None
+        style = "|" if "\n" in text else "'" if _LOOKALIKE.search(text) else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -176,6 +189,11 @@ class _Builder:
         for key in self._children():
             if not isinstance(key, yaml.ScalarEvent):
                 reason = "A key must be plain text. Put text that starts with { or [ in quotes."
+                raise self.error(key.start_mark, reason)
+            if not key.style and (odd := _LOOKALIKE.search(key.value)):
+                reason = (
+                    f"This key holds {_named(odd[0])}. Type a plain space or colon, or quote it."
+                )
                 raise self.error(key.start_mark, reason)
             if key.value in mapping:
                 raise self.error(key.start_mark, f"The key {key.value!r} is repeated. Keep one.")

@@ -98,7 +98,10 @@ def as_sequence(value: Any) -> Sequence[Any] | None:
 
 
 def _is_array(value: object) -> bool:
-    return hasattr(type(value), "__array__") and hasattr(type(value), "tolist")
+    if not (hasattr(type(value), "__array__") and hasattr(type(value), "tolist")):
+        return False
+    # NumPy lists a time as a bare count of nanoseconds.
+    return getattr(getattr(value, "dtype", None), "kind", None) not in ("M", "m")
 
 
 def sort_set(items: Collection[Any]) -> list[Any]:

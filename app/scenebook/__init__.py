@@ -23,9 +23,11 @@ __all__ = [
     "ConflictError",
     "Health",
     "InjectionError",
+    "Injector",
     "MissingVariableError",
     "Plan",
     "Prompt",
+    "PromptManager",
     "PromptRepository",
     "PromptTemplate",
     "Registry",
@@ -38,8 +40,12 @@ __all__ = [
     "Snapshot",
     "StoreError",
     "TemplateError",
+    "Workspace",
+    "configure_prompt_manager",
+    "get_prompt_manager",
     "init_database",
     "metadata",
+    "reset_prompt_manager",
 ]
 
 # Loaded on first use, so that a process pays only for the parts it names.
@@ -47,23 +53,37 @@ _HOMES = {
     "AsyncPromptRepository": "store.async_repository",
     "Change": "store.history",
     "Health": "runtime.health",
+    "Injector": "prompts.injection",
     "Plan": "store.plan",
     "Prompt": "prompts.prompt",
+    "PromptManager": "runtime.manager",
     "PromptRepository": "store.repository",
     "PromptTemplate": "store.models",
     "Registry": "runtime.registry",
     "Rendered": "prompts.rendered",
     "SceneInfo": "prompts.source",
     "Snapshot": "runtime.snapshot",
+    "Workspace": "context.workspace",
+    "configure_prompt_manager": "runtime.manager",
+    "get_prompt_manager": "runtime.manager",
     "init_database": "store.setup",
     "metadata": "store.tables",
+    "reset_prompt_manager": "runtime.manager",
 }
 
 if TYPE_CHECKING:
+    from scenebook.context.workspace import Workspace
+    from scenebook.prompts.injection import Injector
     from scenebook.prompts.prompt import Prompt
     from scenebook.prompts.rendered import Rendered
     from scenebook.prompts.source import SceneInfo
     from scenebook.runtime.health import Health
+    from scenebook.runtime.manager import (
+        PromptManager,
+        configure_prompt_manager,
+        get_prompt_manager,
+        reset_prompt_manager,
+    )
     from scenebook.runtime.registry import Registry
     from scenebook.runtime.snapshot import Snapshot
     from scenebook.store.async_repository import AsyncPromptRepository

@@ -68,7 +68,12 @@ def read_scene_file(
     return parse_scene_file(scene, read_text(path), str(path), syntax, group)
 
 
-def load_sources(sources: Iterable[Location | SceneFile], syntax: str | None = None) -> Loaded:
+def load_sources(
+    sources: Iterable[Location | SceneFile],
+    syntax: str | None = None,
+    *,
+    may_be_empty: bool = False,
+) -> Loaded:
     """Read everything, and collect every fault instead of stopping at the first."""
     files: list[SceneFile] = []
     problems: list[TemplateError] = []
@@ -81,7 +86,7 @@ def load_sources(sources: Iterable[Location | SceneFile], syntax: str | None = N
         # Only the folder's own name, since its place changes from one deploy to the next.
         group = str(source) if packed else root.absolute().name if root.is_dir() else None
         paths = list(scene_paths(root))
-        if not paths:
+        if not (paths or may_be_empty):
             problems.append(TemplateError("This folder has no .md files.", file=str(root)))
         for scene, path in paths:
             try:

@@ -4,7 +4,7 @@ from scenebook.errors import SceneNotFoundError, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.prompt import Prompt
-from scenebook.prompts.references import parse_reference
+from scenebook.prompts.references import Reference, parse_reference
 from scenebook.prompts.source import Source, resolve
 from scenebook.template import limits
 from scenebook.template.nodes import Include
@@ -21,7 +21,12 @@ class Linker:
         self._included: dict[str, Prompt] = {}
 
     def get(self, ref: str) -> Prompt:
-        return self.link(resolve(self.source, parse_reference(ref)))
+        reference = parse_reference(ref)
+        return self.serve(reference, resolve(self.source, reference))
+
+    def serve(self, reference: Reference, definition: Definition, includers: Chain = ()) -> Prompt:
+        """The prompt for a reference that led to this definition."""
+        return self.link(definition, includers)
 
     def link(self, definition: Definition, includers: Chain = ()) -> Prompt:
         """A version is compiled again only when something that it includes has changed."""
@@ -35,7 +40,8 @@ class Linker:
     def _include(self, node: Include, chain: Chain) -> Prompt:
         if node.ref not in self._included:
             try:
-                definition = resolve(self.source, parse_reference(node.ref))
+                reference = parse_reference(node.ref)
+                definition = resolve(self.source, reference)
             except SceneNotFoundError as error:
                 raise node.error(f"Cannot include {node.ref!r}. {error}") from None
             if any(definition.ref == includer.ref for includer in chain):
@@ -43,5 +49,5 @@ class Linker:
                 raise node.error(f"The includes {path} form a cycle. Remove one of them.")
             if len(chain) > limits.DEPTH:
                 raise node.error(f"Includes nest more than {limits.DEPTH} deep. Flatten them.")
-            self._included[node.ref] = self.link(definition, chain)
+            self._included[node.ref] = self.serve(reference, definition, chain)
         return self._included[node.ref]

@@ -14,8 +14,12 @@ from scenebook.errors import (
     near_names,
     quoted,
 )
+from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.references import LATEST, Reference
+
+# Stands for the content of a version that a past snapshot names and that was purged since.
+PURGED = Content(syntax="purged")
 
 
 class Rollout(NamedTuple):
@@ -41,6 +45,11 @@ class Entry(NamedTuple):
     target: str | None = None
     deleted: bool = False
     stands_in: bool = False
+
+    def live(self) -> list[Definition]:
+        """The versions that are served without being named by number."""
+        candidate = self.rollout.candidate if self.rollout else None
+        return [each for each in (self.active, candidate, *self.labels.values()) if each]
 
 
 class Source(Protocol):
@@ -97,6 +106,13 @@ def follow_aliases(source: Source, name: str) -> tuple[str, Entry]:
 
 
 def resolve(source: Source, reference: Reference) -> Definition:
+    definition = _select(source, reference)
+    if definition.content is PURGED:
+        raise SceneNotFoundError(f"{definition.ref!r} has been purged. Use another version.")
+    return definition
+
+
+def _select(source: Source, reference: Reference) -> Definition:
     scene, entry = follow_aliases(source, reference.scene)
     selector = reference.selector
     if selector is None or entry.stands_in:
@@ -115,8 +131,8 @@ def resolve(source: Source, reference: Reference) -> Definition:
                 near=near_names(selector, entry.labels),
             )
         return entry.labels[selector]
-    for held in (entry.active, entry.rollout and entry.rollout.candidate, *entry.labels.values()):
-        if held and held.version == selector:
+    for held in entry.live():
+        if held.version == selector:
             return held
     if found := source.version(scene, selector if isinstance(selector, int) else None):
         return found

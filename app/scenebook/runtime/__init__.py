@@ -1,0 +1,1 @@
+"""The Registry: what is live, kept in memory and kept fresh."""

@@ -1,0 +1,3 @@
+from scenebook.cli import main
+
+main()

@@ -1,0 +1,80 @@
+"""Gathers the commands, and turns expected errors into a message and an exit status."""
+
+import io
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from scenebook.cli import output
+from scenebook.cli.common import DatabaseOption, example
+from scenebook.errors import ScenebookError
+
+# Each module's commands, under its heading in the help.
+_MODULES = {
+    "deploying": "Deploy",
+    "check": "Deploy",
+    "migrating": "Deploy",
+    "reading": "Look",
+    "writing": "Change",
+    "releasing": "Change",
+    "running": "Try on a model",
+    "chat": "Try on a model",
+    "importing": "Move in and out",
+    "moving": "Move in and out",
+    "serving": "Serve",
+}
+
+app = typer.Typer(
+    name="scenebook",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=example("scenebook seed pack:conversation", "scenebook list"),
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"scenebook {version('scenebook')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    db: DatabaseOption = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Versioned LLM prompts in your own SQLite or Postgres database."""
+
+
+for _name, _heading in _MODULES.items():
+    if not find_spec(f"scenebook.cli.{_name}"):
+        continue
+    _commands: typer.Typer = import_module(f"scenebook.cli.{_name}").commands
+    for _command in _commands.registered_commands:
+        _command.rich_help_panel = _heading
+    for _group in _commands.registered_groups:
+        _group.rich_help_panel = _heading
+    app.registered_commands += _commands.registered_commands
+    app.registered_groups += _commands.registered_groups
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(arguments, prog_name="scenebook")
+    except ScenebookError as error:
+        output.fail(str(error))
+        sys.exit(1)

@@ -1,0 +1,145 @@
+"""Options and openers that the commands share."""
+
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from scenebook.errors import ScenebookError, TemplateError
+from scenebook.template import limits
+
+if TYPE_CHECKING:
+    from scenebook import PromptRepository
+
+
+def example(*commands: str) -> str:
+    """An epilog for a command's help."""
+    return "Example:\n\n" + "\n\n".join(f"`{command}`" for command in commands)
+
+
+def _inherit_database(context: typer.Context, url: str | None) -> str | None:
+    """`--db` may stand before the command or after it."""
+    return url if url is not None else context.find_root().params.get("db")
+
+
+def _complete_scene(context: typer.Context, incomplete: str) -> list[str]:
+    from scenebook import Registry
+
+    try:
+        with Registry(_inherit_database(context, context.params.get("db"))) as registry:
+            scenes = registry.snapshot().scenes()
+    except ScenebookError:
+        return []
+    names = [name for info in scenes for name in (info.scene, *info.aliases)]
+    return [name for name in names if name.startswith(incomplete)]
+
+
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="URL",
+        callback=_inherit_database,
+        help="The database. By default $SCENEBOOK_URL, or else ./scenebook.db.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+NoteOption = Annotated[str | None, typer.Option("--note", "-m", help="Why, for the history.")]
+AllowBreakingOption = Annotated[
+    bool, typer.Option("--allow-breaking", help="Allow a version to require new variables.")
+]
+SyntaxOption = Annotated[
+    str | None,
+    typer.Option(
+        "--syntax",
+        metavar="NAME",
+        help="For files that name none: angle (the default), braces, dollar, command or literal.",
+    ),
+]
+VarOption = Annotated[
+    list[str] | None,
+    typer.Option("--var", "-v", metavar="NAME=TEXT", help="One variable, as text. Repeatable."),
+]
+VarsFileOption = Annotated[
+    Path | None,
+    typer.Option("--vars", metavar="FILE", help="Variables from a JSON or YAML mapping."),
+]
+SceneArgument = Annotated[
+    str,
+    typer.Argument(metavar="SCENE", help="A scene or an alias.", autocompletion=_complete_scene),
+]
+RefArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="REF",
+        help="scene, scene@3, scene@label or scene@latest.",
+        autocompletion=_complete_scene,
+    ),
+]
+
+
+def actor() -> str | None:
+    """Who the history credits."""
+    try:
+        return os.environ.get("SCENEBOOK_ACTOR") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return None
+
+
+@contextmanager
+def repository(db: str | None, note: str | None = None) -> Iterator["PromptRepository"]:
+    """One transaction. It takes no lock unless it writes."""
+    from scenebook import Registry
+
+    with Registry(db) as registry, registry.edit(actor=actor(), note=note) as repo:
+        yield repo
+
+
+def read_variables(pairs: list[str] | None, file: Path | None) -> dict[str, Any]:
+    """The values of `--vars`, and over them those of `-v`."""
+    variables = _read_variables_file(file) if file else {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not (name and equals):
+            raise typer.BadParameter(f"write it as NAME=TEXT, not {pair!r}.", param_hint="-v")
+        variables[name] = text
+    return variables
+
+
+def _read_variables_file(file: Path) -> dict[str, Any]:
+    import json
+
+    from scenebook.files.text import read_text
+    from scenebook.files.yaml_data import load_yaml
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in mapping:
+                raise TemplateError(f"The key {key!r} is repeated. Keep one.", file=str(file))
+            mapping[key] = value
+        return mapping
+
+    text = read_text(file, limits.RENDERED_BYTES)
+    if file.suffix.lower() in (".yaml", ".yml"):
+        value = load_yaml(text, str(file), limit=limits.RENDERED_BYTES).value
+    else:
+        try:
+            value = json.loads(text, object_pairs_hook=without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise TemplateError(
+                f"This is not JSON: {getattr(error, 'msg', error)}. Correct it, or name the file "
+                ".yaml if it is YAML.",
+                file=str(file),
+                line=getattr(error, "lineno", None),
+                column=getattr(error, "colno", None),
+            ) from None
+    if not isinstance(value, dict):
+        raise TemplateError(
+            'This must map variable names to values, as in {"tools": [...]}.', file=str(file)
+        )
+    return value

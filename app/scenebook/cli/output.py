@@ -1,0 +1,117 @@
+"""Results go to stdout, and messages to stderr. Users' text is never read as markup."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Cell = str | int | Text | None
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Made anew each time, since the streams can be swapped. A pipe has no width to wrap at."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 100_000
+    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+
+
+def visible(text: str) -> str:
+    """Control characters as escapes, so that a stored text cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def say(message: str, style: str = "") -> None:
+    console(stderr=True).print(Text(visible(message), style), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    _labelled("warning: ", "yellow", message)
+
+
+def fail(message: str) -> None:
+    _labelled("error: ", "bold red", message)
+
+
+def _labelled(label: str, style: str, message: str) -> None:
+    console(stderr=True).print(Text.assemble((label, style), visible(message)), soft_wrap=True)
+
+
+def print_text(text: str) -> None:
+    """Exactly the text for a pipe or a file; for a terminal, with nothing that could drive it."""
+    sys.stdout.write(visible(text) if sys.stdout.isatty() else text)
+
+
+def print_heading(heading: str) -> None:
+    console().print(Text(visible(heading), "bold cyan"), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2, default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return dict(value)
+    names = (field.name for field in dataclasses.fields(value))
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Columns with nothing in them are left out. The last one gives way on a narrow screen."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    shown = [index for index in range(len(headings)) if any(row[index].plain for row in cells)]
+    out = console()
+    widths = {i: max(len(headings[i]), *(row[i].cell_len for row in cells)) for i in shown}
+    room = out.width - sum(widths[index] + 2 for index in shown[:-1])
+    if cells and room < min(widths[shown[-1]], 16):
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for index in shown:
+            table.add_column(headings[index], overflow="fold")
+        for row in cells:
+            table.add_row(*(row[index] for index in shown))
+        out.print(table)
+        return
+    # Rich's own table layout takes seconds for a few thousand rows.
+    lines = []
+    for row in [[Text(heading, "bold") for heading in headings], *cells] if cells else []:
+        for index in shown[:-1]:
+            row[index].pad_right(widths[index] - row[index].cell_len)
+        row[shown[-1]].truncate(room, overflow="ellipsis")
+        lines.append(Text("  ").join(row[index] for index in shown))
+        lines[-1].rstrip()
+    if lines and out.is_terminal:
+        out.print(Text("\n").join(lines), soft_wrap=True)
+    elif lines:
+        print("\n".join(line.plain for line in lines))
+
+
+def _cell(value: Cell) -> Text:
+    if isinstance(value, Text):
+        return value.copy()
+    return Text("" if value is None else visible(" ".join(str(value).split())))
+
+
+def print_diff(diff: str) -> None:
+    out = console()
+    if not out.is_terminal:
+        sys.stdout.write(diff)
+        return
+    for number, line in enumerate(diff.split("\n")[:-1]):
+        style = "bold" if number < 2 else _DIFF_STYLES.get(line[:1], "")
+        out.print(Text(visible(line), style), soft_wrap=True)
+
+
+def local_time(moment: datetime | None) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""

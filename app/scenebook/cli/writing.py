@@ -1,0 +1,182 @@
+"""`publish`, `edit`, `activate`, `rollback`, `disable` and `alias`."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scenebook.cli import output
+from scenebook.cli.common import (
+    AllowBreakingOption,
+    DatabaseOption,
+    JsonOption,
+    NoteOption,
+    RefArgument,
+    SceneArgument,
+    SyntaxOption,
+    example,
+    repository,
+)
+from scenebook.errors import ScenebookError
+
+if TYPE_CHECKING:
+    from scenebook import PromptTemplate
+
+commands = typer.Typer()
+
+DraftOption = Annotated[bool, typer.Option("--draft", help="Store it without activating it.")]
+RemoveOption = Annotated[bool, typer.Option("--remove", help="Remove it instead.")]
+
+
+def _report(row: "PromptTemplate", as_json: bool) -> None:
+    if as_json:
+        output.print_json({"scene": row.scene, "version": row.version, "enabled": row.enabled})
+    else:
+        print(f"{row.ref} is {'active' if row.enabled else 'stored as a draft'}.")
+
+
+@commands.command(epilog=example("scenebook publish prompts/greet.md -m 'Shorter greeting'"))
+def publish(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A scene file.")],
+    scene: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default the file's name, less .md.")
+    ] = None,
+    draft: DraftOption = False,
+    allow_breaking: AllowBreakingOption = False,
+    syntax: SyntaxOption = None,
+    note: NoteOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Store a scene file as a new version, and activate it."""
+    from scenebook.files.folders import read_scene_file
+
+    scene_file = read_scene_file(scene or file.stem, file, syntax)
+    with repository(db, note) as repo:
+        row = repo._publish_file(scene_file, not draft, None, allow_breaking)
+    _report(row, as_json)
+
+
+@commands.command(epilog=example("EDITOR=nano scenebook edit greet"))
+def edit(
+    scene: SceneArgument,
+    draft: DraftOption = False,
+    allow_breaking: AllowBreakingOption = False,
+    note: NoteOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Open the active version in your editor, and publish what you save."""
+    from scenebook.files.diff import as_text
+    from scenebook.files.folders import read_scene_file
+    from scenebook.store.models import content_of
+
+    with repository(db) as repo:
+        row = repo.get_active(scene)
+        active = next((each.version for each in repo.versions(row.scene) if each.enabled), 0)
+    opened = as_text(content_of(row)).encode()
+    handle, name = tempfile.mkstemp(prefix="scenebook-", suffix=".md")
+    path = Path(name)
+    with os.fdopen(handle, "wb") as stream:
+        stream.write(opened)
+    try:
+        _run_editor(path)
+        saved = path.read_bytes()
+        if saved == opened or not saved.strip():
+            output.say("Nothing was changed.")
+        else:
+            with repository(db, note) as repo:
+                file = read_scene_file(row.scene, path)
+                row = repo._publish_file(file, not draft, active, allow_breaking)
+    except ScenebookError as error:
+        if not path.exists() or path.read_bytes() == opened:
+            path.unlink(missing_ok=True)
+            raise
+        again = shlex.join(["scenebook", "publish", name, "--scene", row.scene])
+        raise ScenebookError(f"{error} Your text is kept; to try again, run: {again}") from None
+    path.unlink()
+    _report(row, as_json)
+
+
+def _run_editor(path: Path) -> None:
+    default = "notepad" if os.name == "nt" else "vi"
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or default
+    try:
+        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), path], check=True)
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        raise ScenebookError(
+            f"The editor {editor!r} failed. Set EDITOR to one that works."
+        ) from None
+
+
+@commands.command(epilog=example("scenebook activate greet@2"))
+def activate(
+    ref: RefArgument,
+    allow_breaking: AllowBreakingOption = False,
+    note: NoteOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a version the active one."""
+    with repository(db, note) as repo:
+        row = repo.activate(ref, allow_breaking=allow_breaking)
+    _report(row, as_json)
+
+
+@commands.command(epilog=example("scenebook rollback greet"))
+def rollback(
+    scene: SceneArgument,
+    note: NoteOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Return to the version that was active before. Again goes further back."""
+    with repository(db, note) as repo:
+        row = repo.rollback(scene)
+    _report(row, as_json)
+
+
+@commands.command(epilog=example("scenebook disable greet"))
+def disable(
+    scene: SceneArgument,
+    note: NoteOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Leave a scene with no active version. Its versions are kept."""
+    with repository(db, note) as repo:
+        repo.disable(scene)
+        name = repo.get_active(f"{scene}@latest").scene
+    if as_json:
+        output.print_json({"scene": name, "version": None, "enabled": False})
+    else:
+        print(f"{name} is disabled.")
+
+
+@commands.command(epilog=example("scenebook alias hello greet", "scenebook alias hello --remove"))
+def alias(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The second name.")],
+    target: Annotated[
+        str | None, typer.Argument(metavar="[TARGET]", help="A scene, or another alias.")
+    ] = None,
+    remove: RemoveOption = False,
+    note: NoteOption = None,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a scene a second name, or point that name elsewhere."""
+    if remove != (target is None):
+        raise typer.BadParameter("give either a TARGET or --remove.")
+    with repository(db, note) as repo:
+        if target is None:
+            repo.remove_alias(name)
+        else:
+            repo.set_alias(name, target)
+    if as_json:
+        output.print_json({"alias": name, "target": target})
+    else:
+        print(f"{name} is an alias of {target}." if target else f"The alias {name} is removed.")

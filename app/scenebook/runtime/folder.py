@@ -1,0 +1,107 @@
+"""Follows a folder of scene files."""
+
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+from scenebook.errors import ScenebookError, TemplateError
+from scenebook.files.folders import (
+    PACKS,
+    Location,
+    find_source,
+    read_scene_file,
+    scene_paths,
+)
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Definition, Parsed
+from scenebook.prompts.source import Entries, Entry
+from scenebook.runtime.feed import State, Upstream
+
+# A file system's clock is coarse, so a file this young may change again under the same stamp.
+_SETTLED_NS = 2_000_000_000
+
+
+class FileDefinition(Definition):
+    """A file's definition; or, with a `fault`, the stand-in for a file that could not be read."""
+
+    __slots__ = ("fault", "front_matter")
+    fault: TemplateError | None
+    front_matter: Any
+
+    def parsed(self) -> Parsed:
+        if self.fault:
+            raise self.fault.with_traceback(None)
+        return super().parsed()
+
+
+class _File(NamedTuple):
+    stamp: tuple[int, ...] | None
+    definition: FileDefinition
+    aliases: tuple[str, ...]
+
+
+class FolderUpstream(Upstream):
+    def __init__(self, folder: Location, syntax: str | None, *, reload: bool) -> None:
+        self._root = find_source(folder).absolute()
+        self._syntax = None if self._root.parent == PACKS else syntax
+        self._files: dict[str, _File] = {}
+        self.name = f"the folder {folder}"
+        self.inline = not reload
+
+    def read(self, known: State | None) -> State | None:
+        if not self._root.exists():
+            raise ScenebookError("it is gone. Put it back.")
+        files = {scene: self._file(scene, path) for scene, path in self._paths().items()}
+        earlier, self._files = self._files, files
+        changed = [
+            scene
+            for scene in earlier.keys() | files.keys()
+            if scene not in earlier
+            or scene not in files
+            or earlier[scene].definition is not files[scene].definition
+        ]
+        if known and not changed:
+            return None
+        entries = {scene: Entry(file.definition) for scene, file in files.items()}
+        for scene, file in files.items():
+            for alias in file.aliases:
+                entries.setdefault(alias, Entry(target=scene))
+        return State(Entries(entries), changed if known else ())
+
+    def _paths(self) -> dict[str, Path]:
+        return {normalize("NFC", scene): path for scene, path in scene_paths(self._root)}
+
+    def _file(self, scene: str, path: Path) -> _File:
+        earlier = self._files.get(scene)
+        stamp = _stamp(path)
+        if earlier and stamp and earlier.stamp == stamp:
+            return earlier
+        try:
+            file = read_scene_file(scene, path, self._syntax)
+            if not (any(file.content[:2]) or file.front_matter):
+                raise TemplateError("This file is empty. Write a prompt in it.", file=str(path))
+        except TemplateError as fault:
+            definition = FileDefinition(scene, None, Content(), "files")
+            definition.fault, definition.front_matter = fault, {}
+            aliases = earlier.aliases if earlier else ()
+        else:
+            definition = FileDefinition(scene, None, file.content, "files", file.origin)
+            definition.fault, definition.front_matter = None, file.front_matter
+            aliases = file.aliases
+        if earlier and _essence(earlier.definition) == _essence(definition):
+            definition = earlier.definition
+        return _File(stamp, definition, aliases)
+
+
+def _essence(definition: FileDefinition) -> tuple[object, ...]:
+    return definition.content, definition.front_matter, str(definition.fault)
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    settled = time.time_ns() - stat.st_ctime_ns > _SETTLED_NS
+    return (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) if settled else None

@@ -1,0 +1,117 @@
+"""`PromptRepository` for async code. Each method is its namesake, run through `run_sync`."""
+
+from collections.abc import Callable, Collection
+from typing import Protocol, TypeVar, Unpack
+
+from sqlalchemy.orm import Session
+
+from scenebook.files.folders import Location, load_sources
+from scenebook.files.scene_file import SceneFile
+from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.source import SceneInfo
+from scenebook.store.history import Change
+from scenebook.store.models import PromptTemplate
+from scenebook.store.plan import Plan
+from scenebook.store.repository import Fields, PromptRepository
+
+T = TypeVar("T")
+
+
+class RunsSync(Protocol):
+    """The part of `AsyncSession` that is needed."""
+
+    async def run_sync(self, fn: Callable[[Session], T], /) -> T: ...
+
+
+class AsyncPromptRepository:
+    """Joins the transaction of an `AsyncSession`, and never commits."""
+
+    def __init__(
+        self, session: RunsSync, *, actor: str | None = None, note: str | None = None
+    ) -> None:
+        self._session = session
+        self._actor = actor
+        self._note = note
+
+    async def get_active(self, scene: str) -> PromptTemplate:
+        return await self._run(lambda repo: repo.get_active(scene))
+
+    async def get(self, ref: str) -> Prompt:
+        return await self._run(lambda repo: repo.get(ref))
+
+    async def versions(self, scene: str) -> list[PromptTemplate]:
+        return await self._run(lambda repo: repo.versions(scene))
+
+    async def scenes(self) -> list[SceneInfo]:
+        return await self._run(lambda repo: repo.scenes())
+
+    async def history(
+        self, scene: str | None = None, *, limit: int | None = None, before: int | None = None
+    ) -> list[Change]:
+        return await self._run(lambda repo: repo.history(scene, limit=limit, before=before))
+
+    async def publish(
+        self,
+        scene: str,
+        *,
+        activate: bool = True,
+        expect: int | None = None,
+        allow_breaking: bool = False,
+        **fields: Unpack[Fields],
+    ) -> PromptTemplate:
+        return await self._run(
+            lambda repo: repo.publish(
+                scene, activate=activate, expect=expect, allow_breaking=allow_breaking, **fields
+            )
+        )
+
+    async def activate(self, ref: str, *, allow_breaking: bool = False) -> PromptTemplate:
+        return await self._run(lambda repo: repo.activate(ref, allow_breaking=allow_breaking))
+
+    async def rollback(self, scene: str) -> PromptTemplate:
+        return await self._run(lambda repo: repo.rollback(scene))
+
+    async def disable(self, scene: str) -> None:
+        await self._run(lambda repo: repo.disable(scene))
+
+    async def set_alias(self, alias: str, target: str) -> None:
+        await self._run(lambda repo: repo.set_alias(alias, target))
+
+    async def remove_alias(self, alias: str) -> None:
+        await self._run(lambda repo: repo.remove_alias(alias))
+
+    async def set_label(self, ref: str, label: str) -> None:
+        await self._run(lambda repo: repo.set_label(ref, label))
+
+    async def remove_label(self, scene: str, label: str) -> None:
+        await self._run(lambda repo: repo.remove_label(scene, label))
+
+    async def set_rollout(self, ref: str, percent: float, *, allow_breaking: bool = False) -> None:
+        await self._run(lambda repo: repo.set_rollout(ref, percent, allow_breaking=allow_breaking))
+
+    async def remove_rollout(self, scene: str) -> None:
+        await self._run(lambda repo: repo.remove_rollout(scene))
+
+    async def undo(self, release: int | None = None) -> list[Change]:
+        return await self._run(lambda repo: repo.undo(release))
+
+    async def purge(self, ref: str) -> None:
+        await self._run(lambda repo: repo.purge(ref))
+
+    async def seed(
+        self,
+        *sources: Location | SceneFile,
+        force: Collection[str] = (),
+        allow_breaking: bool = False,
+        dry_run: bool = False,
+        syntax: str | None = None,
+    ) -> Plan:
+        from asyncio import to_thread
+
+        loaded = await to_thread(load_sources, sources, syntax)
+        return await self._run(lambda repo: repo._seed(loaded, force, allow_breaking, dry_run))
+
+    async def _run(self, call: Callable[[PromptRepository], T]) -> T:
+        return await self._session.run_sync(
+            lambda session: call(PromptRepository(session, actor=self._actor, note=self._note))
+        )

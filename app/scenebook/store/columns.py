@@ -1,0 +1,55 @@
+"""Column types that behave alike on SQLite and Postgres."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import JSON, DateTime, Dialect, TypeDecorator
+
+from scenebook.prompts.content import dump_json
+
+
+class JsonText(str):
+    """JSON that is already written out, to be stored as it is."""
+
+    __slots__ = ()
+
+
+def as_json_text(value: Any) -> str:
+    return str(value) if isinstance(value, JsonText) else dump_json(value)
+
+
+class ReadableJson(TypeDecorator[Any]):
+    """`json`, never `jsonb`, as key order changes what a model writes. Non-ASCII stays readable."""
+
+    impl = JSON
+    cache_ok = True
+    should_evaluate_none = True  # None clears a column; only leaving it out inherits
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], str | None]:
+        return lambda value: None if value is None else as_json_text(value)
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Any] | None:
+        if dialect.name != "sqlite":
+            return super().result_processor(dialect, coltype)
+
+        def read(stored: Any) -> Any:
+            # SQLite takes any text, and one malformed row must not stop its siblings loading.
+            try:
+                return json.loads(stored) if isinstance(stored, str) else stored
+            except ValueError:
+                return JsonText(stored)
+
+        return read
+
+
+class UtcTime(TypeDecorator[datetime]):
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))

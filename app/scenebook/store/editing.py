@@ -1,0 +1,67 @@
+"""Opens a repository on a transaction of its own, which commits unless the block raises."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from typing import Protocol, TypeVar
+
+from sqlalchemy.orm import Session
+
+from scenebook.store.async_repository import AsyncPromptRepository, RunsSync
+from scenebook.store.database import Database
+from scenebook.store.failures import explained
+from scenebook.store.repository import PromptRepository
+
+T = TypeVar("T")
+
+
+class _Closable(RunsSync, Protocol):
+    async def close(self) -> None: ...
+
+
+@contextmanager
+def edit(
+    database: Database, actor: str | None = None, note: str | None = None
+) -> Iterator[PromptRepository]:
+    database.require_file()
+    with Session(database.sync_engine(), expire_on_commit=False) as session:
+        yield PromptRepository(session, actor=actor, note=note)
+        with explained(database.url):
+            session.commit()
+
+
+@asynccontextmanager
+async def aedit(
+    database: Database, actor: str | None = None, note: str | None = None
+) -> AsyncIterator[AsyncPromptRepository]:
+    database.require_file()
+    session: _Closable
+    if database.async_engine is None:
+        session = _ThreadedSession(Session(database.sync_engine(), expire_on_commit=False))
+    else:
+        from sqlalchemy.ext.asyncio import AsyncSession
+
+        session = AsyncSession(database.async_engine, expire_on_commit=False)
+    try:
+        yield AsyncPromptRepository(session, actor=actor, note=note)
+        with explained(database.url):
+            await session.run_sync(Session.commit)
+    finally:
+        await asyncio.shield(session.close())
+
+
+class _ThreadedSession:
+    """A sync session on a thread of its own, so that any driver serves async code."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._thread = ThreadPoolExecutor(1, "scenebook-edit")
+
+    async def run_sync(self, fn: Callable[[Session], T], /) -> T:
+        return await asyncio.wrap_future(self._thread.submit(fn, self._session))
+
+    async def close(self) -> None:
+        closed = self._thread.submit(self._session.close)
+        self._thread.shutdown(wait=False)
+        await asyncio.wrap_future(closed)

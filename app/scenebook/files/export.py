@@ -1,0 +1,184 @@
+"""Writes scenes as a folder of scene files that seeds back to the same content."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from scenebook.errors import ScenebookError, TemplateError, raise_problems
+from scenebook.files.folders import read_scene_file
+from scenebook.files.scene_file import SceneFile, format_scene_file, parse_scene_file
+from scenebook.prompts.references import LATEST, checked_name
+from scenebook.template import limits
+
+_RESERVED = re.compile(r"(?:con|prn|aux|nul|(?:com|lpt)[0-9¹²³]) *(?:\..*)?", re.IGNORECASE)
+_NAME_BYTES = 255
+_WAY_OUT = "Publish it under another name, or export only the others with --scene."
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    """`result` is `created`, `updated` or `unchanged`."""
+
+    scene: str
+    path: Path
+    result: str
+
+
+def export_scenes(files: Sequence[SceneFile], folder: Path) -> list[Exported]:
+    """Write every file or, if one is refused, none. Other files in the folder are left alone."""
+    problems: list[TemplateError] = []
+    texts: dict[Path, bytes] = {}
+    results = []
+    spellings = _Spellings(folder)
+    for file in files:
+        try:
+            path = _path(file.scene, folder, spellings)
+            text = _text(file)
+        except TemplateError as error:
+            error.scene = file.scene
+            problems.append(error)
+            continue
+        result = _result(file, path)
+        results.append(Exported(file.scene, path, result))
+        if result != "unchanged":
+            texts[path] = text
+    raise_problems(problems)
+    _write(folder, texts)
+    return results
+
+
+def unmet_includes(files: Sequence[SceneFile], *, partial: bool) -> Iterator[tuple[str, str]]:
+    """Each scene and reference that needs more than active versions.
+
+    A `partial` export goes beside other files, so only versions and labels count then.
+    """
+    names = {name for file in files for name in (file.scene, *file.aliases)}
+    for file in files:
+        try:
+            includes = file.definition().parsed().includes
+        except TemplateError:
+            continue  # written by SQL; the file is how it gets mended
+        for ref in dict.fromkeys(node.ref for node in includes):
+            scene, _, selector = ref.partition("@")
+            if selector not in ("", LATEST) or not (partial or scene in names):
+                yield file.scene, ref
+
+
+def _path(scene: str, folder: Path, spellings: "_Spellings") -> Path:
+    try:
+        if checked_name(scene) != scene:
+            raise TemplateError(f"Its name is not in Unicode's NFC form. {_WAY_OUT}")
+    except ScenebookError as error:  # SQL may have written any name
+        raise TemplateError(str(error)) from None
+    parts = f"{scene}.md".split("/")
+    for fault in _faults(parts):
+        raise TemplateError(f"It cannot be a file, because {fault}. {_WAY_OUT}")
+    spellings.claim(parts)
+    path = folder.joinpath(*parts)
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        raise TemplateError(f"A link leads {str(path)!r} out of the folder. Remove the link.")
+    return path
+
+
+def _faults(parts: Iterable[str]) -> Iterator[str]:
+    for part in parts:
+        if part in ("", ".md"):
+            yield "it has an empty part beside a /"
+        elif part.startswith("."):
+            yield f"{part!r} starts with a dot, and so is hidden or leads elsewhere"
+        elif part.endswith((".", " ")):
+            yield f"Windows drops the last character of {part!r}"
+        elif _RESERVED.fullmatch(part):
+            yield f"Windows reserves the name {part!r}"
+        elif len(unicodedata.normalize("NFD", part).encode()) > _NAME_BYTES:
+            yield f"a file's name has at most {_NAME_BYTES} bytes"
+
+
+class _Spellings:
+    """Paths as Windows and macOS compare them, with what the folder holds already."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._listed: set[str] = set()
+        self._taken: dict[str, str] = {}
+
+    def claim(self, parts: Sequence[str]) -> None:
+        parent = ""
+        for number, part in enumerate(parts, 1):
+            self._list(parent)
+            path = parent + part + "/" * (number < len(parts))
+            other = self._taken.setdefault(_folded(path), path)
+            if other != path:
+                raise TemplateError(
+                    f"Its path {path!r} collides with {other!r}, at least on Windows and macOS. "
+                    + _WAY_OUT
+                )
+            parent = path
+
+    def _list(self, parent: str) -> None:
+        if parent in self._listed:
+            return
+        self._listed.add(parent)
+        try:
+            entries = sorted((self._folder / parent).iterdir())
+        except OSError:
+            return  # not there yet; any other cause shows when writing
+        for entry in entries:
+            path = parent + unicodedata.normalize("NFC", entry.name) + "/" * entry.is_dir()
+            self._taken.setdefault(_folded(path), path)
+
+
+def _folded(path: str) -> str:
+    # Windows compares in upper case, which joins a few letters that casefold keeps apart.
+    return unicodedata.normalize("NFD", path.removesuffix("/").upper().casefold())
+
+
+def _text(file: SceneFile) -> bytes:
+    text = format_scene_file(file.content, file.aliases)
+    if len(data := text.encode()) > limits.TEMPLATE_BYTES:
+        raise TemplateError(
+            f"Its file would be over the limit of {limits.TEMPLATE_BYTES // limits.MB} MB. "
+            "Shorten it, or export only the others with --scene."
+        )
+    if not _same(parse_scene_file(file.scene, text, f"{file.scene}.md"), file):
+        raise TemplateError("No scene file would read back to its content. Use `scenebook dump`.")
+    return data
+
+
+def _same(one: SceneFile, other: SceneFile) -> bool:
+    return one.content.same_as(other.content) and set(one.aliases) == set(other.aliases)
+
+
+def _result(file: SceneFile, path: Path) -> str:
+    """A file that already says the same keeps its comments and layout."""
+    if not os.path.lexists(path):
+        return "created"
+    try:
+        return "unchanged" if _same(read_scene_file(file.scene, path), file) else "updated"
+    except TemplateError:
+        return "updated"
+
+
+def _write(folder: Path, texts: dict[Path, bytes]) -> None:
+    """Drafts come first, so that a full disk leaves the old files whole."""
+    drafts: dict[Path, Path] = {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in texts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path] = path.with_name(f".{uuid4().hex}.tmp")
+            drafts[path].write_bytes(text)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise ScenebookError(
+            f"Cannot write to {str(folder)!r}: {error.strerror}. Choose another folder."
+        ) from None
+    finally:
+        for draft in drafts.values():
+            if os.path.lexists(draft):
+                draft.unlink()

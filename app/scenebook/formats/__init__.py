@@ -1,0 +1,1 @@
+"""Importers of other tools' prompts: one module a format, and what they share."""

@@ -1,0 +1,200 @@
+"""A sheet of prompts, one to a row, saved as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from scenebook.errors import TemplateError, quoted
+from scenebook.files.scene_file import SceneFile
+from scenebook.formats.chat import placeholders, read_prompt, variable_named
+from scenebook.formats.fields import plain_key, read_json
+from scenebook.formats.history import Found
+from scenebook.formats.pieces import Piece, Value
+from scenebook.formats.settings import read_settings, without_secrets
+from scenebook.formats.source import COLLECTION_BYTES, Source
+
+# What each field's column is usually called, the likeliest first.
+COLUMNS = {
+    "scene": ("scene", "name", "promptname", "act", "title", "label", "id"),
+    "prompt": (
+        *("prompt", "userprompttemplate", "userprompt", "prompttext"),
+        *("template", "text", "content", "user"),
+    ),
+    "system": ("systemprompt", "system"),
+    "description": ("description",),
+    "model": ("model",),
+}
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 20
+_DEFAULTED = re.compile(r"\$\{([^\W\d][\w ]{0,60}+):(?![-=?+])([^{}\n]*+)\}")
+_MESSAGES = re.compile(r'\[\s*+\{\s*+"(?:role|content)"')
+_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,15})?")
+
+
+class _Header(NamedTuple):
+    separator: str
+    line: int
+    names: list[str]
+    columns: dict[str, int]
+
+
+def read(source: Source) -> Iterator[Found]:
+    text = source.text(COLLECTION_BYTES)
+    limit = csv.field_size_limit(COLLECTION_BYTES)
+    try:
+        header = _find_header(source, text)
+        rows = [row for row in _rows(source, text, header.separator) if row[0] > header.line]
+    finally:
+        csv.field_size_limit(limit)
+    rows = [(line, cells) for line, cells in rows if any(cells) and cells != header.names]
+    if not rows:
+        raise source.error("This has a header, and no rows under it.", header.line)
+    if "scene" not in header.columns:
+        source.note("The scenes are numbered. To name them, add --column scene=HEADER.")
+    for number, (line, cells) in enumerate(rows, 1):
+        try:
+            yield from _row(source.at(line), header, number, cells)
+        except TemplateError as error:
+            yield error
+
+
+def _rows(source: Source, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    # Strict parsing catches a quote left open, but would also refuse a space after a closing one.
+    edge = re.escape(separator)
+    padded = rf'(?<![^{edge}\n]) *+("(?:[^"]++|"")*+") *+(?![^{edge}\n])'
+    stream = io.StringIO(re.sub(padded, r"\1", text))
+    reader = csv.reader(stream, delimiter=separator, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error:
+        raise source.error(
+            'A cell in this row has a stray or missing ". Put the cell in quotes, '
+            "and double each quote inside it.",
+            line,
+        ) from None
+
+
+def _find_header(source: Source, text: str) -> _Header:
+    """The row near the top that names the most fields, whichever character separates its cells."""
+    candidates: list[_Header] = []
+    widest: list[str] = []
+    for separator in _SEPARATORS:
+        rows = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
+        line = 1
+        for row in islice(rows, _TITLE_ROWS):
+            names = [cell.strip() for cell in row]
+            if columns := _columns(source, names):
+                candidates.append(_Header(separator, line, names, columns))
+            if len(names) > len(widest) and line <= 5 and all(len(name) < 60 for name in names):
+                widest = names
+            line = rows.line_num + 1
+    if not candidates:
+        wanted = source.options.columns.values()
+        lack = (
+            f"has the columns {quoted(wanted)} and a prompt" if wanted else "names a prompt column"
+        )
+        seen = f" The header seems to be {quoted(widest[:12])}." if widest else ""
+        raise source.error(
+            f"No row near the top {lack}.{seen} Map the columns, as in "
+            "--column scene=Title --column prompt=Text."
+        )
+    header = max(candidates, key=lambda each: (len(each.columns), -each.line, len(each.names)))
+    keys = [plain_key(name) for name in header.names if name]
+    if len(set(keys)) < len(keys):
+        twice = next(key for key in keys if keys.count(key) > 1)
+        raise source.error(f"Two columns are called {twice!r}. Rename one.", header.line)
+    return header
+
+
+def _columns(source: Source, names: list[str]) -> dict[str, int] | None:
+    places = {plain_key(name): at for at, name in enumerate(names)}
+    columns = {}
+    for field, name in source.options.columns.items():
+        if plain_key(name) not in places:
+            return None
+        columns[field] = places.pop(plain_key(name))
+    for field, usual in COLUMNS.items():
+        if field not in columns and (key := next((key for key in usual if key in places), None)):
+            columns[field] = places.pop(key)
+    return columns if columns.keys() & {"prompt", "system"} else None
+
+
+def _row(source: Source, header: _Header, number: int, cells: list[str]) -> Iterator[SceneFile]:
+    names = header.names
+    if any(cell for at, cell in enumerate(cells) if at >= len(names) or not names[at]):
+        raise source.error(
+            "This row has a cell under no heading. Add the heading or, if a text holds "
+            f"{header.separator!r}, put that text in quotes."
+        )
+    if len(cells) <= max(header.columns.get(field, 0) for field in ("scene", "prompt", "system")):
+        raise source.error(
+            f"This row has {len(cells)} of the header's {len(names)} cells. Remove it or, if a "
+            "text has several lines, put that text in quotes."
+        )
+    cells = cells + [""] * (len(names) - len(cells))
+    row = {field: cells[at] for field, at in header.columns.items()}
+    name = row.get("scene", f"{source.name}/{number}")
+    if not row.get("prompt") and not row.get("system"):
+        source.note(f"The row {name!r} has no prompt, and is passed over.")
+        return
+    if not name:
+        raise source.error(f"This row has no {names[header.columns['scene']]!r}. Fill it in.")
+    others = {
+        names[at]: cell
+        for at, cell in enumerate(cells[: len(names)])
+        if cell and at not in header.columns.values()
+    }
+    settings, meta = _settings(source, row.get("model"), without_secrets(source, others))
+    scene = source.scene_name(name)
+    if scene != name:
+        meta[names[header.columns.get("scene", 0)]] = name
+    yield source.scene(
+        scene, **_prompt(source, row), **settings, description=row.get("description"), meta=meta
+    )
+
+
+def _settings(
+    source: Source, model: str | None, others: dict[str, str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Columns such as `temperature` are model settings, and the rest are metadata."""
+    numbers = {key: read_json(source, cell) for key, cell in others.items() if _is_number(cell)}
+    settings, rest = read_settings(model, numbers)
+    meta = {key: cell for key, cell in others.items() if key in rest or key not in numbers}
+    for key, cell in meta.items():
+        if re.fullmatch("[0-9]+,[0-9]+", cell) and read_settings(None, {key: 0})[0]["model"]:
+            raise source.error(f"{key} is {cell!r}. Write a number with a point, or no separator.")
+    return settings, meta
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) and not re.match("-?0[0-9]", cell)
+
+
+def _prompt(source: Source, row: dict[str, str]) -> dict[str, Any]:
+    variables: dict[str, dict[str, str]] = {}
+
+    def split(place: Source, text: str) -> list[Piece]:
+        pieces: list[Piece] = []
+        taken = 0
+        for found in _DEFAULTED.finditer(text):
+            if name := variable_named(place, found[1].strip()):
+                pieces += *placeholders(place, text[taken : found.start()]), Value(name)
+                taken = found.end()
+                default = variables.setdefault(name, {"default": found[2].strip()})["default"]
+                if default != found[2].strip():
+                    place.note(f"{name!r} has two defaults. The first, {default!r}, is used.")
+        return [*pieces, *placeholders(place, text[taken:])]
+
+    prompt = row.get("prompt", "")
+    messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
+    if _MESSAGES.match(prompt):
+        messages += read_json(source.at(source.line, "The list of messages"), prompt)
+    elif prompt:
+        messages.append({"role": "user", "content": prompt})
+    return {**read_prompt(source, messages, split), "variables": variables}

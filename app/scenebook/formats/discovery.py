@@ -1,0 +1,156 @@
+"""The formats, and which files under a path belong to which."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from scenebook.errors import ScenebookError, did_you_mean
+from scenebook.formats.history import Found
+from scenebook.formats.source import Options, Source
+from scenebook.template import limits
+
+
+class Format(NamedTuple):
+    """`reader` is `module.function`, loaded only when used, since some need an extra."""
+
+    reader: str
+    endings: tuple[str, ...]
+
+    def read(self, source: Source) -> Iterable[Found]:
+        module, _, function = self.reader.partition(".")
+        loaded = import_module(f"scenebook.formats.{module}")
+        read: Callable[[Source], Iterable[Found]] = getattr(loaded, function)
+        return read(source)
+
+    def ending(self, path: Path) -> str | None:
+        return next((each for each in self.endings if path.name.lower().endswith(each)), None)
+
+
+_TEXT = (".md", ".markdown", ".txt")
+FORMATS = {
+    "scene": Format("markdown.read_scene", _TEXT),
+    "dollar": Format("markdown.read_dollar", _TEXT),
+    "braces": Format("markdown.read_braces", _TEXT),
+    "gemini": Format("gemini.read", (".toml", ".md")),
+    "claude": Format("claude.read", (".md",)),
+    "fabric": Format("fabric.read", (".md",)),
+    "prompty": Format("prompty.read", (".prompty",)),
+    "dotprompt": Format("dotprompt.read", (".prompt",)),
+    "github": Format("github.read", (".prompt.yml", ".prompt.yaml", ".yml", ".yaml")),
+    "langfuse": Format("langfuse.read", (".prompt.json", ".json", ".jsonl", ".json.gz")),
+    "mlflow": Format("mlflow.read", ()),
+    "csv": Format("csv.read", (".csv", ".tsv")),
+}
+_URI = re.compile(r"[A-Za-z][\w+.-]+://|databricks(?:-uc)?$")
+# Files of these formats often have samples, schemas or notes beside them.
+_WITH_COMPANIONS = (".prompty", ".prompt", ".prompt.yml", ".prompt.yaml")
+
+
+def discover(
+    location: str, chosen: str | None, options: Options, notes: list[str]
+) -> Iterator[tuple[str, Source]]:
+    """Each thing to read at this path or URI, with the name of its format."""
+    if chosen is not None and chosen not in FORMATS:
+        raise ScenebookError(
+            f"There is no format {chosen!r}.{did_you_mean(chosen, FORMATS)} "
+            f"The formats are {', '.join(FORMATS)}."
+        )
+    if chosen == "mlflow" or _URI.match(location):
+        if chosen != "mlflow":
+            raise ScenebookError(
+                "To read an MLflow registry at a URI, add --from mlflow. Other formats are read "
+                "from files, so download them first."
+            )
+        yield chosen, Source(location, Path(), "", options, notes)
+        return
+    path = Path(location)
+    if not path.exists():
+        raise ScenebookError(f"{location!r} does not exist. Give a file or a folder of prompts.")
+    root = path if path.is_dir() else path.parent
+    if path.is_dir():
+        files = _in_folder(path, chosen, notes)
+    elif chosen == "fabric" and path.name.lower() != "system.md":
+        raise ScenebookError(f"{location!r} is not a pattern. Give the folder of its system.md.")
+    else:
+        files = [(chosen or _format_of(path), path)]
+    for name, file in files:
+        relative = file.relative_to(root).as_posix()
+        ending = FORMATS[name].ending(file) or file.suffix
+        stem = relative[: len(relative) - len(ending)]
+        # A folder of scene files is the group that seeding it would be.
+        group = ("" if name == "scene" else f"{name}:") + root.absolute().name
+        source = Source(str(file), root, stem, options, notes)
+        yield name, replace(source, group=group) if path.is_dir() else source
+
+
+def _format_of(path: Path) -> str:
+    choices = [name for name, each in FORMATS.items() if each.ending(path)]
+    if len(choices) != 1:
+        raise ScenebookError(
+            f"The name of {str(path)!r} does not tell its format. Add --from with one of "
+            f"{', '.join(choices or FORMATS)}."
+        )
+    return choices[0]
+
+
+def _in_folder(root: Path, chosen: str | None, notes: list[str]) -> list[tuple[str, Path]]:
+    paths = list(_walk(root))
+    if chosen == "fabric":
+        wanted = [path for path in paths if path.name.lower() == "system.md"]
+        patterns = {path.parent for path in wanted}
+        parts = ("user.md", "readme.md")
+        paths = [
+            each for each in paths if each.parent not in patterns or each.name.lower() not in parts
+        ]
+    else:
+        endings = FORMATS[chosen].endings if chosen else _endings_to_read(paths)
+        wanted = [path for path in paths if path.name.lower().endswith(endings)]
+        wanted = [path for path in wanted if not _is_other_yaml(path)]
+        if chosen != "scene":
+            wanted = [path for path in wanted if path.name.lower() != "readme.md"]
+    if not wanted:
+        kind = "system.md" if chosen == "fabric" else chosen or "prompt"
+        raise ScenebookError(f"{str(root)!r} holds no {kind} files. Check the folder and --from.")
+    if others := [str(path.relative_to(root)) for path in sorted({*paths} - {*wanted})]:
+        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
+        notes.append(f"{root}: Not read as prompts: {', '.join(others[:5])}{more}.")
+    return [(chosen or _format_of(path), path) for path in wanted]
+
+
+def _endings_to_read(paths: list[Path]) -> tuple[str, ...]:
+    if any(path.name.lower().endswith(_WITH_COMPANIONS) for path in paths):
+        return (*_WITH_COMPANIONS, *FORMATS["github"].endings)
+    return tuple(ending for each in FORMATS.values() for ending in each.endings)
+
+
+def _is_other_yaml(path: Path) -> bool:
+    """A plain .yml file is as likely a workflow or a configuration as a prompt."""
+    if FORMATS["github"].ending(path) not in (".yml", ".yaml"):
+        return False
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(limits.TEMPLATE_BYTES).replace(b"\0", b"")
+    except OSError:
+        return False  # reading it will report the cause
+    return not re.search(rb"(?im)^\W{0,4}messages\W?:", start)
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Every file that is not hidden, in order. Linked folders are followed, once."""
+
+    def refuse(error: OSError) -> None:
+        raise ScenebookError(f"Cannot read the folder {error.filename!r}: {error.strerror}.")
+
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        paths = (Path(folder, name) for name in sorted(names) if name[0] != ".")
+        yield from filter(Path.is_file, paths)

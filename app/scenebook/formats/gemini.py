@@ -1,0 +1,44 @@
+"""Custom commands of Gemini CLI and Qwen Code, in TOML or Markdown."""
+
+import json
+import tomllib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scenebook.formats.fields import Fields, read_front_matter
+from scenebook.formats.history import Found
+from scenebook.formats.settings import without_secrets
+from scenebook.formats.source import Source
+from scenebook.prompts.definition import Origin
+
+
+def read(source: Source) -> Iterator[Found]:
+    if source.path.suffix.lower() == ".toml":
+        fields, body, line = _read_toml(source)
+    else:
+        fields, body, line = read_front_matter(source)
+        line += body.count("\n", 0, len(body) - len(body.lstrip()))
+        body = body.strip()
+    if "$ARGUMENTS" in body:
+        source.note("$ARGUMENTS stays as text, since these tools fill only {{args}}.")
+    file = source.scene(
+        user_prompt_template=body,
+        syntax="command",
+        description=fields.take("description", str),
+        meta=without_secrets(source, fields.rest),
+    )
+    yield replace(file, origin=Origin(source.place, {"user_prompt_template": (line, 1)}))
+
+
+def _read_toml(source: Source) -> tuple[Fields, str, int]:
+    text = source.text()
+    try:
+        # By way of JSON, so that dates become text.
+        fields = Fields(source, json.loads(json.dumps(tomllib.loads(text), default=str)))
+    except (ValueError, RecursionError) as error:
+        raise source.error(f"This is not valid TOML: {error}. Correct it.") from None
+    body = fields.take("prompt", str)
+    if body is None:
+        raise source.error("This is not a command: it has no 'prompt' above its first table.")
+    start = text.find(body.partition("\n")[0].partition("\\")[0] or "prompt")
+    return fields, body, text.count("\n", 0, max(start, 0)) + 1

@@ -1,0 +1,40 @@
+"""GitHub Models' `.prompt.yml` files."""
+
+from collections.abc import Iterator
+
+from scenebook.files.yaml_data import load_yaml
+from scenebook.formats.chat import read_prompt
+from scenebook.formats.fields import Fields, read_json
+from scenebook.formats.history import Found
+from scenebook.formats.settings import read_settings, schema_of, without_secrets
+from scenebook.formats.source import Source
+
+
+def read(source: Source) -> Iterator[Found]:
+    fields = Fields(source, load_yaml(source.text(), source.place))
+    messages = fields.take("messages", list)
+    if not messages:
+        raise source.error("This is not a GitHub Models prompt: it has no 'messages'.")
+    parameters = without_secrets(source, fields.take("modelParameters", dict))
+    settings, rest = read_settings(fields.take("model", str), parameters)
+    fields.keep("modelParameters", rest)
+    form = fields.take("responseFormat", str)
+    if form == "json_schema":
+        place = source.at(fields.line("jsonSchema"), "jsonSchema")
+        written = fields.take_any("jsonSchema")
+        written = read_json(place, written) if isinstance(written, str) else written
+        if not isinstance(written, dict):
+            raise place.error("responseFormat is json_schema, so this must be a JSON object.")
+        settings["output_schema"] = schema_of(written)
+        if "schema" in written:
+            fields.keep("jsonSchema", {key: written[key] for key in written if key != "schema"})
+    elif form == "json_object":
+        settings["output_schema"] = {}
+    else:
+        fields.keep("responseFormat", form)
+    yield source.scene(
+        **read_prompt(source.at(fields.line("messages")), messages),
+        **settings,
+        description=fields.take("description", str),
+        meta=fields.rest,
+    )

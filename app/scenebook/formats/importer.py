@@ -1,0 +1,136 @@
+"""Reads other tools' prompts into scenes that are ready to seed."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from scenebook.errors import ScenebookError, TemplateError, did_you_mean
+from scenebook.files.folders import entries_of
+from scenebook.files.scene_file import SceneFile
+from scenebook.formats.csv import COLUMNS
+from scenebook.formats.discovery import FORMATS, discover
+from scenebook.formats.history import Found, Version, with_histories
+from scenebook.formats.source import Options, Source
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.schemas import check_schema
+from scenebook.prompts.source import Entries
+from scenebook.prompts.source import Source as Scenes
+
+Sources = Sequence[tuple[str, Source]]
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """`files` all compile. `notes` tell of what was imported, but not as one might assume."""
+
+    files: list[SceneFile]
+    problems: list[TemplateError]
+    notes: list[str]
+
+
+def read_prompts(
+    locations: Iterable[str],
+    chosen: str | None = None,
+    options: Options | None = None,
+    *,
+    existing: Callable[[], Scenes | None] = lambda: None,
+    progress: Callable[[Sources], Iterable[tuple[str, Source]]] = iter,
+) -> Imported:
+    """Read everything, and collect every fault instead of stopping at the first.
+
+    `existing` gives the scenes that are already stored, which an imported one may include.
+    """
+    options = _checked(options or Options())
+    notes: list[str] = []
+    sources = [
+        each for location in locations for each in discover(location, chosen, options, notes)
+    ]
+    found = [each for name, source in progress(sources) for each in _read(name, source)]
+    versions = [each for each in found if isinstance(each, Version)]
+    results = [
+        *(each for each in found if not isinstance(each, Version)),
+        *with_histories(versions),
+    ]
+    problems = [each for each in results if isinstance(each, TemplateError)]
+    files = _without_clashes([each for each in results if isinstance(each, SceneFile)], problems)
+    files = _compiling(files, problems, existing)
+    unique = {str(problem): problem for problem in problems}
+    return Imported(files, list(unique.values()), list(dict.fromkeys(notes)))
+
+
+def _checked(options: Options) -> Options:
+    try:
+        b"text".decode(options.encoding, "ignore")
+    except (LookupError, ValueError):
+        raise ScenebookError(
+            f"There is no encoding {options.encoding!r}. Try utf-8, cp1252, gbk or utf-16."
+        ) from None
+    for field in options.columns.keys() - COLUMNS.keys():
+        raise ScenebookError(
+            f"A column cannot be mapped to {field!r}.{did_you_mean(field, COLUMNS)} "
+            f"Write FIELD=HEADER, where FIELD is one of {', '.join(COLUMNS)}."
+        )
+    return options
+
+
+def _read(name: str, source: Source) -> Iterator[Found]:
+    try:
+        yield from FORMATS[name].read(source)
+    except TemplateError as error:
+        yield error
+    except RecursionError:
+        yield source.error("This nests too deep. Flatten it.")
+
+
+def _without_clashes(files: list[SceneFile], problems: list[TemplateError]) -> list[SceneFile]:
+    kept: dict[str, SceneFile] = {}
+    for file in files:
+        first = kept.setdefault(file.scene, file)
+        if (first.content, first.aliases) != (file.content, file.aliases):
+            other = str(first.error("", "description")).rstrip(": ").removesuffix(":1")
+            reason = f"Scene {file.scene!r} is also in {other}. Rename or remove one."
+            problems.append(file.error(reason, "description"))
+    owners = set(kept)
+    for file in list(kept.values()):
+        if taken := sorted(owners.intersection(file.aliases)):
+            problems.append(file.error(f"The alias {taken[0]!r} is taken. Rename it.", "aliases"))
+            del kept[file.scene]
+        owners.update(file.aliases)
+    return list(kept.values())
+
+
+def _compiling(
+    files: list[SceneFile], problems: list[TemplateError], existing: Callable[[], Scenes | None]
+) -> list[SceneFile]:
+    """Leaving a scene out can break those that include it, so this repeats until none fails."""
+    beneath = existing() if any(file.definition().may_include() for file in files) else None
+    while True:
+        entries = entries_of(files)
+        histories: dict[str, list[Definition]] = {}
+        for file in files:
+            history = [replace(file, content=each.content).definition() for each in file.versions]
+            pairs = zip(file.versions, history, strict=True)
+            labels = {label: definition for each, definition in pairs for label in each.labels}
+            entries[file.scene] = entries[file.scene]._replace(labels=labels)
+            histories[file.scene] = history or [entries[file.scene].active or file.definition()]
+        linker = Linker(Entries(entries, beneath))
+        failed = {
+            scene: error for scene, each in histories.items() if (error := _fault(linker, each))
+        }
+        if not failed:
+            return files
+        problems += failed.values()
+        files = [file for file in files if file.scene not in failed]
+
+
+def _fault(linker: Linker, definitions: list[Definition]) -> TemplateError | None:
+    for definition in definitions:
+        try:
+            linker.link(definition)
+            if schema := definition.content.output_schema:
+                check_schema(schema)
+        except TemplateError as error:
+            if error.scene not in (None, definition.scene):
+                error = TemplateError(f"It includes {error.scene!r}, which does not compile.")
+            return definition.locate(error)
+    return None

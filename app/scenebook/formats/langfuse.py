@@ -1,0 +1,118 @@
+"""Langfuse's JSON: API responses, create requests, exports, and bare lists of messages."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from scenebook.errors import TemplateError
+from scenebook.formats.chat import placeholders, read_prompt
+from scenebook.formats.fields import Fields, json_documents, plain_key, read_json
+from scenebook.formats.history import Found, Version, pin_label
+from scenebook.formats.pieces import Inline, Piece
+from scenebook.formats.settings import read_settings, without_secrets
+from scenebook.formats.source import COLLECTION_BYTES, Source
+from scenebook.template import limits
+
+_CONTAINERS = ("data", "prompts", "versions", "pages", "items")
+# These change when a label moves, and a second import must not see a new version in that.
+_STATE = ("isActive", "updatedAt")
+_REFERENCE = re.compile(r"@@@langfusePrompt:([^@\n]*+)@@@")
+
+
+def read(source: Source) -> Iterator[Found]:
+    records = [
+        record
+        for document in json_documents(source, source.text(COLLECTION_BYTES))
+        for record in _records(document, None, 0)
+    ]
+    prompts = [(name, record) for name, record in records if _get(record, "prompt") is not None]
+    if not prompts:
+        raise source.error(
+            "This lists prompts without their texts. Fetch each from /api/public/v2/prompts/NAME."
+            if records
+            else "This holds no Langfuse prompt: an object with a 'prompt', or a list of messages."
+        )
+    held = set()
+    for name, record in prompts:
+        name = str(_get(record, "name") or name or source.name)
+        number = _get(record, "version")
+        held.add(f"{name}@{number}")
+        place = source.at(None, f"{name!r}" + (f" version {number}" if number else ""))
+        try:
+            yield _version(place, name, Fields(place, record))
+        except TemplateError as error:
+            yield Version(source.scene_name(name), error)
+    for name, record in records:
+        if _get(record, "prompt") is None:
+            name = _get(record, "name")
+            numbers = _get(record, "versions") or [_get(record, "version")]
+            if absent := [str(each) for each in numbers if f"{name}@{each}" not in held]:
+                source.note(f"This file has no text for version {', '.join(absent)} of {name!r}.")
+
+
+def _get(record: dict[str, Any], name: str) -> Any:
+    return next((value for key, value in record.items() if plain_key(key) == name), None)
+
+
+def _records(data: Any, name: str | None, depth: int) -> Iterator[tuple[str | None, Any]]:
+    """Prompts and listing entries, however a script has nested them, with any name above them."""
+    if depth > limits.DEPTH:
+        return
+    if isinstance(data, list):
+        if any(isinstance(item, dict) and _get(item, "role") for item in data):
+            yield name, {"prompt": data}
+            return
+        for item in data:
+            yield from _records(item, name, depth + 1)
+    elif isinstance(data, dict):
+        versions = _get(data, "versions")
+        listed = isinstance(versions, list) and all(isinstance(each, int) for each in versions)
+        textless = versions is None and isinstance(_get(data, "version"), int)
+        if isinstance(_get(data, "prompt"), str | list) or (
+            isinstance(_get(data, "name"), str) and (listed or textless)
+        ):
+            yield name, data
+            return
+        own = _get(data, "name")
+        for key, value in data.items():
+            named = None if plain_key(key) in (*_CONTAINERS, "prompt", "messages") else key
+            yield from _records(value, own if isinstance(own, str) else name or named, depth + 1)
+
+
+def _version(source: Source, name: str, fields: Fields) -> Version:
+    pins: list[tuple[str, int]] = []
+
+    def split(place: Source, text: str) -> list[Piece]:
+        pieces: list[Piece] = []
+        for at, part in enumerate(_REFERENCE.split(text)):
+            pieces += [_include(place, part, pins)] if at % 2 else placeholders(place, part)
+        return pieces
+
+    prompt = fields.take_any("prompt")
+    if fields.take("type", str) == "chat" and isinstance(prompt, str):
+        prompt = read_json(source, prompt)
+    for key in ("name", *_STATE):
+        fields.take_any(key)
+    number = fields.take("version", int)
+    labels = tuple(map(str, fields.take("labels", list) or ()))
+    config = without_secrets(source, fields.take_any("config"))
+    settings: dict[str, Any] = {}
+    if isinstance(config, dict):
+        settings, config = read_settings(None, config)
+    fields.keep("config", config)
+    fields.keep("version", number)
+    meta = {key: value for key, value in fields.rest.items() if value not in (None, [])}
+    file = source.scene(name, **read_prompt(source, prompt, split), **settings, meta=meta)
+    return Version(file.scene, file, number, labels, tuple(pins))
+
+
+def _include(source: Source, written: str, pins: list[tuple[str, int]]) -> Inline:
+    parts = dict(part.partition("=")[::2] for part in written.split("|"))
+    if not parts.get("name") or not re.fullmatch("[0-9]{1,9}", parts.get("version", "0")):
+        raise source.error(f"The reference @@@langfusePrompt:{written}@@@ names no prompt version.")
+    scene = source.scene_name(parts["name"])
+    label = parts.get("label")
+    if "version" in parts:
+        pins.append((scene, int(parts["version"])))
+        label = pin_label(int(parts["version"]))
+    return Inline(f"include {scene}@{label}" if label else f"include {scene}")

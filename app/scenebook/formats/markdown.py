@@ -1,0 +1,71 @@
+"""Markdown or plain text in one of our own syntaxes: `scene`, `dollar` and `braces`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scenebook.files.scene_file import SceneFile, parse_scene_file
+from scenebook.formats.chat import pieces_of, placeholders, read_prompt
+from scenebook.formats.history import Found
+from scenebook.formats.pieces import Piece
+from scenebook.formats.settings import read_settings, without_secrets
+from scenebook.formats.source import Source
+
+_COMMENTS = re.compile(r"(?:\s*+<!--.*?-->)++", re.DOTALL)
+_CLOSING_MARK = re.compile(r"<</(\w++)>>")
+
+
+def read_scene(source: Source) -> Iterator[Found]:
+    """Exactly what seeding reads, so that the two can take turns on one folder."""
+    text = source.text()
+    if (mark := _CLOSING_MARK.search(text)) and re.search(rf"(?<!\\)<<{mark[1]}>>", text):
+        source.note(f"<<{mark[1]}>> is a variable. To keep it as text, write \\<<{mark[1]}>>.")
+    yield parse_scene_file(source.scene_name(), text, source.place, group=source.group)
+
+
+def read_dollar(source: Source) -> Iterator[Found]:
+    yield _read(source, "dollar")
+
+
+def read_braces(source: Source) -> Iterator[Found]:
+    yield _read(source, "braces")
+
+
+def _read(source: Source, syntax: str) -> SceneFile:
+    text = source.text()
+    file = parse_scene_file(source.scene_name(), text, source.place, syntax, source.group)
+    content = file.content
+    settings, meta = read_settings(None, without_secrets(source, content.value("meta")))
+    model, connection = read_settings(None, without_secrets(source, content.value("model")))
+    name = {"name": connection.pop("name")} if "name" in connection else {}
+    if connection:
+        meta["model"] = connection
+    if file.front_matter and (comments := _COMMENTS.match(text)):
+        meta.setdefault("comment", comments[0].strip())
+    schemas = (content.value("output_schema"), model["output_schema"], settings["output_schema"])
+    content = content.replacing(
+        model=name | model["model"] | settings["model"] | model["model"],
+        output_schema=next((schema for schema in schemas if schema is not None), None),
+        meta=meta,
+    )
+    if content.syntax == syntax:
+        texts = zip(("system", "user"), content[:2], strict=True)
+        messages = [{"role": role, "content": text} for role, text in texts if text]
+        if syntax == "braces":
+            content = content.replacing(**read_prompt(source, messages))
+        else:
+            # Read in any case, for the note on placeholders that look like another syntax's.
+            translated = read_prompt(source, messages, _dollars_and_braces)
+            content = content.replacing(**translated) if source.options.single_braces else content
+    return replace(file, content=content)
+
+
+def _dollars_and_braces(source: Source, text: str) -> list[Piece]:
+    pieces = pieces_of("dollar", text)
+    if not source.options.single_braces and not all(isinstance(each, str) for each in pieces):
+        return pieces
+    return [
+        part
+        for piece in pieces
+        for part in (placeholders(source, piece) if isinstance(piece, str) else [piece])
+    ]

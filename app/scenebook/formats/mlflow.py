@@ -1,0 +1,102 @@
+"""An MLflow prompt registry, read through MLflow's own client."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from scenebook.errors import ScenebookError, TemplateError, needs_extra
+from scenebook.formats.chat import placeholders, read_prompt
+from scenebook.formats.history import Found, Version
+from scenebook.formats.settings import read_settings, schema_of, without_secrets
+from scenebook.formats.source import Source
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*?:(.*)@|\?(.*)")
+
+
+def read(source: Source) -> Iterator[Found]:
+    uri = source.place
+    source = replace(source, place=_CREDENTIALS.sub("", uri))
+    if "://" not in uri and not uri.startswith("databricks"):
+        raise source.error("Give the registry's URI, such as sqlite:///mlflow.db.")
+    file = source.place.removeprefix("sqlite:///")
+    if file != source.place and not Path(file).is_file():  # the client would create it
+        raise source.error("There is no such database file. Check the path.")
+    for prompt, version, aliases in _fetch(source, uri):
+        place = source.at(None, f"{prompt.name!r} version {version.version}")
+        try:
+            yield _version(place, prompt, version, aliases)
+        except TemplateError as error:
+            yield Version(source.scene_name(prompt.name), error)
+
+
+def _fetch(source: Source, uri: str) -> list[tuple[Any, Any, list[str]]]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own 7 take minutes
+    with needs_extra("formats", "Importing from MLflow"):
+        from mlflow import MlflowClient
+    found = []
+    try:
+        client = MlflowClient(tracking_uri=uri, registry_uri=uri)
+        for prompt in _pages(partial(client.search_prompts, max_results=100)):
+            for listed in _pages(partial(client.search_prompt_versions, prompt.name)):
+                # A search leaves out a version's aliases and, on Databricks, its text.
+                version: Any = client.get_prompt_version(prompt.name, listed.version)
+                found.append((prompt, version, list(version.aliases)))
+    except Exception as error:  # the client passes on the errors of whichever store it uses
+        cause = str(error).strip().partition("\n")[0]
+        for secret in filter(None, (part for each in _CREDENTIALS.findall(uri) for part in each)):
+            cause = cause.replace(secret, "***").replace(unquote(secret), "***")
+        raise ScenebookError(
+            f"MLflow cannot read {source.place}: {cause[:400]} Check the URI and your access."
+        ) from None
+    if not found:
+        raise source.error("This registry holds no prompts.")
+    return found
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search(page_token=None)
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
+
+
+def _version(source: Source, prompt: Any, version: Any, aliases: list[str]) -> Version:
+    template = version.template
+    texts = [template] if isinstance(template, str) else [each.get("content") for each in template]
+    split = placeholders
+    if any(isinstance(text, str) and "{%" in text and "%}" in text for text in texts):
+        from scenebook.formats.jinja import translate as split  # MLflow's own test for Jinja
+    config = without_secrets(source, getattr(version, "model_config", None))
+    settings, rest = read_settings(None, config)
+    if version.response_format:
+        settings["output_schema"] = schema_of(version.response_format)
+    meta = {
+        "version": version.version,
+        "commit_message": version.commit_message,
+        "created": version.creation_timestamp,
+        "user": version.user_id,
+        "tags": _own_tags(source, version.tags),
+        "prompt_tags": _own_tags(source, prompt.tags),
+        "model_config": rest,
+    }
+    file = source.scene(
+        prompt.name,
+        **read_prompt(source, template, split),
+        **settings,
+        description=prompt.description,
+        meta={key: value for key, value in meta.items() if value},
+    )
+    return Version(file.scene, file, version.version, tuple(aliases))
+
+
+def _own_tags(source: Source, tags: dict[str, str]) -> Any:
+    """MLflow's bookkeeping changes whenever a run uses the prompt, so it is left out."""
+    own = {key: tags[key] for key in sorted(tags) if not key.startswith(("mlflow.", "_mlflow"))}
+    return without_secrets(source, own)

@@ -1,0 +1,88 @@
+"""Picoschema, Dotprompt's short way to write a JSON Schema."""
+
+import re
+from typing import Any
+
+_SCALARS = ("string", "integer", "number", "boolean", "null", "any")
+_KEY = re.compile(r"([^(]*?)(\?)?(?:\(([^,]*)(?:,(.*))?\))?", re.DOTALL)
+
+
+class PicoschemaError(Exception):
+    """Completes the sentence "The schema ..."."""
+
+
+def json_schema(written: Any) -> dict[str, Any]:
+    if isinstance(written, dict):
+        if written.get("type") in (*_SCALARS, "object", "array"):
+            return written
+        if isinstance(written.get("properties"), dict):
+            return {**written, "type": "object"}
+    return _schema(written)
+
+
+def _schema(written: Any) -> dict[str, Any]:
+    if isinstance(written, dict):
+        return _object(written)
+    kind, _, description = ("null" if written is None else str(written)).partition(",")
+    if kind.strip() not in _SCALARS:
+        raise PicoschemaError(f"names the type {kind!r}, which is not defined in this file")
+    return _described({} if kind.strip() == "any" else {"type": kind.strip()}, description)
+
+
+def _described(schema: dict[str, Any], description: str | None) -> dict[str, Any]:
+    return {**schema, "description": description.strip()} if description else schema
+
+
+def _object(written: dict[str, Any]) -> dict[str, Any]:
+    properties, required = {}, []
+    others: Any = False
+    for key, value in written.items():
+        if key == "(*)":
+            others = _schema(value)
+            continue
+        name, optional, kind, description = _parts(key)
+        schema: dict[str, Any]
+        if kind == "array":
+            schema = {"type": "array", "items": _schema(value)}
+        elif kind == "enum" and isinstance(value, list):
+            schema = {"enum": [*value, None] if optional and None not in value else value}
+        elif kind in (None, "object"):
+            schema = _schema(value)
+        else:
+            raise PicoschemaError(f"has {key!r}, which is no (array), (object) or (enum) of values")
+        if optional and schema.get("type") not in (None, "null"):
+            schema["type"] = [schema["type"], "null"]
+        required += [] if optional else [name]
+        properties[name] = _described(schema, description)
+    listed = {"required": required} if required else {}
+    return {"type": "object", "properties": properties, **listed, "additionalProperties": others}
+
+
+def _parts(key: str) -> tuple[str, bool, str | None, str | None]:
+    if not (found := _KEY.fullmatch(key)):
+        raise PicoschemaError(f"has {key!r}, whose bracket is not closed")
+    return found[1], bool(found[2]), found[3], found[4]
+
+
+def inputs_of(written: Any) -> dict[str, dict[str, Any]]:
+    """Each input's `required`, `description` and `type`. Types from elsewhere do no harm here."""
+    if not isinstance(written, dict):
+        return {}
+    if written.get("type") == "object" or isinstance(written.get("properties"), dict):
+        properties, required = written.get("properties"), written.get("required")
+        return {
+            name: {
+                **(entry if isinstance(entry, dict) else {}),
+                "required": isinstance(required, list) and name in required,
+            }
+            for name, entry in (properties if isinstance(properties, dict) else {}).items()
+        }
+    inputs = {}
+    for key, value in written.items():
+        name, optional, kind, description = _parts(key)
+        if kind is None and isinstance(value, str):
+            kind, _, description = value.partition(",")
+        if name:
+            entry = {"required": not optional, "type": kind or "object"}
+            inputs[name] = _described(entry, description)
+    return inputs

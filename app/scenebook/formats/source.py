@@ -1,0 +1,131 @@
+"""One file on its way in: its text, its options, and how to report on it."""
+
+import gzip
+import re
+import unicodedata
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from scenebook.errors import ScenebookError, TemplateError
+from scenebook.files.scene_file import SceneFile
+from scenebook.files.text import unify_line_ends
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Origin, locate
+from scenebook.prompts.references import checked_name
+from scenebook.template import limits
+
+COLLECTION_BYTES = 64 * limits.MB
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    encoding: str = "utf-8"
+    columns: Mapping[str, str] = field(default_factory=dict)
+    single_braces: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """`name` is the file's path under `root`, less its extension.
+
+    `line` and `subject` say which prompt is meant, in a source that holds several.
+    """
+
+    place: str
+    root: Path
+    name: str
+    options: Options
+    notes: list[str]
+    line: int | None = None
+    subject: str = ""
+    group: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.place)
+
+    def beside(self, path: Path) -> "Source":
+        return replace(self, place=str(path), line=None)
+
+    def at(self, line: int | None, subject: str = "") -> "Source":
+        return replace(self, line=line, subject=subject)
+
+    def error(self, reason: str, line: int | None = None) -> TemplateError:
+        if self.subject:
+            # Lines then count within that prompt's text.
+            where = f"{self.subject}, line {line}" if line else self.subject
+            return TemplateError(f"{where}: {reason}", file=self.place, line=self.line)
+        return TemplateError(reason, file=self.place, line=line or self.line)
+
+    def note(self, remark: str, line: int | None = None) -> None:
+        """Tell the user of something that was imported, but not as they might assume."""
+        self.notes.append(str(self.error(remark, line)))
+
+    def inexpressible(self, construct: str, advice: str, line: int | None = None) -> TemplateError:
+        return self.error(f"{construct} has no equivalent in a scene. {advice}", line)
+
+    def text(self, limit: int = limits.TEMPLATE_BYTES) -> str:
+        """The file's text, without a byte-order mark and with LF line ends."""
+        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
+        try:
+            with opener(self.path, "rb") as stream:
+                data = stream.read(limit + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise self.error(f"Cannot read this file: {cause}.") from None
+        if len(data) > limit:
+            raise self.error(f"This file is over the limit of {limit // limits.MB} MB. Split it.")
+        encoding = self.options.encoding
+        advice = "Give its encoding with --encoding (such as cp1252, gbk or utf-16), or resave it."
+        try:
+            text = data.decode(encoding)
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise self.error(f"This file is not {encoding.upper()}. {advice}", line) from None
+        if "\0" in text:
+            raise self.error(f"This file is not {encoding.upper()} text: it holds NUL. {advice}")
+        return unify_line_ends(text.removeprefix("\ufeff"))
+
+    def scene_name(self, written: str | None = None) -> str:
+        """The name with a space for each run of characters that a scene's name cannot hold."""
+        written = unicodedata.normalize("NFC", self.name if written is None else written)
+        kept = "".join(char if _allowed(char) else "\0" for char in re.sub("['’]", "", written))
+        name = "/".join(
+            " ".join(filter(None, map(str.strip, part.split("\0")))) for part in kept.split("/")
+        )
+        try:
+            checked_name(name or written)
+        except ScenebookError as error:
+            raise self.error(str(error)) from None
+        if name != written:
+            self.note(f"{written!r} is named {name!r}.")
+        return name
+
+    def scene(self, name: str | None = None, **fields: Any) -> SceneFile:
+        scene = self.scene_name(name)
+        origin = Origin(self.place, dict.fromkeys(Content._fields, (self.line or 1, 1)))
+        try:
+            return SceneFile(scene, Content().replacing(**fields), origin=origin, group=self.group)
+        except TemplateError as error:
+            raise locate(error, scene, origin) from None
+
+
+def _allowed(char: str) -> bool:
+    return char.isalnum() or char in "_-./ " or unicodedata.category(char)[0] == "M"
+
+
+class Lines:
+    """Turns rising offsets into line numbers, reading the text once."""
+
+    def __init__(self, text: str, first: int = 1) -> None:
+        self._text = text
+        self._offset = 0
+        self._line = first
+
+    def at(self, offset: int) -> int:
+        self._line += self._text.count("\n", self._offset, offset)
+        self._offset = offset
+        return self._line

@@ -1,0 +1,103 @@
+import pytest
+
+from scenebook import Registry
+from tests.support import write_files
+
+AWKWARD = {
+    "blanks": {"system_prompt": "\n  a \n", "user_prompt_template": "\n\n b\r\n"},
+    "fence": {"user_prompt_template": "---\na: b\n---\nc"},
+    "a/tags": {"system_prompt": "s\n<<#user>>\nu", "user_prompt_template": "<<#system>>\nx"},
+    "a/b c/問題": {"user_prompt_template": "<<#user>> $x", "syntax": "dollar"},
+    "empty": {"user_prompt_template": ""},
+    "fields": {
+        "user_prompt_template": "<<x>>",
+        "description": "no",
+        "variables": {"x": {"default": "1"}},
+        "output_schema": {},
+        "model": {"name": "m", "temperature": 0.0},
+        "meta": {"z": 1, "model": "2024-01-01"},
+    },
+}
+
+
+def publish(url, scenes):
+    with Registry(url) as registry, registry.edit() as repo:
+        for scene, fields in scenes.items():
+            repo.publish(scene, **fields)
+
+
+def listing(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
+def test_files_seed_back_to_identical_content(cli, url, sqlite_url, tmp_path):
+    publish(url, AWKWARD)
+    assert cli("alias", "other", "fence", "--db", url).code == 0
+    assert cli("export", tmp_path / "out", "--db", url).code == 0
+    assert cli("seed", tmp_path / "out", "--db", sqlite_url).code == 0
+    with Registry(url) as old, Registry(sqlite_url) as new:
+        for scene in [*AWKWARD, "other"]:
+            assert new.get(scene).digest == old.get(scene).digest
+
+
+def test_only_what_differs_is_written(cli, sqlite_url, tmp_path):
+    files = {"same.md": "<!-- why -->\n---\n---\nSame\n", "old.md": "Old", "notes.txt": "mine"}
+    write_files(tmp_path, files)
+    texts = {"same": "Same", "old": "New", "new": "x", "off": "x"}
+    publish(sqlite_url, {scene: {"user_prompt_template": text} for scene, text in texts.items()})
+    cli("disable", "off", "--db", sqlite_url)
+    outcome = cli("export", tmp_path, "--db", sqlite_url, "--json")
+    results = {each["scene"]: each["result"] for each in outcome.json}
+    assert results == {"new": "created", "old": "updated", "same": "unchanged"}
+    assert "'off' is disabled" in outcome.err
+    assert listing(tmp_path) == ["new.md", "notes.txt", "old.md", "same.md"]
+    assert (tmp_path / "same.md").read_text() == files["same.md"]
+    assert (tmp_path / "old.md").read_text() == "New\n"
+
+
+@pytest.mark.parametrize(
+    ("scenes", "message"),
+    [
+        (["../up"], "'..' starts with a dot"),
+        ([".hidden"], "starts with a dot"),
+        (["/root"], "an empty part"),
+        (["a//b"], "an empty part"),
+        (["a/"], "an empty part"),
+        (["a./b"], "Windows drops the last character of 'a.'"),
+        (["con"], "Windows reserves the name 'con.md'"),
+        (["LPT1.x/a"], "Windows reserves the name 'LPT1.x'"),
+        (["問" * 100], "at most 255 bytes"),
+        (["Greet", "greet"], "'greet.md' collides with 'Greet.md'"),
+        (["A/x", "a/y"], "'a/' collides with 'A/'"),
+        (["a", "a.md/b"], "'a.md/' collides with 'a.md'"),
+    ],
+)
+def test_names_that_cannot_be_files(cli, sqlite_url, tmp_path, scenes, message):
+    publish(sqlite_url, {scene: {"user_prompt_template": "x"} for scene in ["fine", *scenes]})
+    outcome = cli("export", tmp_path / "out", "--db", sqlite_url)
+    assert (outcome.code, listing(tmp_path)) == (1, [])
+    assert message in outcome.err
+    assert cli("export", tmp_path / "out", "--scene", "fine", "--db", sqlite_url).code == 0
+    assert listing(tmp_path) == ["out", "out/fine.md"]
+
+
+@pytest.mark.parametrize(("link", "target"), [("a", ""), ("a/b.md", "b.md")])
+def test_a_link_does_not_lead_outside(cli, sqlite_url, tmp_path, link, target):
+    outside = write_files(tmp_path / "outside", {"b.md": "theirs"})
+    (tmp_path / "out" / link).parent.mkdir(parents=True)
+    (tmp_path / "out" / link).symlink_to(outside / target)
+    publish(sqlite_url, {"a/b": {"user_prompt_template": "x"}})
+    assert "out of the folder" in cli("export", tmp_path / "out", "--db", sqlite_url).err
+    assert (outside / "b.md").read_text() == "theirs"
+
+
+def test_a_file_of_another_case_is_not_overwritten(cli, sqlite_url, tmp_path):
+    write_files(tmp_path, {"README.md": "mine"})
+    publish(sqlite_url, {"readme": {"user_prompt_template": "x"}})
+    assert "collides with 'README.md'" in cli("export", tmp_path, "--db", sqlite_url).err
+
+
+def test_an_include_of_a_version_is_reported(cli, sqlite_url, tmp_path):
+    scenes = {"a": {"user_prompt_template": "x"}, "b": {"user_prompt_template": "<<#include a@1>>"}}
+    publish(sqlite_url, scenes)
+    assert "'b' includes 'a@1'" in cli("export", tmp_path, "--db", sqlite_url).err

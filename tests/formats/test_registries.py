@@ -1,0 +1,159 @@
+"""Langfuse and MLflow, which bring versions and labels."""
+
+import gzip
+import json
+
+import pytest
+
+SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}}
+
+
+def record(version, prompt, *labels, name="greet", **more):
+    return {"name": name, "version": version, "prompt": prompt, "labels": list(labels), **more}
+
+
+def as_file(data):
+    return {"export.json": json.dumps(data)}
+
+
+def test_versions_and_labels(imports_on_each_engine):
+    imports = imports_on_each_engine
+    records = [
+        record(7, "Yo {{name}}", "staging", "latest"),
+        record(2, "Hi {{ name }}", "production", updatedAt="1"),
+        record(1, "Hello"),
+    ]
+    imports(as_file([*records, records[1]]))
+    assert imports.said("greet", name="Ann") == [("user", "Hi Ann")]
+    assert imports.get("greet").user_prompt_template == "Hi {{ name }}"
+    assert imports.scenes()["greet"].labels == {"production": 2, "staging": 3}
+    assert [imports.get(f"greet@{each}").meta["version"] for each in (1, 2, 3)] == [1, 2, 7]
+
+    records[1]["updatedAt"] = "2"
+    assert imports(as_file(records), "--json").outcome.json["scenes"][0]["result"] == "unchanged"
+    assert imports.get("greet@latest").version == 3
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        as_file({"data": [record(1, "a"), record(2, "b")], "meta": {"page": 1}}),
+        as_file(
+            {"greet": {"old": {"version": 1, "prompt": "a"}, "new": {"Version": 2, "Prompt": "b"}}}
+        ),
+        {"2.json": json.dumps(record(1, "a")), "1.json": json.dumps(record(2, "b"))},
+        {"all.jsonl": f"\ufeff{json.dumps(record(1, 'a'))}\r\n\r\n{json.dumps(record(2, 'b'))}"},
+        {"all.json.gz": gzip.compress(json.dumps([record(1, "a"), record(2, "b")]).encode())},
+    ],
+)
+def test_shapes_of_export(imports, files):
+    imports(files)
+    assert (imports.said("greet@1"), imports.said("greet")) == ([("user", "a")], [("user", "b")])
+
+
+def test_chat_with_placeholder_and_config(imports):
+    messages = [
+        {"role": "system", "content": ' <<x>> {"a": {}} {{{rules}}}\n'},
+        {"type": "placeholder", "name": "past"},
+        {"type": "chatmessage", "role": "human", "content": "{{user-name}} {literal}"},
+    ]
+    config = {
+        **{"model": "gpt-4o", "temperature": 0, "team": "a", "api_key": "sk-secret"},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "r", "schema": SCHEMA}},
+    }
+    prompt = imports(as_file(record(1, messages, config=config, tags=["t"]))).get("greet")
+    past = [{"role": "assistant", "content": "{{rules}}"}]
+    assert imports.said("greet", rules="R", past=past, user_name="Ann") == [
+        ("system", ' <<x>> {"a": {}} R\n'),
+        ("assistant", "{{rules}}"),
+        ("user", "Ann {literal}"),
+    ]
+    assert (prompt.model, prompt.output_schema) == ({"name": "gpt-4o", "temperature": 0}, SCHEMA)
+    assert (prompt.meta["tags"], prompt.meta["config"]["team"]) == (["t"], "a")
+    assert "sk-secret" not in json.dumps(prompt.meta)
+
+
+def test_single_braces_are_text_until_asked_for(imports):
+    files = as_file([{"role": "human", "content": "{input}"}])
+    assert imports(files).said("export", input="x") == [("user", "{input}")]
+    assert "add --single-braces" in imports.outcome.err
+    imports(files, "--single-braces", "--allow-breaking")
+    assert imports.said("export", input="x") == [("user", "x")]
+
+
+def test_references_become_includes(imports):
+    text = "@@@langfusePrompt:name=rules|version=5@@@ @@@langfusePrompt:name=rules|label=beta@@@"
+    rules = [record(5, "five {{x}}", name="rules"), record(6, "six", "beta", name="rules")]
+    imports(as_file([record(1, text), *rules]))
+    assert imports.said("greet", x="!") == [("user", "five ! six")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"prompt": "a",\n"prompt": "b"}', "The JSON key 'prompt' is repeated"),
+        ('{"prompt": "a",\n}', "export.json:2: This is not valid JSON"),
+        ('{"data": [{"name": "a", "versions": [1]}]}', "lists prompts without their texts"),
+        ('{"dependencies": {}}', "holds no Langfuse prompt"),
+        ("[" * 100_000, "nests too deep"),
+        (json.dumps([record(1, "a"), record(1, "b")]), "Version 1 of 'greet' is given twice"),
+        (json.dumps(record(1, "a", "2")), "'2' cannot be a label"),
+        (json.dumps(record(3, [{"role": "tool", "content": "x"}])), "'greet' version 3: The role"),
+        (
+            '[{"role": "user", "content": "x", "name": "ann"}]',
+            "A message's 'name' has no equivalent",
+        ),
+    ],
+    ids=range(9),
+)
+def test_refusals(imports, text, message):
+    assert message in imports.refusal({"export.json": text})
+
+
+def test_a_refused_version_never_lets_another_go_live(imports):
+    bad = record(2, [{"role": "tool", "content": "x"}], "production")
+    imports(as_file([record(1, "old"), bad, record(1, "x", name="other")]), "--skip-errors")
+    assert list(imports.scenes()) == ["other"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_mlflow(imports, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.chdir(tmp_path)
+    from mlflow import MlflowClient
+
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    client = MlflowClient(uri, uri)
+    chat = [
+        {"role": "system", "content": "{% if terse %}Be brief.{% else %}Talk.{% endif %}"},
+        {"role": "user", "content": "{{ name }}"},
+    ]
+    config = {"model_name": "gpt-4o", "provider": "openai", "stop_sequences": ["END"]}
+    first = client.register_prompt(
+        "greet", "Hi {{ name }}", commit_message="first", tags={"a": "b"}
+    )
+    second = client.register_prompt("greet", chat, response_format=SCHEMA, model_config=config)
+    client.set_prompt_alias("greet", "production", 1)
+    client.set_prompt_alias("greet", "beta", 2)
+
+    def run():
+        outcome = imports.cli("import", uri, "--from", "mlflow", "--db", imports.url, "--json")
+        return [each["result"] for each in outcome.json["scenes"]]
+
+    assert (run(), run()) == (["created"], ["unchanged"])
+    live, beta = imports.get("greet"), imports.get("greet@beta")
+    assert live.render(name="Ann").user == first.format(name="Ann")
+    assert (live.meta["commit_message"], live.meta["tags"]) == ("first", {"a": "b"})
+    assert beta.render(name="Ann", terse=True).messages == second.format(name="Ann", terse=True)
+    assert (beta.model, beta.output_schema) == ({"name": "gpt-4o", "stop": ["END"]}, SCHEMA)
+
+    outcome = imports.cli("import", "unknown://ann:hunter2@registry/db", "--from", "mlflow")
+    assert (outcome.code, "hunter2" in outcome.err) == (1, False)
+    assert "MLflow cannot read unknown://registry/db" in outcome.err
+
+
+def test_a_mistyped_mlflow_file_is_not_created(cli, tmp_path):
+    outcome = cli("import", f"sqlite:///{tmp_path}/typo.db", "--from", "mlflow")
+    assert "There is no such database file" in outcome.err
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,61 @@
+"""Replies that have been paid for, kept in a file as they arrive, one JSON object a line."""
+
+import json
+import os
+from dataclasses import astuple
+from pathlib import Path
+from typing import NamedTuple
+
+from scenebook.errors import ScenebookError
+from scenebook.llm.reply import Usage
+
+_HEADER = b'{"scenebook_journal": 1}\n'
+
+
+class Answer(NamedTuple):
+    text: str
+    model: str
+    finish_reason: str | None
+    seconds: float
+    usage: Usage
+
+
+class Journal:
+    """Each line is one append, so a killed run loses at most the line that it was writing."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.answers: dict[str, Answer] = {}
+        self._path = path
+        if path is None:
+            return
+        self._append(b"")  # a place that cannot be written fails before anything is paid for
+        with path.open("rb") as lines:
+            if (first := lines.readline(len(_HEADER))) not in (b"", _HEADER):
+                raise ScenebookError(f"{str(path)!r} is not a journal. Name a new file.")
+            line = first
+            for line in lines:
+                try:
+                    key, text, model, finish_reason, seconds, usage = json.loads(line)
+                    self.answers[key] = Answer(text, model, finish_reason, seconds, Usage(*usage))
+                except (ValueError, TypeError):
+                    continue  # half a line; that case is asked again
+        if not line.endswith(b"\n"):
+            self._append(b"\n" if first else _HEADER)
+
+    def add(self, key: str, answer: Answer) -> None:
+        self.answers[key] = answer
+        self._append(json.dumps([key, *answer[:-1], astuple(answer.usage)]).encode() + b"\n")
+
+    def _append(self, data: bytes) -> None:
+        if self._path is None:
+            return
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Replies may be private.
+            with open(self._path, "ab", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
+                file.write(data)
+        except OSError as error:
+            raise ScenebookError(
+                f"Cannot write the journal {str(self._path)!r}: {error.strerror}. "
+                "Name another file with --journal."
+            ) from None

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from scenebook.context.workspace import Workspace
+from scenebook import Workspace
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.prompt import Prompt

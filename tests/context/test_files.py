@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenebook import InjectionError
+from scenebook import InjectionError, Workspace
 from scenebook.context import disk, files
-from scenebook.context.workspace import Workspace
 from tests.context.scenes import git, scene, write
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

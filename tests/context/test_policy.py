@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenebook import InjectionError
-from scenebook.context.workspace import Workspace
+from scenebook import InjectionError, Workspace
 from tests.context.scenes import scene, shell, write
 
 ALLOW = ["echo", "cat", "git --version", "env", "find", "xargs", "printf", "test", "true"]
@@ -109,6 +108,7 @@ def test_a_rule_covers_what_it_spells_out(root, monkeypatch, rule, command):
         *("sh <<< 'touch x'", "bash /dev/stdin <<< 'touch x'", ". <(echo touch x)"),
         *("cat <<EOF\n`touch x`\nEOF", "if true; then touch x; fi", "f() { touch x; }; f"),
         *("for a in b; do touch x; done", "case a in a) touch x;; esac", "trap 'touch x' EXIT"),
+        *("[ a = b || touch x ]", "[ \ntouch ]", "[[ 'a[$(touch x)]' -eq 1 ]]"),
         *("hash -p /usr/bin/touch a; a x", "a='b[$(touch x)]'; echo $((a))"),
         *('[ -n "$(touch x)" ]', "git -c alias.a='!touch x' a", "echo a\n\\touch x"),
     ],

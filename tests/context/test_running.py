@@ -9,8 +9,7 @@ import sys
 
 import pytest
 
-from scenebook import InjectionError
-from scenebook.context.workspace import Workspace
+from scenebook import InjectionError, Workspace
 from scenebook.template import limits
 from tests.context.scenes import scene, shell, write
 

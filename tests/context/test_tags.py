@@ -4,8 +4,7 @@ import tomllib
 
 import pytest
 
-from scenebook import InjectionError, TemplateError
-from scenebook.context.workspace import Workspace
+from scenebook import InjectionError, TemplateError, Workspace
 from tests.context.scenes import git, scene, write
 
 

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenebook import InjectionError
-from scenebook.context.workspace import Workspace
+from scenebook import InjectionError, Workspace
 from tests.context.scenes import scene, shell, write
 
 VALUES = [
@@ -120,7 +119,7 @@ def test_a_value_is_refused_where_it_could_be_more_than_text(root, command, plac
         ("python3 -c 'import sys; print(sys.argv[1:])' {{args}}", "-c d", "['-c d']"),
         ("sh script {{args}}", "a; b", "a; b"),
         ("find . -name {{args}} -exec cat {} +", "f*", "one\ntwo"),
-        ("test -f {{args}} && echo found", "f", "found"),
+        ("test -f {{args}} && [ {{args}} = f ] && echo found", "f", "found"),
         ("[ -f f ] && grep -l {{args}} * | xargs cat", "two", "one\ntwo"),
     ],
 )

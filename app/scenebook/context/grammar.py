@@ -21,6 +21,11 @@ _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
 _EXPANSIONS = {"simple_expansion", "expansion", "arithmetic_expansion", *_SUBSTITUTIONS}
 _QUOTED = {"string", "raw_string", "ansi_c_string"}
 _WORDS = {"word", "number", "concatenation", *_QUOTED, *_EXPANSIONS}
+_BARE_TEXT = {"word", "number", "brace_expression", "regex", "test_operator", "extglob_pattern"}
+_RUNS_OF_WORDS = {
+    *("command", "command_name", "concatenation"),
+    *("test_command", "unary_expression", "binary_expression"),
+}
 _OPERATORS = {";", "&", "&&", "||", "|", "(", ")", "{", "}", "!", "$(", "`", "<(", ">("}
 # The commands inside these can be listed, but the whole does more than run them.
 _BEYOND_ALLOW = {
@@ -46,7 +51,7 @@ _HARMLESS_EXPANSION = re.compile(
     r"|\(\([0-9 +*/%-]*\)\))",
     re.ASCII,
 )
-_EVALUATING_TEST = re.compile(r"\s-v\s|^\[\[(?s:.*)\s-(?:eq|ne|lt|le|gt|ge)\s")
+_EVALUATING_TEST = re.compile(r"-(?:v|eq|ne|lt|le|gt|ge)\b")
 
 
 @dataclass
@@ -95,7 +100,8 @@ class _Reader:
             self.reading.unclear.append(f"commands nested or chained more than {_DEPTH} deep")
             return
         self._depth += 1
-        if node.type == "command":
+        # To the grammar `[ a || b ]` is one test, but to Bash `[` is a command like any other.
+        if node.type == "command" or (node.type == "test_command" and node.children[0].type == "["):
             self._command(node)
         elif node.type in _WORDS:
             self._words(node)
@@ -224,8 +230,8 @@ class _Reader:
 
 def _parts(node: Node) -> Iterator[Node]:
     """The nodes of a command or word that are more than unquoted text."""
-    if node.type in ("command", "command_name", "concatenation"):
+    if node.type in _RUNS_OF_WORDS:
         for child in node.children:
             yield from _parts(child)
-    elif node.is_named and node.type not in ("word", "number", "brace_expression", "regex"):
+    elif node.is_named and node.type not in _BARE_TEXT:
         yield node

@@ -186,9 +186,7 @@ class Calls:
             self.unclear.append(f"a {words[0].text} that reads commands from its input")
         elif not all(word.known for word in words[:index]):
             self._unclear(call)
-        elif "c" in letters:
-            self._code(call, [words[index]], depth)
-        elif words[index].values or not words[index].known:
+        elif "c" in letters or words[index].values or not words[index].known:
             self._code(call, [words[index]], depth)
         else:
             self.found.append(Call(words[index:], in_shell=True))

@@ -12,6 +12,10 @@ Answer in JSON.
 """
 
 
+def prompt(text="Hello", scene="greet"):
+    files = [parse_scene_file(scene, text, f"{scene}.md")]
+    return Linker(Entries(entries_of(files))).get(scene)
+
+
 def rendered(text="Hello", **variables):
-    files = [parse_scene_file("greet", text, "greet.md")]
-    return Linker(Entries(entries_of(files))).get("greet").render(**variables)
+    return prompt(text).render(**variables)

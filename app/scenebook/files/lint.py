@@ -86,6 +86,11 @@ def foreign_placeholders(definition: Definition) -> list[TemplateError]:
     return _located(definition, lambda text: slips.foreign_placeholders(text, syntax, declared))
 
 
+def injections_of(prompt: Prompt) -> list[Inject]:
+    """Every tag that asks for outside content, in the prompt or in what it includes."""
+    return list(_injections(prompt._template, set()))
+
+
 def _check(source: Source, definitions: list[Definition], problems: list[TemplateError]) -> Report:
     linker = Linker(source)
     findings = [Finding("invalid", problem) for problem in problems]
@@ -98,9 +103,7 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
             found.append(Finding("invalid", error))
         else:
             found += _unused(definition, prompt)
-            accesses += (
-                Access(definition.ref, tag) for tag in _injections(prompt._template, set())
-            )
+            accesses += (Access(definition.ref, tag) for tag in injections_of(prompt))
         ignored = _ignored(definition)
         findings += (each for each in found if each.rule == "invalid" or each.rule not in ignored)
     # A fault in an included scene turns up once for each scene that includes it.

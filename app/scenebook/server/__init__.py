@@ -1,0 +1,22 @@
+"""The web console and the HTTP API, as one ASGI application."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from scenebook.errors import needs_extra
+
+__all__ = ["User", "create_app"]
+
+# Loaded on first use, so that the MCP server beside them needs no web framework.
+_HOMES = {"User": "access", "create_app": "app"}
+
+if TYPE_CHECKING:
+    from scenebook.server.access import User
+    from scenebook.server.app import create_app
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'scenebook.server' has no attribute {name!r}")
+        with needs_extra("server", "The server"):
+            return getattr(import_module(f"scenebook.server.{_HOMES[name]}"), name)

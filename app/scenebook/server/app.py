@@ -1,0 +1,74 @@
+"""Puts the application together."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from fastapi import FastAPI
+
+from scenebook.runtime.registry import Registry
+from scenebook.server import monitoring, problems, sessions
+from scenebook.server.access import Access, Keyring, SignIn
+from scenebook.server.gate import Gate
+from scenebook.store.database import Database, Target
+from scenebook.store.tokens import Tokens
+
+if TYPE_CHECKING:
+    from scenebook.llm import Client
+
+
+def create_app(
+    registry: "Registry | Target" = None,
+    *,
+    sign_in: SignIn | None = None,
+    hosts: Collection[str] = (),
+    model_client: "Client | None" = None,
+) -> FastAPI:
+    """The console and the API over a Registry, URL or engine. Run it, or mount it under a prefix.
+
+    It serves the database alone: a Registry's workspace, overrides and fallback are not used.
+    `sign_in` takes a request and returns a `User` or None; it replaces the console's own sign-in,
+    and tokens still work. `hosts` are the names that the server is reached by. With a
+    `model_client`, editors can run versions side by side.
+    """
+    given = registry if isinstance(registry, Registry) else Registry(registry)
+    database = given._needs_database("create_app()")._database
+    served = _database_alone(given, database)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        for own in {given, served} - {registry}:
+            own.close()
+
+    app = FastAPI(
+        title="scenebook",
+        version=version("scenebook"),
+        openapi_url="/api/v1/openapi.json",
+        docs_url=None,  # both stock pages load their scripts from a CDN
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.registry = served
+    app.state.access = Access(Keyring(Tokens(database), given._feed._max_staleness), sign_in)
+    app.state.metrics = monitoring.Metrics(served)
+    names = [hosts] if isinstance(hosts, str) else hosts
+    app.add_middleware(Gate, app.state.access, names, app.state.metrics)
+    problems.install(app)
+    app.include_router(monitoring.router)
+    if sign_in is None:
+        app.include_router(sessions.router)
+    if find_spec("scenebook.server.console"):
+        import_module("scenebook.server.console").install(app, model_client)
+    return app
+
+
+def _database_alone(registry: Registry, database: Database) -> Registry:
+    """Routes never hold a Registry with a workspace, so none can reach a file or a command."""
+    feed = registry._feed
+    if feed.injections is None and not (feed._overrides or feed._fallback):
+        return registry
+    return Registry(database.engine or database.async_engine, max_staleness=feed._max_staleness)

@@ -1,0 +1,78 @@
+"""`/healthz` for a load balancer, and `/metrics` for Prometheus."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CollectorRegistry, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.exposition import choose_encoder
+from starlette.types import Scope
+
+from scenebook.runtime.registry import Registry
+
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5)
+_COUNTERS = {
+    "checks": "Times that the database was asked whether anything had changed.",
+    "refreshes": "Times that changes were loaded.",
+    "failed_checks": "Checks that failed.",
+    "outages": "Times that the database stopped answering.",
+}
+
+router = APIRouter(tags=["monitoring"])
+
+
+class Metrics:
+    """Labels hold a route's pattern and never a scene's name, so that their number is fixed."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self.collectors = CollectorRegistry()
+        self.collectors.register(self)
+        self._seconds = Histogram(
+            "scenebook_http_request_duration_seconds",
+            "Time to answer a request.",
+            ("method", "route", "status"),
+            buckets=_BUCKETS,
+            registry=self.collectors,
+        )
+        self._series: dict[tuple[str, str, int], Any] = {}
+
+    def record(self, scope: Scope, status: int, seconds: float) -> None:
+        route = scope["route"]
+        known = scope["method"] in (getattr(route, "methods", None) or ())
+        key = (scope["method"], route.path_format, status) if known else ("", "", status)
+        if key not in self._series:
+            self._series[key] = self._seconds.labels(*key)
+        self._series[key].observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        health = self._registry.health()
+        answering = health.age is not None and health.last_error is None
+        for name, meaning, value in (
+            ("database_up", "1 if the last check of the database succeeded.", answering),
+            ("release", "The release that is being served.", health.release),
+            ("age_seconds", "Time since the last check that succeeded.", health.age),
+            ("broken_scenes", "Scenes whose live version does not compile.", len(health.broken)),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"scenebook_{name}", meaning, value)
+        for name, meaning in _COUNTERS.items():
+            yield CounterMetricFamily(f"scenebook_{name}", meaning, health.counters[name])
+
+
+@router.get("/healthz", openapi_extra={"security": []})
+def healthz(request: Request) -> Response:
+    """`ok`; `degraded` while it serves through an outage or a broken scene; or 503 `down`."""
+    health = request.app.state.registry.health()
+    if health.age is None:
+        return JSONResponse({"status": "down"}, 503)
+    return JSONResponse({"status": "ok" if health.ok else "degraded"})
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(request: Request) -> Response:
+    """Request times and the registry's health, in Prometheus's text format."""
+    encode, media_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(request.app.state.metrics.collectors), media_type=media_type)

@@ -1,0 +1,20 @@
+"""Paths with and without the prefix that the application is mounted under."""
+
+from urllib.parse import quote, urlencode
+
+from starlette.requests import Request
+from starlette.types import Scope
+
+
+def own_path(scope: Scope) -> str:
+    """The path as the routes see it."""
+    path: str = scope["path"]
+    prefix = scope.get("root_path", "")
+    return path[len(prefix) :] if f"{path}/".startswith(f"{prefix}/") else path
+
+
+def link(request: Request, path: str, /, **query: object) -> str:
+    """The address of one of this application's paths. Query values of None are left out."""
+    address = quote(request.scope.get("root_path", "").rstrip("/") + path, safe="/@")
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{address}?{urlencode(given)}" if given else address

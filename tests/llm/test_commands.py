@@ -1,0 +1,154 @@
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from scenebook import Registry
+from tests.llm.server import KEY, Cut, Hang, Status, Text
+from tests.support import BIN
+
+CASES = """\
+- {name: Ann, variables: {name: Ann}, expect: {contains: Ann}}
+- {name: "[red]Bo", variables: {name: Bo}, expect: {contains: Hello}}
+- {name: Cy, scene: hi, variables: {name: Cy}, expect: {regex: '!$'}}
+"""
+EVAL = ("eval", "--cases", "cases.yaml")
+
+
+def echo(request):
+    return request["messages"][-1]["content"]
+
+
+@pytest.fixture(autouse=True)
+def project(model_server, sqlite_url, tmp_path, monkeypatch):
+    """On a model that echoes, greet@1 passes Ann and Bo, @2 Ann and Cy, and @3 all three."""
+    with Registry(sqlite_url) as registry, registry.edit() as repo:
+        repo.publish("greet", user_prompt_template="Hello <<name>>")
+        repo.publish("greet", user_prompt_template="Hi <<name>>!", activate=False)
+        repo.publish("greet", user_prompt_template="Hello <<name>>!", activate=False)
+        repo.publish("judge", user_prompt_template="JSON?", output_schema={"type": "object"})
+        repo.set_alias("hi", "greet")
+    (tmp_path / "cases.yaml").write_text(CASES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCENEBOOK_URL", sqlite_url)
+    model_server.default = echo
+
+
+def test_run_streams_the_reply_and_keeps_the_rest_off_stdout(cli, model_server):
+    result = cli("run", "hi@2", "-v", "name=[b]东京", "--model", "m", "--set", "max_tokens=9")
+    assert (result.code, result.out) == (0, "Hi [b]东京!\n")
+    assert "greet@2 on m: 10 tokens in, 5 out" in result.err
+    assert (model_server.requests[0]["stream"], model_server.requests[0]["max_tokens"]) == (True, 9)
+
+
+def test_run_as_json(cli):
+    reply = cli("run", "judge", "--message", '{"a": 1}', "--json").json
+    assert (reply["data"], reply["version"], reply["usage"]["input_tokens"]) == ({"a": 1}, 1, 10)
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "out", "words"),
+    [
+        (Cut("Half"), 1, "Half\n", "hung up"),
+        (Status(401, KEY), 1, "", "Set OPENAI_API_KEY"),
+        ("prose", 1, "prose\n", "holds no JSON"),
+        (Text("{}", "length"), 0, "{}\n", "--set max_tokens=N"),
+    ],
+)
+def test_run_says_what_went_wrong(cli, model_server, step, code, out, words):
+    model_server.script(step)
+    result = cli("run", "judge")
+    assert (result.code, result.out) == (code, out)
+    assert words in result.err
+    assert KEY not in result.err
+
+
+@pytest.mark.parametrize("command", [("run", "judge"), (*EVAL, "greet")])
+def test_without_the_extra_the_command_names_it(cli, monkeypatch, command):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    result = cli(*command)
+    assert (result.code, "needs the 'llm' extra" in result.err) == (1, True)
+
+
+def test_eval_shows_versions_side_by_side(cli):
+    result = cli(*EVAL, "greet", "greet@2")
+    lines = [" ".join(line.split()) for line in result.out.splitlines()]
+    assert lines[1].startswith("greet@1 2/3 66% (21-94%) 30/15 ")
+    assert lines[2].startswith("greet@2 2/3 66% (21-94%) 30/15 ")
+    assert lines[4:] == [
+        "greet@2 against greet@1: 1 fixed, 1 regressed (p = 1, which may be chance)",
+        'regressed [red]Bo: lacks "Hello"',
+        "fixed Cy",
+    ]
+    assert result.code == 0
+
+
+def test_eval_as_json_runs_the_scenes_that_the_cases_name(cli):
+    result = cli(*EVAL, "--json", "--min-pass", "1")
+    [score] = result.json["scores"]
+    assert (result.code, result.json["ok"], score["ref"]) == (1, False, "greet@1")
+    assert [(each["passed"], each["reply"]) for each in score["outcomes"]] == [
+        *((True, "Hello Ann"), (True, "Hello Bo"), (False, "Hello Cy"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("greet greet@3 --no-regressions --min-pass 100%", 0, ""),
+        ("greet greet@1 --no-regressions", 0, ""),
+        ("greet greet@2 --no-regressions", 1, "greet@2 fails 1 that greet@1 passes"),
+        ("greet --min-pass 66", 0, ""),
+        ("greet --min-pass 0.67", 1, "passed 2 of 3, below the required 67%"),
+        ("greet --min-pass nan", 2, "0.9 or 90%"),
+        ("greet --min-pass 101", 2, "0.9 or 90%"),
+        ("greet --no-regressions", 2, "needs a baseline"),
+        ("greet --set hot", 2, "NAME=VALUE"),
+        ("greet@9", 1, "greet"),
+    ],
+)
+def test_the_exit_status_is_the_gate(cli, arguments, code, words):
+    result = cli(*EVAL, *arguments.split())
+    assert result.code == code
+    assert words in result.err
+
+
+def test_a_pack_that_is_not_seeded_says_how(cli):
+    assert "scenebook seed pack:react" in cli("eval", "--cases", "pack:react").err
+
+
+@pytest.mark.parametrize(("options", "asked"), [((), 1), (("--fresh",), 3)])
+def test_only_an_unfinished_run_is_resumed(cli, model_server, options, asked):
+    model_server.script(Status(400))
+    assert cli(*EVAL).code == 1
+    assert (cli(*EVAL, *options).code, len(model_server.requests)) == (0, 3 + asked)
+    assert (cli(*EVAL).code, len(model_server.requests)) == (0, 6 + asked)
+
+
+def test_a_named_journal_is_kept(cli, model_server):
+    cli(*EVAL, "greet", "--journal", "kept.jsonl")
+    result = cli(*EVAL, "greet", "greet@3", "--journal", "kept.jsonl")
+    assert (len(model_server.requests), "from the journal: 3" in result.err) == (6, True)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_resumes_without_paying_again(cli, model_server, how):
+    waiting = threading.Event()
+    model_server.script(echo, echo, lambda _: waiting.set() or Hang())
+    with subprocess.Popen(
+        [BIN / "scenebook", *EVAL, "--concurrency", "1"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A suite started in the background would hand on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        reached = waiting.wait(60)
+        process.send_signal(how)
+        said = process.communicate()[1]
+    assert reached and process.returncode != 0
+    assert "Traceback" not in said
+    assert ("Run the same command to resume" in said) == (how == signal.SIGINT)
+    assert cli(*EVAL, "--json").json["scores"][0]["passed"] == 2
+    assert [echo(request) for request in model_server.requests[3:]] == ["Hello Cy"]

@@ -3,7 +3,7 @@ import re
 from base64 import b64encode
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from scenebook import InjectionError, Workspace
@@ -179,6 +179,9 @@ IGNORE_FILE = st.lists(LINE.map("".join), max_size=4).map("\n".join)
 
 
 @given(IGNORE_FILE, IGNORE_FILE)
+@example("*.log", "!b")
+@example("a/**/", "")
+@example("c", "!**/a/*")
 def test_nested_ignore_files_leave_what_git_leaves(repository, outer, inner):
     write(repository, {".gitignore": outer, "a/.gitignore": inner})
     expected = git(repository, "ls-files", "--others", "--exclude-standard").split()

@@ -65,6 +65,7 @@ def test_allow_covers_a_script_when_it_covers_every_command(root, command, expec
         ("echo `echo \\`touch x\\``", "no allow rule can cover"),
         ("printf -v 'a[$(touch x)]' b", "no allow rule can cover"),
         ("test -v 'a[$(touch x)]'", "no allow rule can cover"),
+        (f"[ {'! ' * 2000} a ]", "matches no allow rule"),
         ("echo 'a", "syntax that cannot be read"),
         (" && ".join(["true"] * 500), "more than 100 deep"),
     ],

@@ -230,8 +230,10 @@ class _Reader:
 
 def _parts(node: Node) -> Iterator[Node]:
     """The nodes of a command or word that are more than unquoted text."""
-    if node.type in _RUNS_OF_WORDS:
-        for child in node.children:
-            yield from _parts(child)
-    elif node.is_named and node.type not in _BARE_TEXT:
-        yield node
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.type in _RUNS_OF_WORDS:
+            pending += reversed(node.children)
+        elif node.is_named and node.type not in _BARE_TEXT:
+            yield node

@@ -15,23 +15,28 @@ IGNORE_FILES = (".gitignore", ".scenebookignore", ".qwenignore", ".geminiignore"
 
 
 class _Rule(NamedTuple):
-    """One line of an ignore file.
+    """One line of an ignore file, as a pattern for each step of a path. None stands for `**`.
 
-    A pathspec pattern also matches everything inside a folder that it matches, so `!docs` would
-    bring back an ignored `docs/.env`. `name` and `depth` hold it to the entry itself.
+    A whole pathspec pattern also matches everything inside a folder that it matches, so `!docs`
+    would bring back a `docs/.env` that an outer file ignores.
     """
 
     ignores: bool
+    folders_only: bool
+    steps: Sequence[Pattern | None]
     name: Pattern
-    path: Pattern | None
-    depth: int | None
 
-    def matches(self, parts: Sequence[str], slash: str) -> bool:
-        return (
-            self.depth in (None, len(parts))
-            and bool(self.name.match_file(parts[-1] + slash))
-            and (self.path is None or bool(self.path.match_file("/".join(parts) + slash)))
-        )
+    def matches(self, parts: Sequence[str], is_folder: bool) -> bool:
+        if (self.folders_only and not is_folder) or not self.name.match_file(parts[-1]):
+            return False
+        last = len(parts) - 1
+        reached = {0}
+        for step in self.steps:
+            if step is None:
+                reached = set(range(min(reached, default=last + 1), last + 1))
+            else:
+                reached = {at + 1 for at in reached if at < last and step.match_file(parts[at])}
+        return last in reached
 
 
 class _IgnoreFile(NamedTuple):
@@ -62,7 +67,7 @@ class Ignores:
                 source = (*parts[:depth], name)
                 rules, folds_case = self._file(source)
                 below = [part.lower() for part in parts[depth:]] if folds_case else parts[depth:]
-                rule = next((each for each in rules if each.matches(below, "/" * is_folder)), None)
+                rule = next((each for each in rules if each.matches(below, is_folder)), None)
                 if rule and rule.ignores:
                     return "/".join(source)
                 if rule:
@@ -101,21 +106,22 @@ def _rules(text: str) -> Sequence[_Rule]:
     for line in reversed(text.splitlines()):
         line = line if line.endswith("\\ ") else line.rstrip(" ")
         glob = line.removeprefix("!")
-        steps = glob.removesuffix("/").split("/")
-        if line.startswith("#") or not steps[-1]:
+        path = glob.removesuffix("/")
+        if line.startswith("#") or not path:
             continue
-        last = "*" if steps[-1] == "**" else steps[-1]
-        name = _pattern(f"/{last}{'/' * glob.endswith('/')}")
-        path = _pattern(f"/{glob.removeprefix('/')}") if len(steps) > 1 else None
-        depth = len(steps) - (not steps[0]) if path and "**" not in steps else None
-        if name and (path or len(steps) == 1):
-            rules.append(_Rule(glob == line, name, path, depth))
+        steps = path.removeprefix("/").split("/") if "/" in path else ["**", path]
+        if steps[-1] == "**":
+            steps.append("*")
+        patterns = {step: _pattern(step) for step in steps if step != "**"}
+        if all(patterns.values()) and (name := patterns[steps[-1]]):
+            above = [patterns.get(step) for step in steps[:-1]]
+            rules.append(_Rule(glob == line, glob.endswith("/"), above, name))
     return rules
 
 
-def _pattern(glob: str) -> Pattern | None:
+def _pattern(step: str) -> Pattern | None:
     try:
-        patterns = GitIgnoreSpec.from_lines([glob]).patterns
+        patterns = GitIgnoreSpec.from_lines([f"/{step}"]).patterns
     except ValueError:  # Git, too, passes over a line that is no pattern
         return None
     return next((each for each in patterns if each.include), None)

@@ -19,7 +19,7 @@ def check(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SOURCE...]",
+            metavar="SOURCE",
             help="Folders of scene files, or pack:NAME. With none, the database is checked.",
         ),
     ] = None,

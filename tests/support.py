@@ -1,7 +1,10 @@
 """What several test modules share."""
 
 import os
+import subprocess
 import sys
+import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -39,3 +42,52 @@ def write_files(folder, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+def publish(registry, scene, text=None, **options):
+    """Publish a user text as a release of its own, and give the row."""
+    with registry.edit() as repo:
+        return repo.publish(
+            scene, **({} if text is None else {"user_prompt_template": text}), **options
+        )
+
+
+def insert(url, scene, version, text, enabled=True):
+    """The five-column INSERT."""
+    sql(
+        url,
+        "INSERT INTO prompt_templates"
+        " (scene, version, system_prompt, user_prompt_template, enabled)"
+        " VALUES (:scene, :version, '', :text, :enabled)",
+        scene=scene,
+        version=version,
+        text=text,
+        enabled=enabled,
+    )
+
+
+def enabled_versions(url, scene):
+    query = "SELECT version FROM prompt_templates WHERE scene = :scene AND enabled"
+    return [version for (version,) in sql(url, query, scene=scene)]
+
+
+def history(url):
+    """(release, scene, action, old, new) for each change, oldest first."""
+    return sql(
+        url, "SELECT release, scene, action, old_value, new_value FROM prompt_history ORDER BY id"
+    )
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def python(code, *arguments, **options):
+    """Run code in a new interpreter, and give what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=200, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

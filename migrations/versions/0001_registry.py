@@ -124,6 +124,18 @@ def upgrade() -> None:
         sa.Column("source", sa.Text),
     )
     op.create_table(
+        "prompt_migrations",
+        key("revision"),
+        key("scene"),
+        sa.Column("version", sa.Integer),
+        sa.Column("target", sa.Text),
+        sa.Column("previous_version", sa.Integer),
+        sa.Column("previous_target", sa.Text),
+        sa.Column("seeded_version", sa.Integer),
+        sa.Column("seeded_target", sa.Text),
+        required("seeded_held", sa.Boolean),
+    )
+    op.create_table(
         "prompt_writer",
         key("id", sa.Integer),
         sa.Column("release", sa.BigInteger),
@@ -151,5 +163,6 @@ def downgrade() -> None:
         op.execute(statement)
     for table in ("tokens", "writer", "seeds", "deleted", "changes", "rollouts", "labels"):
         op.drop_table(f"prompt_{table}")
+    op.drop_table("prompt_migrations")
     op.drop_table("prompt_aliases")
     op.drop_table("prompt_templates")

@@ -49,12 +49,11 @@ class DatabaseUpstream(Upstream):
     def read(self, known: State | None) -> State | None:
         if known is None:
             catalog = Catalog.load(self._link.fetch)
-            changed: Iterable[str] = catalog.includers()
-        elif self._link.shares_open_transaction() or (catalog := _catalog(known.source)).is_at(
-            self._link.fetch(POLL, {})
-        ):
-            return None
+            changed: Iterable[str] = catalog.pinning_scenes()
         else:
+            catalog = _catalog(known.source)
+            if self._link.shares_open_transaction() or catalog.is_at(self._link.fetch(POLL, {})):
+                return None
             catalog, changed = catalog.updated()
         revision = catalog.revision
         return State(_Live(catalog, self.bounded), changed, revision.id, revision.release)

@@ -224,10 +224,14 @@ class Catalog:
         entries = {**self._bulk, **self._recent} if self._recent else self._bulk
         return [name for name, entry in entries.items() if entry and not entry.deleted]
 
-    def includers(self) -> list[str]:
-        """The scenes that may include another."""
-        entries = {**self._bulk, **self._recent}.items()
-        return [name for name, e in entries if e and any(each.may_include() for each in e.live())]
+    def pinning_scenes(self) -> list[str]:
+        """The scenes that may include a version which is not held in memory."""
+        return [
+            name
+            for name, entry in {**self._bulk, **self._recent}.items()
+            for each in (entry.live() if entry else ())
+            if ("@" in each.content[0] or "@" in each.content[1]) and each.may_include()
+        ]
 
     def _remember(self, scene: str, number: int | None, definition: Definition) -> Definition:
         if len(self._fetched) >= _MOST_FETCHED:

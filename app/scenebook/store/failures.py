@@ -21,7 +21,7 @@ _ADVICE = (
     ("could not serialize", "Another writer went first; run the transaction again."),
     ("no schema has been selected", "Create the schema that search_path names."),
 )
-_MISSING_OBJECT = ("42P01", "42883")  # undefined table, undefined function
+_MISSING_OBJECT = ("42P01", "42703", "42883")  # undefined table, column, function
 
 
 class NoTablesError(StoreError):
@@ -58,7 +58,7 @@ def explain(error: BaseException, url: URL) -> StoreError:
     cause = getattr(error, "orig", None) or error
     said = " ".join(str(cause).split("\n")[0].split()) or type(cause).__name__
     code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    if code in _MISSING_OBJECT or said.startswith("no such table: prompt_"):
+    if code in _MISSING_OBJECT or said.startswith(("no such table: prompt_", "no such column: t.")):
         return no_tables_error(url)
     for secret in (url.password, *url.normalized_query.get("password", ())):
         if secret and secret not in describe(url):

@@ -96,7 +96,9 @@ class Seeding:
 
         definition = self.proposal.add_or_reuse(file.scene, file.content, file.origin)
         result: Result
-        if entry is None or entry.deleted:
+        # A downgrade that disables a scene's first version leaves a blank record.
+        taken_back = active is None and seeded is not None and seeded[:3] == (None, None, False)
+        if entry is None or entry.deleted or taken_back:
             result = "created"
         elif file.scene in self._force or _holds(active, file) or (last and _holds(active, last)):
             result = "updated"

@@ -167,6 +167,22 @@ seeds = Table(
     Column("source", Text),
 )
 
+# What each applied Alembic revision did under a name, and what it found there and in
+# prompt_seeds, so that its downgrade can put both back.
+migrations = Table(
+    "prompt_migrations",
+    metadata,
+    Column("revision", Text, primary_key=True),
+    Column("scene", Text, primary_key=True),
+    Column("version", Integer),
+    Column("target", Text),
+    Column("previous_version", Integer),
+    Column("previous_target", Text),
+    Column("seeded_version", Integer),
+    Column("seeded_target", Text),
+    Column("seeded_held", Boolean, nullable=False),
+)
+
 # One row, which writers lock. On SQLite it also tells the triggers who is writing, and why.
 writer = Table(
     "prompt_writer",

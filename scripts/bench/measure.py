@@ -1,0 +1,69 @@
+"""Timing, and the ratios that are reported."""
+
+from collections.abc import Callable
+from statistics import median
+from time import perf_counter
+from timeit import Timer
+from typing import Any, NamedTuple
+
+
+class Ratio(NamedTuple):
+    """How many times faster than a peer; or, with `at_most`, how many times a floor."""
+
+    work: str
+    against: str
+    ours: float
+    theirs: float
+    at_least: float | None = None
+    at_most: float | None = None
+    unit: str = "s"
+
+    @property
+    def value(self) -> float:
+        return self.ours / self.theirs if self.at_most else self.theirs / self.ours
+
+    def row(self) -> str:
+        if self.at_most:
+            said, target, met = "as much", f"at most {self.at_most:g}x", self.value <= self.at_most
+        else:
+            said = "faster" if self.unit == "s" else "less"
+            target, met = (
+                f"{self.at_least:g}x" if self.at_least else "",
+                self.value >= (self.at_least or 0),
+            )
+        figure = (
+            f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.{1 + (self.value < 3)}f}"
+        )
+        verdict = target and f"{target}: {'met' if met else '**missed**'}"
+        cells = (self.work, self._amount(self.ours), self.against, self._amount(self.theirs))
+        return f"| {' | '.join(cells)} | {figure}x {said} | {verdict} |"
+
+    def _amount(self, amount: float) -> str:
+        if self.unit == "B":
+            return f"{amount / 2**20:.1f} MB"
+        scale, name = next(
+            each for each in ((1, "s"), (1e-3, "ms"), (0, "µs")) if amount >= each[0]
+        )
+        return f"{amount / (scale or 1e-6):.3g} {name}"
+
+
+def per_call(
+    expressions: dict[str, str], names: dict[str, Any], rounds: int = 15
+) -> dict[str, float]:
+    """The median seconds of each expression. They take turns, so that all meet the same noise."""
+    timers = {
+        name: Timer(code, "import gc; gc.enable()", globals=names)
+        for name, code in expressions.items()
+    }
+    calls = {name: max(3, int(0.05 / (timer.timeit(20) / 20))) for name, timer in timers.items()}
+    taken: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            taken[name].append(timer.timeit(calls[name]) / calls[name])
+    return {name: median(times) for name, times in taken.items()}
+
+
+def once(call: Callable[[], object]) -> float:
+    began = perf_counter()
+    call()
+    return perf_counter() - began

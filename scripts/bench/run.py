@@ -1,0 +1,19 @@
+"""Measure scenebook beside its peers: python scripts/bench/run.py [SECTION...]
+
+The peers are installed into .venv-bench. A full run redraws docs/images/performance.svg.
+"""
+
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+from environment import prepare, run  # noqa: E402
+
+PEERS = ("langfuse", "mlflow-skinny", "langchain-core", "jinja2")
+
+if __name__ == "__main__":
+    programs = prepare("--editable", ".[postgres]", *PEERS, folder=".venv-bench")
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "LANGFUSE_TRACING_ENABLED": "false"}
+    run(programs / "python", HERE / "compare.py", *sys.argv[1:], **quiet)

@@ -1,0 +1,19 @@
+"""Create or upgrade the tables in $SCENEBOOK_URL, and seed them.
+
+    python scripts/init_database.py [SOURCE...] [any option of `scenebook seed`]
+
+The default source is pack:conversation.
+"""
+
+import sys
+
+from typer.main import get_command
+
+from scenebook.cli import main
+from scenebook.cli.app import app
+
+if __name__ == "__main__":
+    arguments = sys.argv[1:]
+    seed = get_command(app).commands["seed"]  # type: ignore[attr-defined]
+    given = seed.make_context("seed", list(arguments), resilient_parsing=True).params["sources"]
+    main(["seed", *arguments, *([] if given else ["pack:conversation"])])

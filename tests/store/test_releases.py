@@ -1,0 +1,168 @@
+"""Undo, the past, labels, rollouts and purge."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from sqlalchemy import make_url
+
+from scenebook import (
+    ConflictError,
+    ScenebookError,
+    SceneDisabledError,
+    SceneNotFoundError,
+    init_database,
+    metadata,
+)
+from tests.support import history, publish, python, sql, write_files
+
+
+def undo(registry, release=None):
+    with registry.edit() as repo:
+        return repo.undo(release)
+
+
+def test_undo_reverses_a_whole_release_as_a_new_one(registry):
+    with registry.edit() as repo:
+        for scene, text in [("a", "1"), ("a", "2"), ("b", "1")]:
+            repo.publish(scene, user_prompt_template=text)
+        repo.set_alias("x", "a")
+        repo.set_label("a@1", "old")
+        repo.set_rollout("a@1", 20)
+    before = registry.snapshot().scenes()
+    with registry.edit() as repo:
+        repo.publish("a", user_prompt_template="3")
+        repo.publish("a", user_prompt_template="4")
+        repo.disable("b")
+        repo.set_alias("x", "b")
+        repo.set_alias("y", "x")
+        repo.remove_label("a", "old")
+        repo.set_label("a@3", "new")
+    after = registry.snapshot().scenes()
+    assert {(change.release, change.cause) for change in undo(registry, 2)} == {(3, "undo 2")}
+    assert registry.snapshot().scenes() == before
+    undo(registry)
+    assert registry.snapshot().scenes() == after
+
+
+def test_undo_refuses_until_later_changes_to_the_same_thing_are_undone(url, registry):
+    for scene, text in [("a", "1"), ("a", "2"), ("a", "3"), ("b", "1")]:
+        publish(registry, scene, text)
+    before = history(url)
+    with pytest.raises(ConflictError, match="release 3 has changed 'a' since"):
+        undo(registry, 2)
+    assert history(url) == before
+    undo(registry, 3)
+    undo(registry, 2)
+    assert (registry.render("a").user, registry.render("b").user) == ("1", "1")
+
+
+def test_undoing_a_first_seed_disables_and_the_next_seed_respects_that(url, registry):
+    init_database(url, "pack:navigator", "pack:conversation")
+    undo(registry)
+    assert init_database(url, "pack:navigator", "pack:conversation").changed == ()
+    assert not any(info.enabled or info.aliases for info in registry.snapshot().scenes())
+
+
+def test_undo_brings_back_a_deleted_version(url, registry):
+    row = publish(registry, "s", "text", model={"b": 1, "a": 2})
+    sql(url, "DELETE FROM prompt_templates")
+    undo(registry)
+    with registry.edit() as repo:
+        back = repo.get_active("s")
+    assert (back.ref, list(back.model), back.created_at) == ("s@1", ["b", "a"], row.created_at)
+
+
+def test_a_draft_leaves_nothing_to_undo(registry):
+    publish(registry, "s", "x", activate=False)
+    with pytest.raises(ConflictError, match="nothing to undo"):
+        undo(registry)
+
+
+def test_the_past_by_release_and_by_time(url, registry):
+    times = [datetime.now(UTC)]
+    for text in "12":
+        with registry.edit() as repo:
+            repo.publish("rules", user_prompt_template=text)
+            repo.publish("s", user_prompt_template="<<#include rules>>!")
+        times.append(datetime.now())
+    sql(url, "DELETE FROM prompt_templates WHERE scene = 'rules' AND version = 1")
+    for release in (1, 2):
+        for at in (release, times[release]):
+            past = registry.snapshot(at=at)
+            assert (past.release, past.render("s").user) == (release, f"{release}!")
+            assert past.get("rules@latest").version == release
+    assert registry.snapshot(at=times[0]).scenes() == []
+    with pytest.raises(ScenebookError, match="no release 9"):
+        registry.snapshot(at=9)
+
+
+def test_a_label_names_a_version_of_a_scene_that_is_not_live(registry):
+    publish(registry, "s", "draft", activate=False)
+    with registry.edit() as repo:
+        repo.set_label("s@latest", "staging")
+    assert registry.render("s@staging").user == "draft"
+    with pytest.raises(SceneDisabledError):
+        registry.render("s")
+
+
+def roll_out(registry, percent):
+    with registry.edit() as repo:
+        repo.set_rollout("s@2", percent)
+    snapshot = registry.snapshot()
+    return {key for key in range(100_000) if snapshot.get("s", rollout_key=key).version == 2}
+
+
+def test_a_rollout_is_fair_stable_across_processes_and_only_grows(url, registry):
+    publish(registry, "s", "old")
+    publish(registry, "s", "new", activate=False)
+    tenth = roll_out(registry, 10)
+    assert abs(len(tenth) - 10_000) <= 500
+    elsewhere = python(
+        """
+        import sys, scenebook
+        snapshot = scenebook.Registry(sys.argv[1]).snapshot()
+        print(*(k for k in range(100_000) if snapshot.get("s", rollout_key=str(k)).version == 2))
+        """,
+        url,
+    )
+    assert set(map(int, elsewhere.split())) == tenth
+    assert tenth < roll_out(registry, 25)
+    key = min(tenth)
+    assert registry.get("s").version == registry.get("s@1", rollout_key=key).version == 1
+    publish(registry, "s", "newer")
+    assert registry.get("s", rollout_key=key).version == 3
+
+
+def test_purge_refuses_a_version_in_use(registry):
+    with registry.edit() as repo:
+        for text in "1234":
+            repo.publish("s", user_prompt_template=text)
+        repo.set_label("s@1", "old")
+        repo.set_rollout("s@2", 5)
+        repo.publish("user", user_prompt_template="<<#include s@3>>")
+        for number, use in enumerate(
+            ["labelled 'old'", "rolled out", "break 'user@1'", "active"], 1
+        ):
+            with pytest.raises(ConflictError, match=use):
+                repo.purge(f"s@{number}")
+
+
+@pytest.mark.parametrize("deleted_first", [False, True])
+def test_purge_removes_the_text_everywhere(url, registry, tmp_path, deleted_first):
+    init_database(url, write_files(tmp_path, {"s.md": "key: sk-secret " * 500}))
+    assert "sk-secret" in registry.render("s").user
+    publish(registry, "s", "clean")
+    if deleted_first:
+        sql(url, "DELETE FROM prompt_templates WHERE version = 1")
+    with registry.edit() as repo:
+        repo.purge("s@1")
+    assert "sk-secret" not in str([sql(url, f"SELECT * FROM {name}") for name in metadata.tables])
+    if url.startswith("sqlite"):
+        assert b"sk-secret" not in Path(make_url(url).database).read_bytes()
+    with pytest.raises(SceneNotFoundError, match="no version 1"):
+        registry.render("s@1")
+    with pytest.raises(SceneNotFoundError, match="purged"):
+        registry.snapshot(at=1).render("s")
+    with pytest.raises(ConflictError, match="purged"):
+        undo(registry)

@@ -1,0 +1,206 @@
+"""Each row of the seeding table, and what surrounds it."""
+
+import shutil
+
+import pytest
+
+from scenebook import (
+    BreakingChangeError,
+    Registry,
+    ScenebookError,
+    SceneDisabledError,
+    StoreError,
+    TemplateError,
+    init_database,
+)
+from tests.support import history, publish, sql, write_files
+
+
+@pytest.fixture
+def seed(url, tmp_path):
+    """`seed(s="text")` seeds a folder of just those files, and gives each scene's result."""
+
+    def run(options=None, **texts):
+        shutil.rmtree(tmp_path / "prompts", ignore_errors=True)
+        folder = write_files(
+            tmp_path / "prompts", {f"{name}.md": text for name, text in texts.items()}
+        )
+        run.plan = init_database(url, folder, **(options or {}))
+        return {each.scene: (each.result, each.version) for each in run.plan}
+
+    return run
+
+
+def test_a_new_scene_is_created_and_a_second_seed_changes_nothing(url, seed, registry):
+    assert seed(s="A") == {"s": ("created", 1)}
+    before = history(url)
+    assert seed(s="A") == {"s": ("unchanged", 1)}
+    assert (history(url), seed.plan.changed, registry.render("s").user) == (before, (), "A")
+    assert sql(url, "SELECT DISTINCT cause FROM prompt_history") == [("seed",)]
+
+
+@pytest.mark.parametrize("since", ["edit", "rollback", "disable"])
+def test_the_same_file_leaves_what_an_operator_did(url, seed, registry, since):
+    seed(s="A")
+    seed(s="B")
+    with registry.edit() as repo:
+        repo.publish("s", user_prompt_template="E") if since == "edit" else getattr(repo, since)(
+            "s"
+        )
+        repo.set_label("s@1", "stable")
+    before = history(url)
+    assert seed(s="B") == {"s": ("unchanged", 2)}
+    assert history(url) == before
+
+
+def test_a_changed_file_updates_an_unedited_scene(seed, registry):
+    seed(s="A")
+    assert seed(s="B") == {"s": ("updated", 2)}
+    assert seed.plan.scenes[0].diff == "--- s@1\n+++ s@2\n@@ -1 +1 @@\n-A\n+B\n"
+    assert registry.render("s").user == "B"
+
+
+def test_a_changed_file_that_equals_the_edit_makes_no_version(seed, registry):
+    seed(s="A")
+    publish(registry, "s", "E")
+    assert (seed(s="E"), seed.plan.changed) == ({"s": ("updated", 2)}, ())
+    assert seed(s="F") == {"s": ("updated", 3)}
+
+
+def test_a_changed_file_is_held_behind_an_edit_on_every_run(seed, registry):
+    seed(s="A")
+    publish(registry, "s", "E")
+    for _ in range(2):
+        assert (seed(s="B"), seed.plan.held) == ({"s": ("held", 3)}, ("s",))
+    assert (registry.render("s").user, registry.render("s@3").user) == ("E", "B")
+    with registry.edit() as repo:
+        assert repo.scenes()[0].held_version == 3
+        repo.activate("s@3")
+        assert repo.scenes()[0].held_version is None
+    assert seed(s="C") == {"s": ("updated", 4)}
+
+
+def test_a_scene_that_was_never_seeded_is_held_until_forced(seed, registry):
+    publish(registry, "s", "E")
+    assert seed(s="A") == {"s": ("held", 2)}
+    assert seed({"force": ["s"]}, s="A") == {"s": ("updated", 2)}
+    assert seed(s="A") == {"s": ("unchanged", 2)}
+    with pytest.raises(ScenebookError, match="Cannot force 'other'"):
+        seed({"force": ["other"]}, s="A")
+
+
+def test_a_disabled_scene_stays_disabled_when_its_file_changes(seed, registry):
+    seed(s="A")
+    with registry.edit() as repo:
+        repo.disable("s")
+    assert seed(s="B") == {"s": ("held", 2)}
+    with pytest.raises(SceneDisabledError):
+        registry.render("s")
+
+
+def test_reverting_a_file_brings_its_old_version_back(seed):
+    seed(s="<<a>>")
+    seed(s="B")
+    assert seed(s="<<a>>") == {"s": ("updated", 1)}
+
+
+def test_a_scene_whose_file_is_gone_is_reported_and_left(url, seed, registry):
+    init_database(url, "pack:vtuber")
+    seed(s="A", t="B")
+    assert seed(s="A") == {"s": ("unchanged", 1), "t": ("missing", 1)}
+    assert registry.render("t").user == "B"
+
+
+def test_a_scene_deleted_outright_is_created_again(url, seed):
+    seed(s="A")
+    sql(url, "DELETE FROM prompt_templates")
+    assert seed(s="A") == {"s": ("created", 2)}
+
+
+def test_an_alias_moves_with_the_files_but_not_against_an_operator(seed, registry):
+    aliased = "---\naliases: [a]\n---\nx"
+    seed(s=aliased, t="x", u="x")
+    seed(s="x", t=aliased, u="x")
+    assert registry.get("a").scene == "t"
+    with registry.edit() as repo:
+        repo.set_alias("a", "u")
+    seed(s="x", t=aliased, u="x")
+    assert seed.plan.aliases[0].result == "unchanged"
+    seed(s=aliased, t="x", u="x")
+    assert (seed.plan.held, registry.get("a").scene) == (("a",), "u")
+    seed({"force": ["a"]}, s=aliased, t="x", u="x")
+    assert registry.get("a").scene == "s"
+
+
+def test_every_bad_file_is_listed_and_nothing_changes(url, seed):
+    with pytest.raises(TemplateError) as refused:
+        seed(good="x", open="\n\n<<#if x>>", yaml="---\na: [\n---\nx", include="<<#include nope>>")
+    assert len(refused.value.problems) == 3
+    assert "open.md:3:1" in str(refused.value)
+    assert history(url) == []
+
+
+def test_a_breaking_file_needs_leave(seed):
+    seed(s="<<#include rules>>", rules="x")
+    with pytest.raises(BreakingChangeError, match="'s' would newly require 'tone'"):
+        seed(s="<<#include rules>>", rules="<<tone>>")
+    assert seed({"allow_breaking": True}, s="<<#include rules>>", rules="<<tone>>")["rules"] == (
+        "updated",
+        2,
+    )
+
+
+def test_line_ends_and_a_byte_order_mark_make_no_version(seed):
+    text = "---\ndescription: d\n---\n<<#system>>\na\nb\n<<#user>>\nc\n"
+    seed(s=text)
+    assert seed(s="\ufeff" + text.replace("\n", "\r\n")) == {"s": ("unchanged", 1)}
+
+
+def test_placeholders_of_another_syntax_are_warned_of(seed, registry):
+    seed(s="Hi {{name}}")
+    assert "s.md:1:4" in seed.plan.warnings[0]
+    seed({"syntax": "braces"}, t="Hi {{name}}")
+    assert (seed.plan.warnings, registry.render("t", name="a").user) == ((), "Hi a")
+
+
+def test_a_dry_run_gives_the_plan_of_the_real_run(url, seed):
+    seed(s="A")
+    before = history(url)
+    seed({"dry_run": True}, s="B", t="C")
+    rehearsed = seed.plan
+    assert history(url) == before
+    seed(s="B", t="C")
+    assert seed.plan == rehearsed
+
+
+def test_a_dry_run_or_a_bad_file_creates_no_tables(empty_url, tmp_path):
+    assert len(init_database(empty_url, "pack:conversation", dry_run=True).changed) == 9
+    with pytest.raises(TemplateError):
+        init_database(empty_url, write_files(tmp_path, {"s.md": "<<#end>>"}))
+    with Registry(empty_url) as registry, pytest.raises(StoreError, match="scenebook init"):
+        registry.render("normal")
+
+
+def test_more_scenes_than_are_read_one_by_one(seed, registry):
+    texts = {f"s{number}": f"text {number}" for number in range(300)}
+    seed(**texts)
+    assert registry.render("s7").user == "text 7"
+    assert set(seed(**dict.fromkeys(texts, "new")).values()) == {("updated", 2)}
+    assert registry.render("s299").ref == "s299@2"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("pack:conversaton", "Did you mean 'pack:conversation'"),
+        ("no/such/folder", "does not exist"),
+    ],
+)
+def test_an_unknown_source_is_named(sqlite_url, source, message):
+    with pytest.raises(ScenebookError, match=message):
+        init_database(sqlite_url, source)
+
+
+def test_two_sources_that_disagree_on_a_scene_are_refused(sqlite_url):
+    with pytest.raises(TemplateError, match="'normal' is also in"):
+        init_database(sqlite_url, "pack:conversation", "pack:conversation-en")

@@ -1,0 +1,104 @@
+"""Runs the examples of the README and the manual, each page in a folder of its own.
+
+A comment above a fence changes what is done with it: `file: PATH` writes it, `output` looks for it
+in what the block before printed, and `not run: WHY` passes over it.
+"""
+
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import pytest
+
+from tests.support import BIN, ROOT, write_files
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(
+    r"^(?:<!-- (?P<note>[^\n]*?) -->\n+)?"
+    r"(?P<fence>`{3,})(?P<language>\w*)\n(?P<code>.*?)^(?P=fence)$",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def run_sql(script):
+    printed = []
+    with closing(sqlite3.connect("scenebook.db", isolation_level=None)) as database:
+        statement = ""
+        for line in script.splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                printed += ["|".join(map(str, row)) for row in database.execute(statement)]
+                statement = ""
+    assert not statement.strip(), f"unfinished statement: {statement}"
+    return "\n".join(printed)
+
+
+def run_page(page):
+    text, namespace, printed = Path(page).read_text("utf-8"), {"__name__": "__main__"}, ""
+    for block in BLOCK.finditer(text):
+        note, code = block["note"] or "", block["code"]
+        place = f"{page}:{text.count(chr(10), 0, block.start('code')) + 1}"
+        if note.startswith("not run"):
+            continue
+        if note.startswith("file: "):
+            write_files(Path(), {note.removeprefix("file: "): code})
+        elif note == "output":
+            assert " ".join(code.split()) in " ".join(printed.split()), (
+                f"{place} but got\n{printed}"
+            )
+        elif block["language"] == "python":
+            with redirect_stdout(StringIO()) as captured:
+                exec(compile(code, place, "exec"), namespace)
+            printed = captured.getvalue()
+        elif block["language"] == "sql":
+            printed = run_sql(code)
+        elif block["language"] == "sh":
+            done = subprocess.run(
+                ["bash", "-eo", "pipefail", "-c", code],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+            )
+            assert done.returncode == 0, f"{place} failed:\n{done.stdout}"
+            printed = done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    environment = os.environ | {
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT),
+    }
+    command = [sys.executable, "-m", "tests.test_docs", page]
+    done = subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_tests_exist(page):
+    text = BLOCK.sub("", page.read_text("utf-8"))
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for file, name in re.findall(r"`(tests/[\w/]+\.py)(?:::(\w+))?`", text):
+        assert f"def {name}" in (ROOT / file).read_text("utf-8"), f"{file}::{name}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+if __name__ == "__main__":
+    run_page(sys.argv[1])

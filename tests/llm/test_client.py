@@ -267,6 +267,21 @@ def test_bad_options_are_refused_before_any_request(monkeypatch, options, words)
         Client(**options)
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"stop": {"a"}}, "cannot be sent as JSON"),
+        ({"messages": [{"role": "user", "content": "\ud83d"}]}, "cannot be sent as JSON"),
+        ({"messages": "Hi"}, "must be a list of messages"),
+        ({"stream": True}, "Call stream"),
+    ],
+)
+def test_a_bad_call_is_not_blamed_on_the_endpoint(model_server, options, words):
+    with pytest.raises(ScenebookError, match=words):
+        Client().complete(rendered(), **options)
+    assert model_server.requests == []
+
+
 def test_a_missing_model_name_is_explained(model_server, monkeypatch):
     monkeypatch.delenv("SCENEBOOK_MODEL")
     with pytest.raises(ScenebookError, match="has no model to run on"):

@@ -116,7 +116,7 @@ def evaluate(
     refs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[REF]...",
+            metavar="REF",
             help="The baseline first. By default, the scenes that the cases name.",
             show_default=False,
         ),

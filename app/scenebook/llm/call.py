@@ -46,6 +46,13 @@ def request_body(
         said = any("json" in text_of(message).lower() for message in body["messages"])
         if wanted and said and json_mode == "object":
             body["response_format"] = {"type": "json_object"}
+    try:
+        json.dumps({**body, "timeout": None}, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise ScenebookError(
+            f"Scene {rendered.ref!r}: a message or setting cannot be sent as JSON ({error}). "
+            "Convert that value."
+        ) from None
     return body
 
 

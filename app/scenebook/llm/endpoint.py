@@ -90,6 +90,11 @@ class Endpoint:
                 advice = f"{advice} {hint}".strip()
             reason = f"answered {status or 'with an error'}: {said.rstrip('.')}. {advice}"
             raise self.error(subject, reason.rstrip(), status) from None
+        except Exception as error:
+            # In the middle of a stream, older SDKs let their HTTP library's errors through.
+            if not type(error).__module__.startswith("httpx"):
+                raise
+            raise self.error(subject, f"hung up or fell silent ({error}). Try again.") from None
 
     @contextmanager
     def reading(self, subject: str) -> Iterator[None]:

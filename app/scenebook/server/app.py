@@ -5,12 +5,12 @@ from contextlib import asynccontextmanager
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI
 
 from scenebook.runtime.registry import Registry
-from scenebook.server import monitoring, problems, sessions
+from scenebook.server import api, langfuse, monitoring, problems, sessions
 from scenebook.server.access import Access, Keyring, SignIn
 from scenebook.server.gate import Gate
 from scenebook.store.database import Database, Target
@@ -18,6 +18,15 @@ from scenebook.store.tokens import Tokens
 
 if TYPE_CHECKING:
     from scenebook.llm import Client
+
+
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The gate checks tokens before any route does, so FastAPI cannot tell of them itself."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        return document
 
 
 def create_app(
@@ -44,21 +53,24 @@ def create_app(
         for own in {given, served} - {registry}:
             own.close()
 
-    app = FastAPI(
+    app = _Application(
         title="scenebook",
         version=version("scenebook"),
         openapi_url="/api/v1/openapi.json",
         docs_url=None,  # both stock pages load their scripts from a CDN
         redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
         lifespan=lifespan,
     )
     app.state.registry = served
+    app.state.database = database
     app.state.access = Access(Keyring(Tokens(database), given._feed._max_staleness), sign_in)
     app.state.metrics = monitoring.Metrics(served)
     names = [hosts] if isinstance(hosts, str) else hosts
     app.add_middleware(Gate, app.state.access, names, app.state.metrics)
     problems.install(app)
-    app.include_router(monitoring.router)
+    for part in (api, langfuse, monitoring):
+        app.include_router(part.router)
     if sign_in is None:
         app.include_router(sessions.router)
     if find_spec("scenebook.server.console"):

@@ -1,6 +1,5 @@
 """Every failure as problem details (RFC 9457), or as a page for a browser."""
 
-import json
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -13,11 +12,19 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from scenebook import errors
+from scenebook.server.answers import encode
+from scenebook.server.bodies import ProblemDetails
 from scenebook.server.paths import link, own_path
 
 logger = logging.getLogger("scenebook")
 
 MEDIA_TYPE = "application/problem+json"
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "default": {
+        "description": "The request was refused, or failed.",
+        "content": {MEDIA_TYPE: {"schema": ProblemDetails.model_json_schema()}},
+    }
+}
 
 # The first match wins. Each names the error's attributes that a program may want.
 _KINDS: tuple[tuple[type[errors.ScenebookError], int, str, tuple[str, ...]], ...] = (
@@ -105,8 +112,7 @@ async def answer(request: Request, error: Exception) -> Response:
     }
     if path.startswith("/api/public/"):  # where Langfuse's clients look
         body["message"] = problem.detail
-    text = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-    return Response(text, problem.status_code, problem.headers, MEDIA_TYPE)
+    return Response(encode(body), problem.status_code, problem.headers, MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:

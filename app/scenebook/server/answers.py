@@ -1,0 +1,39 @@
+"""JSON that is written once for each release and then served as bytes."""
+
+import json
+from collections.abc import Hashable
+from hashlib import sha256
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from scenebook.runtime.snapshot import Snapshot
+
+
+def encode(value: Any) -> bytes:
+    """Half of a surrogate pair, which JSON can carry and UTF-8 cannot, stays an escape."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+class Answer:
+    def __init__(self, value: Any) -> None:
+        self._body = encode(value)
+        self._etag = f'"{sha256(self._body).hexdigest()[:32]}"'
+
+    def to(self, request: Request) -> Response:
+        headers = {"etag": self._etag}
+        held = request.headers.get("if-none-match", "")
+        if self._etag in held or held == "*":  # it may be weak, or one of a list
+            return Response(None, 304, headers)
+        return Response(self._body, 200, headers, "application/json")
+
+
+_answers: WeakKeyDictionary[Snapshot, dict[Hashable, Answer]] = WeakKeyDictionary()
+
+
+def answers_of(snapshot: Snapshot) -> dict[Hashable, Answer]:
+    """They go when the snapshot does. Key them by version, which a caller cannot make up."""
+    return _answers.setdefault(snapshot, {})

@@ -1,0 +1,156 @@
+"""The JSON API. A name comes last in each path, because it may hold slashes."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from scenebook.errors import SceneNotFoundError, TemplateError
+from scenebook.prompts.content import Content
+from scenebook.prompts.prompt import Prompt
+from scenebook.runtime.snapshot import Snapshot
+from scenebook.server import bodies
+from scenebook.server.answers import Answer, answers_of, encode
+from scenebook.server.dependencies import Editor, Prompts
+from scenebook.server.problems import DOCUMENTED
+
+_REF = "`scene`, `scene@3`, `scene@label` or `scene@latest`."
+_UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match still holds."}}
+
+Ref = Annotated[str, Path(description=_REF)]
+
+router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED)
+
+
+# Its parameters are read by hand: FastAPI takes longer to check them than the fetch itself takes.
+@router.get(
+    "/prompts/{ref:path}",
+    response_model=bodies.Template,
+    responses=_UNCHANGED,
+    openapi_extra={
+        "parameters": [
+            {
+                "name": "ref",
+                "in": "path",
+                "required": True,
+                "description": _REF,
+                "schema": {"type": "string"},
+            },
+            {"name": "rollout_key", "in": "query", "schema": {"type": "string"}},
+        ]
+    },
+)
+async def get_prompt(request: Request) -> Response:
+    """One version as it was written, with its variables."""
+    snapshot = await request.app.state.registry.asnapshot()
+    key = request.query_params.get("rollout_key") or None
+    prompt = await snapshot.aget(request.path_params["ref"], rollout_key=key)
+    answers = answers_of(snapshot)
+    if prompt not in answers:
+        answers[prompt] = Answer(bodies.Template.of(prompt).model_dump())
+    return answers[prompt].to(request)
+
+
+@router.get("/prompts")
+def list_prompts(prompts: Prompts) -> list[bodies.Scene]:
+    """Every scene by name, disabled ones too."""
+    return [bodies.Scene.model_validate(info) for info in prompts.snapshot().scenes()]
+
+
+@router.post("/render/{ref:path}", response_model=bodies.Rendering)
+def render(ref: Ref, prompts: Prompts, body: bodies.RenderRequest | None = None) -> Response:
+    """The messages for a model, exactly as the Python library gives them."""
+    body = body or bodies.RenderRequest()
+    rendered = prompts.get(ref, rollout_key=body.rollout_key).render(**body.variables)
+    fields = {name: getattr(rendered, name) for name in bodies.Rendering.model_fields}
+    return Response(encode(fields), media_type="application/json")
+
+
+@router.post("/prompts/{ref:path}")
+async def publish(
+    scene: Annotated[str, Path(alias="ref", description="A scene's name, new or not.")],
+    body: bodies.PublishRequest,
+    prompts: Prompts,
+    user: Editor,
+) -> bodies.Version:
+    """Store a new version, unless it equals the active one."""
+    content = {name: getattr(body, name) for name in body.model_fields_set & {*Content._fields}}
+    async with prompts.aedit(actor=user.name, note=body.note) as repo:
+        row = await repo.publish(
+            scene,
+            activate=body.activate,
+            expect=body.expect,
+            allow_breaking=body.allow_breaking,
+            **content,
+        )
+        return bodies.Version.model_validate(row)
+
+
+@router.post("/activate/{ref:path}")
+async def activate(
+    ref: Ref, prompts: Prompts, user: Editor, body: bodies.ActivateRequest | None = None
+) -> bodies.Version:
+    """Make a version the active one."""
+    body = body or bodies.ActivateRequest.model_validate({})
+    async with prompts.aedit(actor=user.name, note=body.note) as repo:
+        row = await repo.activate(ref, allow_breaking=body.allow_breaking)
+        return bodies.Version.model_validate(row)
+
+
+@router.post("/rollback/{scene:path}")
+async def rollback(
+    scene: str, prompts: Prompts, user: Editor, body: bodies.RollbackRequest | None = None
+) -> bodies.Version:
+    """Return to the version that was active before. Calling again goes further back."""
+    async with prompts.aedit(actor=user.name, note=body.note if body else None) as repo:
+        return bodies.Version.model_validate(await repo.rollback(scene))
+
+
+@router.get("/versions/{scene:path}")
+async def list_versions(scene: str, prompts: Prompts) -> list[bodies.Version]:
+    """Oldest first."""
+    async with prompts.aedit() as repo:
+        return [bodies.Version.model_validate(row) for row in await repo.versions(scene)]
+
+
+@router.get("/history")
+async def history(
+    prompts: Prompts,
+    scene: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000, description="How many releases.")] = 50,
+    before: Annotated[int | None, Query(ge=1, description="The last release seen.")] = None,
+) -> list[bodies.Change]:
+    """Newest first."""
+    async with prompts.aedit() as repo:
+        changes = await repo.history(scene, limit=limit, before=before)
+    return [bodies.Change.model_validate(change) for change in changes]
+
+
+@router.get("/snapshot", response_model=bodies.WholeSnapshot, responses=_UNCHANGED)
+async def get_snapshot(request: Request, prompts: Prompts) -> Response:
+    """All that is live, from one release. Poll it with If-None-Match."""
+    snapshot = await prompts.asnapshot()
+    answers = answers_of(snapshot)
+    if "whole" not in answers:
+        answers["whole"] = await run_in_threadpool(_whole, snapshot)
+    return answers["whole"].to(request)
+
+
+def _whole(snapshot: Snapshot) -> Answer:
+    scenes = [bodies.Scene.model_validate(info) for info in snapshot.scenes()]
+    whole = bodies.WholeSnapshot(release=snapshot.release, scenes=scenes, prompts={}, broken={})
+
+    def add(prompt: Prompt) -> None:
+        if prompt.ref not in whole.prompts:
+            whole.prompts[prompt.ref] = bodies.Template.of(prompt)
+            for included in prompt._includes.values():
+                add(included)
+
+    for scene in scenes:
+        numbers = (scene.version, scene.rollout_version, *scene.labels.values())
+        for ref in (f"{scene.scene}@{number}" for number in numbers if number):
+            try:
+                add(snapshot.get(ref))
+            except (TemplateError, SceneNotFoundError) as error:
+                whole.broken[ref] = str(error)
+    return Answer(whole.model_dump())

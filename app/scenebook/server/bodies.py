@@ -1,0 +1,140 @@
+"""What the JSON API takes and gives. These classes are its OpenAPI schemas."""
+
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.variables import Variable
+
+Note = Annotated[
+    str, Field(max_length=10_000, pattern=r"^[^\x00]*$", description="Why, for the history.")
+]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _Response(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class RenderRequest(_Request):
+    variables: dict[str, Any] = {}
+    rollout_key: str | int | None = None
+
+
+class RollbackRequest(_Request):
+    note: Note | None = None
+
+
+class ActivateRequest(RollbackRequest):
+    allow_breaking: bool = Field(False, description="Allow it to require new variables.")
+
+
+class PublishRequest(ActivateRequest):
+    """Content that is left out carries over from the active version; null clears it."""
+
+    system_prompt: str | None = None
+    user_prompt_template: str | None = None
+    syntax: str | None = None
+    description: str | None = None
+    variables: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    model: dict[str, Any] | None = None
+    meta: dict[str, Any] | None = None
+    activate: bool = Field(True, description="False stores a draft.")
+    expect: int | None = Field(None, description="Refuse unless this version is active; 0: none.")
+
+
+class Scene(_Response):
+    scene: str
+    enabled: bool
+    version: int | None = Field(description="The active version.")
+    description: str | None
+    aliases: list[str]
+    labels: dict[str, int]
+    rollout_version: int | None
+    rollout_percent: float | None
+
+
+class Version(_Response):
+    scene: str
+    version: int
+    ref: str
+    enabled: bool
+    created_by: str | None
+    created_at: datetime
+
+
+class Template(_Response):
+    scene: str
+    version: int
+    ref: str
+    digest: str = Field(description="A hash of the content and of all that it includes.")
+    system_prompt: str
+    user_prompt_template: str
+    syntax: str
+    description: str | None
+    variables: dict[str, Variable] = Field(description="All that the text and its includes use.")
+    output_schema: dict[str, Any] | None
+    model: dict[str, Any]
+    meta: dict[str, Any]
+    includes: dict[str, str] = Field(description="The version that each include stands for.")
+
+    @classmethod
+    def of(cls, prompt: Prompt) -> Self:
+        fields = {name: getattr(prompt, name) for name in cls.model_fields if name != "includes"}
+        includes = {written: included.ref for written, included in prompt._includes.items()}
+        return cls(**fields, includes=includes)
+
+
+class Rendering(_Response):
+    scene: str
+    version: int
+    ref: str
+    digest: str
+    system: str
+    user: str
+    messages: list[dict[str, Any]]
+    model: dict[str, Any]
+    output_schema: dict[str, Any] | None
+
+
+class Change(_Response):
+    release: int
+    changed_at: datetime
+    actor: str | None
+    note: str | None
+    cause: str | None
+    scene: str
+    action: str
+    summary: str
+    label: str | None
+    version: int | None
+    previous_version: int | None
+    target: str | None
+    previous_target: str | None
+    percent: float | None
+    previous_percent: float | None
+
+
+class WholeSnapshot(_Response):
+    release: int | None
+    scenes: list[Scene]
+    prompts: dict[str, Template] = Field(
+        description="By `scene@version`: each that is active, labelled, rolled out or included."
+    )
+    broken: dict[str, str] = Field(description="Why each of those left out does not compile.")
+
+
+class ProblemDetails(BaseModel):
+    """RFC 9457. Some add `names`, `near`, or `field`, `line` and `column`."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str

@@ -1,0 +1,164 @@
+"""The active scenes as MCP prompts, over standard input and output."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from anyio.to_thread import run_sync
+from mcp import MCPError, types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.session import ServerSession
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, PromptsListChanged
+
+from scenebook.errors import InjectionError, ScenebookError, StoreError, TemplateError
+from scenebook.prompts.prompt import Prompt
+from scenebook.runtime.registry import Registry
+from scenebook.runtime.snapshot import Snapshot
+from scenebook.template import nodes
+from scenebook.template.tree import walk
+
+_POLL_SECONDS = 0.5
+
+Context = ServerRequestContext[Any, Any]
+
+
+class PromptServer:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._snapshot = registry.snapshot()
+        self._listed = _listing(self._snapshot)
+        # Newer clients subscribe to changes. Older ones shake hands, and are then told unasked.
+        self._subscribers = InMemorySubscriptionBus()
+        self._greeted: ServerSession | None = None
+        self._server = Server(
+            "scenebook",
+            version=version("scenebook"),
+            on_list_prompts=self._list,
+            on_get_prompt=self._get,
+            on_subscriptions_listen=ListenHandler(self._subscribers),
+        )
+        self._server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._greet
+        )
+
+    async def run(self) -> None:
+        """Until the client closes standard input."""
+        announced = NotificationOptions(prompts_changed=True)
+        options = self._server.create_initialization_options(announced)
+        async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
+            tasks.start_soon(self._watch)
+            await self._server.run(incoming, outgoing, options)
+            tasks.cancel_scope.cancel()
+
+    async def _greet(self, context: Context, _: types.NotificationParams) -> None:
+        self._greeted = context.session
+
+    async def _watch(self) -> None:
+        while True:
+            await anyio.sleep(_POLL_SECONDS)
+            snapshot = await self._registry.asnapshot()
+            if snapshot is self._snapshot:
+                continue
+            self._snapshot, before = snapshot, self._listed
+            self._listed = await run_sync(_listing, snapshot)
+            if self._listed != before:
+                await self._subscribers.publish(PromptsListChanged())
+                if self._greeted:
+                    await self._greeted.send_prompt_list_changed()
+
+    async def _list(self, *_: object) -> types.ListPromptsResult:
+        snapshot = await self._registry.asnapshot()
+        return types.ListPromptsResult(prompts=await run_sync(_listing, snapshot))
+
+    async def _get(self, _: Context, asked: types.GetPromptRequestParams) -> types.GetPromptResult:
+        try:
+            prompt = await self._registry.aget(asked.name)
+            rendered = prompt.render(**_values(prompt, asked.arguments or {}))
+        except InjectionError:
+            raise MCPError(
+                types.INVALID_PARAMS,
+                f"{asked.name!r} asks for a file or a command, and the server never reads or runs "
+                "one. Use `scenebook render --workspace DIR`.",
+            ) from None
+        except ScenebookError as error:
+            code = types.INTERNAL_ERROR if isinstance(error, StoreError) else types.INVALID_PARAMS
+            raise MCPError(code, str(error)) from None
+        messages = [each for message in rendered.messages for each in _messages(message)]
+        return types.GetPromptResult(description=prompt.description, messages=messages)
+
+
+def _listing(snapshot: Snapshot) -> list[types.Prompt]:
+    listed = []
+    for scene in (info.scene for info in snapshot.scenes() if info.enabled):
+        with suppress(TemplateError, StoreError):  # it troubles only its own scene
+            prompt = snapshot.get(scene)
+            structured, arguments = _structured(prompt), []
+            for name, variable in prompt.variables.items():
+                hints = [variable.description, "(as JSON)" if name in structured else None]
+                hint = " ".join(filter(None, hints)) or None
+                arguments.append(
+                    types.PromptArgument(name=name, description=hint, required=variable.required)
+                )
+            listed.append(
+                types.Prompt(name=scene, description=prompt.description, arguments=arguments)
+            )
+    return listed
+
+
+def _structured(prompt: Prompt) -> set[str]:
+    """The variables for which text will not do. MCP's arguments are all text."""
+    names = {name for name, each in prompt._variables.items() if each.type not in (None, "string")}
+    for node in walk([*prompt._template.system, *prompt._template.user]):
+        match node:
+            case nodes.For() | nodes.Messages() | nodes.Value(path=(_, _, *_)):
+                names.add(node.path[0])
+            case nodes.Image(path=(name, _, *_)):
+                names.add(name)
+            case nodes.If():
+                names.update(
+                    branch.path[0]
+                    for branch in node.branches
+                    if branch.path[1:] or (branch.equals and not isinstance(branch.equals[0], str))
+                )
+    names = names.union(*map(_structured, prompt._includes.values()))
+    return names & prompt._variables.keys()
+
+
+def _values(prompt: Prompt, arguments: Mapping[str, str]) -> dict[str, Any]:
+    """A client sends an empty text for a field that its user left blank."""
+    optional = prompt._variables.keys() - prompt._required()
+    values = {name: text for name, text in arguments.items() if text or name not in optional}
+    for name in _structured(prompt) & values.keys():
+        try:
+            values[name] = json.loads(values[name])
+        except (ValueError, RecursionError) as error:
+            raise ScenebookError(
+                f'Write the argument {name!r} as JSON, such as ["a", "b"], 3 or true ({error}).'
+            ) from None
+    return values
+
+
+def _messages(message: Mapping[str, Any]) -> Iterator[types.PromptMessage]:
+    """MCP has no system role, and one part to a message."""
+    role: types.Role = "assistant" if message["role"] == "assistant" else "user"
+    parts = message.get("content")
+    for part in parts if isinstance(parts, list) else [{"type": "text", "text": parts}]:
+        content: types.ContentBlock
+        match part:
+            case {"type": "text", "text": str(text)}:
+                content = types.TextContent(text=text)
+            case {"image_url": {"url": str(url)}} if url.startswith("data:") and ";base64," in url:
+                media_type, _, data = url.removeprefix("data:").partition(";base64,")
+                content = types.ImageContent(data=data, mime_type=media_type)
+            case {"image_url": {"url": str(url)}}:
+                content = types.ResourceLink(name="image", uri=url)
+            case _:
+                raise MCPError(
+                    types.INVALID_PARAMS, "MCP carries messages of text and images only."
+                )
+        yield types.PromptMessage(role=role, content=content)

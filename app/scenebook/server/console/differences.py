@@ -1,0 +1,139 @@
+"""What changed between two versions, word by word."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import NamedTuple
+
+from scenebook.files.text import unify_line_ends
+from scenebook.prompts.content import Content
+from scenebook.server.console.draft import TITLES, shown
+
+# Chinese, Japanese and Thai put no spaces between words, so each character stands for one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+_WORD = re.compile(rf"([^\W{_UNSPACED}]+|[^ ]|^(?= ))( *)")
+_CONTEXT = 2
+# difflib is quadratic. What is left over once this is spent shows as replaced whole.
+_BUDGET = 4_000_000
+
+
+class Piece(NamedTuple):
+    kind: str  # same, del or ins
+    text: str
+
+
+class Block(NamedTuple):
+    """Whole lines: `changed`, `same`, or the same and `folded` away."""
+
+    kind: str
+    pieces: list[Piece]
+    lines: int = 0
+
+
+class Difference(NamedTuple):
+    title: str
+    blocks: list[Block]
+    line_ends_only: bool = False
+
+
+def differences(before: Content, after: Content) -> list[Difference]:
+    """One for each field of the editor that differs."""
+    old, new = shown(before), shown(after)
+    found = []
+    for field, title in TITLES.items():
+        if old[field] != new[field]:
+            found.append(Difference(title, diff_text(old[field], new[field])))
+        elif getattr(before, field, None) != getattr(after, field, None):
+            found.append(Difference(title, [], line_ends_only=True))
+    return found
+
+
+def diff_text(before: str, after: str) -> list[Block]:
+    matcher = _Matcher()
+    old, new = (unify_line_ends(text).split("\n") if text else [] for text in (before, after))
+    runs = list(matcher.runs(old, new))
+    blocks = []
+    for index, (same, left, right) in enumerate(runs):
+        if same:
+            blocks += _unchanged(old[left], first=index == 0, last=index == len(runs) - 1)
+        elif old[left] and new[right]:
+            pieces = _words(matcher, "\n".join(old[left]), "\n".join(new[right]))
+            blocks.append(Block("changed", _joined(pieces)))
+        else:
+            kind, lines = ("del", old[left]) if old[left] else ("ins", new[right])
+            blocks.append(Block("changed", [Piece(kind, "\n".join(lines))]))
+    return blocks
+
+
+class _Matcher:
+    def __init__(self) -> None:
+        self._budget = _BUDGET
+
+    def runs(self, old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, slice, slice]]:
+        """Stretches of both, in order, each with whether its two sides are equal."""
+        start = _shared(old, new)
+        tail = _shared(old[start:][::-1], new[start:][::-1])
+        a, b = old[start : len(old) - tail], new[start : len(new) - tail]
+        if start:
+            yield True, slice(0, start), slice(0, start)
+        counts = Counter(b)
+        cost = sum(counts[item] for item in a) * 10 + len(a) * len(b) // 4
+        if cost > self._budget:
+            yield False, slice(start, start + len(a)), slice(start, start + len(b))
+        else:
+            self._budget -= cost
+            for tag, i, j, k, m in SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
+                yield tag == "equal", slice(start + i, start + j), slice(start + k, start + m)
+        if tail:
+            yield True, slice(-tail, None), slice(-tail, None)
+
+
+def _shared(old: Sequence[str], new: Sequence[str]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
+def _words(matcher: _Matcher, before: str, after: str) -> Iterator[Piece]:
+    old, new = _WORD.findall(before), _WORD.findall(after)
+    for same, left, right in matcher.runs([word for word, _ in old], [word for word, _ in new]):
+        if not same:
+            yield Piece("del", "".join(map("".join, old[left])))
+            yield Piece("ins", "".join(map("".join, new[right])))
+            continue
+        for (word, had), (_, has) in zip(old[left], new[right], strict=True):
+            kept = min(had, has)
+            yield Piece("same", word + kept)
+            yield Piece("del", had[len(kept) :])
+            yield Piece("ins", has[len(kept) :])
+
+
+def _joined(pieces: Iterator[Piece]) -> list[Piece]:
+    """One character that happens to match inside a rewritten phrase would only chop it up."""
+    runs = [
+        Piece(kind, "".join(piece.text for piece in run))
+        for kind, run in groupby((each for each in pieces if each.text), lambda each: each.kind)
+    ]
+    joined: list[Piece] = []
+    pending: dict[str, list[str]] = {"del": [], "ins": []}
+    for index, (kind, text) in enumerate([*runs, Piece("same", "")]):
+        stray = 0 < index < len(runs) - 1 and len(text.strip(" ")) <= 1 and "\n" not in text
+        if kind == "same" and not stray:
+            joined += (Piece(side, "".join(texts)) for side, texts in pending.items())
+            joined.append(Piece(kind, text))
+            pending = {"del": [], "ins": []}
+        else:
+            for side in pending if kind == "same" else [kind]:
+                pending[side].append(text)
+    return [piece for piece in joined if piece.text]
+
+
+def _unchanged(lines: list[str], *, first: bool, last: bool) -> list[Block]:
+    start, end = 0 if first else _CONTEXT, len(lines) - (0 if last else _CONTEXT)
+    parts = [("same", lines)]
+    if end - start > _CONTEXT + 1:
+        parts = [("same", lines[:start]), ("folded", lines[start:end]), ("same", lines[end:])]
+    return [
+        Block(kind, [Piece("same", "\n".join(part))], len(part)) for kind, part in parts if part
+    ]

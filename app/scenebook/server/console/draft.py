@@ -1,0 +1,89 @@
+"""A version as the four fields of the editor, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scenebook.errors import TemplateError, did_you_mean
+from scenebook.files.text import unify_line_ends
+from scenebook.files.yaml_data import dump_yaml, load_yaml
+from scenebook.prompts.content import JSON_FIELDS, Content
+
+TITLES = {
+    "description": "Description",
+    "system_prompt": "System message",
+    "user_prompt_template": "User message",
+    "settings": "Settings",
+}
+SETTINGS = ("syntax", *JSON_FIELDS)
+_TEXTS = tuple(field for field in TITLES if field != "settings")
+
+Typed = dict[str, str]
+
+
+def shown(content: Content) -> Typed:
+    """What a browser would hold after opening this version."""
+    texts = {field: unify_line_ends(getattr(content, field) or "") for field in _TEXTS}
+    settings = {name: _setting(content, name) for name in SETTINGS if getattr(content, name)}
+    if content.syntax == "angle":
+        del settings["syntax"]
+    return {**texts, "settings": dump_yaml(settings).removesuffix("\n") if settings else ""}
+
+
+def typed_in(form: Mapping[str, str]) -> Typed:
+    return {field: unify_line_ends(form.get(field, "")) for field in TITLES}
+
+
+def content_from(typed: Typed, base: Content) -> Content:
+    """A field that was not touched stays as it is stored, whatever a browser did to its lines."""
+    opened = shown(base)
+    fields: dict[str, Any] = {
+        field: _with_line_ends_of(getattr(base, field) or "", typed[field])
+        for field in _TEXTS
+        if typed[field] != opened[field]
+    }
+    if typed["settings"] != opened["settings"]:
+        fields |= _read_settings(typed["settings"])
+    return base.replacing(**fields)
+
+
+def merged(typed: Typed, base: Content, theirs: Content) -> tuple[Typed, list[str], list[str]]:
+    """Our fields over a colleague's version; the titles of those taken from it, and of clashes."""
+    opened, other = shown(base), shown(theirs)
+    changed = [field for field in TITLES if other[field] not in (opened[field], typed[field])]
+    taken = [field for field in changed if typed[field] == opened[field]]
+    return (
+        typed | {field: other[field] for field in taken},
+        [TITLES[field] for field in taken],
+        [TITLES[field] for field in changed if field not in taken],
+    )
+
+
+def _with_line_ends_of(stored: str, text: str) -> str:
+    all_crlf = 0 < stored.count("\r\n") == stored.count("\n")
+    return text.replace("\n", "\r\n") if all_crlf else text
+
+
+def _setting(content: Content, name: str) -> Any:
+    try:
+        return content.value(name)
+    except TemplateError:  # broken JSON, written with raw SQL
+        return getattr(content, name)
+
+
+def _read_settings(text: str) -> dict[str, Any]:
+    try:
+        settings, positions = load_yaml(text, "")
+    except TemplateError as error:
+        error.field = "settings"
+        raise
+    if not isinstance(settings, dict | None):
+        reason = "Write the settings as `key: value` lines."
+        raise TemplateError(reason, field="settings", line=1, column=1)
+    for key in (key for key in settings or () if key not in SETTINGS):
+        line, column = positions.get(key, (1, 1))
+        reason = (
+            f"There is no setting {key!r}.{did_you_mean(key, SETTINGS)} "
+            f"The settings are {', '.join(SETTINGS)}."
+        )
+        raise TemplateError(reason, field="settings", line=line, column=column)
+    return dict.fromkeys(SETTINGS) | (settings or {})

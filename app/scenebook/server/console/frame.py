@@ -1,0 +1,112 @@
+"""What all pages share: templates, static files, forms, sign-in and errors."""
+
+from datetime import UTC, datetime
+from functools import partial
+from hashlib import sha256
+from importlib.resources import files
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from scenebook.server.console.draft import TITLES
+from scenebook.server.console.marks import marked
+from scenebook.server.console.preview import SAMPLE
+from scenebook.server.dependencies import user_of
+from scenebook.server.gate import BODY_BYTES
+from scenebook.server.paths import link
+from scenebook.server.problems import Problem
+
+router = APIRouter()
+
+_MEDIA_TYPES = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "editor.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+_STATIC = {name: files(__package__).joinpath("static", name).read_bytes() for name in _MEDIA_TYPES}
+_EDITION = sha256(b"".join(_STATIC.values())).hexdigest()[:10]
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {"marked": marked, "utc": _in_utc}
+_templates.globals |= {"TITLES": TITLES, "SAMPLE": SAMPLE, "EDITION": _EDITION}
+
+
+def html(request: Request, template: str, /, **context: Any) -> str:
+    user = user_of(request)
+    return _templates.get_template(f"{template}.html").render(
+        link=partial(link, request),
+        user=user,
+        can_edit=bool(user and user.can_edit),
+        by_host=request.app.state.access.by_host,
+        has_model=request.app.state.model_client is not None,
+        **context,
+    )
+
+
+def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    body = html(request, template, **context).encode(errors="replace")
+    return HTMLResponse(body, status, {"Cache-Control": "no-store"})
+
+
+def see_other(request: Request, path: str, /, **query: object) -> Response:
+    return RedirectResponse(link(request, path, **query), 303)
+
+
+def error_page(request: Request, problem: Problem) -> Response:
+    return page(request, "error", problem.status_code, problem=problem, method=request.method)
+
+
+class Posted(dict[str, str]):
+    """A form's text fields. One that was not sent is empty."""
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+    def number(self, name: str) -> int:
+        text = self[name] or "0"
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise Problem(400, "invalid_request", f"The form's {name!r} must be a whole number.")
+        return int(text)
+
+    @property
+    def note(self) -> str | None:
+        return self["note"].strip() or None
+
+
+async def _posted(request: Request) -> Posted:
+    async with request.form(max_files=0, max_part_size=BODY_BYTES) as form:
+        return Posted({name: value for name, value in form.items() if isinstance(value, str)})
+
+
+Form = Annotated[Posted, Depends(_posted)]
+Number = Annotated[int | None, Query(ge=0, lt=2**31)]
+
+
+@router.get("/static/{name}")
+async def static_file(name: str) -> Response:
+    if name not in _STATIC:
+        raise Problem(404, "not_found", "There is no such file.")
+    # Pages ask with a hash of the files in the query, so an upgrade is seen at once.
+    headers = {"Cache-Control": "public, max-age=31536000, immutable"}
+    return Response(_STATIC[name], headers=headers, media_type=_MEDIA_TYPES[name])
+
+
+@router.get("/sign-in")
+def sign_in(request: Request, next: str = "", failed: str = "") -> Response:
+    if request.app.state.access.by_host:
+        return see_other(request, "/")
+    return page(request, "sign_in", next=next, failed=failed)

@@ -1,0 +1,42 @@
+"""Finds the placeholders and tags of a text, with the parser that renders it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from scenebook.errors import TemplateError
+from scenebook.template.nodes import Site, Tag, Value
+from scenebook.template.syntaxes import SYNTAXES
+from scenebook.template.tags import scan
+
+_MOST = 5_000
+
+
+def marked(text: str, syntax: str) -> list[tuple[str, str]]:
+    """The text in pieces, each with its kind: `value`, `tag`, or nothing for plain text."""
+    pieces = []
+    taken = 0
+    for tag in islice(_tags(Site(text), syntax), _MOST):
+        kind = "value" if isinstance(tag, Value) else "tag"
+        pieces += [("", text[taken : tag.start]), (kind, tag.written)]
+        taken = tag.end
+    return [piece for piece in (*pieces, ("", text[taken:])) if piece[1]]
+
+
+def spans(text: str, syntax: str) -> list[tuple[int, int, str]]:
+    """The same for a script, which counts in UTF-16."""
+    found = []
+    start = 0
+    for kind, piece in marked(text, syntax):
+        end = start + len(piece.encode("utf-16-le", "surrogatepass")) // 2
+        if kind:
+            found.append((start, end, kind))
+        start = end
+    return found
+
+
+def _tags(site: Site, syntax: str) -> Iterator[Tag]:
+    """Up to the first that is malformed. Scanning alone does not mind a block left open."""
+    read = scan if syntax == "angle" else SYNTAXES.get(syntax, SYNTAXES["literal"])
+    with suppress(TemplateError):
+        yield from (token for token in read(site) if isinstance(token, Tag))

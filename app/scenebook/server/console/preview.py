@@ -1,0 +1,132 @@
+"""What the model would get from the text in the editor, and what is wrong with that text."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from scenebook.errors import ScenebookError, TemplateError
+from scenebook.files.lint import check_source
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.injection import Fetched
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.rendered import Rendered
+from scenebook.prompts.source import Entries, Entry, Source
+from scenebook.prompts.variables import Variable
+from scenebook.server.console.draft import SETTINGS, TITLES, Typed, content_from
+from scenebook.template.messages import text_of
+from scenebook.template.output import Request
+
+SAMPLE = "sample:"  # before a variable's name, in a form
+_LOOKS_LIKE_JSON = re.compile(r'\s*(?:[\[{"]|(?:true|false|0|-?[1-9][0-9]*)\s*\Z)')
+_MOST_CHARACTERS = 200_000
+_MOST_VARIABLES = 200
+
+
+class Problem(NamedTuple):
+    """`field` is a field of the editor. Only an `error` stops a save."""
+
+    level: str
+    text: str
+    field: str | None = None
+    line: int | None = None
+
+
+@dataclass
+class Preview:
+    """`variables` is None while the text does not compile."""
+
+    syntax: str
+    problems: list[Problem] = field(default_factory=list)
+    variables: list[Variable] | None = None
+    messages: list[tuple[str, str]] = field(default_factory=list)
+    fault: str | None = None
+
+
+def preview(
+    source: Source, scene: str, typed: Typed, base: Content, form: Mapping[str, str]
+) -> Preview:
+    result = Preview(base.syntax)
+    try:
+        definition = Definition(scene, None, content_from(typed, base))
+        result.syntax = definition.content.syntax
+        edited = {scene: (source.entry(scene) or Entry())._replace(active=definition)}
+        prompt = Linker(Entries(edited, source), _StandIns()).link(definition)
+    except TemplateError as error:
+        result.problems.append(_problem("error", error, scene, typed))
+        return result
+    result.problems += (
+        _problem("error" if rule == "invalid" else "warning", error, scene, typed)
+        for rule, error in check_source(_Alone(edited, source)).findings
+        if error.scene == scene and rule != "empty-scene"
+    )
+    result.variables = list(prompt.variables.values())[:_MOST_VARIABLES]
+    try:
+        rendered = prompt._render(sample_values(result.variables, form), keep_unfilled=True)
+    except ScenebookError as error:
+        result.fault = error.reason if isinstance(error, TemplateError) else str(error)
+    else:
+        result.messages = shown_messages(rendered)
+    return result
+
+
+def shown_messages(rendered: Rendered) -> list[tuple[str, str]]:
+    return [(message["role"], _shortened(message)) for message in rendered.messages]
+
+
+def sample_values(variables: Iterable[Variable], form: Mapping[str, str]) -> dict[str, Any]:
+    """An empty box is a value left out. JSON is read as data, so that loops can be tried."""
+    values: dict[str, Any] = {}
+    for variable in variables:
+        if text := form.get(SAMPLE + variable.name, "").replace("\r\n", "\n"):
+            values[variable.name] = text
+            if variable.type != "string" and (variable.type or _LOOKS_LIKE_JSON.match(text)):
+                try:
+                    values[variable.name] = json.loads(text)
+                except (ValueError, RecursionError):
+                    continue
+    return values
+
+
+def _problem(level: str, error: TemplateError, scene: str, typed: Typed) -> Problem:
+    if error.scene not in (None, scene):  # in an included scene
+        return Problem(level, str(error))
+    if error.field not in SETTINGS:
+        place = error.field if error.field in TITLES else None
+        return Problem(level, error.reason, place, error.line)
+    lines = enumerate(typed["settings"].split("\n"), 1)
+    line = next((number for number, text in lines if text.startswith(f"{error.field}:")), None)
+    return Problem(level, error.reason, "settings", line)
+
+
+def _shortened(message: dict[str, Any]) -> str:
+    text, parts = text_of(message), message.get("content")
+    if len(text) > _MOST_CHARACTERS:
+        text = f"{text[:_MOST_CHARACTERS]}\n[{len(text) - _MOST_CHARACTERS:,} more characters]"
+    if isinstance(parts, list):
+        text += "".join("\n[an image]" for p in parts if isinstance(p, dict) and "image_url" in p)
+    return text
+
+
+class _Alone(Entries):
+    """Lists only its own scenes, so that only they are checked."""
+
+    def names(self) -> Iterable[str]:
+        return list(self._entries)
+
+
+class _StandIns:
+    """Says where outside content would go. It reads nothing and runs nothing."""
+
+    def fetch(self, requests: Sequence[Request]) -> Fetched:
+        return Fetched(
+            [[f"[{each.tag.written} is filled in by your application]"] for each in requests]
+        )
+
+    async def afetch(self, requests: Sequence[Request]) -> Fetched:
+        return self.fetch(requests)
+
+    def counters(self) -> Mapping[str, float]:
+        return {}

@@ -1,0 +1,105 @@
+// What every page shares. Pages work without it.
+
+/** Browser storage may be switched off or full, which must not stop a page. */
+const memory = {
+  key: (name) => `scenebook:${document.body.dataset.root}:${name}`,
+  get(name) {
+    try { return JSON.parse(localStorage.getItem(this.key(name))); } catch { return null; }
+  },
+  set(name, value) {
+    try {
+      if (value === null) localStorage.removeItem(this.key(name));
+      else localStorage.setItem(this.key(name), JSON.stringify(value));
+      return true;
+    } catch { return false; }
+  },
+};
+
+function debounced(action, wait) {
+  let timer;
+  return () => { clearTimeout(timer); timer = setTimeout(action, wait); };
+}
+
+function showLocalTimes(within) {
+  const relative = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
+  for (const time of within.querySelectorAll("time")) {
+    const then = new Date(time.dateTime);
+    const minutes = Math.floor((Date.now() - then) / 60000);
+    time.title = then.toLocaleString();
+    if (minutes < 1) time.textContent = "just now";
+    else if (minutes < 60) time.textContent = relative.format(-minutes, "minute");
+    else if (minutes < 1440) time.textContent = relative.format(-Math.floor(minutes / 60), "hour");
+    else time.textContent = then.toLocaleDateString("en", { dateStyle: "medium" });
+  }
+}
+
+function searchAsYouType(input) {
+  let latest;
+  input.addEventListener("input", debounced(async () => {
+    const url = latest = `${input.form.action}?${new URLSearchParams({ q: input.value })}`;
+    const page = new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
+    const results = page.getElementById("results");
+    if (url !== latest || !results) return;
+    showLocalTimes(results);
+    document.getElementById("results").replaceChildren(...results.childNodes);
+    history.replaceState(null, "", url);
+  }, 120));
+  document.addEventListener("keydown", (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const stops = [input, ...document.querySelectorAll(".scenes .name")];
+    const at = stops.indexOf(document.activeElement);
+    if (!step || at < 0 || event.isComposing) return;
+    event.preventDefault();
+    stops[at + step]?.focus();
+  });
+}
+
+/** Sample values follow a scene from the editor to the side-by-side page and back. */
+function recallSamples(form) {
+  const kept = memory.get(`samples:${form.dataset.scene}`) ?? {};
+  const boxes = [...form.querySelectorAll("[data-sample] textarea")];
+  const empty = boxes.filter((box) => !box.value && kept[box.name]);
+  for (const box of empty) box.value = kept[box.name];
+  return empty.length > 0;
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (!target.closest("[data-sample]")) return;
+  const name = `samples:${target.form.dataset.scene}`;
+  memory.set(name, { ...memory.get(name), [target.name]: target.value });
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.closest("input, textarea, select, [popover]")) return;
+  const target = document.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
+  if (!target) return;
+  event.preventDefault();
+  if (target.matches("input")) target.select(); else target.click();
+});
+
+// A double click must not send a change twice.
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (form.hasAttribute("aria-busy")) return event.preventDefault();
+  form.setAttribute("aria-busy", "true");
+  form.querySelector("[data-while-busy]")?.removeAttribute("hidden");
+  setTimeout(() => form.removeAttribute("aria-busy"), 5000);
+});
+
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.removeAttribute("aria-busy");
+  for (const note of document.querySelectorAll("[data-while-busy]")) note.hidden = true;
+});
+
+showLocalTimes(document);
+document.querySelectorAll("input[type=search]").forEach(searchAsYouType);
+document.querySelectorAll("form[data-recall]").forEach(recallSamples);
+for (const saved of document.querySelectorAll("[data-saved]")) {
+  memory.set(`text:${saved.dataset.saved}`, null);
+  // Coming back to this page later must not forget text that was typed since.
+  const url = new URL(location);
+  url.searchParams.delete("saved");
+  history.replaceState(null, "", url);
+}

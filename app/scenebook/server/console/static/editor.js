@@ -1,0 +1,171 @@
+// Highlights, previews and safeguards the text in the editor. The server does all the parsing.
+
+const form = document.getElementById("editor");
+const FIELDS = ["description", "system_prompt", "user_prompt_template", "settings"];
+const KEPT = [...FIELDS, "note", "name", "base", "expect"];
+const textKey = `text:${form.dataset.scene}`;
+const field = (name) => form.elements.namedItem(name);
+const byId = (id) => document.getElementById(id);
+
+function element(tag, className, text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+/** Draws line numbers, placeholders and faulty lines behind a textarea. */
+class Backdrop {
+  constructor(area) {
+    Object.assign(this, { area, text: area.value, spans: [], problems: [], drawn: [] });
+    this.node = element("div", "backdrop");
+    this.node.setAttribute("aria-hidden", "true");
+    area.before(this.node);
+    area.addEventListener("input", () => this.follow());
+    this.draw();
+  }
+
+  /** Until the server answers, moves the marks along with what was typed. */
+  follow() {
+    const was = this.text, now = this.area.value, grown = now.length - was.length;
+    let start = 0, end = was.length;
+    while (start < end && was[start] === now[start]) start++;
+    while (end > start && end + grown > start && was[end - 1] === now[end - 1 + grown]) end--;
+    this.spans = this.spans
+      .filter(([from, to]) => to <= start || from >= end)
+      .map(([from, to, kind]) => (to <= start ? [from, to, kind] : [from + grown, to + grown, kind]));
+    this.text = now;
+    this.draw();
+  }
+
+  draw() {
+    const lines = this.text.split("\n");
+    let start = 0, next = 0;
+    lines.forEach((line, index) => {
+      const end = start + line.length, marks = [];
+      while (this.spans[next]?.[1] <= start) next++;
+      for (let each = next; this.spans[each]?.[0] < end; each++) {
+        const [from, to, kind] = this.spans[each];
+        marks.push([Math.max(from - start, 0), to - start, kind]);
+      }
+      const level = this.problems.find((problem) => problem.line === index + 1)?.level ?? "";
+      const look = `${level}|${marks}|${line}`;
+      if (this.drawn[index]?.look !== look) this.drawLine(index, look, line, marks, level);
+      start = end + 1;
+    });
+    for (const { row } of this.drawn.splice(lines.length)) row.remove();
+    this.area.scrollTop = 0;
+  }
+
+  drawLine(index, look, line, marks, level) {
+    const row = element("div", level);
+    let taken = 0;
+    for (const [from, to, kind] of marks) {
+      row.append(line.slice(taken, from), element("mark", kind, line.slice(from, to)));
+      taken = to;
+    }
+    row.append(line.slice(taken));
+    if (this.drawn[index]) this.drawn[index].row.replaceWith(row); else this.node.append(row);
+    this.drawn[index] = { look, row };
+  }
+}
+
+const backdrops = [...form.querySelectorAll(".code textarea")].map((area) => new Backdrop(area));
+
+function show({ spans, html }) {
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  for (const part of fresh.querySelectorAll("[data-live]")) {
+    const shown = byId(part.id);
+    if (shown.innerHTML !== part.innerHTML) shown.replaceChildren(...part.childNodes);
+  }
+  // While the text does not compile there is no new preview, and the last good one stays.
+  byId("messages").classList.toggle("stale", !fresh.getElementById("messages"));
+  byId("preview-state").textContent = fresh.getElementById("messages") ? "" : "Waiting for a fix";
+  if (fresh.getElementById("samples")) showSamples(fresh.getElementById("samples"));
+  if (byId("problems-settings").querySelector(".error")) byId("more").open = true;
+  for (const backdrop of backdrops) {
+    const name = backdrop.area.name;
+    backdrop.spans = spans[name] ?? [];
+    backdrop.problems = [...byId(`problems-${name}`).children].map((item) => (
+      { level: item.className, line: Number(item.querySelector("button")?.dataset.line) }
+    ));
+    backdrop.area.ariaInvalid = backdrop.problems.some(({ level }) => level === "error");
+    backdrop.draw();
+  }
+}
+
+/** Boxes are replaced only when the variables change, so that typing in one is not disturbed. */
+function showSamples(fresh) {
+  const shown = byId("samples");
+  if (shown.textContent === fresh.textContent || shown.contains(document.activeElement)) return;
+  shown.replaceChildren(...fresh.childNodes);
+  if (recallSamples(form)) refresh();
+}
+
+let edits = 0;
+async function refresh() {
+  const asked = ++edits;
+  let answer;
+  try {
+    const body = new URLSearchParams(new FormData(form));
+    const response = await fetch(form.dataset.preview, { method: "POST", body });
+    if (response.ok) answer = await response.json();
+  } catch { /* shown below */ }
+  if (asked !== edits) return;
+  if (answer) return show(answer);
+  byId("messages").classList.add("stale");
+  byId("preview-state").textContent = "No preview: you are offline or signed out, or the text is too long";
+}
+
+const current = () => Object.fromEntries(KEPT.map((name) => [name, field(name).value]));
+const differs = (a, b) => FIELDS.some((name) => a[name] !== b[name]);
+const opened = current();
+const refused = form.hasAttribute("data-refused");
+let unsafe = false;
+
+function keep() {
+  const changed = refused || differs(current(), opened);
+  unsafe = !memory.set(textKey, changed ? current() : null) && changed;
+}
+
+function offer(kept) {
+  byId("unsaved").hidden = false;
+  byId("restore").onclick = () => {
+    for (const name of KEPT) field(name).value = kept[name];
+    for (const backdrop of backdrops) backdrop.follow();
+    byId("discard").click();
+    refresh();
+  };
+  byId("discard").onclick = () => { byId("unsaved").hidden = true; keep(); };
+}
+
+const refreshSoon = debounced(refresh, 150);
+form.addEventListener("input", ({ target }) => {
+  // Looking at a preview must not overwrite the text that is on offer.
+  if (FIELDS.includes(target.name) || byId("unsaved").hidden) keep();
+  edits++;
+  refreshSoon();
+});
+
+form.addEventListener("click", ({ target }) => {
+  if (!target.dataset.line) return;
+  const area = field(target.dataset.field);
+  const lines = area.value.split("\n").slice(0, target.dataset.line);
+  const end = lines.join("\n").length;
+  area.focus();
+  area.setSelectionRange(end - lines.at(-1).length, end);
+  area.previousElementSibling?.children[lines.length - 1]?.scrollIntoView({ block: "center" });
+});
+
+document.addEventListener("keydown", (event) => {
+  if ((event.ctrlKey || event.metaKey) && event.key === "s") {
+    event.preventDefault();
+    form.requestSubmit(byId("save-draft"));
+  }
+});
+
+form.addEventListener("submit", () => { unsafe = false; });
+addEventListener("beforeunload", (event) => { if (unsafe) event.preventDefault(); });
+
+const kept = memory.get(textKey);
+if (refused) keep();
+else if (kept && differs(kept, opened)) offer(kept);
+recallSamples(form);
+refresh();

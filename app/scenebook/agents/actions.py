@@ -1,0 +1,79 @@
+"""The browser actions that a model can ask for, and the shape of its reply."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+_CARD = re.compile(r"(?<![\d+])[2-6]\d{3}(?:[ -]?\d){10,15}(?!\d)")
+
+
+class GoToUrl(BaseModel):
+    url: str
+
+
+class ClickElement(BaseModel):
+    index: int
+
+
+class InputText(BaseModel):
+    index: int
+    text: str
+
+
+class SelectOption(BaseModel):
+    index: int
+    text: str
+
+
+class Scroll(BaseModel):
+    direction: Literal["up", "down"]
+
+
+class GoBack(BaseModel):
+    pass
+
+
+class SwitchTab(BaseModel):
+    tab_id: int
+
+
+class Done(BaseModel):
+    text: str
+    success: bool
+
+
+ACTIONS: dict[str, type[BaseModel]] = {
+    "go_to_url": GoToUrl,
+    "click_element": ClickElement,
+    "input_text": InputText,
+    "select_option": SelectOption,
+    "scroll": Scroll,
+    "go_back": GoBack,
+    "switch_tab": SwitchTab,
+    "done": Done,
+}
+
+
+class Thoughts(BaseModel):
+    evaluation_previous_goal: str = ""
+    memory: str = ""
+    next_goal: str = ""
+
+
+class Decision(BaseModel):
+    current_state: Thoughts
+    action: list[Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=1)]]
+
+
+class HandBack(Exception):
+    """A step that is the user's to take. The message is for the user."""
+
+
+def holds_card_number(text: str) -> bool:
+    return any(_passes_luhn(re.sub(r"\D", "", found)) for found in _CARD.findall(text))
+
+
+def _passes_luhn(digits: str) -> bool:
+    weighted = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
+    return sum(sum(divmod(number, 10)) for number in weighted) % 10 == 0

@@ -1,0 +1,146 @@
+"""One run in progress: its snapshot, its calls to the model and its trace."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from time import perf_counter
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from pydantic import BaseModel
+
+from scenebook import Prompt, Registry, Rendered, ScenebookError, Snapshot
+from scenebook.agents.runs import AgentError, Run, Status, Step
+from scenebook.llm import Client, Reply
+
+Shape = TypeVar("Shape", bound=BaseModel)
+Prompts: TypeAlias = Registry | Snapshot
+History: TypeAlias = Sequence[Mapping[str, str]]
+OnStep: TypeAlias = Callable[[Step], object]
+OnText: TypeAlias = Callable[[str], object]
+
+_RECENT_MESSAGES = 20
+
+
+class Session:
+    def __init__(
+        self,
+        prompts: Mapping[str, Prompt],
+        release: int | None,
+        client: Client,
+        listeners: Sequence[OnStep],
+    ) -> None:
+        self.prompts = prompts
+        self.trace: list[Step] = []
+        self._release = release
+        self._client = client
+        self._listeners = listeners
+        self._cause = next(iter(prompts.values()))
+
+    async def ask(
+        self,
+        scene: str,
+        variables: Mapping[str, Any],
+        into: type[Shape],
+        *,
+        messages: Sequence[Any] = (),
+        traced: set[str] | None = None,
+    ) -> Shape:
+        """A reply in JSON. `into` holds an edited scene to the fields that the agent needs."""
+        async with self._calling(scene, variables) as rendered:
+            reply = await self._client.acomplete(rendered, messages=messages, into=into)
+        data: Shape = reply.data
+        self._replied(reply, data.model_dump(include=traced))
+        return data
+
+    async def write(
+        self, scene: str, variables: Mapping[str, Any], on_text: OnText | None = None
+    ) -> str:
+        """A reply in prose, streamed if someone is listening."""
+        async with self._calling(scene, variables) as rendered:
+            if on_text is None:
+                reply = await self._client.acomplete(rendered)
+            else:
+                async with self._client.astream(rendered) as stream:
+                    async for piece in stream:
+                        on_text(piece)
+                reply = stream.reply
+            if not reply.text.strip():
+                raise ScenebookError(
+                    f"Scene {rendered.ref!r}: the model's reply was empty. Try again, "
+                    "or raise max_tokens."
+                )
+        self._replied(reply, reply.text)
+        return reply.text
+
+    def record(self, kind: Literal["model", "tool", "guard"], name: str, **details: Any) -> None:
+        cause = self._cause
+        step = Step(kind, name, cause.scene, cause.version, cause.digest, **details)
+        self.trace.append(step)
+        for listener in self._listeners:
+            listener(step)
+
+    def end(self, status: Status, answer: str) -> Run:
+        return Run(status, answer, tuple(self.trace), self._release)
+
+    def stop(self, status: Status, answer: str) -> Run:
+        """An end that a guard chose, and not the model."""
+        self.record("guard", status, output=answer)
+        return self.end(status, answer)
+
+    @asynccontextmanager
+    async def _calling(self, scene: str, variables: Mapping[str, Any]) -> AsyncIterator[Rendered]:
+        self._cause, started = self.prompts[scene], perf_counter()
+        try:
+            yield await self._cause.arender(**variables)
+        except ScenebookError as error:
+            seconds = perf_counter() - started
+            self.record("model", self._cause.scene, error=str(error), seconds=seconds)
+            raise
+
+    def _replied(self, reply: Reply, output: Any) -> None:
+        self.record("model", reply.scene, output=output, seconds=reply.seconds, usage=reply.usage)
+
+
+@asynccontextmanager
+async def open_session(
+    prompts: Prompts,
+    client: Client,
+    scenes: Iterable[str],
+    rollout_key: object,
+    *listeners: OnStep | None,
+) -> AsyncIterator[Session]:
+    """Every scene is fetched first, so that a missing one is found before anything is paid for."""
+    snapshot = prompts if isinstance(prompts, Snapshot) else await prompts.asnapshot()
+    found = {scene: await snapshot.aget(scene, rollout_key=rollout_key) for scene in scenes}
+    session = Session(found, snapshot.release, client, [each for each in listeners if each])
+    try:
+        yield session
+    except ScenebookError as error:
+        raise AgentError(str(error), trace=session.trace) from error
+
+
+def recent(history: History) -> list[tuple[str, str]]:
+    """The role and text of the last few messages."""
+    turns = []
+    for message in history[-_RECENT_MESSAGES:]:
+        fields = message if isinstance(message, Mapping) else {}
+        role, content = fields.get("role"), fields.get("content")
+        if not (isinstance(role, str) and isinstance(content, str)):
+            raise ScenebookError('`history` is a list such as [{"role": "user", "content": "Hi"}].')
+        turns.append((role, content))
+    return turns
+
+
+def transcript(turns: Iterable[tuple[str, str]]) -> str:
+    """Later lines of a message are indented, so that none can pose as another speaker."""
+    return "\n".join(f"{role}: " + "\n  ".join(text.splitlines()) for role, text in turns)
+
+
+def require_text(text: object, name: str) -> None:
+    if not (isinstance(text, str) and text.strip()):
+        raise ScenebookError(f"The {name} is empty, or is not text. Say what you want done.")
+
+
+def require_at_least(least: int, **numbers: object) -> None:
+    for name, number in numbers.items():
+        if not isinstance(number, int) or number < least:
+            raise ScenebookError(f"{name} must be a whole number from {least}, not {number!r}.")

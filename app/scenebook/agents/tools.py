@@ -1,0 +1,152 @@
+"""Plain typed functions, described to a model and called with what it sends."""
+
+import asyncio
+import contextvars
+import inspect
+import json
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+from time import perf_counter
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from scenebook import ScenebookError
+
+MOST_CHARACTERS = 50_000
+
+
+class ToolError(Exception):
+    """A failure whose message is written for the model."""
+
+
+class Outcome(NamedTuple):
+    output: Any = None
+    error: str | None = None
+    seconds: float = 0.0
+
+
+class Toolbox:
+    def __init__(self, functions: Iterable[Callable[..., Any]], timeout: float | None) -> None:
+        self._timeout = timeout
+        self._tools: dict[str, _Tool] = {}
+        for tool in map(_Tool, functions):
+            if self._tools.setdefault(tool.name, tool) is not tool:
+                raise ScenebookError(f"Two tools are named {tool.name!r}. Rename one.")
+        self.listing = [tool.listing for tool in self._tools.values()]
+
+    async def call(self, name: str, payload: object) -> Outcome:
+        """Whatever goes wrong is an outcome too, for the model to read."""
+        if name not in self._tools:
+            known = ", ".join(self._tools) or "none"
+            return Outcome(error=f"There is no tool {name!r}. The tools are: {known}.")
+        started, limit = perf_counter(), asyncio.timeout(self._timeout)
+        try:
+            async with limit:
+                output = await self._tools[name].call(payload)
+            return Outcome(_as_data(output), None, perf_counter() - started)
+        except Exception as error:
+            why = f"No result within {self._timeout:g} seconds." if limit.expired() else _why(error)
+            return Outcome(None, _sendable(why), perf_counter() - started)
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class _Tool:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        named = function.func if isinstance(function, partial) else function
+        self.name: str = getattr(named, "__name__", "")
+        if not (callable(function) and self.name.isidentifier()):
+            raise ScenebookError("A tool is a function with a name. Write it with `def`.")
+        self._function = function
+        try:
+            self._parameters = self._read_parameters()
+            fields: dict[str, Any] = {key: _field(each) for key, each in self._parameters.items()}
+            self._arguments = create_model(
+                self.name, __config__=ConfigDict(extra="forbid"), **fields
+            )
+            schema = self._arguments.model_json_schema(schema_generator=_Untitled)
+        except (NameError, ValueError, PydanticUserError) as error:
+            raise ScenebookError(
+                f"Tool {self.name!r} has a parameter whose type cannot be written as JSON Schema. "
+                "Use plain types or Pydantic models, or bind it with functools.partial."
+            ) from error
+        del schema["title"]
+        description = inspect.getdoc(named) or ""
+        self.listing = {"name": self.name, "description": description, "schema": schema}
+
+    def _read_parameters(self) -> dict[str, inspect.Parameter]:
+        """Under keys of our own, since Pydantic keeps names such as `schema` for itself."""
+        # What partial has bound, such as a key or a user's id, is not the model's to see or set.
+        bound = self._function.keywords if isinstance(self._function, partial) else {}
+        found = inspect.signature(self._function, eval_str=True).parameters.values()
+        parameters = [each for each in found if each.name not in bound]
+        for each in parameters:
+            by_name = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            if not by_name or each.annotation is each.empty:
+                raise ScenebookError(
+                    f"Tool {self.name!r}: {each.name!r} must be one named parameter with a type, "
+                    f"as in `{each.name}: str`."
+                )
+        return {f"parameter {number}": each for number, each in enumerate(parameters)}
+
+    async def call(self, payload: object) -> Any:
+        try:
+            checked = self._arguments.model_validate_json(json.dumps(payload), strict=True)
+        except ValidationError as error:
+            faults = "; ".join(
+                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
+                for fault in error.errors()
+            )
+            raise ToolError(f"The arguments do not fit the tool's schema. {faults}.") from None
+        arguments = {each.name: getattr(checked, key) for key, each in self._parameters.items()}
+        call = partial(self._function, **arguments)
+        result = call() if inspect.iscoroutinefunction(call) else await _in_thread(call)
+        return await result if inspect.isawaitable(result) else result
+
+
+def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return Annotated[parameter.annotation, Field(alias=parameter.name)], default
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """Not `to_thread`: a tool that hangs would hold one of its few workers, and then the exit."""
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:  # wrapped, since a future cannot carry StopIteration
+                future.set_exception(ToolError(_why(error)))
+            except SystemExit as error:
+                future.set_exception(ToolError(f"The tool exited with status {error.code}."))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+def _why(error: Exception) -> str:
+    return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+
+
+def _as_data(output: object) -> Any:
+    if isinstance(output, str):
+        return _sendable(output)
+    text = to_json(output, inf_nan_mode="null").decode()
+    return json.loads(text) if len(text) <= MOST_CHARACTERS else _sendable(text)
+
+
+def _sendable(text: str) -> str:
+    """Short enough for a prompt, and without the lone surrogates that a file name can hold."""
+    if len(text) > MOST_CHARACTERS:
+        text = f"{text[:MOST_CHARACTERS]}… [cut after {MOST_CHARACTERS:,} characters]"
+    return text.encode(errors="backslashreplace").decode()

@@ -28,7 +28,7 @@ def test_a_sheet_as_people_save_it(imports, text):
 
 def test_column_map_settings_and_defaults(imports):
     text = "Titel,Rolle,Frage,model,Temperature,prompt\n"
-    text += "A | B,Be kind,${Home Town:Oslo} ${x:-y},m,0.5,z"
+    text += "A | B,Be kind,${Home Town:Oslo} ${x:-y},m,5E-1,z"
     columns = ["--column", "scene=titel", "--column", "system=Rolle", "--column", "prompt=Frage"]
     prompt = imports({"a.csv": text}, *columns).get("A B")
     assert imports.said("A B") == [("system", "Be kind"), ("user", "Oslo ${x:-y}")]

@@ -11,9 +11,9 @@ FILES = {f"_{name}.prompt": text for name, text in PARTIALS.items()}
         "a\n{{#if x}}\nb\n{{else if xs}}\nc\n{{else}}\nd\n{{/if}}\ne",
         "a\n  {{#each xs}}\n  {{k}}{{../x}}{{#unless @last}},{{/unless}}\n"
         "  {{else}}\nnone\n{{/each}}\nz",
-        "{{#each xs as |row|}}{{#each @root.xs}}{{row.k}}{{k}}{{@root.item}}{{/each}}{{/each}}.",
-        "a  {{~x~}}  {{! note }}{{{name}}} \\{{x}} <<x>> <{{x}}> {{#with d}}{{k}}{{../x}}{{/with}}.",
-        "{{^x}}empty{{/x}}{{#if xs}}{{xs.[0].k}}{{/if}}{{{{raw}}}}{{x}}{{{{/raw}}}}",
+        "{{#each xs as |row|}}{{#each @root.xs}}{{row.k}}{{k}}{{@root.item}}{{/each}}{{/each}}",
+        "a  {{~x~}}  {{! a }}{{{name}}} \\{{x}} <<x>> <{{x}}> {{#with d}}{{k}}{{../x}}{{/with}}.",
+        "{{#if xs}}{{xs.[0].k}}{{/if}}{{{{raw}}}}{{x}}{{{{/raw}}}}",
         'a\n{{> greet}}\n{{> greet name="you"}}\n  {{> greet name=x}}\nz',
         "a\n{{#each xs}}\n{{> card label=../x}}\n{{/each}}\n{{> card d label=1}}\nz",
         '{{#*inline "it"}}[{{x}}]{{/inline}}{{> it}}{{> it x=name}}',
@@ -45,6 +45,13 @@ def test_a_partial_is_a_scene_that_its_callers_include(imports, cli):
 def test_a_tested_length_is_a_test_of_the_list(imports):
     imports({"a.prompt": "{{#if xs.length}}some{{else}}none{{/if}}"})
     assert [imports.get("a").render(xs=xs).user for xs in ([0], [])] == ["some", "none"]
+
+
+def test_a_bare_section_follows_its_declared_type(imports):
+    front = "---\ninput: {schema: {xs(array): string, loud: boolean}}\n---\n"
+    imports({"a.prompt": front + "{{#xs}}{{.}}{{/xs}}{{^xs}}none{{/xs}}{{#loud}}!{{/loud}}"})
+    assert imports.said("a", xs=["a", "b"], loud=True) == [("user", "ab!")]
+    assert imports.said("a", xs=[], loud=False) == [("user", "none")]
 
 
 def test_helpers(imports):
@@ -104,6 +111,7 @@ output:
         ("{{list x}}", "{{list x}} has no equivalent in a scene. The helper 'list' is code."),
         ('{{section "a"}}', '{{section "a"}} has no equivalent'),
         ("{{json this}}", "{{json this}} has no equivalent"),
+        ("{{^x}}none{{/x}}", "{{^x}} has no equivalent"),
         ("{{this}}", "{{this}} has no equivalent"),
         ("{{xs.length}}", "{{xs.length}} has no equivalent"),
         ("{{#each xs}}{{@index}}{{/each}}", "{{@index}} has no equivalent"),

@@ -19,7 +19,7 @@ def as_file(data):
 def test_versions_and_labels(imports_on_each_engine):
     imports = imports_on_each_engine
     records = [
-        record(7, "Yo {{name}}", "staging", "latest"),
+        record("7", "Yo {{name}}", "staging", "latest"),
         record(2, "Hi {{ name }}", "production", updatedAt="1"),
         record(1, "Hello"),
     ]

@@ -104,7 +104,7 @@ def test_fabric(imports):
 def test_github(imports):
     text = """name: Judge
 model: openai/gpt-4o
-model_parameters: {maxTokens: 5}
+model_parameters: {maxTokens: "5"}
 responseFormat: json_schema
 jsonSchema: '{"name": "verdict", "schema": {"type": "object"}}'
 messages:
@@ -136,6 +136,7 @@ evaluators: [{string: {contains: "{{expected}}"}}]
         ),
         ("claude", "a.md", "---\ndescription: x\n", "The front matter is never closed"),
         ("fabric", "a/system.md", "\n{{plugin:sys:os}}", "system.md:2: {{plugin:sys:os}} has no"),
+        ("claude", "a.md", " \n", "This file is empty"),
         ("github", "a.prompt.yml", "name: x", "it has no 'messages'"),
         ("github", "a.yml", "messages: [{role: user, content: {a: b}}]", "content must be text"),
     ],

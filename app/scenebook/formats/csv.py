@@ -13,7 +13,7 @@ from scenebook.formats.chat import placeholders, read_prompt, variable_named
 from scenebook.formats.fields import plain_key, read_json
 from scenebook.formats.history import Found
 from scenebook.formats.pieces import Piece, Value
-from scenebook.formats.settings import read_settings, without_secrets
+from scenebook.formats.settings import settings_among, without_secrets
 from scenebook.formats.source import COLLECTION_BYTES, Source
 
 # What each field's column is usually called, the likeliest first.
@@ -31,7 +31,6 @@ _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
 _DEFAULTED = re.compile(r"\$\{([^\W\d][\w ]{0,60}+):(?![-=?+])([^{}\n]*+)\}")
 _MESSAGES = re.compile(r'\[\s*+\{\s*+"(?:role|content)"')
-_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,15})?")
 
 
 class _Header(NamedTuple):
@@ -150,30 +149,13 @@ def _row(source: Source, header: _Header, number: int, cells: list[str]) -> Iter
         for at, cell in enumerate(cells[: len(names)])
         if cell and at not in header.columns.values()
     }
-    settings, meta = _settings(source, row.get("model"), without_secrets(source, others))
+    model, meta = settings_among(source, row.get("model"), without_secrets(source, others))
     scene = source.scene_name(name)
     if scene != name:
         meta[names[header.columns.get("scene", 0)]] = name
     yield source.scene(
-        scene, **_prompt(source, row), **settings, description=row.get("description"), meta=meta
+        scene, **_prompt(source, row), model=model, description=row.get("description"), meta=meta
     )
-
-
-def _settings(
-    source: Source, model: str | None, others: dict[str, str]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Columns such as `temperature` are model settings, and the rest are metadata."""
-    numbers = {key: read_json(source, cell) for key, cell in others.items() if _is_number(cell)}
-    settings, rest = read_settings(model, numbers)
-    meta = {key: cell for key, cell in others.items() if key in rest or key not in numbers}
-    for key, cell in meta.items():
-        if re.fullmatch("[0-9]+,[0-9]+", cell) and read_settings(None, {key: 0})[0]["model"]:
-            raise source.error(f"{key} is {cell!r}. Write a number with a point, or no separator.")
-    return settings, meta
-
-
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) and not re.match("-?0[0-9]", cell)
 
 
 def _prompt(source: Source, row: dict[str, str]) -> dict[str, Any]:

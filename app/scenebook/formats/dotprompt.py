@@ -30,7 +30,7 @@ def read(source: Source) -> Iterator[Found]:
         return
     fields, text, line = read_front_matter(source)
     config = without_secrets(source, fields.take("config", dict))
-    settings, rest = read_settings(fields.take("model", str), config)
+    settings, rest = read_settings(source, fields.take("model", str), config)
     fields.keep("config", rest)
     inputs = _inputs(source, fields)
     if (schema := _output_schema(source, fields)) is not None:

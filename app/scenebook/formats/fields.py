@@ -52,6 +52,8 @@ class Fields:
         value = self.take_any(name)
         if kind is str and type(value) in (int, float):
             value = str(value)
+        elif kind is int and re.fullmatch(r"[0-9]{1,9}(?:\.0)?", str(value)):
+            value = int(float(value))
         if value is None or isinstance(value, kind):
             return value
         raise self._source.error(f"{name!r} must be {_KINDS[kind]}. Correct it.", self.line(name))
@@ -73,6 +75,8 @@ def read_front_matter(
 ) -> FrontMatter:
     """Comments may stand above the front matter, and are kept as the key `comment`."""
     text = source.text()
+    if not text.strip():
+        raise source.error("This file is empty. Restore it, or remove it.")
 
     def line(offset: int) -> int:
         return text.count("\n", 0, offset) + 1

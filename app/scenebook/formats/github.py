@@ -16,7 +16,7 @@ def read(source: Source) -> Iterator[Found]:
     if not messages:
         raise source.error("This is not a GitHub Models prompt: it has no 'messages'.")
     parameters = without_secrets(source, fields.take("modelParameters", dict))
-    settings, rest = read_settings(fields.take("model", str), parameters)
+    settings, rest = read_settings(source, fields.take("model", str), parameters)
     fields.keep("modelParameters", rest)
     form = fields.take("responseFormat", str)
     if form == "json_schema":

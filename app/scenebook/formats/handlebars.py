@@ -31,7 +31,7 @@ _WORDS = {"true": True, "false": False, "null": None, "undefined": None}
 _NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,15})?")
 _STEP = re.compile(r"\[[^\]]*\]|\.\.|[^./]+")
 # A partial that is written out in place may call others, each several times.
-_MOST_NODES = 200_000
+_MOST_NODES = 20_000
 
 
 class Constant(NamedTuple):
@@ -167,9 +167,9 @@ class Translator:
         if not written:  # a bare section, whose meaning depends on its value
             kinds = {"array": "each", "boolean": "if", "object": "with"}
             declared = self._types.get(name) if len(scope.contexts) == 1 else None
-            name, written = kinds.get(str(declared), "" if node.body else "if"), [name]
+            name, written = kinds.get(str(declared), ""), [name]
             if not name:
-                raise _InexpressibleError("Write it as #if, #each or #with.")
+                raise _InexpressibleError("Write it as #if, #unless, #each or #with.")
         if name not in ("if", "unless", "each", "with", "ifEquals", "unlessEquals"):
             raise _InexpressibleError(f"The helper {name!r} is code. {_IN_CODE}")
         if node.call["hash"] or len(written) != (2 if name.endswith("Equals") else 1):

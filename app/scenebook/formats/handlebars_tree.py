@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from scenebook.errors import needs_extra
@@ -18,6 +19,7 @@ _TAG = re.compile(
     r"|(?<!\\)\\\{\{|\{\{[~{]*+\s*+(?P<body>.*?)(?:[~}]?~?\}\}|(?P<open>\Z))",
     re.DOTALL,
 )
+_MOST_TAGS = 2000  # the parser may read the rest of the text for each
 _NAME = re.compile(r"""(?:else\s+|[#^>&*]*\s*)["']?([^\s"']*)""")
 
 
@@ -41,7 +43,9 @@ class Tree:
         self.source = source
         self.words = set(re.findall(r"\w+", text))
         self._line = line
-        self._tags = list(self._scan(text))
+        self._tags = list(islice(self._scan(text), _MOST_TAGS + 1))
+        if len(self._tags) > _MOST_TAGS:
+            raise source.error(f"This has more than {_MOST_TAGS:,} tags. Split it.")
         try:
             self.nodes = compile_template(text)
         except (ValueError, IndexError) as error:

@@ -78,6 +78,8 @@ def _read(name: str, source: Source) -> Iterator[Found]:
         yield from FORMATS[name].read(source)
     except TemplateError as error:
         yield error
+    except OSError as error:
+        yield source.error(f"Cannot read a file that this one needs: {error.strerror}.")
     except RecursionError:
         yield source.error("This nests too deep. Flatten it.")
 

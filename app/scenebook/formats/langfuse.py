@@ -98,7 +98,7 @@ def _version(source: Source, name: str, fields: Fields) -> Version:
     config = without_secrets(source, fields.take_any("config"))
     settings: dict[str, Any] = {}
     if isinstance(config, dict):
-        settings, config = read_settings(None, config)
+        settings, config = read_settings(source, None, config)
     fields.keep("config", config)
     fields.keep("version", number)
     meta = {key: value for key, value in fields.rest.items() if value not in (None, [])}

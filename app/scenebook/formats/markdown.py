@@ -8,7 +8,7 @@ from scenebook.files.scene_file import SceneFile, parse_scene_file
 from scenebook.formats.chat import pieces_of, placeholders, read_prompt
 from scenebook.formats.history import Found
 from scenebook.formats.pieces import Piece
-from scenebook.formats.settings import read_settings, without_secrets
+from scenebook.formats.settings import read_settings, settings_among, without_secrets
 from scenebook.formats.source import Source
 
 _COMMENTS = re.compile(r"(?:\s*+<!--.*?-->)++", re.DOTALL)
@@ -35,19 +35,16 @@ def _read(source: Source, syntax: str) -> SceneFile:
     text = source.text()
     file = parse_scene_file(source.scene_name(), text, source.place, syntax, source.group)
     content = file.content
-    settings, meta = read_settings(None, without_secrets(source, content.value("meta")))
-    model, connection = read_settings(None, without_secrets(source, content.value("model")))
-    name = {"name": connection.pop("name")} if "name" in connection else {}
-    if connection:
-        meta["model"] = connection
+    loose, meta = settings_among(source, None, without_secrets(source, content.value("meta") or {}))
+    written = without_secrets(source, content.value("model") or {})
+    settings, unsent = read_settings(source, written.pop("name", None), written)
+    if unsent:
+        meta["model"] = unsent
     if file.front_matter and (comments := _COMMENTS.match(text)):
         meta.setdefault("comment", comments[0].strip())
-    schemas = (content.value("output_schema"), model["output_schema"], settings["output_schema"])
-    content = content.replacing(
-        model=name | model["model"] | settings["model"] | model["model"],
-        output_schema=next((schema for schema in schemas if schema is not None), None),
-        meta=meta,
-    )
+    if content.output_schema is None:
+        content = content.replacing(output_schema=settings["output_schema"])
+    content = content.replacing(model=loose | settings["model"], meta=meta)
     if content.syntax == syntax:
         texts = zip(("system", "user"), content[:2], strict=True)
         messages = [{"role": role, "content": text} for role, text in texts if text]

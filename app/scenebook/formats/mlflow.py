@@ -74,7 +74,7 @@ def _version(source: Source, prompt: Any, version: Any, aliases: list[str]) -> V
     if any(isinstance(text, str) and "{%" in text and "%}" in text for text in texts):
         from scenebook.formats.jinja import translate as split  # MLflow's own test for Jinja
     config = without_secrets(source, getattr(version, "model_config", None))
-    settings, rest = read_settings(None, config)
+    settings, rest = read_settings(source, None, config)
     if version.response_format:
         settings["output_schema"] = schema_of(version.response_format)
     meta = {

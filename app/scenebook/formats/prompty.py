@@ -112,7 +112,7 @@ def _settings(source: Source, model: Fields, fields: Fields) -> dict[str, Any]:
     options.rest |= options.take("additionalProperties", dict) or {}
     if tools := _tools(source, fields):
         options.keep("tools", tools)
-    settings, rest = read_settings(name, options.rest)
+    settings, rest = read_settings(source, name, options.rest)
     model.keep("options", rest)
     fields.keep("model", model.rest)
     return settings

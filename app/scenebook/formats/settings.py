@@ -1,5 +1,6 @@
 """Another tool's model settings, as a scene's `model` and `output_schema`."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,10 @@ _NAMES = {plain_key(name): name for name in SETTINGS if name not in ("name", "mo
     "stopsequences": "stop",
     "allowmultipletoolcalls": "parallel_tool_calls",
 }
+_NUMBERS = (
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens"),
+    *("frequency_penalty", "presence_penalty"),
+)
 _SECRET = re.compile(
     r"(?:(?:api|access|secret|private|subscription)key|secret|password|authorization"
     r"|(?:access|auth|api|bearer|ad|session)token|connectionstring)$|^token$"
@@ -22,7 +27,7 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def read_settings(
-    name: str | None, settings: Mapping[str, Any] | None
+    source: Source, name: str | None, settings: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The scene fields that these settings give, and the settings that no provider is sent."""
     model: dict[str, Any] = {"name": name} if name else {}
@@ -37,10 +42,31 @@ def read_settings(
         elif plain_key(key) in ("model", "modelname") and isinstance(value, str) and not name:
             model = {"name": value, **model}
         elif ours and ours not in model and _is_sendable(ours, value):
-            model[ours] = value
+            model[ours] = _number(source, key, value) if ours in _NUMBERS else value
         else:
             rest[key] = value
     return {"model": model, "output_schema": schema}, rest
+
+
+def settings_among(
+    source: Source, name: str | None, data: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A `model` from data of any kind, where only an unmistakable name is a setting."""
+    known = {key: value for key, value in data.items() if _NAMES.get(plain_key(key)) in _NUMBERS}
+    fields, unsent = read_settings(source, name, known)
+    return fields["model"], {key: data[key] for key in data if key in unsent or key not in known}
+
+
+def _number(source: Source, key: str, value: Any) -> int | float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise source.error(f"{key} is {value!r}. Write a number, such as 0.5 or 1000.")
+    if isinstance(value, str):
+        return int(number) if number.is_integer() else number
+    return value if isinstance(value, int) else number
 
 
 def _is_sendable(name: str, value: Any) -> bool:

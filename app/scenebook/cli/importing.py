@@ -40,7 +40,7 @@ commands = typer.Typer()
 )
 def import_prompts(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files, folders, or an MLflow URI.")
+        list[str], typer.Argument(metavar="PATH", help="Files, folders, or an MLflow URI.")
     ],
     chosen: Annotated[
         str | None,

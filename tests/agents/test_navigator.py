@@ -161,6 +161,20 @@ async def test_scrolling_going_back_frames_and_shadow_trees(web):
     assert in_view(states[3]) == ["Next page"] and f"Now at {web.site.url}/." in states[4]
 
 
+async def test_awkward_pages(web):
+    web.site.pages["/broken"] = "<script>document.createRange = null</script>"
+    html = """<form><input name=matches><input name=childNodes></form><form hidden>Unseen</form>
+    <table><tr><td>a<td>b</table><details><summary>More</summary>Folded</details>"""
+    _, states = await browse(web, html, decide(go(f"{web.site.url}/broken")))
+    assert in_view(states[0]) == [
+        '[1]<input name="matches">',
+        '[2]<input name="childNodes">',
+        "a | b",
+        "[3]<summary>More</summary>",
+    ]
+    assert in_view(states[1]) == ["(This page cannot be read.)"]
+
+
 async def test_tabs(web):
     web.site.pages["/tab"] = "<title>Second</title><button onclick='window.close()'>Shut</button>"
 
@@ -188,6 +202,8 @@ WAYS_OUT = {
     "steered pop-up": """<button onclick="window.open().location = 'OTHER'">Go</button>""",
     "frame": """<button onclick="f.src = 'OTHER'">Go</button><iframe id=f></iframe>""",
     "fetch": """<button onclick="fetch('/hop', {mode: 'no-cors'})">Go</button>""",
+    "preload": """<a href=OTHER>Go</a>
+        <script type=speculationrules>{"prefetch": [{"urls": ["OTHER", "/hop"]}]}</script>""",
     "socket": """<button onclick="new WebSocket('OTHER'.replace('http', 'ws'))">Go</button>""",
 }
 
@@ -204,11 +220,15 @@ def hops(web):
 
 @pytest.mark.parametrize("way", WAYS_OUT)
 async def test_no_click_reaches_another_origin(web, hops, way):
-    _, states = await browse(web, WAYS_OUT[way], decide(click(1)))
-    assert web.other.hits == []
-    assert f"Blocked: {web.other.url} is not an allowed origin." in states[1]
-    assert re.search(rf"Current tab: \d+, {web.site.url}/", states[1])
-    assert "Other tab" not in states[1]
+    def once_it_has_been_stopped(request):
+        told = f"Blocked: {web.other.url} is not an allowed" in json.dumps(web.model.requests)
+        over = told and "Other tab" not in last_message(request)
+        return done() if over else decide({"scroll": {"direction": "up"}})
+
+    web.model.default = once_it_has_been_stopped
+    run, states = await browse(web, WAYS_OUT[way], decide(click(1)))
+    assert (run.status, web.other.hits) == ("done", [])
+    assert re.search(rf"Current tab: \d+, {web.site.url}/", states[-1])
 
 
 async def test_no_address_reaches_another_origin(web, hops, tmp_path):

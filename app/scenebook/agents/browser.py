@@ -1,12 +1,9 @@
-"""The system's Chromium, with a fresh profile, driven through Playwright."""
+"""Looks at a browser's tabs and acts on them, through Playwright."""
 
 import asyncio
-import os
-import shutil
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
-from typing import Any
 
 from playwright.async_api import (
     BrowserContext,
@@ -16,31 +13,15 @@ from playwright.async_api import (
     Error,
     Page,
     Request,
-    async_playwright,
 )
 from pydantic import BaseModel
 
 from scenebook import ScenebookError
 from scenebook.agents import actions
-from scenebook.agents.gate import guard
 from scenebook.agents.origins import Origins, origin_of
 from scenebook.agents.page_view import PageView
 from scenebook.agents.tools import ToolError
 
-_PROGRAMS = (
-    "chromium",
-    "chromium-browser",
-    "google-chrome",
-    "/Applications/Chromium.app/Contents/MacOS/Chromium",
-    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
-)
-_QUIET = (
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-)
 _ACTION_SECONDS = 10
 _PAGE_SECONDS = 30
 _SETTLE_SECONDS = 5
@@ -55,49 +36,6 @@ _SCROLL = """sign => {
     return pane.scrollTop !== before;
   });
 }"""
-
-
-def find_chromium() -> str | None:
-    return os.environ.get("SCENEBOOK_CHROMIUM") or next(
-        filter(None, map(shutil.which, _PROGRAMS)), None
-    )
-
-
-@asynccontextmanager
-async def open_browser(origins: Origins, options: Mapping[str, Any]) -> AsyncIterator["Browser"]:
-    options = {
-        "executable_path": find_chromium(),
-        # Playwright turns the sandbox off for everyone. Only root has to do without it.
-        "chromium_sandbox": not (hasattr(os, "geteuid") and os.geteuid() == 0),
-        "handle_sigint": False,
-        **options,
-        "args": [*_QUIET, *options.get("args", ())],
-    }
-    if not options["executable_path"]:
-        raise ScenebookError(
-            "Chromium is not on PATH. Install it, or set SCENEBOOK_CHROMIUM to its program."
-        )
-    async with async_playwright() as playwright:
-        try:
-            chromium = await playwright.chromium.launch(**options)
-        except Error as error:
-            raise ScenebookError(
-                f"Chromium did not start: {_brief(error)} Check SCENEBOOK_CHROMIUM, that a window "
-                "has a display, and that the system allows Chromium's sandbox."
-            ) from error
-        try:
-            with _vital():
-                # A service worker could answer for a page without any request being made.
-                context = await chromium.new_context(
-                    service_workers="block", accept_downloads=False
-                )
-                devtools = await chromium.new_browser_cdp_session()
-                browser = Browser(context, devtools, origins)
-                await guard(devtools, context, origins, browser.note)
-            yield browser
-        finally:
-            with suppress(Error):
-                await chromium.close()
 
 
 class Browser:
@@ -133,16 +71,16 @@ class Browser:
 
     async def look(self) -> tuple[list[str], list[str]]:
         """Lines about the tabs, and lines about what is in view."""
-        with _vital():
+        with vital():
             async with asyncio.timeout(_PAGE_SECONDS):
                 try:
                     return await self._look()
                 except Error:  # the page moved on while it was being read
                     await self._settle()
-                    return await self._look()
+                    return await self._look(forgiving=True)
 
     async def screenshot(self) -> bytes:
-        with _vital():
+        with vital():
             return await self._view.page.screenshot(type="jpeg", quality=70)
 
     async def act(self, action: BaseModel) -> str:
@@ -155,7 +93,7 @@ class Browser:
                 finally:
                     await self._settle()
         except Error as error:
-            raise ToolError(_brief(error)) from None
+            raise ToolError(brief(error)) from None
         except TimeoutError:
             raise ToolError("The page does not respond.") from None
 
@@ -171,7 +109,7 @@ class Browser:
             return True
         return now.changed
 
-    async def _look(self) -> tuple[list[str], list[str]]:
+    async def _look(self, *, forgiving: bool = False) -> tuple[list[str], list[str]]:
         for page in self._context.pages:
             # Behind the gate, in case a tab got there without a request.
             if origin_of(page.url) and not self._origins.allow(page.url):
@@ -180,7 +118,13 @@ class Browser:
         pages = self._context.pages or [await self._context.new_page()]
         current = self._page = self._page if self._page in pages else pages[-1]
         earlier = self._views.get(current)
-        self._view = await PageView.take(current, earlier)
+        try:
+            self._view = await PageView.take(current, earlier)
+        except Error:
+            if not forgiving:
+                raise
+            self._view = PageView(current)  # so that the model can still leave
+            self._view.lines.append("(This page cannot be read.)")
         if earlier:
             await earlier.release()
         self._views = {page: view for page, view in self._views.items() if page in pages}
@@ -272,14 +216,14 @@ class Browser:
 
 
 @contextmanager
-def _vital() -> Iterator[None]:
+def vital() -> Iterator[None]:
     """Around what a run cannot go on without."""
     try:
         yield
     except (Error, TimeoutError) as error:
-        why = _brief(error) if isinstance(error, Error) else "The page does not respond."
+        why = brief(error) if isinstance(error, Error) else "The page does not respond."
         raise ScenebookError(f"The browser failed. {why} Start it again.") from error
 
 
-def _brief(error: Error) -> str:
+def brief(error: Error) -> str:
     return error.message.partition("\n")[0].rstrip(". ") + "."

@@ -44,7 +44,7 @@ class Navigator:
     An origin is `https://example.com`, `https://*.example.com`, or `*` for any. Within
     `async with`, the browser and its tabs last from one run to the next; otherwise each run has its
     own. `screenshots` needs a model that reads images. `launch` holds options for Playwright's
-    `chromium.launch`, such as `{"headless": False}`.
+    `launch_persistent_context`, such as `{"headless": False}`.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Navigator:
         launch: Mapping[str, Any] | None = None,
     ) -> None:
         with needs_extra("browser", "The Navigator"):
-            from scenebook.agents.browser import open_browser
+            from scenebook.agents.chromium import open_browser
         require_at_least(1, max_steps=max_steps, max_actions=max_actions)
         self._origins = Origins(allowed_origins)
         self._open_browser = partial(open_browser, self._origins, launch or {})

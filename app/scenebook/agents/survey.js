@@ -74,6 +74,14 @@
     words = [];
   };
   const visit = (node, depth, quiet, parentStyle) => {
+    if (node instanceof HTMLFormElement) {
+      // A field named "matches" or "childNodes" hides the form's own member of that name.
+      endLine(depth);
+      for (const child of Reflect.get(Node.prototype, "childNodes", node)) {
+        visit(child, depth, quiet, getComputedStyle(node));
+      }
+      return endLine(depth);
+    }
     if (node.nodeType === Node.TEXT_NODE) {
       if (quiet || parentStyle.visibility !== "visible") return;
       range.selectNodeContents(node);

@@ -1,0 +1,54 @@
+"""Writes calls as Python source that reads well and evaluates to exactly the values given."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_LINES = re.compile(r"[^\n]*\n|[^\n]+")
+_WIDTH = 88
+_STEP = "    "
+
+
+def call(function: str, *arguments: str, keywords: Mapping[str, Any] | None = None) -> str:
+    """A statement of upgrade() or downgrade(), less the indent of its first line."""
+    parts = [*map(_string, arguments), "revision=revision"]
+    if not keywords:
+        return f"{function}({', '.join(parts)})"
+    parts += (f"{name}={_value(value, _STEP * 2)}" for name, value in keywords.items())
+    return _block(f"{function}(", [f"{part}," for part in parts], ")", _STEP)
+
+
+def docstring_text(message: str) -> str:
+    """Text that may stand between triple quotes."""
+    return "".join(
+        '\\"' if char == '"' else char if char in "\n'" else repr(char)[1:-1] for char in message
+    )
+
+
+def _value(value: Any, indent: str) -> str:
+    if isinstance(value, str):
+        # A literal for each line, as editors and formatters alter the inside of triple quotes.
+        lines = [_string(line) for line in _LINES.findall(value)]
+        return _block("(", lines, ")", indent) if lines[1:] else _string(value)
+    inner = indent + _STEP
+    if isinstance(value, dict):
+        opening, closing = "{}"
+        items = [f"{_string(key)}: {_value(each, inner)}" for key, each in value.items()]
+    elif isinstance(value, list):
+        opening, closing = "[]"
+        items = [_value(each, inner) for each in value]
+    else:
+        return repr(value)
+    flat = f"{opening}{', '.join(items)}{closing}"
+    if "\n" not in flat and len(indent) + len(flat) <= _WIDTH - 20:
+        return flat
+    return _block(opening, [f"{item}," for item in items], closing, indent)
+
+
+def _block(opening: str, lines: list[str], closing: str, indent: str) -> str:
+    return "\n".join([opening, *(indent + _STEP + line for line in lines), indent + closing])
+
+
+def _string(text: str) -> str:
+    written = repr(text)
+    return written if '"' in text else f'"{written[1:-1]}"'

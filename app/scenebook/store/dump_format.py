@@ -1,0 +1,109 @@
+"""The dump: JSON Lines with a header, a line for each row, and a closing count.
+
+Every release must open every version of this format, so its columns are listed here rather than
+taken from the tables. docs/operations.md describes it.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any, BinaryIO, NamedTuple
+
+from scenebook.errors import ScenebookError
+
+FORMAT = "scenebook-dump"
+VERSION = 1
+_LONGEST_LINE = 128 * 1024 * 1024
+
+_CONTENT = (
+    "system_prompt user_prompt_template syntax description variables output_schema model meta"
+)
+COLUMNS = {
+    table: tuple(columns.split())
+    for table, columns in {
+        "prompt_templates": f"scene version enabled {_CONTENT} created_by created_at",
+        "prompt_aliases": "alias target",
+        "prompt_labels": "scene label version",
+        "prompt_rollouts": "scene version percent",
+        "prompt_changes": "id token release changed_at actor note cause scene action label version"
+        " target percent previous_version previous_target previous_percent",
+        "prompt_deleted": f"change_id scene version {_CONTENT} created_by created_at",
+        "prompt_seeds": "scene version target held source",
+        "prompt_migrations": "revision scene version target previous_version previous_target"
+        " seeded_version seeded_target seeded_held",
+        "prompt_tokens": "digest name role created_at revoked_at",
+    }.items()
+}
+
+
+class Line(NamedTuple):
+    number: int
+    table: str
+    row: dict[str, Any]
+
+
+class Writer:
+    def __init__(self, stream: BinaryIO) -> None:
+        self.counts = dict.fromkeys(COLUMNS, 0)
+        self._stream = stream
+        self._write({"format": FORMAT, "version": VERSION})
+
+    def add(self, table: str, row: Mapping[Any, Any]) -> None:
+        self.counts[table] += 1
+        self._write({"table": table, "row": dict(row)})
+
+    def finish(self) -> None:
+        self._write({"end": self.counts})
+
+    def _write(self, line: dict[str, Any]) -> None:
+        written = json.dumps(line, ensure_ascii=False, default=datetime.isoformat)
+        self._stream.write(written.encode() + b"\n")
+
+
+class Reader:
+    """Checks the header at once, and at the end that nothing is missing."""
+
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        self.counts = dict.fromkeys(COLUMNS, 0)
+        self.name = name
+        self._lines = self._parse(stream)
+        advice = "Give a file that `scenebook dump` wrote, uncompressed and still in UTF-8."
+        _, header = next(self._lines, (1, None))
+        if not header or header.get("format") != FORMAT:
+            raise ScenebookError(f"{name} is not a scenebook dump. {advice}")
+        if header.get("version") != VERSION:
+            raise ScenebookError(
+                f"{name} is in version {header.get('version')!r} of the dump format, and this "
+                f"scenebook reads up to {VERSION}. Upgrade scenebook."
+            )
+
+    def __iter__(self) -> Iterator[Line]:
+        for number, line in self._lines:
+            if line is None:
+                raise self.error(number, "This line is damaged or cut short.")
+            if "end" in line:
+                if line["end"] != self.counts:
+                    raise self.error(number, "Rows were lost or added since this count was made.")
+                for number, _ in self._lines:
+                    raise self.error(number, "There is more after the dump's last line.")
+                return
+            table, row = str(line.get("table")), line.get("row")
+            if not (table in COLUMNS and isinstance(row, dict) and row.keys() == {*COLUMNS[table]}):
+                raise self.error(number, "This is not a whole row of a scenebook table.")
+            self.counts[table] += 1
+            yield Line(number, table, row)
+        raise self.error(None, "The dump is cut short: its last line is missing.")
+
+    def error(self, number: int | None, reason: str, advice: str = "Dump again.") -> ScenebookError:
+        place = f"{self.name}:{number}" if number else self.name
+        return ScenebookError(f"{place}: {reason} Nothing was restored. {advice}")
+
+    @staticmethod
+    def _parse(stream: BinaryIO) -> Iterator[tuple[int, dict[str, Any] | None]]:
+        for number, written in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
+            if written.strip():
+                try:
+                    line = json.loads(written.decode("utf-8-sig"))
+                except (ValueError, RecursionError):
+                    line = None
+                yield number, line if isinstance(line, dict) else None

@@ -1,0 +1,97 @@
+import pytest
+
+from scenebook import Registry
+from tests.support import sql
+
+ROWS = (
+    "('greet', '1.10', 'Hello {{ name }}', true), ('greet', 'v1.2', 'Hi {{name}}', true),"
+    " ('greet', '1.9', 'Hey', false), ('greet', '1.10-beta', 'Yo', true), ('off', '4', 'A', false)"
+)
+VERSIONS = "SELECT version, user_prompt_template FROM prompt_templates ORDER BY scene, version"
+
+
+def create(url, table="prompts", rows=ROWS):
+    columns = (
+        "name text, version text, content text, is_active boolean, PRIMARY KEY (name, version)"
+    )
+    sql(url, f"CREATE TABLE {table} ({columns})", f"INSERT INTO {table} VALUES {rows}")
+    return sql(url, f"SELECT * FROM {table}")
+
+
+def test_a_table_is_taken_over_and_left_as_it_was(empty_url, cli):
+    before = create(empty_url)
+    adopt = ("adopt", "--table", "prompts", "--db", empty_url)
+    planned = cli(*adopt, "--dry-run")
+    assert "has no scenebook tables" in cli("list", "--db", empty_url).err
+    done = cli(*adopt)
+    assert done.out == planned.out
+    assert "'greet' has 3 enabled rows. The highest, 1.10, wins." in done.err
+    assert "'off' has no enabled row" in done.err
+    texts = [(1, "Hi {{name}}"), (2, "Hey"), (3, "Yo"), (4, "Hello {{ name }}"), (4, "A")]
+    assert sql(empty_url, VERSIONS) == texts
+    with Registry(empty_url) as registry, registry.edit() as repo:
+        assert registry.render("greet", name="A").user == "Hello A"
+        assert repo.get_active("greet@1").meta == {"original_version": "v1.2"}
+        assert {(change.release, change.cause) for change in repo.history()} == {(1, "adopt")}
+    assert {each["result"] for each in cli(*adopt, "--json").json["scenes"]} == {"unchanged"}
+    cli("activate", "greet@2", "--db", empty_url)
+    assert "keeps serving what it has" in cli(*adopt).err
+    assert sql(empty_url, VERSIONS) == texts
+    assert sql(empty_url, "SELECT * FROM prompts") == before
+
+
+def test_another_database_with_other_names(empty_url, sqlite_url, cli):
+    sql(
+        empty_url,
+        'CREATE TABLE "Old texts" (id int PRIMARY KEY, "Title" text, "System" text, "order" text,'
+        " live text, created_at timestamp, settings json)",
+        "INSERT INTO \"Old texts\" VALUES (2, 'a', NULL, 'Two', 'False', NULL, NULL),"
+        " (1, 'a', 'Be kind', 'One <<x>>', 'YES', '2024-05-01 10:00:00', '{\"top_p\": 1}')",
+    )
+    pairs = ("scene=title", "user_prompt_template=order", "enabled=live", "model=settings")
+    options = [f"--column={pair}" for pair in pairs]
+    done = cli("adopt", "--table", "Old texts", "--from", empty_url, "--db", sqlite_url, *options)
+    assert "Left out: id." in done.err
+    with Registry(sqlite_url) as registry, registry.edit() as repo:
+        row = repo.get_active("a")
+        assert (row.version, row.model, row.created_at.year) == (1, {"top_p": 1}, 2024)
+        assert [m["content"] for m in row.render(x=1).messages] == ["Be kind", "One 1"]
+
+
+def test_a_table_with_our_name_is_renamed_only_by_agreement(empty_url, cli):
+    before = create(empty_url, "prompt_templates")
+    adopt = ("adopt", "--table", "prompt_templates", "--db", empty_url)
+    assert "greet" in cli(*adopt, "--dry-run").out
+    assert "Agree with `--rename-to prompt_templates_old`" in cli(*adopt).err
+    assert cli(*adopt, "--rename-to", "kept", "--syntax", "nonsense").code == 1
+    assert sql(empty_url, "SELECT * FROM prompt_templates") == before
+    assert cli(*adopt, "--rename-to", "kept").code == 0
+    assert sql(empty_url, "SELECT * FROM kept") == before
+    assert cli("doctor", "--db", empty_url).code == 0
+    assert "is a registry's already" in cli(*adopt).err
+
+
+def test_an_old_version_that_does_not_compile_is_kept_as_text(sqlite_url, cli):
+    create(sqlite_url, rows="('a', '1', '<<#oops>>', false), ('a', '2', 'Fine', true)")
+    assert "kept as literal text" in cli("adopt", "--table", "prompts", "--db", sqlite_url).err
+    assert sql(sqlite_url, VERSIONS) == [(1, "<<#oops>>"), (2, "Fine")]
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "message"),
+    [
+        ("('a', '1', 'A', 'maybe')", [], "Row 2 of prompts: is_active is 'maybe'"),
+        ("('a:b', '1', 'A', true)", [], "'a:b' cannot be a scene name"),
+        ("('a', '1', '<<#if x>>', true)", [], "Scene 'a@1'"),
+        ("('a', '1', 'A', true)", ["--column", "name=scene"], "Write --column FIELD=COLUMN"),
+        ("('a', '1', 'A', true)", ["--column", "scene=nam"], "has no column 'nam'"),
+        ("('a', '1', 'A', true)", ["--column", "scene="], "which column holds the scene"),
+        ("('a', '1', 'A', true)", ["--table", "promts"], "Did you mean 'prompts'"),
+        ("('a', '1', 'A', true)", ["--rename-to", "x"], "No table is in the way"),
+    ],
+)
+def test_a_refusal_takes_nothing(sqlite_url, cli, row, options, message):
+    create(sqlite_url, rows=f"('fine', '1', 'Fine', true), {row}")
+    refused = cli("adopt", "--table", "prompts", "--db", sqlite_url, *options)
+    assert (refused.code, message in refused.err) == (1, True), refused.err
+    assert sql(sqlite_url, VERSIONS) == []

@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from threading import Lock, Thread
 from time import monotonic
@@ -20,7 +21,8 @@ from scenebook.store.tokens import Role, Tokens, digest_of, new_secret
 COOKIE = "scenebook"
 
 _MOST_SECONDS = 1.0  # that a revoked token goes on reading
-_BRIEF_WAIT = 0.05
+_READ_WAIT = 1.0
+_OUTAGE_WAIT = 0.05
 _PATIENT_WAIT = 10.0
 
 
@@ -50,42 +52,48 @@ class Keyring:
         self._tokens = tokens
         self._seconds = min(max_staleness, _MOST_SECONDS)
         self._users: dict[str, User] = {}
-        self._fresh_until = float("-inf")
-        self._loading: Future[float] | None = None
+        self._read_at = self._asked_at = float("-inf")
+        self._retry_at: float | None = None  # set during an outage
+        self._loading: Future[None] | None = None
         self._lock = Lock()
 
     async def find(self, digest: str, *, certain: bool = False) -> User | None:
         """An unknown token is always looked up, and with `certain` a known one too."""
-        now = monotonic()
+        now, retry_at = monotonic(), self._retry_at
         if certain or digest not in self._users:
-            while await self._loaded(_PATIENT_WAIT) < now:
-                pass  # that load began before this request did
-        elif now >= self._fresh_until:
+            await self._catch_up(now, _PATIENT_WAIT)
+        elif now > self._read_at + self._seconds and now > (retry_at or 0):
             try:
-                await self._loaded(_BRIEF_WAIT)
+                await self._catch_up(now - self._seconds, _OUTAGE_WAIT if retry_at else _READ_WAIT)
             except StoreError:  # the tokens last read stand in, as the prompts do
-                self._fresh_until = monotonic() + _MOST_SECONDS
+                self._retry_at = monotonic() + _MOST_SECONDS
         return self._users.get(digest)
 
-    async def _loaded(self, seconds: float) -> float:
-        """Requests share one load, so that a flood of wrong tokens holds one connection."""
-        with self._lock:
-            if self._loading is None or self._loading.done():
-                self._loading = Future()
-                Thread(target=run_into, args=(self._loading, self._load), daemon=True).start()
-            loading = asyncio.wrap_future(self._loading)
-        loading.add_done_callback(lambda done: done.exception())  # it may fail after we have left
-        await asyncio.wait([loading], timeout=seconds)
-        if not loading.done():
-            raise StoreError(f"The tokens could not be read within {seconds:g} s.")
-        return loading.result()
+    async def _catch_up(self, since: float, seconds: float) -> None:
+        while self._read_at < since:
+            loading = asyncio.wrap_future(self._shared_load())
+            loading.add_done_callback(lambda done: done.exception())  # it may fail after we leave
+            await asyncio.wait([loading], timeout=seconds)
+            if not loading.done():
+                raise StoreError(f"The tokens could not be read within {seconds:g} s.")
+            loading.result()
 
-    def _load(self) -> float:
+    def _shared_load(self) -> Future[None]:
+        """One at a time, so that a flood of wrong tokens holds one connection; unless it hangs."""
+        with self._lock:
+            hung = monotonic() > self._asked_at + _PATIENT_WAIT
+            if self._loading is None or self._loading.done() or hung:
+                self._loading, self._asked_at = Future(), monotonic()
+                Thread(target=run_into, args=(self._loading, self._load), daemon=True).start()
+            return self._loading
+
+    def _load(self) -> None:
         started = monotonic()
         in_use = self._tokens.in_use()
-        self._users = {digest: User(token.name, token.role) for digest, token in in_use.items()}
-        self._fresh_until = started + self._seconds
-        return started
+        users = {digest: User(token.name, token.role) for digest, token in in_use.items()}
+        with self._lock:
+            if started >= self._read_at:
+                self._users, self._read_at, self._retry_at = users, started, None
 
 
 class Access:
@@ -123,10 +131,9 @@ class Access:
         """Whoever the host's sign-in, or else the cookie, stands for."""
         if self._sign_in is None:
             return await self.holder(request.cookies.get(COOKIE, ""), certain=certain)
-        if iscoroutinefunction(self._sign_in):
-            found = self._sign_in(request)
-        else:
-            found = await run_in_threadpool(self._sign_in, request)
+        in_thread = not iscoroutinefunction(self._sign_in)  # a plain function may block
+        call = partial(self._sign_in, request)
+        found = await run_in_threadpool(call) if in_thread else call()
         user = await found if isawaitable(found) else found
         if not isinstance(user, User | None):
             raise TypeError(f"sign_in must return a User or None, not a {type(user).__name__}.")

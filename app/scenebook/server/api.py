@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
+from starlette.routing import Route
 
 from scenebook.errors import SceneNotFoundError, TemplateError
 from scenebook.prompts.content import Content
@@ -22,7 +23,6 @@ Ref = Annotated[str, Path(description=_REF)]
 router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED)
 
 
-# Its parameters are read by hand: FastAPI takes longer to check them than the fetch itself takes.
 @router.get(
     "/prompts/{ref:path}",
     response_model=bodies.Template,
@@ -42,13 +42,19 @@ router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED)
 )
 async def get_prompt(request: Request) -> Response:
     """One version as it was written, with its variables."""
+    request.scope["route"] = quick_fetch  # for the metrics; FastAPI notes only its own routes
     snapshot = await request.app.state.registry.asnapshot()
-    key = request.query_params.get("rollout_key") or None
-    prompt = await snapshot.aget(request.path_params["ref"], rollout_key=key)
+    key = request.query_params.get("rollout_key") if request.scope["query_string"] else None
+    prompt = await snapshot.aget(request.path_params["ref"], rollout_key=key or None)
     answers = answers_of(snapshot)
     if prompt not in answers:
         answers[prompt] = Answer(bodies.Template.of(prompt).model_dump())
     return answers[prompt].to(request)
+
+
+# FastAPI's handling of a route takes several times as long as the fetch itself. This plain route
+# goes ahead of the one above, which is left to describe it.
+quick_fetch = Route(f"{router.prefix}/prompts/{{ref:path}}", get_prompt)
 
 
 @router.get("/prompts")

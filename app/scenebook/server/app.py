@@ -2,17 +2,15 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI
 
 from scenebook.runtime.registry import Registry
-from scenebook.server import api, langfuse, monitoring, problems, sessions
+from scenebook.server import api, console, langfuse, monitoring, problems, sessions
 from scenebook.server.access import Access, Keyring, SignIn
-from scenebook.server.gate import Gate
+from scenebook.server.gate import Gate, answer_crash
 from scenebook.store.database import Database, Target
 from scenebook.store.tokens import Tokens
 
@@ -69,12 +67,13 @@ def create_app(
     names = [hosts] if isinstance(hosts, str) else hosts
     app.add_middleware(Gate, app.state.access, names, app.state.metrics)
     problems.install(app)
+    app.add_exception_handler(Exception, answer_crash)
+    app.router.routes.insert(0, api.quick_fetch)
     for part in (api, langfuse, monitoring):
         app.include_router(part.router)
     if sign_in is None:
         app.include_router(sessions.router)
-    if find_spec("scenebook.server.console"):
-        import_module("scenebook.server.console").install(app, model_client)
+    console.install(app, model_client)
     return app
 
 

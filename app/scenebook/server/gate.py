@@ -7,6 +7,7 @@ from time import perf_counter
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scenebook.errors import ScenebookError
@@ -109,6 +110,13 @@ class Gate:
         if same_origin is None and not (token or authorization.lower().startswith("bearer ")):
             raise _cross_site()
         scope[USER] = user
+
+
+async def answer_crash(request: Request, error: Exception) -> Response:
+    """Starlette sends this answer from outside the gate, so it takes its headers here."""
+    response = await answer(request, error)
+    response.raw_headers += _PAGE_HEADERS
+    return response
 
 
 def is_loopback(name: str) -> bool:

@@ -117,5 +117,5 @@ async def answer(request: Request, error: Exception) -> Response:
 
 def install(app: FastAPI) -> None:
     app.state.error_page = None
-    for kind in (HTTPException, RequestValidationError, errors.ScenebookError, Exception):
+    for kind in (HTTPException, RequestValidationError, errors.ScenebookError):
         app.add_exception_handler(kind, answer)

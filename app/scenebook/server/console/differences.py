@@ -99,8 +99,11 @@ def _words(matcher: _Matcher, before: str, after: str) -> Iterator[Piece]:
     old, new = _WORD.findall(before), _WORD.findall(after)
     for same, left, right in matcher.runs([word for word, _ in old], [word for word, _ in new]):
         if not same:
-            yield Piece("del", "".join(map("".join, old[left])))
-            yield Piece("ins", "".join(map("".join, new[right])))
+            removed, added = ("".join(map("".join, words)) for words in (old[left], new[right]))
+            gap = " " if removed.endswith(" ") and added.endswith(" ") else ""
+            yield Piece("del", removed.removesuffix(gap))
+            yield Piece("ins", added.removesuffix(gap))
+            yield Piece("same", gap)
             continue
         for (word, had), (_, has) in zip(old[left], new[right], strict=True):
             kept = min(had, has)

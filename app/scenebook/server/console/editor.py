@@ -126,7 +126,13 @@ def _catch_up(records: Records, form: Posted) -> dict[str, Any]:
     active, opened = records.active(scene), _base(records, form)
     history = records.repository.history(scene)
     change = next((each for each in history if each.action in ("activate", "disable")), None)
-    news = {"change": change, "active": active, "differences": [], "taken": [], "clashes": []}
+    news: dict[str, Any] = {
+        "change": change,
+        "active": active,
+        "differences": [],
+        "taken": [],
+        "clashes": [],
+    }
     form["expect"] = str(active)
     if active:
         theirs, was = records.content(scene, active), records.stored.version(scene, expected)

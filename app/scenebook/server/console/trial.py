@@ -2,7 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -58,8 +58,12 @@ def _trial(request: Request, prompts: Registry, form: Posted, *, run: bool) -> R
         pair = [records.repository.get(f"{scene}@{number}") for number in (first, second)]
     variables: dict[str, Variable] = {}
     for name, variable in (item for prompt in pair for item in prompt.variables.items()):
-        if variable.required or name not in variables:
-            variables[name] = variable
+        known = variables.get(name, variable)
+        variables[name] = replace(
+            known,
+            required=known.required or variable.required,
+            description=known.description or variable.description,
+        )
     missing = [n for n, v in variables.items() if v.required and not sample_values([v], form)]
     sides = []
     if run and not missing:

@@ -73,7 +73,10 @@ function show({ spans, html }) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   for (const part of fresh.querySelectorAll("[data-live]")) {
     const shown = byId(part.id);
-    if (shown.innerHTML !== part.innerHTML) shown.replaceChildren(...part.childNodes);
+    if (shown.innerHTML === part.innerHTML) continue;
+    const scrolled = [...shown.querySelectorAll("p")].map((text) => text.scrollTop);
+    shown.replaceChildren(...part.childNodes);
+    shown.querySelectorAll("p").forEach((text, index) => { text.scrollTop = scrolled[index] ?? 0; });
   }
   // While the text does not compile there is no new preview, and the last good one stays.
   byId("messages").classList.toggle("stale", !fresh.getElementById("messages"));

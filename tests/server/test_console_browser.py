@@ -1,0 +1,231 @@
+"""The console in real Chromium, mounted under a prefix."""
+
+import sys
+from subprocess import PIPE, Popen
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from scenebook import init_database
+from scenebook.agents.chromium import find_chromium
+from scenebook.llm import Client
+from tests.llm.server import ModelServer
+from tests.support import unavailable
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+PATIENCE = 60_000
+# Loads once, then renders for each line that it is sent.
+APPLICATION = """
+import sys
+from scenebook import Registry
+prompts = Registry(sys.argv[1], max_staleness=0)
+for name in sys.stdin:
+    print(prompts.render("客服/greet", name=name.strip()).user, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = find_chromium()
+    if not path:
+        unavailable("Chromium is not installed")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def server(serve, sqlite_url, model):
+    with Client("test", base_url=model.url) as client:
+        running = serve(sqlite_url, prefix="/prompts", model_client=client)
+        publish(running, "客服/greet", user_prompt_template="Hello <<name>>, welcome.")
+        yield running
+
+
+@pytest.fixture
+def page(chromium, server):
+    """Signed in. A script error, a breach of the policy or a request to elsewhere fails a test."""
+    faults = []
+    with chromium.new_context() as context:
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
+        sign_in(page, server)
+        yield page
+    assert not faults
+
+
+def sign_in(page, server):
+    page.goto(f"{server.url}/")
+    page.get_by_label("Token").fill(server.editor_token)
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"{server.url}/")
+
+
+def publish(server, scene, actor="ci", note=None, **fields):
+    with server.registry.edit(actor=actor, note=note) as repo:
+        repo.publish(scene, **fields)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_edit_preview_activate_diff_and_undo_reach_another_process(page, server):
+    command = [sys.executable, "-X", "utf8", "-c", APPLICATION, server.database_url]
+    with Popen(command, stdin=PIPE, stdout=PIPE, encoding="utf-8") as application:
+
+        def served():
+            print("Li", file=application.stdin, flush=True)
+            return application.stdout.readline().strip()
+
+        assert served() == "Hello Li, welcome."
+        page.get_by_role("link", name="客服/greet").click()
+        page.get_by_role("link", name="Edit").click()
+        text = page.get_by_label("User message")
+        text.fill("Hello\n<<#if name>>")
+        expect(page.locator(".problems .error")).to_contain_text("Line 2 <<#if name>> is never")
+        expect(page.locator(".backdrop .error")).to_have_text("<<#if name>>")
+
+        text.fill("😀 Hello <<name>>, 欢迎.<<#if city>> <<city>>!<<#end>>")
+        expect(page.locator(".backdrop mark.value")).to_have_text(["<<name>>", "<<city>>"])
+        page.locator("[name='sample:name']").fill("Mei")
+        page.locator("[name='sample:city']").press_sequentially("Xi'an")
+        expect(page.locator("#messages p")).to_have_text("😀 Hello Mei, 欢迎. Xi'an!")
+        expect(page.locator(".problems li")).to_have_count(0)
+
+        text.fill("Hello <<name>>, 欢迎.")
+        page.keyboard.press("Control+s")
+        expect(page.get_by_role("status")).to_contain_text("created v2")
+        assert served() == "Hello Li, welcome."
+
+        page.get_by_role("link", name="Changes").click()
+        expect(page.locator(".diff del")).to_have_text(["welcome"])
+        expect(page.locator(".diff ins")).to_have_text(["欢迎"])
+        press(page, "Activate")
+        press(page, "Activate v2")
+        expect(page.get_by_role("status")).to_contain_text("activated v2 (was v1)")
+        assert served() == "Hello Li, 欢迎."
+
+        page.get_by_role("link", name="Releases").click()
+        press(page, "Undo release 3")
+        press(page, "Undo it")
+        expect(page.get_by_role("status")).to_contain_text("Release 3 is undone")
+        assert served() == "Hello Li, welcome."
+
+
+def test_the_keyboard_finds_a_scene_and_an_untouched_save_makes_no_version(page, server):
+    publish(server, "windows", system_prompt="\nfirst", user_prompt_template="\r\none\r\ntwo\r\n")
+    page.reload()
+    page.keyboard.press("/")
+    page.keyboard.type("two")
+    expect(page.locator(".scenes .name")).to_have_text(["windows"])
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/scene?name=windows")
+    page.keyboard.press("e")
+    press(page, "Save and activate")
+    expect(page.get_by_role("status")).to_contain_text("Nothing to save")
+    assert server.registry.get("windows@latest").version == 1
+
+
+def test_typed_text_outlives_a_sign_out_a_colleague_and_a_breaking_change(page, server):
+    editor, mine = f"{server.url}/edit?name=客服/greet", "\nHi <<name>> of <<city>>"
+    page.goto(editor)
+    text = page.get_by_label("User message")
+    text.fill(mine)
+    page.context.clear_cookies()
+    press(page, "Save and activate")
+    expect(page.locator("h1")).to_have_text("You are signed out")
+    publish(server, "客服/greet", "mei", system_prompt="Be kind.")
+
+    sign_in(page, server)
+    page.goto(editor)
+    press(page, "Bring it back")
+    expect(text).to_have_value(mine)
+    press(page, "Save and activate")
+    expect(page.get_by_role("alert")).to_contain_text("mei activated version 2")
+    press(page, "Save and activate")
+    page.get_by_label("The code is ready").check()
+    press(page, "Save and activate")
+    expect(page.get_by_role("status")).to_contain_text("activated v3")
+    live = server.registry.get("客服/greet")
+    assert (live.system_prompt, live.user_prompt_template) == ("Be kind.", mine)
+
+    publish(server, "客服/greet", user_prompt_template="Later")
+    page.goto(editor)
+    expect(page.locator("#unsaved")).to_be_hidden()
+
+
+def test_markup_is_text_on_every_page(page, server, model):
+    markup = "</textarea>\"'><script>window.ran=1</script><img id=planted src=x>"
+    fields = dict.fromkeys(("system_prompt", "description", "actor", "note"), markup)
+    variables = {"name": {"description": markup, "default": markup}}
+    publish(server, "客服/greet", **fields, variables=variables)
+    model.default = markup
+
+    def shows_it(where="main"):
+        expect(page.locator(where).first).to_contain_text(markup)
+        expect(page.locator("#planted, body script")).to_have_count(0)
+
+    scene = "name=客服/greet"
+    for path in (
+        "/",
+        f"/?q={markup}x",
+        f"/scene?{scene}",
+        f"/scene?{scene}&against=1",
+        "/releases",
+        f"/releases?{scene}",
+        f"/try?{scene}",
+    ):
+        page.goto(server.url + path)
+        shows_it()
+    press(page, "Run both")
+    expect(page.get_by_role("alert")).to_contain_text("Fill in name")
+    page.locator("[name='sample:name']").fill(markup)
+    press(page, "Run both")
+    shows_it("#replies .prose")
+
+    page.goto(f"{server.url}/edit?{scene}")
+    expect(page.get_by_label("System message")).to_have_value(markup)
+    shows_it("#messages .message:last-child")
+    shows_it(".backdrop")
+    page.get_by_label("System message").fill("Mine")
+    publish(server, "客服/greet", markup, markup, user_prompt_template=markup)
+    press(page, "Save and activate")
+    shows_it("[role=alert]")
+
+    page.goto(f"{server.url}/scene?name={markup}")
+    expect(page.locator("main")).to_contain_text("<script>window.ran=1</script>")
+    page.goto(f"{server.url}/edit")
+    page.locator("[name=name]").fill(markup)
+    press(page, "Save as draft")
+    expect(page.get_by_role("alert")).to_contain_text("<script>window.ran=1</script>")
+    expect(page.locator("[name=name]")).to_have_value(markup)
+
+
+def test_pages_fit_a_phone_and_highlights_line_up(page, server):
+    init_database(server.database_url, "pack:conversation")
+    publish(server, "n" * 200, "a" * 200, "b" * 500, user_prompt_template="c" * 500)
+    page.set_viewport_size({"width": 360, "height": 740})
+    for path in ("/", "/releases", f"/scene?name={'n' * 200}", "/edit?name=agent_router"):
+        page.goto(server.url + path)
+        assert page.locator("html").evaluate("html => html.scrollWidth") <= 360, path
+    # Were the lines to wrap differently, the text would outgrow the copy that sets its height.
+    overflow = "area => area.scrollHeight - area.clientHeight"
+    assert page.get_by_label("System message").evaluate(overflow) <= 1

@@ -190,18 +190,19 @@ def test_refusals(tmp_path, sqlite_url, mode, call, message):
         host.upgrade()
 
 
-def test_missing_tables_and_missing_alembic_are_explained(tmp_path, empty_url):
+def test_missing_tables_and_missing_alembic_are_explained(tmp_path, empty_url, monkeypatch):
     host = Host(tmp_path, empty_url)
     host.publishing("a", "A")
     with pytest.raises(StoreError, match=r'Call upgrade_prompt_schema\("0001"\) first'):
         host.upgrade()
+    monkeypatch.setattr("alembic.op._proxy", None)  # Alembic leaves it set after a failure
     with pytest.raises(ScenebookError, match="only in the upgrade"):
         publish_prompt("greet", revision="a")
 
 
 def test_the_registry_s_own_history_can_hold_prompts(tmp_path, empty_url, cli, monkeypatch):
     shutil.copytree(ROOT / "migrations", tmp_path / "migrations")
-    ini = write_files(tmp_path, {"alembic.ini": "[alembic]\nscript_location = migrations\n"})
+    shutil.copy(ROOT / "alembic.ini", tmp_path)
     write_files(tmp_path, {"prompts/greet.md": "Hello"})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SCENEBOOK_URL", empty_url)
@@ -209,7 +210,8 @@ def test_the_registry_s_own_history_can_hold_prompts(tmp_path, empty_url, cli, m
     assert "upgrade_prompt_schema" not in written.read_text()
     monkeypatch.setattr("scenebook.store.schema.MIGRATIONS", tmp_path / "migrations")
     monkeypatch.setattr("scenebook.store.schema.script_directory", script_directory.__wrapped__)
-    config = Config(ini / "alembic.ini")
+    config = Config()
+    config.set_main_option("script_location", "migrations")
     command.upgrade(config, "head")
     assert sql(empty_url, "SELECT scene FROM active_prompts") == [("greet",)]
     assert cli("doctor").code == 0

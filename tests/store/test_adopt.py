@@ -71,16 +71,18 @@ def test_a_table_with_our_name_is_renamed_only_by_agreement(empty_url, cli):
     assert "is a registry's already" in cli(*adopt).err
 
 
-def test_an_old_version_that_does_not_compile_is_kept_as_text(sqlite_url, cli):
-    create(sqlite_url, rows="('a', '1', '<<#oops>>', false), ('a', '2', 'Fine', true)")
-    assert "kept as literal text" in cli("adopt", "--table", "prompts", "--db", sqlite_url).err
-    assert sql(sqlite_url, VERSIONS) == [(1, "<<#oops>>"), (2, "Fine")]
+def test_an_old_slip_and_an_unfilled_placeholder_are_reported(sqlite_url, cli):
+    create(sqlite_url, rows="('a', '1', '<<#oops>>', false), ('a', '2', '{x}', true)")
+    warnings = cli("adopt", "--table", "prompts", "--db", sqlite_url).err
+    assert "kept as literal text" in warnings
+    assert "holds {x}, which stays as text" in warnings
+    assert sql(sqlite_url, VERSIONS) == [(1, "<<#oops>>"), (2, "{x}")]
 
 
 @pytest.mark.parametrize(
     ("row", "options", "message"),
     [
-        ("('a', '1', 'A', 'maybe')", [], "Row 2 of prompts: is_active is 'maybe'"),
+        ("('a', '1', 'A', 'maybe')", [], "prompts, row 'a', version '1': is_active is 'maybe'"),
         ("('a:b', '1', 'A', true)", [], "'a:b' cannot be a scene name"),
         ("('a', '1', '<<#if x>>', true)", [], "Scene 'a@1'"),
         ("('a', '1', 'A', true)", ["--column", "name=scene"], "Write --column FIELD=COLUMN"),

@@ -90,7 +90,8 @@ class Host:
                 )
 
     def write(self, steps: dict[str, Content | str], message: str, head: str | None) -> Path:
-        upgrades, downgrades = [], []
+        upgrades: list[str] = []
+        downgrades: list[str] = []
         if not any(map(_CREATES_TABLES.search, self._sources.values())):
             upgrades.append(f'upgrade_prompt_schema("{SCHEMA_REVISION}")')
         for name, wanted in steps.items():

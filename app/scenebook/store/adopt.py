@@ -26,6 +26,7 @@ _PLACEHOLDERS = {
     "angle": re.compile(r"<<(?!SYS>>)#?\w[^<>\n]{0,200}>>"),
     "braces": re.compile(r"\{\{[ \t]*+[\w.]++[ \t]*+\}\}"),
 }
+_FORMAT_FIELD = re.compile(r"(?<![{$])\{([^\W\d]\w*+)\}(?!\})")
 _PLAIN_NUMBER = re.compile(r"[1-9][0-9]{0,8}")
 
 
@@ -112,8 +113,17 @@ class Adoption:
                 self.warnings.append(f"{error} It is not enabled, and is kept as literal text.")
                 return content._replace(syntax="literal")
         else:
-            self.warnings += map(str, foreign_placeholders(definition) if in_use else ())
+            if in_use:
+                self._warn_of_unfilled(definition)
         return content
+
+    def _warn_of_unfilled(self, definition: Definition) -> None:
+        self.warnings += map(str, foreign_placeholders(definition))
+        if found := _FORMAT_FIELD.search(" ".join(definition.content[:2])):
+            self.warnings.append(
+                f"{definition.scene!r} holds {found[0]}, which stays as text. If that is a "
+                "placeholder, publish a version that spells it as <<name>> or, in braces, {{name}}."
+            )
 
 
 def read(source: Database, table: str, columns: Mapping[str, str]) -> LegacyTable:

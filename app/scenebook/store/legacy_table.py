@@ -65,17 +65,19 @@ def read_table(connection: Connection, name: str, chosen: Mapping[str, str]) -> 
     columns = _map_columns(present, chosen)
     key = inspector.get_pk_constraint(bare, namespace or None)["constrained_columns"]
     # Untyped, because SQLAlchemy would read SQLite's text 'false' as true.
-    query = select(*(column(found).label(field) for field, found in columns.items()))
+    wanted: list[Any] = [column(found).label(field) for field, found in columns.items()]
+    query = select(*wanted)
     query = query.select_from(table(bare, schema=namespace or None)).order_by(*map(column, key))
     scenes: dict[str, list[LegacyRow]] = {}
     problems = []
-    for number, values in enumerate(connection.execute(query).mappings(), 1):
+    for values in connection.execute(query).mappings():
+        written = values["scene"]
         try:
-            written = values["scene"]
             scene = checked_name("" if written is None else str(written))
             scenes.setdefault(scene, []).append(_row(dict(values), columns))
         except ScenebookError as error:
-            problems.append(TemplateError(f"Row {number} of {name}: {error}"))
+            version = f", version {values['version']!r}" if "version" in values else ""
+            problems.append(TemplateError(f"{name}, row {str(written)[:250]!r}{version}: {error}"))
     raise_problems(problems)
     for rows in scenes.values():
         rows.sort(key=lambda row: _natural(row.version or ""))

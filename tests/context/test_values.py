@@ -1,13 +1,15 @@
 """A value in a command is one argument of plain text, or the command is refused."""
 
 import subprocess
+from datetime import date
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from scenebook import InjectionError, Workspace
-from tests.context.scenes import scene, shell, write
+from tests.context.scenes import git, scene, shell, write
 
 VALUES = [
     *("; touch x", "$(touch x)", "`touch x`", "'; touch x; '", '"; touch x; "', "a\ntouch x\n"),
@@ -36,6 +38,40 @@ def test_a_value_arrives_as_one_plain_argument(root, command, expected):
     for value in VALUES:
         assert shell(command, root, value, approve_all=True) == expected.replace("@", value)
     assert [path.name for path in root.iterdir()] == ["file"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "values", "expected"),
+    [
+        ("<<a>> <<b>>", {"a": Path("x y/z"), "b": date(2026, 1, 2)}, "[x y/z][2026-01-02]"),
+        ("<<a>> <<a|json>>", {"a": Path('x"')}, '[x"]["x\\""]'),
+        ("<<a>> <<b>>", {"a": '"x"', "b": 0}, '["x"][0]'),
+        ("x <<a>> <<b>> y", {"a": None}, "[x][y]"),
+        ("x <<a>> <<b>> y", {"a": ""}, "[x][][y]"),
+        ("x '<<a>>' y", {}, "[x][][y]"),
+        ("x <<a>> -- <<b>>", {"b": "-y"}, "[x][][--][-y]"),
+    ],
+)
+def test_typed_values_are_bare_and_absent_ones_move_no_other(root, arguments, values, expected):
+    text = f"<<#shell printf '[%s]' {arguments} >>"
+    prompt = scene(text, Workspace(root, allow=["printf"]))
+    assert prompt.render(**{"a": None, "b": None, **values}).user == expected
+
+
+def test_git_diff_takes_a_revision_or_none(root):
+    write(root, {"f": "old\n"})
+    for step in ("init", "add f", "commit -m first"):
+        git(root, *step.split())
+    write(root, {"f": "new\n"})
+    prompt = scene("!{git diff {{args}}}", Workspace(root, allow=["git diff"]), "command")
+    for values in ({}, {"args": "HEAD"}):
+        assert prompt.render(**values).user.endswith("-old\n+new")
+
+
+def test_a_path_object_names_a_file(root):
+    write(root, {"f": "text"})
+    prompt = scene("<<#file <<path>>>>", Workspace(root, strict=True))
+    assert prompt.render(path=Path("f")).user == prompt.render(path=root / "f").user == "text"
 
 
 @given(
@@ -130,7 +166,9 @@ def test_a_value_may_be_the_data_of_a_program_that_also_takes_code(root, command
 
 @pytest.mark.parametrize("command", ["sort {{args}} f", "sort -{{args}} f", "sort ''{{args}} f"])
 def test_allow_does_not_cover_a_value_that_becomes_an_option(root, command):
-    with pytest.raises(InjectionError, match=r"would be read as an option \(write -- before"):
+    with pytest.raises(
+        InjectionError, match=r"read as an option \(write -- before.*--end-of-options"
+    ):
         shell(command, root, "-ox", allow=["sort"])
 
 
@@ -154,7 +192,7 @@ def test_allow_covers_a_dash_that_is_no_option(root, command, value):
         ("sed -n 1p {{args}}", "-ep", "in the code or options of sed"),
         ("echo {{args}}", "a\0b", "NUL character"),
         ("echo {{args}}", "a" * 200_000, "A value is over the limit of 100 KB"),
-        ("echo " + "a" * 20_000, "", "The command is over the limit of 16 KB"),
+        ("echo " + "a" * 4096, "", "The command is over the limit of 4 KB"),
         ("echo " + "{{args}}" * 101, "", "more than 100 placeholders"),
     ],
     ids=lambda each: each[:20],

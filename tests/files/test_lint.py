@@ -39,6 +39,8 @@ def header(front_matter, body="x"):
         ("<<include rules>>", (1, 1), "malformed-tag", "Put a #"),
         ("a<</if>>", (1, 2), "malformed-tag", "<<#end>>"),
         ("<<user-name>>", (1, 1), "malformed-tag", "no hyphen"),
+        ("<<items.-1>>", (1, 1), "malformed-tag", "counts from the start"),
+        (header("syntax: command", "{{ args }}"), (4, 1), "foreign-placeholder", "write {{args}}."),
         ("<<items[0]>>", (1, 1), "malformed-tag", "<<items.0>>"),
         ("<<q|truncate(5)>>", (1, 1), "malformed-tag", "|truncate:200"),
         ("<<question> x", (1, 1), "malformed-tag", "Close it"),

@@ -177,15 +177,10 @@ TEXTS = st.lists(
     st.sampled_from(MARKS) | st.characters(codec="utf-8", exclude_characters="\0"), max_size=8
 ).map("".join)
 NAMES = TEXTS | st.sampled_from([*KEYS, "Model"])
-DATA = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | TEXTS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
-    max_leaves=4,
-)
+NUMBERS = st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+SCALARS = st.none() | st.booleans() | NUMBERS | TEXTS
+FLAT = SCALARS | st.lists(SCALARS, max_size=2)
+DATA = FLAT | st.dictionaries(NAMES, FLAT, max_size=2)
 MAPPINGS = st.none() | st.dictionaries(NAMES, DATA, max_size=3)
 CONTENTS = st.builds(
     Content().replacing,

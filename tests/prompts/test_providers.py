@@ -38,6 +38,12 @@ HISTORY = [
 adapter = cache(TypeAdapter)
 
 
+@cache
+def client(kind):
+    """One for each SDK, because making one loads every root certificate."""
+    return kind(base_url="http://127.0.0.1", api_key="own")
+
+
 def exhausted(value):
     """The SDKs type lists as iterables, which Pydantic checks only as they are read."""
     if isinstance(value, dict):
@@ -59,8 +65,8 @@ def via_openai(loopback):
             exhausted(adapter(CompletionCreateParamsNonStreaming).validate_python(payload))
             == payload
         )
-        with openai.OpenAI(base_url=loopback.url, api_key="own") as client:
-            response = client.chat.completions.create(**payload)
+        chat = client(openai.OpenAI).with_options(base_url=loopback.url).chat
+        response = chat.completions.create(**payload)
         assert rendered.parse(response.choices[0].message.content) == {"action": "stop"}
         return loopback.requests[-1][2]
 
@@ -73,8 +79,8 @@ def via_anthropic(loopback):
         payload = rendered.to_anthropic(**overrides)
         typed = {key: value for key, value in payload.items() if key != "extra_body"}
         assert exhausted(adapter(MessageCreateParamsNonStreaming).validate_python(typed)) == typed
-        with anthropic.Anthropic(base_url=loopback.url, api_key="own") as client:
-            response = client.messages.create(**payload)
+        messages = client(anthropic.Anthropic).with_options(base_url=loopback.url).messages
+        response = messages.create(**payload)
         assert rendered.parse(response.content[0].text) == {"action": "stop"}
         return loopback.requests[-1][2]
 
@@ -253,10 +259,15 @@ def test_reply_objects_of_either_sdk_go_back_in_as_history(via_anthropic):
     history = [
         ChatCompletionMessage(role="assistant", tool_calls=CALLS[:1]),
         anthropic.types.Message.model_construct(id="1", role="assistant", content=[use]),
+        {"role": "assistant", "content": [anthropic.types.ToolUseBlock(**use)]},
+        {
+            "role": "assistant",
+            "tool_calls": ChatCompletionMessage(role="assistant", tool_calls=CALLS).tool_calls[:1],
+        },
         {"role": "developer", "content": "B"},
     ]
     sent = via_anthropic(compile_scene("<<#messages h>>", "A").render(h=history), model="m")
-    assert sent["messages"] == [{"role": "assistant", "content": [use]}] * 2
+    assert sent["messages"] == [{"role": "assistant", "content": [use]}] * 4
     assert sent["system"] == "A\n\nB"
 
 

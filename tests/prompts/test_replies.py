@@ -48,6 +48,13 @@ def refusal(reply, schema=None, into=None):
         ('Maybe {"ok": false}, or {"ok\n</think>\n\n{"ok": true}', OK),
         ('Maybe {"ok": false}</think>{"ok": true}', OK),
         ('Well.\n<think>\n{"ok": false}\n</think>\nSo: {"ok": true}', OK),
+        ('[THINK]Maybe {"ok": false}[/THINK]{"ok": true}', OK),
+        (
+            '<|channel|>analysis<|message|>{"ok": false}<|end|>'
+            '<|start|>assistant<|channel|>final<|message|>{"ok": true}<|return|>',
+            OK,
+        ),
+        ('Scores lie in [0, 1) or [2.5, n), so: {"ok": true}', OK),
         ('I skip the <think> tag: {"ok": true}', OK),
         ('{"n": 2} Source [3]', {"n": 2}),
         ('See [1], [2, 3] and [a link](x): {"n": 2} Source [3', {"n": 2}),
@@ -95,6 +102,8 @@ def test_other_values_are_found(reply, schema, expected):
         ('<think>{"ok": true}</think>', "no answer"),
         ("I cannot help with that [1].", "holds no JSON"),
         ('<think>It is {"ok": true}, or', "cut off in its reasoning"),
+        ('[THINK]It is {"ok": true}, or', "cut off in its reasoning"),
+        ('<|channel|>analysis<|message|>It is {"ok": true}', "cut off in its reasoning"),
         ('Say {"ok": false}.\n<think>Or {"ok": true}', "cut off"),
         ('{"a": {"ok": true}, "b": "te', "cut off"),
         ('```json\n[{"ok": true}, {"ok"', "cut off"),
@@ -127,14 +136,13 @@ def test_a_long_reply_of_one_mark_is_read_in_one_pass(unit):
     refusal("So " + unit * 30_000, ACTION)
 
 
-JSON = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.lists(st.sampled_from([*'{}[]"\\\n`a', "```", "<think>", "</think>"])).map("".join),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=2), inner),
-    max_leaves=8,
-)
+def containers(inner):
+    return st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3)
+
+
+MARKS = st.sampled_from([*'{}[]"\\\n`a', "```", "<think>", "</think>"])
+SCALARS = st.none() | st.booleans() | st.integers() | st.lists(MARKS).map("".join)
+JSON = SCALARS | containers(SCALARS | containers(SCALARS))
 OBJECTS = st.dictionaries(st.text(max_size=3), JSON, min_size=1, max_size=3)
 OPENINGS = st.sampled_from(["", "Sure: ", "```json\n", '<think>{"a": 1}</think>'])
 

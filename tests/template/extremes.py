@@ -3,7 +3,9 @@
 `python -m tests.template.extremes` tries each with 1 GB of memory, and prints its processor time.
 """
 
+import os
 import resource
+import sys
 import time
 
 from scenebook import TemplateError
@@ -77,6 +79,16 @@ REFUSED = {
         lambda: compile_scene("<<a>>").render(a=dict.fromkeys("abcde", "x" * 13 * MB)),
         "64 MB",
     ),
+    "one long value in an object": (
+        lambda: compile_scene("<<a>>").render(a={"text": "x" * 100 * MB}),
+        "64 MB",
+    ),
+    "an object of one long value": (
+        lambda: compile_scene("<<a>>").render(
+            a=dict.fromkeys(map(str, range(5000)), "x" * 500_000)
+        ),
+        "64 MB",
+    ),
     "filters that multiply": (
         lambda: compile_scene(f"<<a{'|json' * 7}|truncate:9>>").render(a="\\" * 20 * MB),
         "limit of 64 MB",
@@ -116,8 +128,10 @@ def attempt(name):
 
 
 def main():
-    resource.setrlimit(resource.RLIMIT_AS, (1024 * MB, 1024 * MB))
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != 1024 * MB:
+        resource.setrlimit(resource.RLIMIT_AS, (1024 * MB, 1024 * MB))
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        os.execv(sys.executable, sys.orig_argv)  # as under `ulimit -v`, capped from the start
     for name in (*REFUSED, *LONG_TEMPLATES):
         started = time.process_time()
         try:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import assume, given
@@ -115,20 +116,27 @@ def test_dollar_agrees_with_string_template(text, value):
     assert prompt.render(**values).user == template.substitute(values)
 
 
-def blocks(body):
-    gap = st.sampled_from(["", "\n"])
-    test = st.sampled_from(["a", "b", "not a", "not c"])
-    further = st.just("") | st.builds("{2}<<#elif {0}>>{2}{1}".format, test, body, gap)
-    otherwise = st.just("") | st.builds("{1}<<#else>>{1}{0}".format, body, gap)
-    layout = "{0}{1}<<#if {2}>>{1}{3}{4}{5}{1}<<#end>>{6}"
-    return st.builds(layout.format, body, gap, test, body, further, otherwise, body)
+def simple_template(random, pieces, depth=2):
+    if not depth or random.random() < 0.5:
+        return "".join(random.choices(pieces, k=random.randint(0, 3)))
+    before, first, second, last, after = (
+        simple_template(random, pieces, depth - 1) for _ in range(5)
+    )
+    test, other = random.choices(["a", "b", "not a", "not c"], k=2)
+    tags = [
+        (f"<<#if {test}>>", first),
+        *random.choice([[], [(f"<<#elif {other}>>", second)]]),
+        *random.choice([[], [("<<#else>>", last)]]),
+        ("<<#end>>", after),
+    ]
+    gaps = iter(random.choices(["", "\n"], k=8))
+    return before + "".join(next(gaps) + tag + next(gaps) + body for tag, body in tags)
 
 
 def simple_templates(*more):
+    """From one seed each, since drawing every piece from Hypothesis takes most of the time."""
     pieces = ["<<a>>", "<<b>>", "<<c>>", "x", "\n", "\r\n", " ", "{c0}", '"', *more]
-    return st.recursive(
-        st.lists(st.sampled_from(pieces), max_size=3).map("".join), blocks, max_leaves=6
-    )
+    return st.integers().map(lambda seed: simple_template(Random(seed), pieces))
 
 
 VALUES = st.dictionaries(

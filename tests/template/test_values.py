@@ -101,13 +101,30 @@ def cycle():
         ([Array([1, 2]), Array(3)], "[[1,2],3]"),
     ],
 )
-def test_a_value_becomes_json(value, expected):
+@pytest.mark.parametrize("capped", [False, True])
+def test_a_value_becomes_json(value, expected, capped, monkeypatch):
+    monkeypatch.setattr("scenebook.template.values._CAPPED", capped)
     assert render("<<x|compact>>", value) == expected
     assert render("<<x>>", value) == json.dumps(json.loads(expected), indent=2)
 
 
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [(date(2026, 1, 2), "2026-01-02"), (Colour.RED, "red"), ('"a"', '"a"'), (None, ""), (1, "1")],
+)
+def test_the_text_filter_adds_no_quotes(value, expected):
+    assert render("<<x|text>>", value) == expected
+
+
 def test_a_string_enum_is_its_text():
     assert render("<<x>>", Mode.FAST) == "fast"
+
+
+def test_a_long_text_is_the_same_json_under_a_memory_cap(monkeypatch):
+    value = {"text": '"\\\n\x01\x7f東' * 200_000}
+    uncapped = render("<<x>>", value)
+    monkeypatch.setattr("scenebook.template.values._CAPPED", True)
+    assert render("<<x>>", value) == uncapped
 
 
 def test_backslashes_survive_inside_an_object():

@@ -14,7 +14,7 @@ from scenebook.context.outcome import RefusedError
 from scenebook.context.programs import Call, Calls
 from scenebook.template.output import Filled
 
-SCRIPT_BYTES = 16 * 1024
+SCRIPT_BYTES = 4 * 1024  # the grammar takes quadratic time over broken syntax
 VALUE_BYTES = 100 * 1024  # Linux takes no argument longer than 128 KB
 VALUES = 100
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from unicodedata import category
 
 from scenebook.context.cache import Cache
-from scenebook.context.outcome import size_of
 from scenebook.files.text import unify_line_ends
 from scenebook.template import limits
-from scenebook.template.messages import Part, data_url, image_type
+from scenebook.template.messages import Part, data_url, image_type, size_of
 
 CACHE_SIZE = 64 * limits.MB
 

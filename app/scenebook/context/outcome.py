@@ -23,10 +23,3 @@ class Outcome:
         self.notices.append(notice)
         self.faults.append(notice)
         self.failed = True
-
-
-def size_of(piece: object) -> int:
-    """The characters in a text or a content part."""
-    if isinstance(piece, dict):
-        return sum(map(size_of, piece.values()))
-    return len(piece) if isinstance(piece, str) else 0

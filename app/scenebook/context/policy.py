@@ -56,7 +56,7 @@ class Policy:
                 if word.value_is_option and takes_options:
                     return (
                         f"the value in {word.text[:60]!r} would be read as an option (write -- "
-                        "before the placeholder)"
+                        "before the placeholder, or --end-of-options if it is a Git revision)"
                     )
             takes_options &= word.text not in ("--", "--end-of-options") or bool(word.values)
         return None

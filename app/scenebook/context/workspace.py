@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from scenebook.context.batch import Batch
 from scenebook.context.cache import Cache, Counters
 from scenebook.context.disk import CACHE_SIZE, Disk
-from scenebook.context.outcome import Outcome, RefusedError, size_of
+from scenebook.context.outcome import Outcome, RefusedError
 from scenebook.errors import InjectionError, did_you_mean, needs_extra
 from scenebook.prompts.injection import Fetched, Injector
 from scenebook.template import limits
+from scenebook.template.messages import size_of
 from scenebook.template.output import Request
 
 if TYPE_CHECKING:

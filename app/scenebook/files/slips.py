@@ -32,6 +32,7 @@ _NEAR_TAGS = (
     (rf"<<(?:{_BLOCK_WORDS}) [^<>\n]++>>", "Put a # before the first word."),
     (r"<</#?(?:if|for|end)>>", "Close a block with <<#end>>."),
     (r"<<[^\W\d]\w*+(?:-\w++)++>>", "A name has no hyphen; use _ instead."),
+    (r"<<[^\W\d][\w.]*+(?<=\.)-\d[\w.]*+>>", "An index counts from the start; pass that item."),
     (r"<<[^\W\d][\w.]*+\[[^<>\n]*+>>", "Read a key or an index with a dot, as in <<items.0>>."),
     (r"<<[^\W\d][\w.]*+\|\w++\([^<>\n]*+>>", "Give a filter its argument as in |truncate:200."),
     (r"<<[^\W\d][\w.]*+>(?!>)", "Close it with >>."),
@@ -62,6 +63,8 @@ def foreign_placeholders(text: str, syntax: str, declared: dict[str, Any]) -> It
             if (telling or name in declared) and read_path(name) and not own:
                 ways = [f"write {_SPELLINGS[syntax].format(name)}"] if syntax in _SPELLINGS else []
                 fitting = "command" if found[0] == "{{args}}" else other
+                if syntax == "command" and name == "args":
+                    ways, fitting = ["write {{args}}"], None
                 ways += [f"set `syntax: {fitting}`"] if fitting else []
                 reason = f"{found[0]} is plain text in the {syntax} syntax."
                 yield found.start(), f"{reason} To fill it, {' or '.join(ways)}."

@@ -4,15 +4,22 @@ import re
 from typing import NamedTuple
 
 _TAGS = "think|thinking|reasoning|thought"
-_REASONING = re.compile(rf"\s*+<({_TAGS})>", re.IGNORECASE)
+# What opens the reasoning, and what closes it. Mistral's models and gpt-oss have their own marks.
+_REASONING_MARKS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in _TAGS.split("|")},
+    "[think]": "[/think]",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+_REASONING = re.compile(rf"\s*+((?a:{'|'.join(map(re.escape, _REASONING_MARKS))}))", re.IGNORECASE)
 # Some servers put the opening tag in the prompt, so the reply holds only the closing one.
 _END_OF_REASONING = re.compile(rf"^</(?:{_TAGS})>", re.IGNORECASE | re.MULTILINE)
 _FENCED = re.compile(r"(`{3,8}+|~{3,8}+)(?:[a-z]*+[ \t\r]*+\n|json)?(.*)\1", re.I | re.DOTALL)
 
-# A bracket in prose, as in "{name}" or "[see above]", starts nothing.
+# A bracket in prose, as in "{name}", "[see above]" or "[0, 1)", starts nothing.
 _START = re.compile(
     r"""\{(?=\s*+(?:["'}{“]|/[/*]|\w++\s*+:|\Z))"""
-    r"""|\[(?=\s*+(?:["'\[\]{]|/[/*]|(?:-?\d[\d.eE+-]*+|true|false|null)\s*+(?:[,\]]|\Z)|\Z))"""
+    r"|\[(?!-?[\d.]++, ?[\w.+∞-]++\))"
+    r"""(?=\s*+(?:["'\[\]{]|/[/*]|(?:-?\d[\d.eE+-]*+|true|false|null)\s*+(?:[,\]]|\Z)|\Z))"""
     rf"|^[ \t]*+<(?P<opens>{_TAGS})>|(?P<closes></(?:{_TAGS})>)",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -36,7 +43,7 @@ def answer_of(reply: str) -> str | None:
     """The reply less any reasoning that opens it. None if the reasoning never ends."""
     reply, start = reply.removeprefix("\ufeff"), 0
     while opening := _REASONING.match(reply, start):
-        if not (closing := _closing(opening[1], reply, opening.end())):
+        if not (closing := _closing(_REASONING_MARKS[opening[1].lower()], reply, opening.end())):
             return None
         start = closing.end()
     if not start and (closing := _END_OF_REASONING.search(reply)):
@@ -59,7 +66,7 @@ def find_stretches(answer: str) -> list[Stretch]:
         if found["closes"]:
             stretches.clear()
         elif found["opens"]:
-            if not (closing := _closing(found["opens"], answer, position)):
+            if not (closing := _closing(f"</{found['opens']}>", answer, position)):
                 return [Stretch(answer[start:], alone=True, cut_off=True)]
             position = closing.end()
         else:
@@ -71,8 +78,8 @@ def find_stretches(answer: str) -> list[Stretch]:
     return stretches
 
 
-def _closing(tag: str, text: str, start: int) -> re.Match[str] | None:
-    return re.compile(f"</{tag}>", re.IGNORECASE).search(text, start)
+def _closing(mark: str, text: str, start: int) -> re.Match[str] | None:
+    return re.compile(re.escape(mark), re.IGNORECASE).search(text, start)
 
 
 def _end_of_value(text: str, start: int) -> int | None:

@@ -1,28 +1,28 @@
 """The filters of `<<value|filter>>`."""
 
-import json
 from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
-import orjson
-
-from scenebook.template import limits
-from scenebook.template.messages import as_messages, text_of
-from scenebook.template.values import to_json, to_text
-
-
-def _json(value: object, option: int) -> str:
-    # orjson reserves many times a text's length, and dies when it cannot have that.
-    if isinstance(value, str) and len(value) > limits.MB:
-        return json.dumps(value, ensure_ascii=False)
-    return to_json(value, option)
+from scenebook.template.messages import Message, as_messages, text_of
+from scenebook.template.values import to_bare_text, to_json, to_text
 
 
 def _transcript(value: object, _: object) -> str:
     if value is None or isinstance(value, str):
         return to_text(value)
-    return "\n".join(f"{message['role']}: {text_of(message)}" for message in as_messages(value))
+    return "\n".join(map(_line, as_messages(value)))
+
+
+def _line(message: Message) -> str:
+    """A message's text, and then its use of tools, in the form of either API."""
+    content, calls = message.get("content"), message.get("tool_calls")
+    uses = [*calls] if isinstance(calls, list) else []
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result"):
+            uses.append(part)
+    said = filter(None, [text_of(message), *(to_json(use, 0) for use in uses)])
+    return f"{message['role']}: {' '.join(said)}"
 
 
 def _truncate(value: object, length: int) -> str:
@@ -40,9 +40,9 @@ def _untrusted(value: object, _: object) -> str:
 
 
 FILTERS: dict[str, Callable[[Any, Any], str]] = {
-    "json": lambda value, _: _json(value, orjson.OPT_INDENT_2),
-    "compact": lambda value, _: _json(value, 0),
-    "text": lambda value, _: to_text(value),
+    "json": lambda value, _: to_json(value),
+    "compact": lambda value, _: to_json(value, 0),
+    "text": lambda value, _: to_bare_text(value),
     "transcript": _transcript,
     "truncate": _truncate,
     "untrusted": _untrusted,

@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any, TypeAlias
 
 import orjson
@@ -25,24 +24,31 @@ def as_messages(value: object) -> list[Message]:
         raise UnusableValueError(f"must be a list of messages, not a {type(value).__name__}")
     messages = []
     for number, item in enumerate(value):
-        if hasattr(item, "model_dump"):  # a reply object of a model SDK
-            item = item.model_dump(mode="json", exclude_none=True)
-        elif not isinstance(item, Mapping):
-            item = orjson.loads(to_json(item, 0))
-        if not (isinstance(item, Mapping) and isinstance(item.get("role"), str)):
+        try:
+            message = _plain(item)
+        except RecursionError:
+            raise UnusableValueError(
+                f"holds a message that contains itself, in item {number}"
+            ) from None
+        if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
             raise UnusableValueError(
                 f'has no "role" in item {number}; pass messages as {{"role": ..., "content": ...}}'
             )
-        messages.append(_copied(item))
+        messages.append(message)
     return messages
 
 
-def _copied(message: Mapping[str, Any]) -> Message:
-    """A history that goes on changing must not change what was rendered."""
-    try:
-        return {k: v if isinstance(v, str) else deepcopy(v) for k, v in message.items()}
-    except TypeError as error:
-        raise UnusableValueError(f"holds a message that is not plain data ({error})") from None
+def _plain(value: Any) -> Any:
+    """A copy as plain data, so that a history that goes on changing does not change the result."""
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "model_dump"):  # a model SDK's message, content block or tool call
+        return value.model_dump(mode="json", exclude_none=True)
+    return orjson.loads(to_json(value, 0))
 
 
 def text_of(message: Message) -> str:
@@ -51,6 +57,13 @@ def text_of(message: Message) -> str:
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         return "".join(to_text(part.get("text")) for part in content)
     return to_text(content)
+
+
+def size_of(piece: object) -> int:
+    """The characters in a text or a content part."""
+    if isinstance(piece, dict):
+        return sum(map(size_of, piece.values()))
+    return len(piece) if isinstance(piece, str) else 0
 
 
 def image_type(data: bytes) -> str | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from scenebook.template import limits
 from scenebook.template.limits import TooLargeError as TooLargeError
-from scenebook.template.messages import Message, Part, text_of
+from scenebook.template.messages import Message, Part, size_of, text_of
 from scenebook.template.nodes import Inject, Text
 
 
@@ -59,7 +59,7 @@ class Output:
                 sum(len(each if isinstance(each, str) else each.text) for each in piece.argument)
             )
         else:
-            self._grow(_size(piece))
+            self._grow(size_of(piece))
 
     def end_lines(self) -> None:
         if self._last_text and self._last_text.before_tag_line:
@@ -81,7 +81,7 @@ class Output:
 
     def messages(self, injected: Sequence[Injected] = ()) -> list[Message]:
         """The finished messages, given what each of `requests` brought."""
-        self._grow(sum(_size(piece) for pieces in injected for piece in pieces))
+        self._grow(sum(size_of(piece) for pieces in injected for piece in pieces))
         results = iter(injected)
         messages = []
         for turn in self._turns:
@@ -99,12 +99,6 @@ class Output:
         self.size += size
         if self.size > limits.RENDERED_BYTES:
             raise TooLargeError
-
-
-def _size(piece: object) -> int:
-    if isinstance(piece, dict):
-        return sum(map(_size, piece.values()))
-    return len(piece) if isinstance(piece, str) else 0
 
 
 def _content(pieces: list[str | Part | Request], results: Iterator[Injected]) -> str | list[Part]:

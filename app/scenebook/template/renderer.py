@@ -1,7 +1,7 @@
 """Walks a template's tree with a set of values. This walk defines what a template means."""
 
 import enum
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from scenebook.template import limits
@@ -23,7 +23,14 @@ from scenebook.template.nodes import (
 )
 from scenebook.template.output import Filled, Output, Request, TooLargeError
 from scenebook.template.tree import Template
-from scenebook.template.values import MISSING, UnusableValueError, as_sequence, read_step, to_text
+from scenebook.template.values import (
+    MISSING,
+    UnusableValueError,
+    as_sequence,
+    read_step,
+    to_bare_text,
+    to_text,
+)
 
 _Reader = Value | Branch | For | Messages | Image
 _FEW_NODES = 10_000  # fewer are as quick to run as to measure
@@ -78,11 +85,7 @@ class Renderer:
             elif isinstance(node, Role):
                 output.start(node.role, by_tag=True)
             elif isinstance(node, Inject):
-                argument = tuple(
-                    piece.text if isinstance(piece, Text) else Filled(self._text(piece))
-                    for piece in node.argument
-                )
-                output.write_value(Request(node, argument))
+                output.write_value(Request(node, self._argument(node)))
             elif isinstance(node, Messages | Image):
                 self._attach(node)
 
@@ -107,7 +110,21 @@ class Renderer:
                 self.missing[".".join(node.path)] = None
         return value
 
-    def _text(self, node: Value) -> str:
+    def _argument(self, node: Inject) -> tuple[str | Filled, ...]:
+        """An absent value is no argument at all, unless that would move a later value."""
+        pieces: list[str | Filled] = []
+        given = 0
+        for piece in node.argument:
+            if isinstance(piece, Text):
+                pieces.append(piece.text)
+                continue
+            text, value = self._text(piece, to_bare_text), self._find(piece)
+            pieces.append(Filled(text))
+            if text or not (value is None or value is MISSING):
+                given = len(pieces)
+        return (*pieces[:given], *(each for each in pieces[given:] if isinstance(each, str)))
+
+    def _text(self, node: Value, write: Callable[[object], str] = to_text) -> str:
         value = self._need(node)
         if value is MISSING:
             return node.written if self._keep_unfilled else ""
@@ -117,7 +134,7 @@ class Renderer:
                 if too_long and name != "truncate":
                     raise TooLargeError
                 value = FILTERS[name](value, argument)
-            return to_text(value)
+            return write(value)
         except UnusableValueError as error:
             raise _unusable(node, error) from None
 

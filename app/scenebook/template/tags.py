@@ -210,6 +210,16 @@ def _injection(site: Site, found: re.Match[str]) -> Inject:
     else:
         close = _argument_end(site, found, position)
         written = site.text[position:close]
+        _, bar, last = written.rpartition("|")
+        if (
+            kind == "file"
+            and bar
+            and last.strip().partition(":")[0] in FILTERS
+            and ">>" not in last
+        ):
+            raise site.error(
+                start, "<<#file>> takes no filter. Remove it, or pass the file's text as a value."
+            )
         first = position + len(written) - len(written.lstrip())
         argument, end = _placeholders(site, first, position + len(written.rstrip())), close + 2
     if not argument and found["word"] != "inject":
@@ -224,6 +234,12 @@ def _argument_end(site: Site, opening: re.Match[str], position: int) -> int:
         position = mark.end()
         if mark[0] == "<<":
             inner = _OPENING.match(site.text, position - 2)
+            if inner and inner["word"] in _WORDS and not quote:
+                raise site.error(
+                    inner.start(),
+                    f"<<#{opening['word']} can hold values, but not <<#{inner['word']}. Close it "
+                    "with >> first, and put any block around the whole tag.",
+                )
             position = inner.end() if inner and inner["value"] else position - 1
         elif quote:
             closes = mark[0] == quote or (quote == "'" and mark[0] == "\\'")

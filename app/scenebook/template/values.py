@@ -2,7 +2,9 @@
 
 import dataclasses
 import enum
+import json
 import os
+import sys
 import types
 from collections import UserString
 from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence, Set
@@ -22,6 +24,20 @@ _SLICE = 64
 _STORED_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
+def _memory_is_capped() -> bool:
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return any(cap != resource.RLIM_INFINITY for cap in caps)
+
+
+# orjson reserves up to 16 times a text's length, and ends the process if that is denied. The room
+# is never touched, so only a ulimit denies it; a container's memory limit does not.
+_CAPPED: Final = _memory_is_capped()
+
+
 class UnusableValueError(Exception):
     """Completes the sentence "The value of x ..."; the renderer adds the name and the place."""
 
@@ -32,15 +48,26 @@ def to_text(value: object) -> str:
     return "" if value is None or value is MISSING else to_json(value)
 
 
+def to_bare_text(value: object) -> str:
+    """As `to_text`, but what is a string in JSON, such as a path or a date, has no quotes."""
+    text = to_text(value)
+    return text if isinstance(value, str) else _unquoted(text)
+
+
+def _unquoted(written: str) -> str:
+    return str(json.loads(written)) if written.startswith('"') else written
+
+
 def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
     if type(value) is list and len(value) > _SLICE:
         return _sliced_json(value, option)
+    if not _CAPPED:
+        try:
+            return orjson.dumps(value, _convert, option).decode()
+        except TypeError:
+            pass
     try:
-        return orjson.dumps(value, _convert, option).decode()
-    except TypeError:
-        pass
-    try:
-        return orjson.dumps(_loosen(value), None, option).decode()
+        return orjson.dumps(_Loosener().loosen(value), None, option).decode()
     except RecursionError:
         raise UnusableValueError("contains itself, so it cannot be written as JSON") from None
     except (TypeError, ValueError) as error:
@@ -80,7 +107,7 @@ def _convert(value: Any) -> Any:
         except (pydantic_core.PydanticSerializationError, UnicodeError):
             pass
     raise UnusableValueError(
-        f"holds a {type(value).__name__}, which cannot be written as JSON; "
+        f"holds a value of type {type(value).__name__}, which cannot be written as JSON; "
         "pass text, a list, a dict, a dataclass or a Pydantic model"
     )
 
@@ -123,33 +150,46 @@ def _with_sorted_sets(original: Any, dumped: Any) -> Any:
     return dumped
 
 
-def _loosen(value: Any) -> Any:
-    """Rewrite what orjson refuses outright: keys that are not text, and very large integers."""
-    if isinstance(value, enum.Enum):
-        return _loosen(value.value)
-    if value is None or isinstance(value, str | bool):
-        return value
-    if isinstance(value, int):
-        return orjson.Fragment(int.__repr__(value))
-    if isinstance(value, dict):
-        loosened = {_key(key): _loosen(item) for key, item in value.items()}
-        if len(loosened) < len(value):
-            raise UnusableValueError("has two keys that read the same in JSON; rename one")
-        return loosened
-    if isinstance(value, list | tuple):
-        return [_loosen(item) for item in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = (field.name for field in dataclasses.fields(value))
-        return {name: _loosen(getattr(value, name)) for name in names if name[0] != "_"}
-    try:
-        return orjson.Fragment(orjson.dumps(value))
-    except TypeError:
-        return _loosen(_convert(value))
+class _Loosener:
+    """Rewrites what orjson cannot take: keys that are not text, huge integers and long texts."""
 
+    def __init__(self) -> None:
+        self._size = 0
 
-def _key(key: object) -> str:
-    written = to_json(key, 0)
-    return str(orjson.loads(written)) if written[0] == '"' else written
+    def loosen(self, value: Any) -> Any:
+        if isinstance(value, enum.Enum):
+            return self.loosen(value.value)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, str):
+            if len(self._counted(value)) < limits.MB:
+                return value
+            return orjson.Fragment(json.dumps(value, ensure_ascii=False))
+        if isinstance(value, int):
+            return orjson.Fragment(int.__repr__(value))
+        if isinstance(value, dict):
+            loosened = {self._key(key): self.loosen(item) for key, item in value.items()}
+            if len(loosened) < len(value):
+                raise UnusableValueError("has two keys that read the same in JSON; rename one")
+            return loosened
+        if isinstance(value, list | tuple):
+            return [self.loosen(item) for item in value]
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = (field.name for field in dataclasses.fields(value))
+            return {name: self.loosen(getattr(value, name)) for name in names if name[0] != "_"}
+        try:
+            return orjson.Fragment(orjson.dumps(value))
+        except TypeError:
+            return self.loosen(_convert(value))
+
+    def _key(self, key: object) -> str:
+        return self._counted(key if type(key) is str else _unquoted(to_json(key, 0)))
+
+    def _counted(self, text: str) -> str:
+        self._size += len(text) if text.isascii() else len(text.encode(errors="replace"))
+        if self._size > limits.RENDERED_BYTES:
+            raise limits.TooLargeError
+        return text
 
 
 def read_step(value: Any, step: str) -> Any:

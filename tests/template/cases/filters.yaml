@@ -11,6 +11,19 @@ transcript:
   template: "<<h|transcript>>"
   values: {h: [{role: user, content: Hi}, {role: assistant, content: [{type: text, text: Hello}]}]}
   user: "user: Hi\nassistant: Hello"
+transcript keeps the use of tools:
+  template: "<<h|transcript>>"
+  values:
+    h:
+      - {role: assistant, content: null, tool_calls: [{function: {name: f}}]}
+      - {role: user, content: [{type: tool_result, content: 4}, {type: text, text: So}]}
+  user: |-
+    assistant: {"function":{"name":"f"}}
+    user: So {"type":"tool_result","content":4}
+a file takes no filter: {template: "<<#file a.md|untrusted>>", error: takes no filter}
+a command holds no block:
+  template: "<<#shell git diff <<#if a>>--staged<<#end>>>>"
+  error: put any block around the whole tag
 transcript of text is the text: {template: "<<h|transcript>>", values: {h: earlier}, user: earlier}
 transcript needs roles: {template: "<<h|transcript>>", values: {h: [a]}, error: 'has no "role" in item 0'}
 truncate marks the cut: {template: "<<x|truncate:2>>", values: {x: 東京都庁}, user: "東京… [truncated: 2 more characters]"}

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from scenebook.agents.browser import Browser
 
 _SCENE = "navigator/step"
+_PROBE = "page-text-probe"
 _UNTRUSTED = re.compile(r"<(untrusted_content_\w+)>.*?</\1>", re.DOTALL)
 _MOVES = (actions.GoToUrl, actions.GoBack, actions.Scroll, actions.SwitchTab)
 
@@ -116,6 +117,8 @@ class Navigator:
     ) -> Run:
         progress, memory = Progress(session), ""
         results: list[str] = []
+        # Memory quotes pages, so where the scene would show it bare it goes in with the state.
+        bare = await _shows_bare(session.prompts[_SCENE], given | {"state": "-", "memory": _PROBE})
         for number in range(1, self._max_steps + 1):
             tabs, view = await browser.look()
             for note in browser.take_notes():
@@ -126,6 +129,7 @@ class Navigator:
                 f"Step {number} of {self._max_steps}",
                 f"Allowed origins: {self._origins}",
                 *(["Your earlier answers:", answers] if answers else []),
+                *([f"Your memory from the last step: {memory}"] if memory and bare else []),
                 *(["Results of your last actions:"] if results else []),
                 *(f"- {result}" for result in results),
                 "In view:",
@@ -133,7 +137,7 @@ class Navigator:
             ]
             variables = given | {
                 "state": "\n".join(state).encode(errors="replace").decode(),
-                "memory": memory,
+                "memory": "" if bare else memory,
                 "screenshot": await browser.screenshot() if self._screenshots else None,
             }
             try:
@@ -213,12 +217,15 @@ def _read(name: str, arguments: dict[str, Any]) -> BaseModel:
         raise ToolError(f"{faults}.") from None
 
 
+async def _shows_bare(prompt: Prompt, variables: dict[str, Any]) -> bool:
+    """Whether the probe among these variables reaches the model outside `|untrusted`."""
+    messages = (await prompt.arender(**variables)).messages
+    return any(_PROBE in _UNTRUSTED.sub("", str(each["content"])) for each in messages)
+
+
 async def _require_untrusted(prompt: Prompt, given: dict[str, Any]) -> None:
-    """Refuses a version that was edited to show the model a page's text bare."""
-    probe = "page-text-probe"
     for memory in ("", "notes"):  # the first step, and the later ones
-        rendered = await prompt.arender(**given, state=probe, memory=memory)
-        if any(probe in _UNTRUSTED.sub("", str(each["content"])) for each in rendered.messages):
+        if await _shows_bare(prompt, given | {"state": _PROBE, "memory": memory}):
             raise ScenebookError(
                 f"Scene {prompt.ref!r} shows the model a page's text as if it could be trusted. "
                 "Write it as <<state|untrusted>>."

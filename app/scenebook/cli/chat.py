@@ -51,7 +51,7 @@ def _for(agent: _Agent, name: str, help: str, **more: Any) -> Any:
 )
 def chat(
     message: Annotated[
-        str | None, typer.Argument(metavar="[MESSAGE]", help="Answer this one message, and exit.")
+        str | None, typer.Argument(metavar="MESSAGE", help="Answer this one message, and exit.")
     ] = None,
     agent: Annotated[_Agent, typer.Option(help="Who answers.")] = _Agent.conversation,
     steps: Annotated[bool, typer.Option("--steps", help="Show each step as it ends.")] = False,

@@ -57,7 +57,10 @@ class Terminal:
                 self._end_line()
                 if not prompted:
                     raise
-                output.fail(str(error) or "Stopped.")
+                if isinstance(error, KeyboardInterrupt):
+                    output.say("\nStopped.", "dim")
+                else:
+                    output.fail(str(error))
                 continue
             self._show(result)
             well &= prompted or result.status in ("done", "needs_user")

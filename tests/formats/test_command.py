@@ -75,6 +75,8 @@ def test_an_edit_outlives_a_changed_file_until_forced(imports, tmp_path):
             "a.prompt:1: This file is not UTF-8. Give its encoding with --encoding",
         ),
         ({"a.prompt": "hi".encode("utf-16-le")}, [], "--encoding"),
+        ({"a.prompt": "café"}, ["--encoding", "cp1252"], "is UTF-8, which cp1252 would garble"),
+        ({"a.prompt": "\ufeffx"}, ["--encoding", "cp1252"], "is UTF-8, which cp1252 would garble"),
         ({"a.prompt": "x"}, ["--encoding", "rot13"], "There is no encoding 'rot13'"),
         ({"a.prompt": "x" * (2**21 + 1)}, [], "over the limit of 2 MB"),
         ({"a.prompt": "x", "a.prompty": "y"}, [], "Scene 'a' is also in"),
@@ -89,6 +91,12 @@ def test_refusals(imports, files, options, message):
 def test_encoding(imports, encoding):
     imports({"a.prompt": "你好\r\n{{x}}".encode(encoding)}, "--encoding", encoding)
     assert imports.said("a", x="!") == [("user", "你好\n!")]
+
+
+def test_a_workbook_is_refused_with_the_way_out(cli, tmp_path):
+    write_files(tmp_path, {"a.xlsx": b"PK"})
+    outcome = cli("import", tmp_path / "a.xlsx", "--db", f"sqlite:///{tmp_path}/new.db")
+    assert "Save its sheet as CSV" in outcome.err
 
 
 def test_files_beside_prompts_are_named_and_left(imports):

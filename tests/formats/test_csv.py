@@ -43,6 +43,12 @@ def test_messages_in_a_cell_and_rows_without_names(imports):
     assert imports.said("a/2", x="S") == [("system", "S")]
 
 
+def test_columns_that_are_not_used_are_named(imports):
+    imports({"a.csv": "Name,System Message,User Message,Rules,Temperature\na,s,u,r,1"})
+    assert imports.said("a") == [("system", "s"), ("user", "u")]
+    assert "Kept only as metadata: 'Rules'. To use" in imports.outcome.err
+
+
 def test_a_long_cell(imports):
     assert (
         len(imports({"a.csv": "name,prompt\na," + "x" * 200_000}).get("a").render().user) == 200_000
@@ -53,6 +59,7 @@ def test_a_long_cell(imports):
     ("text", "message"),
     [
         ("Titel;Frage\na;b", "The header seems to be 'Titel', 'Frage'. Map the columns"),
+        ("key,role,body\na,system,x\nb,user,y", "The header seems to be 'key', 'role', 'body'"),
         ("name,prompt\na,Hi, you", "a.csv:2: This row has a cell under no heading"),
         ("name,prompt\na,Hi\nthere", "a.csv:3: This row has 1 of the header's 2 cells"),
         ('name,prompt\na,"Hi\nb,Bye', "a.csv:2: A cell in this row has a stray or missing"),

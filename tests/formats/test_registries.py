@@ -34,6 +34,20 @@ def test_versions_and_labels(imports_on_each_engine):
     assert imports.get("greet@latest").version == 3
 
 
+def test_a_label_that_moved_back_is_reported(imports):
+    imports(as_file([record(1, "a"), record(2, "b", "staging")]))
+    moved = as_file([record(1, "a", "staging"), record(2, "b")])
+    assert "To move it: scenebook label greet@1 staging" in imports(moved).outcome.err
+    assert imports.cli("label", "greet@1", "staging", "--db", imports.url).code == 0
+    assert "To move it" not in imports(moved).outcome.err
+
+
+def test_a_chat_of_one_message_stays_a_chat(imports):
+    chat = record(1, [{"role": "user", "content": "Hi"}], type="chat")
+    imports(as_file([chat, record(1, "Hi", name="plain", type="text")]))
+    assert [imports.get(each).meta.get("type") for each in ("greet", "plain")] == ["chat", None]
+
+
 @pytest.mark.parametrize(
     "files",
     [
@@ -97,7 +111,7 @@ def test_references_become_includes(imports):
         ('{"dependencies": {}}', "holds no Langfuse prompt"),
         ("[" * 100_000, "nests too deep"),
         (json.dumps([record(1, "a"), record(1, "b")]), "Version 1 of 'greet' is given twice"),
-        (json.dumps(record(1, "a", "2")), "'2' cannot be a label"),
+        (json.dumps(record(1, "a", "2")), "In the prompt 'greet', '2' cannot be a label"),
         (json.dumps(record(3, [{"role": "tool", "content": "x"}])), "'greet' version 3: The role"),
         (
             '[{"role": "user", "content": "x", "name": "ann"}]',
@@ -120,10 +134,11 @@ def test_a_refused_version_never_lets_another_go_live(imports):
 def test_mlflow(imports, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")  # its SQL store takes seconds to create
     monkeypatch.chdir(tmp_path)
     from mlflow import MlflowClient
 
-    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    uri = (tmp_path / "mlflow").as_uri()
     client = MlflowClient(uri, uri)
     chat = [
         {"role": "system", "content": "{% if terse %}Be brief.{% else %}Talk.{% endif %}"},

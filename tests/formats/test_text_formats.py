@@ -143,3 +143,27 @@ evaluators: [{string: {contains: "{{expected}}"}}]
 )
 def test_refusals(imports, chosen, name, text, message):
     assert message in imports.refusal({name: text}, "--from", chosen)
+
+
+def test_single_braces_read_as_str_format_does(imports):
+    texts = ['Give {{"a": {{"b": {x}}}, "c": "{x}"}}', "It costs ${x}, or \\{x}.", 'No {{"a": 1}}']
+    imports(
+        {f"{at}.txt": text for at, text in enumerate(texts)}, "--from", "braces", "--single-braces"
+    )
+    for at, text in enumerate(texts):
+        assert imports.said(str(at), x="X") == [("user", text.format(x="X"))]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "warning"),
+    [
+        ('{"a": {"b": {x}}} {x:.2f}', '{"a": {"b": X}} {x:.2f}', "{x:.2f} stays as text"),
+        ("{{x}} {x}", "X X", "{{x}} is a variable too"),
+        ("{{x}} {{ x | upper }}", "X {{ x | upper }}", "{{ x | upper }} stays as text"),
+        ("{{x}} {{First Name}}", "X {{First Name}}", "{{First Name}} stays as text"),
+    ],
+)
+def test_doubtful_braces_get_a_warning(imports, text, expected, warning):
+    imports({"a.txt": text}, "--from", "braces", "--single-braces")
+    assert imports.said("a", x="X") == [("user", expected)]
+    assert warning in imports.outcome.err

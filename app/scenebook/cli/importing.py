@@ -87,13 +87,10 @@ def import_prompts(
 
     options = Options(encoding, _column_map(columns or []), single_braces)
     with ExitStack() as opened:
-
-        def existing() -> "Source | None":
-            try:
-                return opened.enter_context(Registry(db)).snapshot()._linker.source
-            except StoreError:  # not made yet; any other cause stops the seed below
-                return None
-
+        try:
+            existing = opened.enter_context(Registry(db)).snapshot()._linker.source
+        except StoreError:  # not made yet; any other cause stops the seed below
+            existing = None
         imported = read_prompts(
             paths, chosen and chosen.lower(), options, existing=existing, progress=_with_progress
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from string import Formatter
 from typing import Any, TypeAlias
 
 from scenebook.formats.fields import Fields
@@ -21,7 +22,10 @@ _PLACEHOLDER = re.compile(
     r"\{\{\{\s*+(?P<triple>[\w.-]++)\s*+\}\}\}|\{\{\s*+(?P<double>[\w.-]++)\s*+\}\}"
     r"|(?<![{$\\])\{(?P<single>[^\W\d]\w*+)\}"
 )
-_FOREIGN_TAG = re.compile(r"\{\{[#^>][^{}\n]{1,60}\}\}|\{%[^{}\n]{1,60}%\}")
+_FOREIGN_TAG = re.compile(
+    r"\{\{(?:[#^>]| *+[^\W\d][\w.]*+ *+[\w|(\[])[^{}\n]{0,60}\}\}|\{%[^{}\n]{1,60}%\}"
+)
+_FORMATTED = re.compile(r"(?<![{$\\])\{[^\W\d]\w*+(?:![rsa]|[:.\[][^\s{}]{1,30})\}")
 
 
 def role_named(source: Source, written: Any, line: int | None = None) -> Role:
@@ -45,6 +49,8 @@ def variable_named(source: Source, written: str) -> str | None:
 
 
 def placeholders(source: Source, text: str) -> list[Piece]:
+    if source.options.single_braces and (formatted := _as_format_string(source, text)):
+        return formatted
     pieces: list[Piece] = []
     taken = 0
     lookalike = None
@@ -57,8 +63,28 @@ def placeholders(source: Source, text: str) -> list[Piece]:
     if lookalike and not pieces:
         source.note(f"{lookalike} stays as text. If it is a variable, add --single-braces.")
     if tag := _FOREIGN_TAG.search(text):
-        source.note(f"{tag[0]} stays as text, since this format has only variables.")
+        source.note(f"{tag[0]} stays as text, since this format has only plain variables.")
+    if source.options.single_braces and (field := _FORMATTED.search(text)):
+        source.note(f"{field[0]} stays as text, since this format has only plain variables.")
     return merged([*pieces, text[taken:]])
+
+
+def _as_format_string(source: Source, text: str) -> list[Piece] | None:
+    """The text as `str.format` reads it, with `{{` for a brace, if it is written that way."""
+    try:
+        parts = list(Formatter().parse(text))
+    except ValueError:
+        return None
+    fields = [(name, spec or conversion) for _, name, spec, conversion in parts if name is not None]
+    if text.count("{") != text.count("}") or any(
+        formatted or not name.isidentifier() for name, formatted in fields
+    ):
+        return None
+    if doubled := next((each for each in _PLACEHOLDER.finditer(text) if not each["single"]), None):
+        if fields:
+            source.note(f"{doubled[0]} is a variable too, though str.format keeps its braces.")
+        return None
+    return merged(piece for plain, name, *_ in parts for piece in (plain, name and Value(name)))
 
 
 def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> dict[str, str]:

@@ -13,17 +13,17 @@ from scenebook.formats.chat import placeholders, read_prompt, variable_named
 from scenebook.formats.fields import plain_key, read_json
 from scenebook.formats.history import Found
 from scenebook.formats.pieces import Piece, Value
-from scenebook.formats.settings import settings_among, without_secrets
+from scenebook.formats.settings import is_setting, settings_among, without_secrets
 from scenebook.formats.source import COLLECTION_BYTES, Source
 
 # What each field's column is usually called, the likeliest first.
 COLUMNS = {
     "scene": ("scene", "name", "promptname", "act", "title", "label", "id"),
     "prompt": (
-        *("prompt", "userprompttemplate", "userprompt", "prompttext"),
+        *("prompt", "userprompttemplate", "userprompt", "usermessage", "prompttext"),
         *("template", "text", "content", "user"),
     ),
-    "system": ("systemprompt", "system"),
+    "system": ("systemprompt", "systemmessage", "system"),
     "description": ("description",),
     "model": ("model",),
 }
@@ -53,6 +53,9 @@ def read(source: Source) -> Iterator[Found]:
         raise source.error("This has a header, and no rows under it.", header.line)
     if "scene" not in header.columns:
         source.note("The scenes are numbered. To name them, add --column scene=HEADER.")
+    unmapped = [name for at, name in enumerate(header.names) if at not in header.columns.values()]
+    if kept := [name for name in unmapped if name and not is_setting(name)]:
+        source.note(f"Kept only as metadata: {quoted(kept)}. To use a column, add --column.")
     for number, (line, cells) in enumerate(rows, 1):
         try:
             yield from _row(source.at(line), header, number, cells)
@@ -86,10 +89,15 @@ def _find_header(source: Source, text: str) -> _Header:
     for separator in _SEPARATORS:
         rows = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
         line = 1
+        above = 0
         for row in islice(rows, _TITLE_ROWS):
             names = [cell.strip() for cell in row]
-            if columns := _columns(source, names):
+            filled = sum(map(bool, names))
+            columns = _columns(source, names)
+            # Under a row as full, a lone "system" or "text" is a value and not a heading.
+            if columns and (len(columns) > 1 or filled > above or above < 2):
                 candidates.append(_Header(separator, line, names, columns))
+            above = max(above, filled)
             if len(names) > len(widest) and line <= 5 and all(len(name) < 60 for name in names):
                 widest = names
             line = rows.line_num + 1

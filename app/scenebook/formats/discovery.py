@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -70,8 +69,9 @@ def discover(
     path = Path(location)
     if not path.exists():
         raise ScenebookError(f"{location!r} does not exist. Give a file or a folder of prompts.")
-    root = path if path.is_dir() else path.parent
-    if path.is_dir():
+    folder = path.is_dir()
+    root = path if folder else path.parent
+    if folder:
         files = _in_folder(path, chosen, notes)
     elif chosen == "fabric" and path.name.lower() != "system.md":
         raise ScenebookError(f"{location!r} is not a pattern. Give the folder of its system.md.")
@@ -83,11 +83,12 @@ def discover(
         stem = relative[: len(relative) - len(ending)]
         # A folder of scene files is the group that seeding it would be.
         group = ("" if name == "scene" else f"{name}:") + root.absolute().name
-        source = Source(str(file), root, stem, options, notes)
-        yield name, replace(source, group=group) if path.is_dir() else source
+        yield name, Source(str(file), root, stem, options, notes, group=group if folder else None)
 
 
 def _format_of(path: Path) -> str:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise ScenebookError(f"{str(path)!r} is a workbook. Save its sheet as CSV, in UTF-8.")
     choices = [name for name, each in FORMATS.items() if each.ending(path)]
     if len(choices) != 1:
         raise ScenebookError(

@@ -68,7 +68,7 @@ def _scene(history: list[Version], pins: set[tuple[str, int]]) -> SceneFile:
                 checked_label(each): number for each in (*labels, *pinned) if each != LATEST
             }
         except ScenebookError as error:
-            raise file.error(str(error)) from None
+            raise file.error(f"In the prompt {scene!r}, {error}") from None
     labels_of: dict[int | None, list[str]] = defaultdict(list)
     for label, number in sorted(labelled.items()):
         labels_of[number].append(label)

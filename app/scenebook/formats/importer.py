@@ -1,5 +1,6 @@
 """Reads other tools' prompts into scenes that are ready to seed."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -33,12 +34,12 @@ def read_prompts(
     chosen: str | None = None,
     options: Options | None = None,
     *,
-    existing: Callable[[], Scenes | None] = lambda: None,
+    existing: Scenes | None = None,
     progress: Callable[[Sources], Iterable[tuple[str, Source]]] = iter,
 ) -> Imported:
     """Read everything, and collect every fault instead of stopping at the first.
 
-    `existing` gives the scenes that are already stored, which an imported one may include.
+    `existing` holds the scenes that are already stored, which an imported one may include.
     """
     options = _checked(options or Options())
     notes: list[str] = []
@@ -54,6 +55,8 @@ def read_prompts(
     problems = [each for each in results if isinstance(each, TemplateError)]
     files = _without_clashes([each for each in results if isinstance(each, SceneFile)], problems)
     files = _compiling(files, problems, existing)
+    if existing:
+        notes += (note for file in files for note in _unmoved_labels(file, existing))
     unique = {str(problem): problem for problem in problems}
     return Imported(files, list(unique.values()), list(dict.fromkeys(notes)))
 
@@ -102,10 +105,9 @@ def _without_clashes(files: list[SceneFile], problems: list[TemplateError]) -> l
 
 
 def _compiling(
-    files: list[SceneFile], problems: list[TemplateError], existing: Callable[[], Scenes | None]
+    files: list[SceneFile], problems: list[TemplateError], existing: Scenes | None
 ) -> list[SceneFile]:
     """Leaving a scene out can break those that include it, so this repeats until none fails."""
-    beneath = existing() if any(file.definition().may_include() for file in files) else None
     while True:
         entries = entries_of(files)
         histories: dict[str, list[Definition]] = {}
@@ -115,7 +117,7 @@ def _compiling(
             labels = {label: definition for each, definition in pairs for label in each.labels}
             entries[file.scene] = entries[file.scene]._replace(labels=labels)
             histories[file.scene] = history or [entries[file.scene].active or file.definition()]
-        linker = Linker(Entries(entries, beneath))
+        linker = Linker(Entries(entries, existing))
         failed = {
             scene: error for scene, each in histories.items() if (error := _fault(linker, each))
         }
@@ -123,6 +125,24 @@ def _compiling(
             return files
         problems += failed.values()
         files = [file for file in files if file.scene not in failed]
+
+
+def _unmoved_labels(file: SceneFile, existing: Scenes) -> Iterator[str]:
+    """A seed moves a label only to a new version, so as not to take back a move made here."""
+    entry = existing.entry(file.scene)
+    newest = existing.version(file.scene, None) if entry and entry.labels else None
+    if not (entry and newest and newest.version):
+        return
+    for content, labels in file.versions:
+        for label in labels:
+            if (held := entry.labels.get(label)) is None or held.content.same_as(content):
+                continue
+            stored = (existing.version(file.scene, each + 1) for each in range(newest.version))
+            if same := next((d for d in stored if d and d.content.same_as(content)), None):
+                yield (
+                    f"The label {label!r} stays on {held.ref!r}, though the import has it on "
+                    f"{same.ref!r}. To move it: scenebook label {shlex.join((same.ref, label))}"
+                )
 
 
 def _fault(linker: Linker, definitions: list[Definition]) -> TemplateError | None:

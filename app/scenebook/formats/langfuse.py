@@ -91,6 +91,8 @@ def _version(source: Source, name: str, fields: Fields) -> Version:
     prompt = fields.take_any("prompt")
     if fields.take("type", str) == "chat" and isinstance(prompt, str):
         prompt = read_json(source, prompt)
+    if isinstance(prompt, list):  # a chat of one message would otherwise pass for a text
+        fields.keep("type", "chat")
     for key in ("name", *_STATE):
         fields.take_any(key)
     number = fields.take("version", int)

@@ -51,10 +51,15 @@ def read_settings(
 def settings_among(
     source: Source, name: str | None, data: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A `model` from data of any kind, where only an unmistakable name is a setting."""
-    known = {key: value for key, value in data.items() if _NAMES.get(plain_key(key)) in _NUMBERS}
+    """A `model` from data of any kind, and the rest of that data."""
+    known = {key: value for key, value in data.items() if is_setting(key)}
     fields, unsent = read_settings(source, name, known)
     return fields["model"], {key: data[key] for key in data if key in unsent or key not in known}
+
+
+def is_setting(key: str) -> bool:
+    """Whether the name is unmistakably a model's setting, among keys of any kind."""
+    return _NAMES.get(plain_key(key)) in _NUMBERS
 
 
 def _number(source: Source, key: str, value: Any) -> int | float:

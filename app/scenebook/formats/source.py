@@ -87,7 +87,14 @@ class Source:
             raise self.error(f"This file is not {encoding.upper()}. {advice}", line) from None
         if "\0" in text:
             raise self.error(f"This file is not {encoding.upper()} text: it holds NUL. {advice}")
-        return unify_line_ends(text.removeprefix("\ufeff"))
+        text = text.removeprefix("\ufeff")
+        # cp1252 and the like take almost any bytes, and other text is hardly ever valid UTF-8.
+        as_utf8 = data.decode("utf-8-sig", "replace")
+        if as_utf8 != text and not data.isascii() and "\ufffd" not in as_utf8:
+            raise self.error(
+                f"This file is UTF-8, which {encoding} would garble. Import it without --encoding."
+            )
+        return unify_line_ends(text)
 
     def scene_name(self, written: str | None = None) -> str:
         """The name with a space for each run of characters that a scene's name cannot hold."""

@@ -32,7 +32,7 @@ def run_migrations(**where: Any) -> None:
 
 def run_online(connection: Connection) -> None:
     schema.lock_schema(connection)
-    schema.check_ownership(connection)
+    schema.check_ownership(connection, context.script)
     run_migrations(connection=connection)
 
 

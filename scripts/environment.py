@@ -32,6 +32,8 @@ def prepare(*requirements: str, folder: str = ".venv", pinned: bool = True) -> P
 
 def run(*command: str | Path, **variables: str) -> None:
     """Run a program at the top of the checkout, and stop if it fails."""
-    status = subprocess.run(command, cwd=ROOT, env=os.environ | variables, check=False).returncode
+    # Without cached bytecode, every process that a test or a benchmark starts compiles it again.
+    variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+    status = subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode
     if status:
         sys.exit(status)

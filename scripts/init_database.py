@@ -7,13 +7,11 @@ The default source is pack:conversation.
 
 import sys
 
-from typer.main import get_command
-
 from scenebook.cli import main
-from scenebook.cli.app import app
+from scenebook.cli.app import root_command
 
 if __name__ == "__main__":
     arguments = sys.argv[1:]
-    seed = get_command(app).commands["seed"]  # type: ignore[attr-defined]
+    seed = root_command().commands["seed"]
     given = seed.make_context("seed", list(arguments), resilient_parsing=True).params["sources"]
     main(["seed", *arguments, *([] if given else ["pack:conversation"])])

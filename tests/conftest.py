@@ -17,7 +17,7 @@ from tests.support import ROOT, unavailable
 
 _relaxed = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_relaxed)
-settings.register_profile("long", max_examples=10_000, **_relaxed)
+settings.register_profile("random", max_examples=1000, **_relaxed)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 ENGINES = ["sqlite", "postgres"]

@@ -137,7 +137,7 @@ def test_bad_input_gets_one_paragraph_and_changes_nothing(here, cli, url):
         "twice.json": '{"a": 1, "a": 2}',
         "cut.json": '{\n"a":',
     }
-    write_files(here, files | {"gbk.md": "你好".encode("gbk")})
+    write_files(here, files | {"gbk.md": "你好".encode("gbk"), "empty.md": "\n"})
     before = history(url)
     for command, code, message in [
         ("render gret", 1, "Did you mean 'greet'"),
@@ -147,6 +147,8 @@ def test_bad_input_gets_one_paragraph_and_changes_nothing(here, cli, url):
         ("render greet --vars cut.json", 1, "cut.json:2:5"),
         ("render greet --vars nope.json", 1, "Cannot read"),
         ("publish open.md", 1, "open.md:2:1"),
+        ("publish empty.md", 1, "is empty"),
+        ("seed empty.md", 1, "is empty"),
         ("publish gbk.md", 1, "not UTF-8"),
         ("alias a a", 1, "cycle"),
         ("list --db sqlite:///nope.db", 1, "scenebook init"),
@@ -181,3 +183,10 @@ def test_output_is_utf8_in_any_locale_and_completion_knows_the_scenes(sqlite_url
         subprocess.check_output([BIN / "scenebook"], env=environment | asking).decode().strip()
         == "问候"
     )
+
+
+def test_publish_finds_the_nested_scene_that_a_path_ends_in(here, cli):
+    write_files(here, {"prompts/billing/refund.md": "one"})
+    cli("seed", "prompts")
+    write_files(here, {"prompts/billing/refund.md": "two"})
+    assert cli("publish", "prompts/billing/refund.md").out == "billing/refund@2 is active.\n"

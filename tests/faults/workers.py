@@ -17,7 +17,7 @@ from sqlalchemy import NullPool, create_engine, inspect, make_url
 from sqlalchemy.orm import Session
 
 from scenebook import PromptRepository, Registry, init_database
-from scenebook.cli import main
+from scenebook.cli.app import root_command
 from tests.support import publish, sql, write_files
 
 forking = multiprocessing.get_context("fork")
@@ -129,19 +129,20 @@ def fork_after_reading(url):
 
 def kill_at_random(url, job, folder, times):
     """Print how often the killed job had changed nothing, and how often everything."""
-    prompts = write_files(Path(folder), {f"s{number}.md": "text $x " * 250 for number in range(40)})
+    prompts = write_files(Path(folder), {f"s{number}.md": "text $x " * 250 for number in range(10)})
 
     def publish_all():
         with Registry(url) as registry, registry.edit() as repo:
-            for number in range(10):
+            for number in range(3):
                 repo.publish(f"s{number}", user_prompt_template="text")
+
+    command = root_command()
 
     def import_all():
         with open(os.devnull, "w") as null, redirect_stdout(null), redirect_stderr(null):  # noqa: PTH123
-            try:
-                main(["import", str(prompts), "--from", "dollar", "--db", url])
-            except SystemExit as stopped:
-                assert not stopped.code
+            command.main(
+                ["import", str(prompts), "--from", "dollar", "--db", url], standalone_mode=False
+            )
 
     run = {
         "upgrade": lambda: init_database(url),

@@ -1,3 +1,4 @@
+import gc
 import json
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
@@ -18,6 +19,17 @@ RESPONSE = {
     "stop_reason": "end_turn",
     "usage": {"input_tokens": 1, "output_tokens": 1},
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    """The SDKs define thousands of classes, which every later collection of garbage would scan."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class Recorder(BaseHTTPRequestHandler):

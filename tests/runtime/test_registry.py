@@ -3,6 +3,7 @@ import logging
 import pickle
 import threading
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -315,3 +316,12 @@ def test_a_render_imports_only_what_it_needs(sqlite_url):
         sqlite_url,
     )
     assert printed.splitlines() == ["", "orjson yaml", "orjson yaml sqlalchemy"]
+
+
+def test_a_result_can_be_copied_and_pickled(registry):
+    publish(registry, "rules", "<<x>>")
+    for text in ("<<#include rules>>", "<<#assistant>><<x>>"):
+        publish(registry, "s", text)
+        rendered = registry.render("s", x=1)
+        for copy in (deepcopy(rendered), pickle.loads(pickle.dumps(rendered))):
+            assert (copy, copy.digest) == (rendered, rendered.digest)

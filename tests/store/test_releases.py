@@ -166,3 +166,19 @@ def test_purge_removes_the_text_everywhere(url, registry, tmp_path, deleted_firs
         registry.snapshot(at=1).render("s")
     with pytest.raises(ConflictError, match="purged"):
         undo(registry)
+
+
+def test_rollback_does_not_return_to_what_was_undone(registry):
+    for text in "123":
+        publish(registry, "s", text)
+    undo(registry)
+    with registry.edit() as repo:
+        assert repo.rollback("s").version == 1
+
+
+def test_undoing_a_one_statement_switch_returns_to_the_version_before(url, registry):
+    publish(registry, "s", "1")
+    publish(registry, "s", "2", activate=False)
+    sql(url, "UPDATE prompt_templates SET enabled = (version = 2)")
+    undo(registry)
+    assert registry.render("s").version == 1

@@ -320,3 +320,58 @@ async def test_every_async_method_works_on_the_async_drivers(url):
         assert (row.render().user, row.model) == ("orm", {"z": "中", "a": 1})
         await session.rollback()
     assert (enabled_versions(url, "s"), history(url)[-1][0]) == ([], 2)
+
+
+def test_a_first_write_inside_a_savepoint_is_still_rolled_back(url, session, repo):
+    with session.begin_nested():
+        put(repo, "a", "x")
+    session.rollback()
+    insert(url, "raw", 1, "x")
+    assert sql(url, "SELECT DISTINCT note FROM prompt_history") == [(None,)]
+
+
+def test_savepoints_do_not_split_a_release(url, session, repo):
+    for scene in "abc":
+        with session.begin_nested():
+            put(repo, scene, "x")
+    session.commit()
+    assert {row[0] for row in history(url)} == {1}
+
+
+def test_a_pending_row_change_survives_a_read_with_autoflush_off(url, session, repo):
+    session.autoflush = False
+    first, _ = put(repo, "s", "1"), put(repo, "s", "2")
+    first.enabled = True
+    assert repo.get_active("s") is first
+    session.commit()
+    assert enabled_versions(url, "s") == [1]
+
+
+@pytest.mark.parametrize("pointer", ["label", "alias"])
+def test_moving_what_an_include_points_at_is_checked(repo, pointer):
+    put(repo, "rules", "none")
+    put(repo, "rules", "<<tone>>", activate=False)
+    put(repo, "strict", "<<tone>>")
+    repo.set_label("rules@1", "stable")
+    repo.set_alias("policy", "rules")
+    put(repo, "top", "<<#include rules@stable>>" if pointer == "label" else "<<#include policy>>")
+    move, arguments = (
+        (repo.set_label, ("rules@2", "stable"))
+        if pointer == "label"
+        else (repo.set_alias, ("policy", "strict"))
+    )
+    with pytest.raises(BreakingChangeError, match="'top' would newly require 'tone'"):
+        move(*arguments)
+    move(*arguments, allow_breaking=True)
+    assert repo.get("top").render(tone="firm").user == "firm"
+
+
+async def test_a_repository_kept_past_its_block_refuses_to_work(registry):
+    with registry.edit() as repo:
+        pass
+    with pytest.raises(StoreError, match="block has ended"):
+        put(repo, "s", "x")
+    async with registry.aedit() as repo:
+        pass
+    with pytest.raises(StoreError, match="block has ended"):
+        await put(repo, "s", "x")

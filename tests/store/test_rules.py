@@ -1,7 +1,7 @@
 """The rules that the database keeps for raw SQL and for the ORM."""
 
 import pytest
-from sqlalchemy import NullPool, create_engine, select
+from sqlalchemy import NullPool, create_engine, select, update
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
@@ -224,3 +224,13 @@ def test_a_row_with_includes_names_the_way_to_render_it(registry):
     publish(registry, "rules", "Be kind.")
     with pytest.raises(TemplateError, match=r"repo\.get\('s@1'\)"):
         publish(registry, "s", "<<#include rules>>").render()
+
+
+def test_bulk_updates_through_the_orm_are_one_release_and_update_loaded_rows(three, session):
+    rows = session.scalars(select(PromptTemplate).order_by(PromptTemplate.version)).all()
+    last = history(three)[-1][0]
+    for number in (3, 1):
+        session.execute(update(PromptTemplate).filter_by(version=number).values(enabled=True))
+    assert [row.enabled for row in rows] == [True, False, False]
+    session.commit()
+    assert history(three)[-1][0] == last + 1

@@ -91,6 +91,7 @@ async def test_init_takes_an_async_engine_even_inside_a_running_loop(empty_url):
         ("postgresql://app:hunter2@127.0.0.1:{port}/app", "app@127.0.0.1.*running"),
         ("postgres://app@127.0.0.1:{port}/app?password=hunter2", "running"),
         ("postgresql://app:x@hunter2@127.0.0.1:{port}/app", "%40"),
+        ("postgresql://app:x@hunter2?y@127.0.0.1:{port}/app", "%40"),
         ("host=127.0.0.1 password=hunter2", "cannot be read"),
         ("postgresql://app:hunter2/app", "cannot be read"),
         ("mysql://app:hunter2@127.0.0.1:{port}/app", "SQLite and Postgres"),

@@ -204,3 +204,18 @@ def test_an_unknown_source_is_named(sqlite_url, source, message):
 def test_two_sources_that_disagree_on_a_scene_are_refused(sqlite_url):
     with pytest.raises(TemplateError, match="'normal' is also in"):
         init_database(sqlite_url, "pack:conversation", "pack:conversation-en")
+
+
+def test_moving_an_alias_to_a_scene_that_needs_more_is_breaking(seed):
+    header = "---\naliases: [a]\n---\n"
+    seed(old=header + "x")
+    with pytest.raises(BreakingChangeError, match="'a' would newly require 'tone'"):
+        seed(old="x", new=header + "<<tone>>")
+
+
+def test_a_seed_says_when_it_ends_a_rollout(seed, registry):
+    seed(s="A")
+    with registry.edit() as repo:
+        repo.set_rollout(repo.publish("s", user_prompt_template="E", activate=False).ref, 5)
+    seed(s="B")
+    assert seed.plan.warnings == ("This ends the rollout of 's@2'.",)

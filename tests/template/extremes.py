@@ -105,6 +105,10 @@ REFUSED = {
     "YAML that nests": (lambda: front_matter("k:\n" + "- " * 500_000), "more than 64 deep"),
 }
 
+ACCEPTED = {
+    "60 MB in an object": lambda: compile_scene("<<a>>").render(a={"text": "x" * 60 * MB}),
+}
+
 # Each is a start, a unit to repeat up to 2 MB, and an end.
 LONG_TEMPLATES = {
     "openings": ("angle", "", "<<", ""),
@@ -123,6 +127,8 @@ LONG_TEMPLATES = {
 def attempt(name):
     if name in REFUSED:
         return REFUSED[name][0]()
+    if name in ACCEPTED:
+        return ACCEPTED[name]()
     syntax, start, unit, end = LONG_TEMPLATES[name]
     return compile_scene(start + unit * ((2 * MB - 20) // len(unit)) + end, syntax=syntax)
 
@@ -132,7 +138,7 @@ def main():
         resource.setrlimit(resource.RLIMIT_AS, (1024 * MB, 1024 * MB))
         resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
         os.execv(sys.executable, sys.orig_argv)  # as under `ulimit -v`, capped from the start
-    for name in (*REFUSED, *LONG_TEMPLATES):
+    for name in (*REFUSED, *ACCEPTED, *LONG_TEMPLATES):
         started = time.process_time()
         try:
             attempt(name)

@@ -29,6 +29,10 @@ def test_a_template_of_two_megabytes_parses_in_linear_time(outcomes):
         assert outcomes[name] == "accepted" or "closed" in outcomes[name], name
 
 
+def test_an_object_near_the_limit_fits_under_the_memory_cap(outcomes):
+    assert {outcomes[name] for name in extremes.ACCEPTED} == {"accepted"}
+
+
 def test_input_at_a_limit_is_accepted():
     text = "<<" * extremes.MB
     assert compile_scene(text).render().user == text

@@ -3,11 +3,12 @@
 import io
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.main import get_command
 
 from scenebook.cli import output
 from scenebook.cli.common import DatabaseOption, example
@@ -58,8 +59,6 @@ def root(
 
 
 for _name, _heading in _MODULES.items():
-    if not find_spec(f"scenebook.cli.{_name}"):
-        continue
     _commands: typer.Typer = import_module(f"scenebook.cli.{_name}").commands
     for _command in _commands.registered_commands:
         _command.rich_help_panel = _heading
@@ -69,12 +68,27 @@ for _name, _heading in _MODULES.items():
     app.registered_groups += _commands.registered_groups
 
 
+def _plain_help(command: Any) -> Any:
+    """Typer would write <bool> beside a switch, as if it took a value."""
+    for parameter in command.params:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _plain_help(subcommand)
+    return command
+
+
+@cache
+def root_command() -> Any:
+    return _plain_help(get_command(app))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(arguments, prog_name="scenebook")
-    except ScenebookError as error:
+        root_command()(arguments, prog_name="scenebook")
+    except (ScenebookError, OSError) as error:  # such as a full disk under the output
         output.fail(str(error))
         sys.exit(1)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.common import DatabaseOption, JsonOption, SyntaxOption, example
+from scenebook.cli.common import DatabaseOption, JsonOption, SyntaxOption, example, patient_registry
 
 if TYPE_CHECKING:
     from scenebook.errors import TemplateError
@@ -47,9 +47,8 @@ def _report(sources: list[str], syntax: str | None, db: str | None) -> "Report":
 
     if sources and db is None:
         return check_files(sources, syntax)
-    from scenebook import Registry
 
-    with Registry(db) as registry:
+    with patient_registry(db) as registry:
         stored = registry.snapshot()._linker.source
         return check_files(sources, syntax, stored) if sources else check_source(stored)
 

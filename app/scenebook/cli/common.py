@@ -13,7 +13,7 @@ from scenebook.errors import ScenebookError, TemplateError
 from scenebook.template import limits
 
 if TYPE_CHECKING:
-    from scenebook import PromptRepository
+    from scenebook import PromptRepository, Registry, Workspace
 
 
 def example(*commands: str) -> str:
@@ -48,7 +48,9 @@ DatabaseOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
-NoteOption = Annotated[str | None, typer.Option("--note", "-m", help="Why, for the history.")]
+NoteOption = Annotated[
+    str | None, typer.Option("--note", "-m", metavar="TEXT", help="Why, for the history.")
+]
 AllowBreakingOption = Annotated[
     bool, typer.Option("--allow-breaking", help="Allow a version to require new variables.")
 ]
@@ -65,8 +67,8 @@ VarOption = Annotated[
     typer.Option("--var", "-v", metavar="NAME=TEXT", help="One variable, as text. Repeatable."),
 ]
 VarsFileOption = Annotated[
-    Path | None,
-    typer.Option("--vars", metavar="FILE", help="Variables from a JSON or YAML mapping."),
+    list[Path] | None,
+    typer.Option("--vars", metavar="FILE", help="A JSON or YAML mapping of variables. Repeatable."),
 ]
 SceneArgument = Annotated[
     str,
@@ -90,6 +92,15 @@ def actor() -> str | None:
         return None
 
 
+def patient_registry(db: str | None, workspace: "Workspace | None" = None) -> "Registry":
+    """A command has nothing to serve meanwhile, so it waits for a slow database."""
+    from scenebook import Registry
+
+    registry = Registry(db, workspace=workspace)
+    registry._feed.wait_seconds = 30
+    return registry
+
+
 @contextmanager
 def repository(db: str | None, note: str | None = None) -> Iterator["PromptRepository"]:
     """One transaction. It takes no lock unless it writes."""
@@ -99,9 +110,11 @@ def repository(db: str | None, note: str | None = None) -> Iterator["PromptRepos
         yield repo
 
 
-def read_variables(pairs: list[str] | None, file: Path | None) -> dict[str, Any]:
+def read_variables(pairs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
     """The values of `--vars`, and over them those of `-v`."""
-    variables = _read_variables_file(file) if file else {}
+    variables: dict[str, Any] = {}
+    for file in files or ():
+        variables |= _read_variables_file(file)
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not (name and equals):

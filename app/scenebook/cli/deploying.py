@@ -44,7 +44,7 @@ def init(db: DatabaseOption = None, as_json: JsonOption = False) -> None:
 )
 def seed(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Folders of scene files, or pack:NAME.")
+        list[str], typer.Argument(metavar="SOURCE", help="Folders of scene files, or pack:NAME.")
     ],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the plan with diffs, and write nothing.")

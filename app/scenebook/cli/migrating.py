@@ -27,7 +27,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 @commands.command(epilog=example('scenebook migration prompts/ -m "Shorter answers"'))
 def migration(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Folders of scene files, or pack:NAME.")
+        list[str], typer.Argument(metavar="SOURCE", help="Folders of scene files, or pack:NAME.")
     ],
     message: Annotated[str, typer.Option("--message", "-m", help="The revision's title.")],
     config: Annotated[
@@ -93,7 +93,7 @@ def migration(
 )
 def promote(
     refs: Annotated[
-        list[str], typer.Argument(metavar="REF...", help="The tested versions, in --db.")
+        list[str], typer.Argument(metavar="REF", help="The tested versions, in --db.")
     ],
     to: Annotated[str, typer.Option("--to", metavar="URL", help="The database to change.")],
     dry_run: Annotated[

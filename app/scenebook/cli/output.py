@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 Cell = str | int | Text | None
@@ -68,27 +67,24 @@ def _plain(value: Any) -> Any:
     return {name: getattr(value, name) for name in names if not name.startswith("_")}
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """Columns with nothing in them are left out. The last one gives way on a narrow screen."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, cut_last: bool = False
+) -> None:
+    """Empty columns are left out. With `cut_last`, the last one gives way on a narrow screen."""
     cells = [[_cell(value) for value in row] for row in rows]
     shown = [index for index in range(len(headings)) if any(row[index].plain for row in cells)]
     out = console()
     widths = {i: max(len(headings[i]), *(row[i].cell_len for row in cells)) for i in shown}
-    room = out.width - sum(widths[index] + 2 for index in shown[:-1])
-    if cells and room < min(widths[shown[-1]], 16):
-        table = Table(box=None, pad_edge=False, header_style="bold")
-        for index in shown:
-            table.add_column(headings[index], overflow="fold")
+    if cut_last and len(headings) - 1 in shown:
+        room = out.width - sum(widths[index] + 2 for index in shown[:-1])
         for row in cells:
-            table.add_row(*(row[index] for index in shown))
-        out.print(table)
-        return
-    # Rich's own table layout takes seconds for a few thousand rows.
+            row[-1].truncate(max(room, 1), overflow="ellipsis")
+        shown = shown if room >= len(headings[-1]) else shown[:-1]
+    # Rich's own table breaks names across lines, and takes seconds for a few thousand rows.
     lines = []
     for row in [[Text(heading, "bold") for heading in headings], *cells] if cells else []:
         for index in shown[:-1]:
             row[index].pad_right(widths[index] - row[index].cell_len)
-        row[shown[-1]].truncate(room, overflow="ellipsis")
         lines.append(Text("  ").join(row[index] for index in shown))
         lines[-1].rstrip()
     if lines and out.is_terminal:

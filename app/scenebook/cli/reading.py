@@ -16,6 +16,7 @@ from scenebook.cli.common import (
     VarOption,
     VarsFileOption,
     example,
+    patient_registry,
     read_variables,
     repository,
 )
@@ -39,13 +40,12 @@ def list_scenes(
     as_json: JsonOption = False,
 ) -> None:
     """List the scenes with their active versions."""
-    from scenebook import Registry
 
     if at is None:
         with repository(db) as repo:
             scenes = repo.scenes()
     else:
-        with Registry(db) as registry:
+        with patient_registry(db) as registry:
             scenes = registry.snapshot(at=_moment(at)).scenes()
     if as_json:
         output.print_json(scenes)
@@ -55,7 +55,7 @@ def list_scenes(
         )
     else:
         headings = ("SCENE", "ACTIVE", "ALIASES", "LABELS", "PENDING", "DESCRIPTION")
-        output.print_table(headings, map(_scene_row, scenes))
+        output.print_table(headings, map(_scene_row, scenes), cut_last=True)
 
 
 def _moment(written: str) -> datetime | int:
@@ -137,7 +137,7 @@ def diff(
 
 @commands.command(epilog=example("scenebook history agent_router"))
 def history(
-    scene: Annotated[str | None, typer.Argument(metavar="[SCENE]", help="Only this scene.")] = None,
+    scene: Annotated[str | None, typer.Argument(metavar="SCENE", help="Only this scene.")] = None,
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, help="Only the last N releases.")
     ] = None,
@@ -191,12 +191,11 @@ def render(
     as_json: JsonOption = False,
 ) -> None:
     """Fill a prompt, and print its messages."""
-    from scenebook import Registry
     from scenebook.cli.workspace import workspace_from
     from scenebook.template.messages import text_of
 
     variables = read_variables(var, vars_file)
-    with Registry(db, workspace=workspace_from(workspace, allow or [], yes)) as registry:
+    with patient_registry(db, workspace_from(workspace, allow or [], yes)) as registry:
         rendered = registry.render(ref, **variables)
     for notice in rendered.notices:
         output.warn(notice)

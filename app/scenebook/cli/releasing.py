@@ -27,6 +27,7 @@ def label(
     ref: RefArgument,
     name: Annotated[str, typer.Argument(metavar="LABEL", help="A word such as staging.")],
     remove: RemoveOption = False,
+    allow_breaking: AllowBreakingOption = False,
     note: NoteOption = None,
     db: DatabaseOption = None,
     as_json: JsonOption = False,
@@ -37,7 +38,7 @@ def label(
         if row is None:
             repo.remove_label(ref, name)
         else:
-            repo.set_label(ref, name)
+            repo.set_label(ref, name, allow_breaking=allow_breaking)
     if as_json:
         scene, version = (row.scene, row.version) if row else (ref, None)
         output.print_json({"scene": scene, "label": name, "version": version})
@@ -50,9 +51,7 @@ def label(
 )
 def rollout(
     ref: RefArgument,
-    percent: Annotated[
-        str | None, typer.Argument(metavar="[PERCENT]", help="From 0 to 100.")
-    ] = None,
+    percent: Annotated[str | None, typer.Argument(metavar="PERCENT", help="From 0 to 100.")] = None,
     remove: RemoveOption = False,
     allow_breaking: AllowBreakingOption = False,
     note: NoteOption = None,
@@ -82,7 +81,7 @@ def rollout(
 @commands.command(epilog=example("scenebook undo", "scenebook undo 12"))
 def undo(
     release: Annotated[
-        int | None, typer.Argument(metavar="[RELEASE]", help="By default the last one.")
+        int | None, typer.Argument(metavar="RELEASE", help="By default the last one.")
     ] = None,
     note: NoteOption = None,
     db: DatabaseOption = None,

@@ -17,6 +17,7 @@ from scenebook.cli.common import (
     VarOption,
     VarsFileOption,
     example,
+    patient_registry,
     read_variables,
 )
 from scenebook.cli.workspace import workspace_from
@@ -60,12 +61,11 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Send a prompt to a model, and stream the reply."""
-    from scenebook import Registry
     from scenebook.llm.call import spoken
 
     variables = read_variables(var, vars_file)
     client = model_options.open_client(model, provider, base_url, settings, timeout, json_mode)
-    with Registry(db, workspace=workspace_from(workspace, allow or [], yes)) as registry:
+    with patient_registry(db, workspace_from(workspace, allow or [], yes)) as registry:
         rendered = registry.render(ref, **variables)
     for notice in rendered.notices:
         output.warn(notice)
@@ -152,7 +152,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Run cases on one or more versions, and compare them."""
-    from scenebook import Registry, llm
+    from scenebook import llm
     from scenebook.cli import scores
 
     if no_regressions and len(refs or ()) < 2:
@@ -162,7 +162,7 @@ def evaluate(
         raise typer.BadParameter("name a new --journal file instead.", param_hint="--fresh")
     cases = llm.load_cases(source)
     client = model_options.open_client(model, provider, base_url, settings, timeout, json_mode)
-    with Registry(db, workspace=workspace_from(workspace, allow or [], yes)) as registry:
+    with patient_registry(db, workspace_from(workspace, allow or [], yes)) as registry:
         snapshot = registry.snapshot()
         cases = _with_aliases_resolved(cases, snapshot)
         prompts = [snapshot.get(ref) for ref in refs or _scenes_of(cases, source, snapshot)]

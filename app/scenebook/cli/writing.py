@@ -43,7 +43,10 @@ def _report(row: "PromptTemplate", as_json: bool) -> None:
 def publish(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A scene file.")],
     scene: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default the file's name, less .md.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="By default the scene that the path ends in, or the file's name."
+        ),
     ] = None,
     draft: DraftOption = False,
     allow_breaking: AllowBreakingOption = False,
@@ -55,10 +58,18 @@ def publish(
     """Store a scene file as a new version, and activate it."""
     from scenebook.files.folders import read_scene_file
 
-    scene_file = read_scene_file(scene or file.stem, file, syntax)
     with repository(db, note) as repo:
+        name = scene or _scene_of(file, {info.scene for info in repo.scenes()})
+        scene_file = read_scene_file(name, file, syntax)
         row = repo._publish_file(scene_file, not draft, None, allow_breaking)
     _report(row, as_json)
+
+
+def _scene_of(file: Path, scenes: set[str]) -> str:
+    """prompts/billing/refund.md is `billing/refund` if that scene exists, and else `refund`."""
+    parts = file.absolute().with_suffix("").parts
+    endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+    return next((name for name in endings if name in scenes), file.stem)
 
 
 @commands.command(epilog=example("EDITOR=nano scenebook edit greet"))
@@ -96,8 +107,12 @@ def edit(
         if not path.exists() or path.read_bytes() == opened:
             path.unlink(missing_ok=True)
             raise
-        again = shlex.join(["scenebook", "publish", name, "--scene", row.scene])
-        raise ScenebookError(f"{error} Your text is kept; to try again, run: {again}") from None
+        again = ["scenebook", "publish", name, "--scene", row.scene]
+        again += ["--draft"] * draft + (["--note", note] if note else [])
+        again += ["--db", "SAME_URL"] if db else []  # the URL may hold a password
+        raise ScenebookError(
+            f"{error} Your text is kept; to try again, run: {shlex.join(again)}"
+        ) from None
     path.unlink()
     _report(row, as_json)
 
@@ -161,9 +176,10 @@ def disable(
 def alias(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The second name.")],
     target: Annotated[
-        str | None, typer.Argument(metavar="[TARGET]", help="A scene, or another alias.")
+        str | None, typer.Argument(metavar="TARGET", help="A scene, or another alias.")
     ] = None,
     remove: RemoveOption = False,
+    allow_breaking: AllowBreakingOption = False,
     note: NoteOption = None,
     db: DatabaseOption = None,
     as_json: JsonOption = False,
@@ -175,7 +191,7 @@ def alias(
         if target is None:
             repo.remove_alias(name)
         else:
-            repo.set_alias(name, target)
+            repo.set_alias(name, target, allow_breaking=allow_breaking)
     if as_json:
         output.print_json({"alias": name, "target": target})
     else:

@@ -30,6 +30,8 @@ def find_source(source: Location) -> Path:
                 f"The packs are {', '.join(packs)}."
             )
         return PACKS / source.removeprefix("pack:")
+    if not isinstance(source, str | os.PathLike):
+        raise ScenebookError(f"A source is a path or pack:NAME, each given apart, not {source!r}.")
     path = Path(source)
     if not path.exists():
         raise ScenebookError(
@@ -65,7 +67,10 @@ def scene_paths(root: Path) -> Iterator[tuple[str, Path]]:
 def read_scene_file(
     scene: str, path: Path, syntax: str | None = None, group: str | None = None
 ) -> SceneFile:
-    return parse_scene_file(scene, read_text(path), str(path), syntax, group)
+    text = read_text(path)
+    if not text.strip():  # far likelier a failed save than a prompt
+        raise TemplateError("This file is empty. Write a prompt in it.", file=str(path))
+    return parse_scene_file(scene, text, str(path), syntax, group)
 
 
 def load_sources(

@@ -71,9 +71,7 @@ def _stored(name: str, value: Any) -> str | None:
         if value is None or (value == {} and name != "output_schema"):
             return None
         if not isinstance(value, dict):
-            raise TemplateError(
-                f"This must be a mapping, not a {type(value).__name__}.", field=name
-            )
+            raise TemplateError(f"This must be a mapping, not {type(value).__name__}.", field=name)
         try:
             value = dump_json(value)
         except (TypeError, ValueError, RecursionError) as error:
@@ -81,7 +79,7 @@ def _stored(name: str, value: Any) -> str | None:
     elif value is None or value == "":
         return Content._field_defaults[name]  # type: ignore[no-any-return]
     elif not isinstance(value, str):
-        raise TemplateError(f"This must be text, not a {type(value).__name__}.", field=name)
+        raise TemplateError(f"This must be text, not {type(value).__name__}.", field=name)
     check_storable(name, value)
     return str.__str__(value)
 

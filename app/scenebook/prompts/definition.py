@@ -55,6 +55,9 @@ class Definition:
     def ref(self) -> str:
         return self.scene if self.version is None else f"{self.scene}@{self.version}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Definition, (self.scene, self.version, self.content, self.source, self.origin)
+
     def may_include(self) -> bool:
         """False when it certainly includes nothing, found without parsing."""
         return any("<<#include" in text for text in self.content[:2])

@@ -9,6 +9,7 @@ errors. A property test holds the two to the same results.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from scenebook.prompts.rendered import Rendered
@@ -40,15 +41,13 @@ def specialise(prompt: "Prompt") -> "RenderFunction | None":
         writer = _Writer(prompt)
     except _UnsuitedError:
         return None
-    return _factory("\n".join(writer.lines), len(writer.constants))(
-        prompt, prompt._render, *writer.constants
-    )
+    return _factory("\n".join(writer.lines), len(writer.constants))(prompt, *writer.constants)
 
 
 @lru_cache(maxsize=512)
 def _factory(body: str, constants: int) -> Callable[..., "RenderFunction"]:
     source = f"""
-def factory(prompt, general, {", ".join(f"c{number}" for number in range(constants))}):
+def factory(prompt, {", ".join(f"c{number}" for number in range(constants))}):
  def render(values):
   try:
 {body}
@@ -60,7 +59,7 @@ def factory(prompt, general, {", ".join(f"c{number}" for number in range(constan
     return result
   except Exception:
    pass
-  return general(values)
+  return prompt._render(values)
  return render
 """
     namespace: dict[str, Any] = {"Rendered": Rendered, "to_json": _to_json}
@@ -79,7 +78,7 @@ class _Writer:
     def __init__(self, prompt: "Prompt") -> None:
         self.lines: list[str] = []
         self.constants: list[Any] = []
-        self._numbers: dict[int, int] = {}
+        self._numbers: dict[object, int] = {}
         self._template = prompt._template
         self._locals = {name: f"v{number}" for number, name in enumerate(prompt._variables)}
         for name, variable in prompt._variables.items():
@@ -103,10 +102,11 @@ class _Writer:
         self.lines.append(" " * (depth + 3) + code)
 
     def _constant(self, value: object) -> str:
-        if id(value) not in self._numbers:
-            self._numbers[id(value)] = len(self.constants)
+        key = value if type(value) is str else id(value)  # branches share their equal texts
+        if key not in self._numbers:
+            self._numbers[key] = len(self.constants)
             self.constants.append(value)
-        return f"c{self._numbers[id(value)]}"
+        return f"c{self._numbers[key]}"
 
     def _branch(self, truths: dict[str, bool]) -> None:
         """Write the code for one outcome of the tests, or split on the next test."""
@@ -133,14 +133,13 @@ class _Writer:
         self._line(depth, f"user = {self._joined(user)}")
 
     def _joined(self, pieces: list[Text | Value]) -> str:
-        texts = [piece.text for piece in pieces if isinstance(piece, Text)]
-        if len(texts) == len(pieces):
-            return self._constant("".join(texts))
-        names = (
-            self._constant(piece.text) if isinstance(piece, Text) else self._locals[piece.path[0]]
-            for piece in pieces
-        )
-        return 'f"' + "".join(f"{{{name}}}" for name in names) + '"'
+        names = []
+        for is_text, run in groupby(pieces, lambda piece: isinstance(piece, Text)):
+            if is_text:
+                names.append(self._constant("".join(p.text for p in run if isinstance(p, Text))))
+            else:
+                names += (self._locals[p.path[0]] for p in run if isinstance(p, Value))
+        return names[0] if len(names) == 1 else 'f"' + "".join(f"{{{n}}}" for n in names) + '"'
 
 
 def _flatten(

@@ -139,6 +139,13 @@ class Prompt:
     def __repr__(self) -> str:
         return f"<Prompt {self.ref!r}>"
 
+    def __deepcopy__(self, _: object) -> "Prompt":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A workspace is not carried along: another process must grant its own access."""
+        return Prompt, (self._definition, dict(self._includes), None, dict(self._bound))
+
     def _required(self) -> set[str]:
         return {name for name, variable in self._variables.items() if variable.required}
 

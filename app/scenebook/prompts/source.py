@@ -101,7 +101,7 @@ def follow_aliases(source: Source, name: str) -> tuple[str, Entry]:
             f"The alias {quoted(path, ' -> ')} leads to no scene. Point it at one, or remove it."
         )
     near = [other for other in near_names(name, source.names()) if other != name]
-    hint = f"Did you mean {quoted(near, ' or ')}?" if near else "Seed or publish it first."
+    hint = f"Did you mean {quoted(near, ' or ')}?" if near else "Check the name, or add the scene."
     raise SceneNotFoundError(f"There is no scene {name[:250]!r}. {hint}", near=near)
 
 

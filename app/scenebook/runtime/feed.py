@@ -81,6 +81,7 @@ class Feed:
             raise ScenebookError(f"max_staleness is a number of seconds, not {max_staleness!r}.")
         self.upstream = upstream
         self.injections = injections
+        self.wait_seconds = _WAIT_SECONDS
         self.fresh_until = float("-inf")
         self.state: State | None = None
         self.checked_at: float | None = None
@@ -99,6 +100,7 @@ class Feed:
         self._lock = threading.RLock()
         self._worker = Worker()
         self._check: _Check | None = None
+        self._errand: Future[Any] | None = None
 
     @property
     def can_serve(self) -> bool:
@@ -129,14 +131,16 @@ class Feed:
         """Use the upstream on a reader's behalf, within the same bound as a check."""
         if self.upstream.inline or self._worker.is_current_thread():
             return call()
-        if self.failure is not None:
-            raise self.why_not()
-        future = self._worker.submit(call)
+        with self._lock:
+            failing = self.failure is not None
+            if failing and self._errand is not None and not self._errand.done():
+                raise self.why_not()
+            # Even an answer that comes too late is kept, for the caller's next try.
+            errand = self._errand = self._worker.submit(call)
         try:
-            return future.result(_WAIT_SECONDS)
+            return errand.result(0 if failing else self.wait_seconds)
         except TimeoutError:
-            future.cancel()
-            self._note_silence(_WAIT_SECONDS)
+            self._note_silence(self.wait_seconds)
             raise self.why_not() from None
 
     def why_not(self) -> ScenebookError:
@@ -152,7 +156,7 @@ class Feed:
 
     def _patience(self, patient: bool) -> float:
         if self.state is not None or (self.can_serve and self.failure is not None):
-            return _WAIT_SECONDS
+            return self.wait_seconds
         return _PATIENT_SECONDS if patient and not self._fallback else _FIRST_WAIT_SECONDS
 
     def _due(self, now: float) -> Future[None] | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from scenebook.errors import ScenebookError, TemplateError
+from scenebook.errors import StoreError, TemplateError
 from scenebook.files.folders import (
     PACKS,
     Location,
@@ -51,7 +51,7 @@ class FolderUpstream(Upstream):
 
     def read(self, known: State | None) -> State | None:
         if not self._root.exists():
-            raise ScenebookError("it is gone. Put it back.")
+            raise StoreError(f"The folder {self._root} is gone. Put it back.")
         files = {scene: self._file(scene, path) for scene, path in self._paths().items()}
         earlier, self._files = self._files, files
         changed = [
@@ -79,8 +79,6 @@ class FolderUpstream(Upstream):
             return earlier
         try:
             file = read_scene_file(scene, path, self._syntax)
-            if not (any(file.content[:2]) or file.front_matter):
-                raise TemplateError("This file is empty. Write a prompt in it.", file=str(path))
         except TemplateError as fault:
             definition = FileDefinition(scene, None, Content(), "files")
             definition.fault, definition.front_matter = fault, {}

@@ -26,6 +26,8 @@ class PromptManager:
 
     def __init__(self, templates_dir: Location | Registry | None = None) -> None:
         self._where = "pack:vtuber" if templates_dir is None else templates_dir
+        if not (isinstance(self._where, Registry) or str(self._where).startswith("pack:")):
+            self._where = Path(self._where).absolute()
         self._registry = templates_dir if isinstance(templates_dir, Registry) else None
         if self._registry is None:
             self.load_all()

@@ -82,7 +82,8 @@ class Registry:
         feed = self._feed
         if monotonic() >= feed.fresh_until:
             feed.catch_up()
-        return (feed.snapshot._renderers.get(ref) or feed.snapshot._renderer(ref))(variables)
+        renderers = feed.snapshot._renderers
+        return (renderers[ref] if ref in renderers else feed.snapshot._renderer(ref))(variables)
 
     async def arender(self, ref: str, /, **variables: Any) -> Rendered:
         return await (await self._acurrent()).arender(ref, **variables)
@@ -162,6 +163,14 @@ class Registry:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        from asyncio import to_thread
+
+        await to_thread(self.close)
 
     def __repr__(self) -> str:
         return f"<Registry of {self._feed.upstream.name}>"

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from scenebook.errors import ScenebookError, TemplateError
 from scenebook.prompts.definition import Definition
@@ -114,6 +115,10 @@ class Snapshot:
         return function
 
     def _candidate(self, ref: str, key: object) -> Prompt | None:
+        if not isinstance(key, str | int | UUID):  # other objects may print their address
+            raise TypeError(
+                f"A rollout_key is text, an integer or a UUID, not {type(key).__name__}."
+            )
         reference = parse_reference(ref)
         if reference.selector is not None:
             return None

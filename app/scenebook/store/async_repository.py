@@ -74,14 +74,14 @@ class AsyncPromptRepository:
     async def disable(self, scene: str) -> None:
         await self._run(lambda repo: repo.disable(scene))
 
-    async def set_alias(self, alias: str, target: str) -> None:
-        await self._run(lambda repo: repo.set_alias(alias, target))
+    async def set_alias(self, alias: str, target: str, *, allow_breaking: bool = False) -> None:
+        await self._run(lambda repo: repo.set_alias(alias, target, allow_breaking=allow_breaking))
 
     async def remove_alias(self, alias: str) -> None:
         await self._run(lambda repo: repo.remove_alias(alias))
 
-    async def set_label(self, ref: str, label: str) -> None:
-        await self._run(lambda repo: repo.set_label(ref, label))
+    async def set_label(self, ref: str, label: str, *, allow_breaking: bool = False) -> None:
+        await self._run(lambda repo: repo.set_label(ref, label, allow_breaking=allow_breaking))
 
     async def remove_label(self, scene: str, label: str) -> None:
         await self._run(lambda repo: repo.remove_label(scene, label))

@@ -163,10 +163,10 @@ class Catalog:
     @classmethod
     def load_past(cls, fetch: Fetch, at: datetime | int, *, sqlite: bool) -> "Catalog":
         if isinstance(at, datetime):
-            moment = at.astimezone(UTC)
+            moment = at.replace(year=min(max(at.year, 1972), 9996)).astimezone(UTC)  # no overflow
             written = moment.replace(tzinfo=None).isoformat(" ", "microseconds")
             found = fetch(_LAST_BEFORE, {"at": written if sqlite else moment})
-        elif not (isinstance(at, int) and 0 <= at < 2**63):
+        elif not (type(at) is int and 0 <= at < 2**63):
             raise ScenebookError(f"Name the past by a datetime or a release number, not {at!r}.")
         elif not (found := fetch(_END_OF_RELEASE, {"at": at})) and at:
             raise ScenebookError(f"There is no release {at}. `scenebook history` lists them.")

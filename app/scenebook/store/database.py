@@ -1,6 +1,7 @@
 """Makes sense of a URL or an engine, and owns the engines that scenebook creates."""
 
 import os
+import re
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
@@ -151,7 +152,8 @@ def read_url(written: str | URL | None) -> URL:
         url = url.set(drivername="sqlite") if driver == "aiosqlite" else url
         path = _sqlite_path(url)
         return url.set(database=str(path)) if path and "uri" not in url.query else url
-    if "@" in f"{url.host}{url.database}":
+    # What follows a stray @ in a password would be taken for the host, and shown.
+    if isinstance(written, str) and re.search("@[^?]*@|@[^=]*@", written) and url.password:
         raise StoreError("The database URL has a second @. In a password, write it as %40.")
     if backend not in ("postgres", "postgresql"):
         return _supported(url)
@@ -160,6 +162,8 @@ def read_url(written: str | URL | None) -> URL:
     if driver == "psycopg":
         with needs_extra("postgres", "Connecting to Postgres"):
             import_module("psycopg")
+    elif not find_spec(driver) and driver != "asyncpg":
+        raise StoreError(f"The driver {driver!r} is not installed. Write postgresql:// alone.")
     query = dict(url.query)
     theirs, ours = ("sslmode", "ssl") if driver == "asyncpg" else ("ssl", "sslmode")
     if theirs in query and driver != "pg8000":

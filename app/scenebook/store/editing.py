@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -14,6 +14,9 @@ from scenebook.store.failures import explained
 from scenebook.store.repository import PromptRepository
 
 T = TypeVar("T")
+
+# Rows stay readable after the block, and a repository kept past it refuses to work.
+_SESSION: dict[str, Any] = {"expire_on_commit": False, "close_resets_only": False}
 
 
 class _Closable(RunsSync, Protocol):
@@ -25,7 +28,7 @@ def edit(
     database: Database, actor: str | None = None, note: str | None = None
 ) -> Iterator[PromptRepository]:
     database.require_file()
-    with Session(database.sync_engine(), expire_on_commit=False) as session:
+    with Session(database.sync_engine(), **_SESSION) as session:
         yield PromptRepository(session, actor=actor, note=note)
         with explained(database.url):
             session.commit()
@@ -38,11 +41,11 @@ async def aedit(
     database.require_file()
     session: _Closable
     if database.async_engine is None:
-        session = _ThreadedSession(Session(database.sync_engine(), expire_on_commit=False))
+        session = _ThreadedSession(Session(database.sync_engine(), **_SESSION))
     else:
         from sqlalchemy.ext.asyncio import AsyncSession
 
-        session = AsyncSession(database.async_engine, expire_on_commit=False)
+        session = AsyncSession(database.async_engine, **_SESSION)
     try:
         yield AsyncPromptRepository(session, actor=actor, note=note)
         with explained(database.url):
@@ -57,11 +60,15 @@ class _ThreadedSession:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._thread = ThreadPoolExecutor(1, "scenebook-edit")
+        self._closed = False
 
     async def run_sync(self, fn: Callable[[Session], T], /) -> T:
+        if self._closed:
+            return fn(self._session)  # which refuses, as any closed session does
         return await asyncio.wrap_future(self._thread.submit(fn, self._session))
 
     async def close(self) -> None:
+        self._closed = True
         closed = self._thread.submit(self._session.close)
         self._thread.shutdown(wait=False)
         await asyncio.wrap_future(closed)

@@ -60,6 +60,8 @@ def explain(error: BaseException, url: URL) -> StoreError:
     code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
     if code in _MISSING_OBJECT or said.startswith(("no such table: prompt_", "no such column: t.")):
         return no_tables_error(url)
+    if "permanently closed" in said:
+        return StoreError("This repository's edit() block has ended. Open another.")
     for secret in (url.password, *url.normalized_query.get("password", ())):
         if secret and secret not in describe(url):
             said = said.replace(secret, "***")

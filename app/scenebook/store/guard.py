@@ -1,6 +1,7 @@
 """The checks that a proposal must pass: it compiles, and it breaks nothing that works now."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from scenebook.errors import (
     BreakingChangeError,
@@ -18,7 +19,8 @@ from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.proposal import Proposal
 
 
-def check(proposal: Proposal, *, allow_breaking: bool = False) -> None:
+def check(proposal: Proposal, *, allow_breaking: bool = False, deploying: bool = False) -> None:
+    """When `deploying`, an alias that moves is checked for its callers too, as a version is."""
     raise_problems(compile_problems(proposal))
     _check_aliases(proposal)
     stored = proposal.stored
@@ -26,7 +28,13 @@ def check(proposal: Proposal, *, allow_breaking: bool = False) -> None:
         return  # nothing can rely on a name that is new
     before, after = Linker(stored), Linker(proposal)
     debuts = [] if allow_breaking else list(_debuts(proposal))
-    successions = [(_working(before, old), after.link(new)) for old, new in debuts]
+    moved = (
+        [] if allow_breaking else [n for n in proposal.changed if _points_elsewhere(proposal, n)]
+    )
+    successions = [(new.scene, _working(before, old), after.link(new)) for old, new in debuts]
+    for name in moved if deploying else ():
+        with suppress(SceneNotFoundError, TemplateError):  # it served nothing, or will not
+            successions.append((name, before.get(name), after.get(name)))
     includers = stored.includers()
     stored.load(includers)
     for scene in includers:
@@ -40,8 +48,8 @@ def check(proposal: Proposal, *, allow_breaking: bool = False) -> None:
                         f"This would break {definition.ref!r}, which is in use; change that "
                         f"first. {error}"
                     ) from None
-                if debuts and definition is entry.active:
-                    successions.append((worked, works))
+                if (debuts or moved) and definition is entry.active:
+                    successions.append((scene, worked, works))
     _refuse_new_requirements(successions)
 
 
@@ -111,6 +119,14 @@ def _debuts(proposal: Proposal) -> Iterator[tuple[Definition, Definition]]:
                     yield was.active, new
 
 
+def _points_elsewhere(proposal: Proposal, name: str) -> bool:
+    """Whether this alias, or one of this scene's labels, is moved."""
+    old, new = proposal.stored.entry(name) or Entry(), proposal.entry(name) or Entry()
+    if old.target is not None:
+        return new.target != old.target
+    return any(new.labels.get(label, held).ref != held.ref for label, held in old.labels.items())
+
+
 def _working(linker: Linker, definition: Definition) -> Prompt | None:
     try:
         return linker.link(definition)
@@ -118,18 +134,18 @@ def _working(linker: Linker, definition: Definition) -> Prompt | None:
         return None
 
 
-def _refuse_new_requirements(successions: list[tuple[Prompt | None, Prompt]]) -> None:
+def _refuse_new_requirements(successions: list[tuple[str, Prompt | None, Prompt]]) -> None:
     faults, names = [], set()
-    for old, new in successions:
+    for scene, old, new in successions:
         if old and (needed := sorted(new._required() - old._required())):
             through = " through an include" if old.ref == new.ref else ""
-            faults.append(f"Scene {new.scene!r} would newly require {quoted(needed)}{through}.")
+            faults.append(f"Scene {scene!r} would newly require {quoted(needed)}{through}.")
             names.update(needed)
     if faults:
         name = min(names)
         raise BreakingChangeError(
-            f"{' '.join(faults)} Running code does not pass that yet, and would fail. Make it "
-            f"optional, with <<#if {name}>> or a default; or, once every caller passes it, use "
-            "allow_breaking=True (--allow-breaking).",
+            f"{' '.join(dict.fromkeys(faults))} Running code does not pass that yet, and would "
+            f"fail. Make it optional, with <<#if {name}>> or a default; or, once every caller "
+            "passes it, use allow_breaking=True (--allow-breaking).",
             names=sorted(names),
         )

@@ -5,8 +5,15 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, ClassVar
 
-from sqlalchemy import Connection, event, inspect, select, tuple_
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, object_session, validates
+from sqlalchemy import Connection, Result, event, inspect, select, tuple_
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    ORMExecuteState,
+    Session,
+    object_session,
+    validates,
+)
 from sqlalchemy.orm.attributes import set_committed_value
 
 from scenebook.prompts.content import JSON_FIELDS, Content
@@ -84,7 +91,12 @@ def _prompt(scene: str, version: int, content: Content) -> Prompt:
     return Prompt(definition, {})
 
 
-def show_true_enabled(session: Session, scenes: set[str]) -> None:
+def has_unflushed_rows(session: Session) -> bool:
+    waiting = (*session.new, *session.dirty, *session.deleted)
+    return any(isinstance(row, PromptTemplate) for row in waiting)
+
+
+def show_true_enabled(session: Session, scenes: set[str] | None = None) -> None:
     """Triggers switch siblings off behind the session's back.
 
     The flags are read now rather than expired, because async code cannot load on access.
@@ -92,7 +104,8 @@ def show_true_enabled(session: Session, scenes: set[str]) -> None:
     rows = [
         (key, row)
         for row in session.identity_map.values()
-        if isinstance(row, PromptTemplate) and (key := inspect(row).identity) and key[0] in scenes
+        if isinstance(row, PromptTemplate) and (key := inspect(row).identity)
+        if scenes is None or key[0] in scenes
     ]
     columns = tables.templates.c
     connection = session.connection(bind_arguments={"mapper": PromptTemplate})
@@ -129,3 +142,15 @@ def _after_flush(session: Session, _: object) -> None:
         scenes = PromptTemplate.scene.in_({scene for scene, _ in batch})
         session.scalars(select(PromptTemplate).where(scenes, key.in_(batch))).all()
     show_true_enabled(session, {scene for scene, _ in flushed})
+
+
+@event.listens_for(Session, "do_orm_execute")
+def _around_bulk_write(state: ORMExecuteState) -> Result[Any] | None:
+    """`session.execute(update(PromptTemplate))` and its kin fire no event of the mapper's."""
+    if state.is_select or state.bind_mapper is not PromptTemplate.__mapper__:
+        return None
+    session = state.session
+    join_release(session.connection(bind_arguments={"mapper": PromptTemplate}))
+    result = state.invoke_statement()
+    show_true_enabled(session)
+    return result

@@ -1,7 +1,8 @@
 """Takes the writers' lock, and tells the triggers who is writing and why."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import NamedTuple
 from weakref import ref
 
 from sqlalchemy import Connection, event, text
@@ -14,16 +15,26 @@ _POSTGRES_OPEN = text(
     " set_config('scenebook.note', :note, true), set_config('scenebook.cause', :cause, true)"
 )
 _POSTGRES_NO_CAUSE = text("SELECT set_config('scenebook.cause', '', true)")
-_NEXT_RELEASE = "coalesce((SELECT release FROM prompt_changes ORDER BY id DESC LIMIT 1), 0) + 1"
-_SQLITE_OPEN = (
-    f"UPDATE prompt_writer SET release = coalesce(iif(?, release, NULL), {_NEXT_RELEASE}),"
-    " changed_at = ?, actor = ?, note = ?, cause = ?"
-)
+# The transaction's release goes on if it is still the last; otherwise the next one starts.
+_SQLITE_OPEN = """
+    UPDATE prompt_writer SET changed_at = ?, actor = ?, note = ?, cause = ?, release = coalesce(
+      (SELECT release + (release IS NOT ?) FROM prompt_changes ORDER BY id DESC LIMIT 1), 1)
+    RETURNING release
+"""
 _SQLITE_CLOSE = (
     "UPDATE prompt_writer"
     " SET release = NULL, changed_at = NULL, actor = NULL, note = NULL, cause = NULL"
 )
 _OPENED = "scenebook_release"
+
+
+class _Opened(NamedTuple):
+    """What is remembered of a release on SQLite, whose triggers cannot see transactions."""
+
+    transaction: Callable[[], object] = lambda: None
+    release: int | None = None
+    actor: str | None = None
+    note: str | None = None
 
 
 def open_release(
@@ -46,8 +57,8 @@ def open_release(
 def join_release(connection: Connection) -> None:
     """For an ORM flush, which keeps the credit that its transaction already has."""
     if connection.dialect.name == "sqlite":
-        _, actor, note = _opened(connection) or (None, None, None)
-        _try_open(connection, actor, note, None)
+        opened = _opened(connection)
+        _try_open(connection, opened.actor, opened.note, None)
 
 
 def clear_cause(connection: Connection) -> None:
@@ -69,25 +80,34 @@ def _try_open(
         connection.execute(_POSTGRES_OPEN, credit)
         return not getattr(connection.connection.dbapi_connection, "autocommit", False)
     now = datetime.now(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
-    again = _opened(connection) is not None
-    connection.exec_driver_sql(_SQLITE_OPEN, (again, now, actor or None, note or None, cause))
+    parameters = (now, actor or None, note or None, cause, _opened(connection).release)
+    release = connection.exec_driver_sql(_SQLITE_OPEN, parameters).scalar_one()
     if not getattr(connection.connection.driver_connection, "in_transaction", True):
         connection.exec_driver_sql(_SQLITE_CLOSE)
         return False
-    connection.info[_OPENED] = (ref(connection.get_transaction()), actor, note)
+    connection.info[_OPENED] = _Opened(ref(connection.get_transaction()), release, actor, note)
     if _close_release not in connection.dispatch.commit:
         event.listen(connection, "commit", _close_release)
+        event.listen(connection, "release_savepoint", _stay_in_transaction)
     return True
 
 
-def _opened(connection: Connection) -> Any:
-    opened = connection.info.get(_OPENED)
+def _opened(connection: Connection) -> _Opened:
+    opened: _Opened = connection.info.get(_OPENED, _Opened())
     current = connection.get_transaction()
-    return opened if opened and current is not None and opened[0]() is current else None
+    return opened if current is not None and opened.transaction() is current else _Opened()
+
+
+def _stay_in_transaction(connection: Connection, name: str, _: object) -> None:
+    """Python's driver sends no BEGIN before a savepoint, so releasing the first one would commit.
+
+    A second savepoint of the same name is released in its place.
+    """
+    if _opened(connection).release is not None:
+        connection.exec_driver_sql(f"SAVEPOINT {name}")
 
 
 def _close_release(connection: Connection) -> None:
     """Left set, the row would claim later raw SQL for this release."""
-    if _opened(connection):
-        del connection.info[_OPENED]
+    if _opened(connection).release is not None:
         connection.exec_driver_sql(_SQLITE_CLOSE)

@@ -19,7 +19,7 @@ from scenebook.prompts.source import Entry, Rollout, SceneInfo, follow_aliases, 
 from scenebook.store import guard, publishing
 from scenebook.store.failures import explained
 from scenebook.store.history import Change, read_history, read_scenes
-from scenebook.store.models import PromptTemplate, show_true_enabled
+from scenebook.store.models import PromptTemplate, has_unflushed_rows, show_true_enabled
 from scenebook.store.plan import Plan
 from scenebook.store.proposal import Proposal, number_of
 from scenebook.store.purge import erase_traces, propose_purge
@@ -58,6 +58,11 @@ class PromptRepository:
     def __init__(
         self, session: Session, *, actor: str | None = None, note: str | None = None
     ) -> None:
+        if not hasattr(session, "autoflush") or hasattr(session, "run_sync"):
+            raise TypeError(
+                f"PromptRepository takes a Session, not {type(session).__name__}. "
+                "For an AsyncSession, use AsyncPromptRepository."
+            )
         self._session = session
         self._actor = actor
         self._note = note
@@ -142,9 +147,9 @@ class PromptRepository:
         with self._changing() as proposal:
             proposal.activate(_scene(proposal.stored, scene)[0], None)
 
-    def set_alias(self, alias: str, target: str) -> None:
+    def set_alias(self, alias: str, target: str, *, allow_breaking: bool = False) -> None:
         name = checked_name(alias, "name for an alias")
-        with self._changing() as proposal:
+        with self._changing(allow_breaking=allow_breaking) as proposal:
             proposal.set_alias(name, _name(target))
 
     def remove_alias(self, alias: str) -> None:
@@ -153,10 +158,10 @@ class PromptRepository:
                 raise SceneNotFoundError(f"{alias!r} is not an alias. `scenebook list` shows them.")
             proposal.set_alias(_name(alias), None)
 
-    def set_label(self, ref: str, label: str) -> None:
+    def set_label(self, ref: str, label: str, *, allow_breaking: bool = False) -> None:
         """Make `scene@label` mean the version that `ref` means now."""
         name = checked_label(label)
-        with self._changing() as proposal:
+        with self._changing(allow_breaking=allow_breaking) as proposal:
             definition = resolve(proposal, parse_reference(ref))
             proposal.set_label(definition.scene, name, definition)
 
@@ -241,7 +246,7 @@ class PromptRepository:
     def _reading(self) -> Iterator[Stored]:
         session = self._session
         with explained(session.get_bind(PromptTemplate).engine.url):
-            if session.autoflush:
+            if session.autoflush or has_unflushed_rows(session):
                 session.flush()
             yield Stored(session.connection(bind_arguments={"mapper": PromptTemplate}))
 

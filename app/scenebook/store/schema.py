@@ -59,7 +59,7 @@ def lock_schema(connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver begins none for DDL
 
 
-def check_ownership(connection: Connection) -> None:
+def check_ownership(connection: Connection, script: ScriptDirectory | None = None) -> None:
     """Refuse tables that are someone else's, or a later scenebook's."""
     url = connection.engine.url
     revision = current_revision(connection)
@@ -69,7 +69,9 @@ def check_ownership(connection: Connection) -> None:
         for name in (*metadata.tables, *views):
             if name != schema_version.name and inspector.has_table(name):
                 raise foreign_table_error(name, url)
-    elif revision not in {each.revision for each in script_directory().walk_revisions()}:
+    elif revision not in {
+        each.revision for each in (script or script_directory()).walk_revisions()
+    }:
         raise StoreError(
             f"The tables in {describe(url)} are at revision {revision!r}, which this scenebook "
             "does not know. Upgrade scenebook."

@@ -60,7 +60,7 @@ class Seeding:
                 f"Cannot force {name!r}: no file of this seed has that name."
                 f"{did_you_mean(name, names)}"
             )
-        guard.check(self.proposal, allow_breaking=allow_breaking)
+        guard.check(self.proposal, allow_breaking=allow_breaking, deploying=True)
         for name, seeded, entry in self._gone(files, names):
             if seeded.target:
                 aliases.append(AliasPlan(name, "missing", seeded.target, entry.target))
@@ -106,6 +106,8 @@ class Seeding:
             result = "held"
         if result != "held":
             self.proposal.activate(file.scene, definition)
+        if entry and entry.rollout and not (self.proposal.entry(file.scene) or entry).rollout:
+            self._warnings.append(f"This ends the rollout of {entry.rollout.candidate.ref!r}.")
         self._warn(definition)
         source = file.group or (seeded.source if seeded else None)
         self._record(file.scene, Seeded(definition.version, None, result == "held", source))
@@ -127,7 +129,10 @@ class Seeding:
     def _plan_alias(self, name: str, file: SceneFile) -> AliasPlan | None:
         entry = self._stored.entry(name) or Entry(deleted=True)
         if entry.target is None and not entry.deleted:
-            reason = f"{name!r} is a scene in the database. Choose another name for the alias."
+            reason = (
+                f"{name!r} is a scene in the database, so it cannot be an alias. Choose another "
+                f"name; or, to keep an old name working, let its file be <<#include {file.scene}>>."
+            )
             self._problems.append(file.error(reason, "aliases"))
             return None
         seeded = self._seeded.get(name)

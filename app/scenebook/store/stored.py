@@ -97,10 +97,10 @@ class Stored:
         return self.connection.scalar(_LAST_NUMBER, {"scene": scene}) or 0
 
     def activations(self, scene: str) -> list[int]:
-        """The versions that were active, oldest first, less those that were rolled back from."""
+        """The versions that were active, oldest first, less those that were taken back."""
         stack: list[int] = []
         for number, cause in self.connection.execute(_ACTIVATIONS, {"scene": scene}):
-            if cause == "rollback" and number in stack:
+            if (cause or "").startswith(("rollback", "undo", "downgrade")) and number in stack:
                 while stack[-1] != number:
                     stack.pop()
             else:

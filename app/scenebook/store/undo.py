@@ -45,13 +45,13 @@ def propose_undo(proposal: Proposal, release: int) -> None:
     _refuse_if_overtaken(release, list(first.values()), [r for r in rows if r.release > release])
 
     def version(row: Row[Any]) -> Definition | None:
-        if row.previous_version is None:
+        if (number := row.previous_version or _disabled_in_passing(stored, row)) is None:
             return None
-        if found := proposal.version(row.scene, row.previous_version):
+        if found := proposal.version(row.scene, number):
             return found
         raise ConflictError(
             f"Release {release} cannot be undone: it would bring back "
-            f"'{row.scene}@{row.previous_version}', which has been deleted. Use another version."
+            f"'{row.scene}@{number}', which has been deleted. Use another version."
         )
 
     order = ("delete", "activate", "label", "rollout", "alias")
@@ -70,6 +70,19 @@ def propose_undo(proposal: Proposal, release: int) -> None:
             proposal.set_alias(row.scene, row.previous_target)
         elif entry := proposal.changed[row.scene]:  # the name was a scene, and is one again
             proposal.changed[row.scene] = entry._replace(target=None)
+
+
+def _disabled_in_passing(stored: Stored, row: Row[Any]) -> int | None:
+    """On SQLite, `SET enabled = (version = 2)` can be two releases: a disabling, then this one.
+
+    They share their time, since SQLite's clock stands still during a statement.
+    """
+    if row.action != "activate" or row.cause:
+        return None
+    earlier = select(changes).filter_by(action="activate", scene=row.scene, cause=None)
+    last = earlier.where(changes.c.id < row.id).order_by(changes.c.id.desc()).limit(1)
+    found = stored.connection.execute(last).first()
+    return found.previous_version if found and found.changed_at == row.changed_at else None
 
 
 def _subject(row: Row[Any]) -> tuple[Any, ...]:

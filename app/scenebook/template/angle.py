@@ -35,7 +35,7 @@ def parse_angle(site: Site) -> list[Node]:
         tag = next(tokens, None)
         if not isinstance(tag, Tag):
             builder.add_text(literal)
-        elif rest := _rest_of_lone_line(tag):
+        elif rest := _rest_of_lone_line(tag, literal):
             literal, skipped = literal.rstrip(" \t"), len(rest[0])
             builder.add_text(literal, before_tag_line=True)
             if isinstance(tag, Role | Messages):
@@ -49,13 +49,11 @@ def parse_angle(site: Site) -> list[Node]:
     return builder.finish()
 
 
-def _rest_of_lone_line(tag: Tag) -> re.Match[str] | None:
+def _rest_of_lone_line(tag: Tag, before: str) -> re.Match[str] | None:
     """The blanks and line break after a block or message tag that has its line to itself."""
     if isinstance(tag, _INLINE):
         return None
-    text, start = tag.site.text, tag.start
-    while start and text[start - 1] in " \t":
-        start -= 1
+    text, start = tag.site.text, tag.start - len(before) + len(before.rstrip(" \t"))
     return _REST_OF_LINE.match(text, tag.end) if not start or text[start - 1] == "\n" else None
 
 

@@ -34,7 +34,7 @@ _OPENING = re.compile(r"<<(?:#(?P<word>[^\W\d_]\w*+)|(?P<value>[^\s<>#]++)>>)")
 _STRING = r""" "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' """
 _ARGUMENT = re.compile(rf"((?: {_STRING} | [^>\n\"'] | >(?!>) )*+)>>", re.VERBOSE)
 _QUOTED_ARGUMENT = re.compile(r'[ \t]*+"((?:[^"\\]|\\.)*+)"[ \t]*+>>', re.DOTALL)
-_ARGUMENT_MARK = re.compile(r"""<<|>>|\\[^<\n]|["'\n]""")
+_ARGUMENT_MARK = re.compile(r"""<<|>>|(?:\\[^<\n'])++|\\'|["'\n]""")
 _TEST = re.compile(r"(not\s++)?([^\s=!]++)(?:\s*+(==|!=)\s*+(.+))?")
 _LOOP = re.compile(r"(\S++)\s++in\s++(\S++)")
 _FILTER = re.compile(r"([A-Za-z_]+)(?::(.*))?")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import json
 import os
 import sys
 import types
@@ -55,7 +54,7 @@ def to_bare_text(value: object) -> str:
 
 
 def _unquoted(written: str) -> str:
-    return str(json.loads(written)) if written.startswith('"') else written
+    return str(orjson.loads(written)) if written.startswith('"') else written
 
 
 def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
@@ -162,9 +161,7 @@ class _Loosener:
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, str):
-            if len(self._counted(value)) < limits.MB:
-                return value
-            return orjson.Fragment(json.dumps(value, ensure_ascii=False))
+            return self._counted(value) if len(value) < limits.MB else self._long_text(value)
         if isinstance(value, int):
             return orjson.Fragment(int.__repr__(value))
         if isinstance(value, dict):
@@ -185,11 +182,21 @@ class _Loosener:
     def _key(self, key: object) -> str:
         return self._counted(key if type(key) is str else _unquoted(to_json(key, 0)))
 
+    def _long_text(self, text: str) -> orjson.Fragment:
+        pieces = []
+        for start in range(0, len(text), limits.MB):
+            pieces.append(orjson.dumps(text[start : start + limits.MB])[1:-1])
+            self._grow(len(pieces[-1]))
+        return orjson.Fragment(b"".join([b'"', *pieces, b'"']))
+
     def _counted(self, text: str) -> str:
-        self._size += len(text) if text.isascii() else len(text.encode(errors="replace"))
-        if self._size > limits.RENDERED_BYTES:
-            raise limits.TooLargeError
+        self._grow(len(text) if text.isascii() else len(text.encode(errors="replace")))
         return text
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size >= limits.RENDERED_BYTES:  # its quotes are still to come
+            raise limits.TooLargeError
 
 
 def read_step(value: Any, step: str) -> Any:

@@ -42,6 +42,8 @@ CREATE TRIGGER prompt_templates_inserted AFTER INSERT ON prompt_templates BEGIN
   WHERE typeof(NEW.version) <> 'integer' OR 'blob' IN (typeof(NEW.scene), typeof(NEW.system_prompt),
       typeof(NEW.user_prompt_template), typeof(NEW.syntax), typeof(NEW.description), typeof(NEW.variables),
       typeof(NEW.output_schema), typeof(NEW.model), typeof(NEW.meta));
+  SELECT RAISE(ABORT, 'created_at is not a time; leave it out')
+  WHERE NEW.created_at NOT GLOB '[0-9][0-9][0-9][0-9]-*' OR julianday(NEW.created_at) IS NULL;
   UPDATE prompt_templates
   SET (system_prompt, user_prompt_template, syntax, description, variables, output_schema, model, meta) = (
     SELECT iif(NEW.system_prompt = '<<#inherit>>', coalesce(p.system_prompt, ''), NEW.system_prompt),

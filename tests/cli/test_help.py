@@ -1,0 +1,16 @@
+from scripts.write_command_reference import PAGE, commands, reference
+
+
+def test_the_reference_is_up_to_date():
+    assert PAGE.read_text("utf-8") == reference(), "run scripts/write_command_reference.py"
+
+
+def test_every_command_has_help_with_an_example(cli):
+    for name, command in commands():
+        shown = cli(*name.split(), "--help")
+        assert (shown.code, "Example" in shown.out, f"scenebook {name}" in command.epilog) == (
+            0,
+            True,
+            True,
+        ), name
+        assert all(each.help for each in command.params), name

@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def prepare(*requirements: str, folder: str = ".venv", pinned: bool = True) -> Path:
+def prepare(*requirements: str, folder: str = ".venv") -> Path:
     """Install the requirements unless that is done already, and give the folder of programs."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("scenebook needs Python 3.11 or later.")
@@ -23,8 +23,7 @@ def prepare(*requirements: str, folder: str = ".venv", pinned: bool = True) -> P
     stamp = home / f"installed-{hashlib.sha256(repr([requirements, inputs]).encode()).hexdigest()}"
     if not stamp.exists():
         print(f"Installing {' '.join(requirements)}", file=sys.stderr)
-        options = ["--quiet", "--disable-pip-version-check"]
-        options += ["--constraint", "constraints.txt"] if pinned else []
+        options = ["--quiet", "--disable-pip-version-check", "--constraint", "constraints.txt"]
         run(programs / "python", "-m", "pip", "install", *options, *requirements)
         stamp.touch()
     return programs

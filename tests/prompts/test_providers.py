@@ -303,7 +303,8 @@ def test_messages_go_straight_into_langchain():
 
 def test_messages_go_straight_into_litellm(loopback, monkeypatch):
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    litellm = pytest.importorskip("litellm", reason="LiteLLM pins versions; install it apart")
+    import litellm  # It reads that variable as it loads.
+
     rendered = conversation(output_schema=SCHEMA, model={"name": "openai/m", "temperature": 0})
     response = litellm.completion(**rendered.to_openai_chat(), api_base=loopback.url, api_key="own")
     assert rendered.parse(response.choices[0].message.content) == {"action": "stop"}

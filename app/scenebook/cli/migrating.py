@@ -92,9 +92,7 @@ def migration(
     epilog=example("scenebook promote greet@staging --to postgresql://app@prod/app --dry-run")
 )
 def promote(
-    refs: Annotated[
-        list[str], typer.Argument(metavar="REF", help="The tested versions, in --db.")
-    ],
+    refs: Annotated[list[str], typer.Argument(metavar="REF", help="The tested versions, in --db.")],
     to: Annotated[str, typer.Option("--to", metavar="URL", help="The database to change.")],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the plan with diffs, and write nothing.")

@@ -136,7 +136,8 @@ class Feed:
             if failing and self._errand is not None and not self._errand.done():
                 raise self.why_not()
             # Even an answer that comes too late is kept, for the caller's next try.
-            errand = self._errand = self._worker.submit(call)
+            errand = self._worker.submit(call)
+            self._errand = errand
         try:
             return errand.result(0 if failing else self.wait_seconds)
         except TimeoutError:

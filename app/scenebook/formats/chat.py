@@ -84,7 +84,9 @@ def _as_format_string(source: Source, text: str) -> list[Piece] | None:
         if fields:
             source.note(f"{doubled[0]} is a variable too, though str.format keeps its braces.")
         return None
-    return merged(piece for plain, name, *_ in parts for piece in (plain, name and Value(name)))
+    return merged(
+        piece for plain, name, *_ in parts for piece in (plain, Value(name) if name else "")
+    )
 
 
 def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> dict[str, str]:

@@ -55,7 +55,7 @@ def header(front_matter, body="x"):
         (header("model: {temprature: 0}"), (2, 1), "unsent-setting", "mean 'temperature'?"),
         (header("output_schema: {requried: [a]}"), (2, 1), "schema-keyword", "mean 'required'?"),
         (header("output_schema: {items: {x: 1}}"), (2, 1), "schema-keyword", "`properties`"),
-        ("\n", (1, 1), "empty-scene", "has no text"),
+        ("---\n---\n", (1, 1), "empty-scene", "has no text"),
     ],
 )
 def test_a_finding(check, text, place, rule, words):

@@ -101,7 +101,7 @@ def format_scene_file(content: Content, aliases: tuple[str, ...] = ()) -> str:
     front_matter = f"---\n{dump_yaml(header)}---\n" if header else ""
     text = front_matter + (f"<<#system>>\n{system}\n<<#user>>\n" if system else "") + f"{user}\n"
     try:
-        if parse_scene_file("scene", text, "scene.md").content.same_as(content):
+        if text.strip() and parse_scene_file("scene", text, "scene.md").content.same_as(content):
             return text
     except TemplateError:
         pass

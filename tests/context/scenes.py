@@ -2,7 +2,7 @@
 
 import subprocess
 
-from scenebook import Workspace
+from scenebook import Registry, Workspace
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.prompt import Prompt
@@ -15,6 +15,12 @@ def scene(text, workspace, syntax="angle"):
 def shell(command, root, value=None, **options):
     """The output of a command, in which {{args}} stands for the value."""
     return scene(f"!{{{command}}}", Workspace(root, **options), "command").render(args=value).user
+
+
+def counters(workspace):
+    with Registry.from_files("pack:react", workspace=workspace) as registry:
+        reported = registry.health().counters
+    return {name: count for name, count in reported.items() if name.startswith("injection")}
 
 
 def write(root, files):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from scenebook import InjectionError, Workspace
 from scenebook.context import disk, files
-from tests.context.scenes import git, scene, write
+from tests.context.scenes import counters, git, scene, write
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 PDF = b"%PDF-1.7\n"
@@ -195,7 +195,7 @@ def test_a_file_is_cached_until_it_changes(root):
         write(root, {"a": text})
         os.utime(root / "a", (0, 0))
         assert [prompt.render().user, prompt.render().user] == [text, text]
-        assert workspace.counters()["injection_cache_hits"] == hits
+        assert counters(workspace)["injection_cache_hits"] == hits
     write(root, {".gitignore": "a"})
     assert prompt.render().user == ""
 
@@ -207,5 +207,5 @@ def test_the_cache_drops_the_least_recently_used_file(root, monkeypatch):
     hits = []
     for name in "abacab":
         scene(f"<<#file {name}>>", workspace).render()
-        hits.append(workspace.counters()["injection_cache_hits"])
+        hits.append(counters(workspace)["injection_cache_hits"])
     assert hits == [0, 0, 1, 1, 2, 2]

@@ -11,7 +11,7 @@ import pytest
 
 from scenebook import InjectionError, Workspace
 from scenebook.template import limits
-from tests.context.scenes import scene, shell, write
+from tests.context.scenes import counters, scene, shell, write
 
 
 @pytest.mark.parametrize(
@@ -110,14 +110,14 @@ def test_counters(root):
     write(root, {"a": "text"})
     workspace = Workspace(root, allow=["false"])
     scene("no injection <<#if a>><<#file a>><<#end>>", workspace).render()
-    assert set(workspace.counters().values()) == {0}
+    assert set(counters(workspace).values()) == {0}
     for _ in range(2):
         scene("@{a} @{missing} !{false}", workspace, "command").render()
     with pytest.raises(InjectionError):
         scene("<<#shell ls>>", workspace).render()
-    counters = dict(workspace.counters())
-    assert counters.pop("injection_seconds") > 0
-    assert counters == {"injections": 7, "injection_cache_hits": 1, "injection_errors": 5}
+    totals = counters(workspace)
+    assert totals.pop("injection_seconds") > 0
+    assert totals == {"injections": 7, "injection_cache_hits": 1, "injection_errors": 5}
 
 
 async def test_injectors_may_be_sync_or_async_and_see_the_callers_context(root):

@@ -1,14 +1,11 @@
-from pathlib import Path
-
 import pytest
 
 from scenebook import Registry, init_database, metadata
 from scenebook.store.dump_format import COLUMNS
 from tests.migrate.host import AWKWARD, Host
-from tests.support import sql, write_files
+from tests.support import ROOT, sql, write_files
 
-# Written by the first release. Never regenerate it: it stands for the dumps that users keep.
-FIRST_FORMAT = Path(__file__).parent / "dump-version-1.jsonl"
+FIRST_FORMAT = ROOT / "tests" / "released" / "0.1" / "dump.jsonl"
 
 
 def fill(url, folder):

@@ -94,16 +94,14 @@ class Workspace:
     def __repr__(self) -> str:
         return f"<Workspace {str(self._root)!r}>"
 
-    def counters(self) -> Mapping[str, float]:
+    def _totals(self) -> Mapping[str, float]:
         """Totals since this Workspace was made, which `Registry.health()` reports."""
         return self._counters.read()
 
-    def fetch(self, requests: Sequence[Request]) -> Fetched:
-        """Called by a render."""
+    def _answer(self, requests: Sequence[Request]) -> Fetched:
         return self._fetch(requests, Batch())
 
-    async def afetch(self, requests: Sequence[Request]) -> Fetched:
-        """Called by an async render."""
+    async def _answer_async(self, requests: Sequence[Request]) -> Fetched:
         return await Batch.off_loop(partial(self._fetch, requests))
 
     def _fetch(self, requests: Sequence[Request], batch: Batch) -> Fetched:

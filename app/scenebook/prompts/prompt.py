@@ -134,7 +134,7 @@ class Prompt:
         output = self._walk(variables)
         if not output.requests:
             return self._finish(output)
-        return self._finish(output, await self._allowed(output).afetch(output.requests))
+        return self._finish(output, await self._allowed(output)._answer_async(output.requests))
 
     def __repr__(self) -> str:
         return f"<Prompt {self.ref!r}>"
@@ -158,7 +158,7 @@ class Prompt:
         output = self._walk(variables, keep_unfilled)
         if not output.requests:
             return self._finish(output)
-        return self._finish(output, self._allowed(output).fetch(output.requests))
+        return self._finish(output, self._allowed(output)._answer(output.requests))
 
     def _walk(self, given: dict[str, Any], keep_unfilled: bool = False) -> Output:
         values = {**self._bound, **given}

@@ -150,7 +150,7 @@ class Registry:
             last_error=str(feed.why_not()) if feed.failure else None,
             broken=MappingProxyType(feed.snapshot._broken()),
             counters=MappingProxyType(
-                {**feed.counters, **(injections.counters() if injections else {})}
+                {**feed.counters, **(injections._totals() if injections else {})}
             ),
         )
 

@@ -120,13 +120,13 @@ class _Alone(Entries):
 class _StandIns:
     """Says where outside content would go. It reads nothing and runs nothing."""
 
-    def fetch(self, requests: Sequence[Request]) -> Fetched:
+    def _answer(self, requests: Sequence[Request]) -> Fetched:
         return Fetched(
             [[f"[{each.tag.written} is filled in by your application]"] for each in requests]
         )
 
-    async def afetch(self, requests: Sequence[Request]) -> Fetched:
-        return self.fetch(requests)
+    async def _answer_async(self, requests: Sequence[Request]) -> Fetched:
+        return self._answer(requests)
 
-    def counters(self) -> Mapping[str, float]:
+    def _totals(self) -> Mapping[str, float]:
         return {}

@@ -151,6 +151,23 @@ def test_postgres_hung_behind_a_proxy(postgres_url, driver):
         eventually(lambda: proxy.connections == 0)
 
 
+def test_a_late_answer_is_waited_out_on_the_same_connection(postgres_url):
+    insert(postgres_url, "s", 1, "one")
+    backends = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'SELECT id, token%'"
+    host = create_engine(postgres_url, poolclass=NullPool)
+    with Registry(postgres_url, max_staleness=0) as registry, host.connect() as other:
+        assert registry.render("s").user == registry.render("s").user == "one"
+        (before,) = sql(postgres_url, backends)
+        other.exec_driver_sql("LOCK prompt_changes")
+        assert registry.render("s").user == "one"
+        other.rollback()
+        insert(postgres_url, "s", 2, "two")
+        registry.refresh()
+        assert registry.render("s").user == "two"
+        assert sql(postgres_url, backends) == [before]
+        assert registry.health().counters["failed_checks"] == 0
+
+
 def test_a_host_holding_a_long_write_transaction(url):
     insert(url, "s", 1, "one")
     session = Session(create_engine(url, poolclass=NullPool))

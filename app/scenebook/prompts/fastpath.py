@@ -46,9 +46,11 @@ def specialise(prompt: "Prompt") -> "RenderFunction | None":
 
 @lru_cache(maxsize=512)
 def _factory(body: str, constants: int) -> Callable[..., "RenderFunction"]:
+    names = ["prompt", *(f"c{number}" for number in range(constants))]
+    # Defaults are read faster than a closure's cells, and take less memory.
     source = f"""
-def factory(prompt, {", ".join(f"c{number}" for number in range(constants))}):
- def render(values):
+def factory({", ".join(names)}):
+ def render(values, {", ".join(f"{name}={name}" for name in names)}):
   try:
 {body}
    if len(system) + len(user) < {limits.RENDERED_BYTES // 4}:
@@ -80,6 +82,7 @@ class _Writer:
         self.constants: list[Any] = []
         self._numbers: dict[object, int] = {}
         self._template = prompt._template
+        self._not_none: list[str] = []
         self._locals = {name: f"v{number}" for number, name in enumerate(prompt._variables)}
         for name, variable in prompt._variables.items():
             local, key = self._locals[name], self._constant(name)
@@ -95,7 +98,7 @@ class _Writer:
             elif variable.type:
                 raise _UnsuitedError
             elif variable.required:
-                self._line(0, f"if {local} is None: raise TypeError")
+                self._not_none.append(name)
         self._branch({})
 
     def _line(self, depth: int, code: str) -> None:
@@ -129,6 +132,9 @@ class _Writer:
                 raise _UnsuitedError
             local = self._locals[name]
             self._line(depth, f"if type({local}) is not str: {local} = to_json({local})")
+        for name in self._not_none:
+            if name not in names:  # to_json has refused None for those
+                self._line(depth, f"if {self._locals[name]} is None: raise TypeError")
         self._line(depth, f"system = {self._joined(system)}")
         self._line(depth, f"user = {self._joined(user)}")
 

@@ -20,6 +20,8 @@ from scenebook.template.tree import Template
 
 RenderFunction = Callable[[dict[str, Any]], Rendered]
 
+_NOTHING: Mapping[str, Any] = MappingProxyType({})  # shared, as a process may hold many prompts
+
 
 class Prompt:
     """One version with its includes attached. It needs no database to render."""
@@ -34,22 +36,22 @@ class Prompt:
         definition: Definition,
         includes: Mapping[str, "Prompt"],
         injections: Injections | None = None,
-        bound: Mapping[str, Any] = MappingProxyType({}),
+        bound: Mapping[str, Any] = _NOTHING,
     ) -> None:
         parsed = definition.parsed()
         self._definition = definition
-        self._includes = includes
+        self._includes = includes or _NOTHING
         self._injections = injections
         self._bound = bound
         self._digest: str | None = None
         self._function: RenderFunction | None = None
         templates = {ref: included._template for ref, included in includes.items()}
-        self._template: Template = Template(parsed.system, parsed.user, templates)
+        self._template: Template = Template(parsed.system, parsed.user, templates or _NOTHING)
         # An include brings its declarations along; the includer's own win.
-        self._declared: dict[str, dict[str, Any]] = {}
+        declared: dict[str, dict[str, Any]] = {}
         for included in includes.values():
-            self._declared |= included._declared
-        self._declared |= parsed.declarations
+            declared |= included._declared
+        self._declared: Mapping[str, dict[str, Any]] = declared | parsed.declarations or _NOTHING
         self._variables = {
             name: describe(name, needed, self._declared.get(name, {}))
             for name, needed in self._template.uses.items()

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from scenebook.prompts.prompt import Prompt
 
 _T = TypeVar("_T")
+_SYSTEM, _USER = ({"role": role, "content": ""} for role in ("system", "user"))
 
 
 class Rendered:
@@ -55,7 +56,9 @@ class Rendered:
         """A new list each time, in the form of OpenAI's chat API, with no empty message."""
         system, user = self._system, self._user
         if system and user:
-            return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+            first, second = _SYSTEM.copy(), _USER.copy()  # quicker than writing the dicts out
+            first["content"], second["content"] = system, user
+            return [first, second]
         if system or user:
             return [{"role": "system" if system else "user", "content": system or user}]
         return []

@@ -47,7 +47,7 @@ class Upstream:
         raise NotImplementedError
 
     def surely_holds(self, known: State) -> bool:
-        """A check that never waits, and answers False when in doubt."""
+        """A check that waits 10 ms at most, and answers False when in doubt."""
         return False
 
     def cut_if_hung(self) -> None: ...

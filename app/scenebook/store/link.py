@@ -17,6 +17,7 @@ from scenebook.errors import StoreError
 from scenebook.store.catalog import POLL, Row
 from scenebook.store.database import Database
 from scenebook.store.failures import NoTablesError, explain
+from scenebook.store.quick_poll import QuickPoll
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -44,6 +45,7 @@ class Link:
         self._pool: Pool | None = None
         self._connection: PoolProxiedConnection | None = None
         self._driver: Any = None
+        self._quick: QuickPoll | None = None
         self._loop: AbstractEventLoop | None = None
         self._inode = 0
         self._overdue_at: float | None = None
@@ -67,16 +69,20 @@ class Link:
                     retry = False
 
     def poll_at_once(self) -> Sequence[Row] | None:
-        """The revision of an SQLite file, which cannot hang; None if that would mean waiting."""
-        path = self._database.path
-        if path is None or not self._lock.acquire(blocking=False):
+        """The revision, read on the caller's thread; None if that would mean waiting."""
+        if not self._lock.acquire(blocking=False):
             return None
         try:
-            if self._driver is None or os.stat(path).st_ino != self._inode:  # noqa: PTH116
+            path, driver = self._database.path, self._driver
+            if driver is None:
                 return None
-            rows: Sequence[Row] = self._driver.execute(POLL).fetchall()
+            if path is None:
+                return self._quick.ask() if self._quick else None
+            if os.stat(path).st_ino != self._inode:  # noqa: PTH116
+                return None
+            rows: Sequence[Row] = driver.execute(POLL).fetchall()
             return rows
-        except (sqlite3.Error, OSError):
+        except (self._dialect.loaded_dbapi.Error, OSError):
             return None
         finally:
             self._lock.release()
@@ -110,7 +116,7 @@ class Link:
             if not self._database.in_memory:
                 _inherited.append((self._pool, self._connection, self._loop))
                 self._pool = self._connection = self._driver = self._loop = None
-                self._overdue_at = None
+                self._overdue_at = self._quick = None
         elif self._paused:
             self._lock.release()
 
@@ -122,8 +128,13 @@ class Link:
             try:
                 cursor = self._connect().cursor()
                 with self._deadline(_POLL_SECONDS if sql is POLL else _LOAD_SECONDS):
+                    if self._quick:
+                        self._quick.settle()
+                    began = time.monotonic()
                     cursor.execute(statement, arguments)
                     rows = cursor.fetchall()
+                if self._quick and sql is POLL:
+                    self._quick.note_round_trip(time.monotonic() - began)
                 cursor.close()
                 return rows
             except sqlite3.OperationalError as error:
@@ -158,6 +169,7 @@ class Link:
                 assert self._connection.dbapi_connection is not None
                 self._dialect.set_isolation_level(self._connection.dbapi_connection, "AUTOCOMMIT")
             self._driver = self._connection.driver_connection
+            self._quick = None if self._dialect.is_async else QuickPoll.on(self._driver)
             if database.path:
                 self._driver.execute("PRAGMA busy_timeout = 0")
         return self._connection
@@ -186,7 +198,7 @@ class Link:
 
     def _release(self) -> None:
         connection, pool = self._connection, self._pool
-        self._connection = self._pool = self._driver = None
+        self._connection = self._pool = self._driver = self._quick = None
         if connection is not None:
             connection.close() if pool is None else connection.invalidate()
 

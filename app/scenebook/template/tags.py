@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -95,7 +96,7 @@ def read_path(written: str) -> Path | None:
     """`user.tags.0` as its steps, or None when it is not a variable."""
     root, *steps = written.split(".")
     if root.isidentifier() and all(step and f"_{step}".isidentifier() for step in steps):
-        return (root, *steps)
+        return (sys.intern(root), *steps)  # as keywords are, so a lookup compares no text
     return None
 
 

@@ -274,6 +274,9 @@ def test_bad_options_are_refused_before_any_request(monkeypatch, options, words)
         ({"messages": [{"role": "user", "content": "\ud83d"}]}, "cannot be sent as JSON"),
         ({"messages": "Hi"}, "must be a list of messages"),
         ({"stream": True}, "Call stream"),
+        ({"extra_body": "top_k=5"}, "`extra_body` must be a mapping"),
+        ({"extra_headers": ["a"]}, "`extra_headers` must be a mapping"),
+        ({"timeout": "30s"}, "number of seconds"),
     ],
 )
 def test_a_bad_call_is_not_blamed_on_the_endpoint(model_server, options, words):

@@ -19,6 +19,23 @@ from scenebook.template.values import UnusableValueError
 _UNNAMED = "default"
 _NAME_A_MODEL = "Name one with --model or Client(model), in the scene, or in SCENEBOOK_MODEL."
 _LENGTHS = ("max_tokens", "max_completion_tokens")
+_MAPPINGS = ("extra_body", "extra_headers", "extra_query")
+_NOT_SETTINGS = {
+    "stream": "Call stream() or astream() instead.",
+    "messages": "Give them to the call, or use --message.",
+    "self": "Remove it.",
+}
+
+
+def check_settings(settings: dict[str, Any]) -> None:
+    """The endpoint judges most settings. These never reach it, so it must not get the blame."""
+    for name, value in settings.items():
+        if name in _NOT_SETTINGS:
+            raise ScenebookError(f"`{name}` is not a setting. {_NOT_SETTINGS[name]}")
+        if name in _MAPPINGS and not isinstance(value, dict | None):
+            raise ScenebookError(f'`{name}` must be a mapping, such as {{"name": "value"}}.')
+        if name == "timeout" and isinstance(value, str | list | dict):
+            raise ScenebookError("`timeout` must be a number of seconds.")
 
 
 def request_body(

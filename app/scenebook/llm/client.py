@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Self, get_args
 
 from scenebook.errors import ScenebookError, needs_extra, quoted
-from scenebook.llm.call import Call, request_body
+from scenebook.llm.call import Call, check_settings, request_body
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.presets import JsonMode
 from scenebook.llm.reply import Reply, Usage, estimate_messages
@@ -58,7 +58,7 @@ class Client:
             "base_url": endpoint.url,
             # Given none, the SDK would send OPENAI_API_KEY to whichever provider this is.
             "api_key": endpoint.key or "none",
-            "timeout": timeout,
+            "timeout": timeout if timeout < threading.TIMEOUT_MAX else None,
             "max_retries": retries,
         }
         self._lock = threading.Lock()
@@ -179,8 +179,7 @@ class Client:
                 "Pass the result of render()."
             )
         settings = self._settings | settings
-        if "stream" in settings:
-            raise ScenebookError("`stream` is not a setting. Call stream() or astream() instead.")
+        check_settings(settings)
         body = request_body(self._endpoint, self._json_mode, rendered, messages, settings)
         return Call(self._endpoint, rendered, body, **options)
 

@@ -106,6 +106,8 @@ def test_eval_as_json_runs_the_scenes_that_the_cases_name(cli):
         ("greet --min-pass 101", 2, "0.9 or 90%"),
         ("greet --no-regressions", 2, "needs a baseline"),
         ("greet --set hot", 2, "NAME=VALUE"),
+        ("greet --set messages=3", 1, "`messages` is not a setting"),
+        ("greet --set self=3", 1, "`self` is not a setting"),
         ("greet@9", 1, "greet"),
     ],
 )
@@ -117,6 +119,42 @@ def test_the_exit_status_is_the_gate(cli, arguments, code, words):
 
 def test_a_pack_that_is_not_seeded_says_how(cli):
     assert "scenebook seed pack:react" in cli("eval", "--cases", "pack:react").err
+
+
+def test_a_pack_needs_no_database_but_never_stands_in_for_one(cli, monkeypatch, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    monkeypatch.delenv("SCENEBOOK_URL")
+    result = cli("eval", "--cases", "pack:react")
+    assert (result.code, "built-in pack:react" in result.err) == (0, True)
+    assert "0/5" in result.out and not any(empty.iterdir())
+    assert cli("eval", "--cases", "pack:react", "--db", "sqlite:///gone.db").code == 1
+
+
+@pytest.mark.parametrize("column", ["expected", "Expected team", "expect_contains"])
+def test_a_misnamed_check_cannot_open_the_gate(cli, model_server, tmp_path, column):
+    (tmp_path / "a.csv").write_text(f"case,{column}\none,billing\n")
+    model_server.default = "{}"
+    result = cli("eval", "judge", "--cases", "a.csv", "--min-pass", "1")
+    assert (result.code, model_server.requests) == (1, [])
+    assert f"{column!r} is read as a variable" in result.err
+
+
+def test_a_run_can_wait_for_ever(cli):
+    assert cli("run", "greet", "-v", "name=Al", "--timeout", "inf").out == "Hello Al\n"
+
+
+@pytest.mark.parametrize("other", [("--model", "other"), ("--set", "seed=1")])
+def test_a_run_on_another_model_leaves_an_unfinished_one_alone(cli, model_server, other):
+    model_server.script(Status(400))
+    assert (cli(*EVAL).code, cli(*EVAL, *other).code) == (1, 0)
+    assert "from the journal: 2" in cli(*EVAL, "--timeout", "300", "--concurrency", "1").err
+
+
+def test_resuming_is_not_offered_when_nothing_was_kept(cli, model_server):
+    model_server.default = Status(404)
+    result = cli(*EVAL)
+    assert (result.code, "replies so far" in result.err) == (1, False)
 
 
 @pytest.mark.parametrize(("options", "asked"), [((), 1), (("--fresh",), 3)])

@@ -160,7 +160,7 @@ def _open_prompts(db: str | None, pack: str) -> "Registry":
         with Registry(db) as stored:
             infos = stored.snapshot().scenes()
     except StoreError as error:
-        if db or os.environ.get("SCENEBOOK_URL") or Path("scenebook.db").exists():
+        if model_options.has_database(db):
             output.warn(f"{error}\nUsing the built-in {pack} instead.")
         else:
             output.say(

@@ -5,7 +5,9 @@ def chat(model: Model = None, provider: Provider = None, base_url: BaseUrl = Non
 """
 
 import json
+import os
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -75,6 +77,11 @@ def open_client(
         settings=dict(map(_setting, settings or ())),
         **given,
     )
+
+
+def has_database(db: str | None) -> bool:
+    """Whether one was named or is here. If not, a built-in pack can be tried without any."""
+    return bool(db or os.environ.get("SCENEBOOK_URL")) or Path("scenebook.db").exists()
 
 
 def _setting(written: str) -> tuple[str, Any]:

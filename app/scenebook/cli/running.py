@@ -152,7 +152,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Run cases on one or more versions, and compare them."""
-    from scenebook import llm
+    from scenebook import Registry, llm
     from scenebook.cli import scores
 
     if no_regressions and len(refs or ()) < 2:
@@ -162,11 +162,17 @@ def evaluate(
         raise typer.BadParameter("name a new --journal file instead.", param_hint="--fresh")
     cases = llm.load_cases(source)
     client = model_options.open_client(model, provider, base_url, settings, timeout, json_mode)
-    with patient_registry(db, workspace_from(workspace, allow or [], yes)) as registry:
+    if source.startswith("pack:") and not model_options.has_database(db):
+        output.say(f"There is no database here, so this is the built-in {source}.", "dim")
+        registry = Registry.from_files(source)
+    else:
+        registry = patient_registry(db, workspace_from(workspace, allow or [], yes))
+    with registry:
         snapshot = registry.snapshot()
         cases = _with_aliases_resolved(cases, snapshot)
         prompts = [snapshot.get(ref) for ref in refs or _scenes_of(cases, source, snapshot)]
-    kept = journal or _own_journal(source, refs or [])
+    named = model or os.environ.get("SCENEBOOK_MODEL")
+    kept = journal or _own_journal(source, refs, client, named, settings, json_mode)
     if fresh:
         with suppress(OSError):
             kept.unlink()
@@ -204,18 +210,20 @@ def _scenes_of(cases: list["Case"], source: str, snapshot: "Snapshot") -> list[s
     return scenes
 
 
-def _own_journal(source: str, refs: list[str]) -> Path:
+def _own_journal(source: str, *choices: object) -> Path:
     """One file for each command, so that the same command finds it and no other removes it."""
     from hashlib import sha256
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    name = sha256(ascii([str(Path(source).absolute()), refs]).encode()).hexdigest()[:16]
+    name = sha256(ascii([str(Path(source).absolute()), *choices]).encode()).hexdigest()[:16]
     return cache / "scenebook" / f"eval-{name}.jsonl"
 
 
 @contextmanager
 def _progress(journal: Path) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    from scenebook.llm.journal import Journal
 
     console = output.console(stderr=True)
     columns = ("Asking", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
@@ -235,6 +243,6 @@ def _progress(journal: Path) -> Iterator[Callable[[int, int], None]]:
             if bar.live.is_started:
                 bar.stop()
     except (KeyboardInterrupt, ScenebookError):
-        if bar.tasks[0].completed:
+        if bar.tasks[0].completed and Journal(journal).answers:
             output.say(f"The replies so far are in {journal}. Run the same command to resume.")
         raise

@@ -80,6 +80,12 @@ async def aevaluate(
         raise ScenebookError("Give one or more prompts to evaluate, each from Registry.get(ref).")
     # Everything is rendered first, so that a bad case costs nothing.
     columns = [await _trials(prompt, cases, client) for prompt in prompts]
+    unused = _unused(prompts, cases, columns)
+    if meant := [name for name in unused if name.lower().startswith("expect")]:
+        raise ScenebookError(
+            f"{meant[0]!r} is read as a variable, which no version uses, and so checks nothing. "
+            "Put it under `expect`; in CSV, name its column like expect.equals.PATH."
+        )
     kept = Journal(None if journal is None else Path(journal))
     # Case by case, so that a slow minute at the endpoint weighs on every version alike.
     calls = {
@@ -223,6 +229,15 @@ def _scores(prompts: Sequence[Prompt], columns: list[dict[int, Outcome]]) -> tup
     return tuple(scores)
 
 
+def _unused(
+    prompts: Sequence[Prompt], cases: Sequence[Case], columns: list[dict[int, _Trial]]
+) -> dict[str, str]:
+    """The variables that cases give and no version reads, each with any near name."""
+    used = {name for prompt in prompts for name in prompt.variables}
+    given = {name for column in columns for number in column for name in cases[number].variables}
+    return {name: did_you_mean(name, used) for name in sorted(given - used)}
+
+
 def _notices(
     prompts: Sequence[Prompt], cases: Sequence[Case], columns: list[dict[int, _Trial]]
 ) -> Iterator[str]:
@@ -230,8 +245,7 @@ def _notices(
     if others := [case.scene for number, case in enumerate(cases) if number not in ran]:
         scenes = quoted(dict.fromkeys(others))
         yield f"Left out {len(others)} of {len(cases)} cases, which are for {scenes}."
-    used = {name for prompt in prompts for name in prompt.variables}
-    for name in sorted({name for number in ran for name in cases[number].variables} - used):
-        yield f"No version uses the variable {name!r}.{did_you_mean(name, used)}"
+    for name, suggestion in _unused(prompts, cases, columns).items():
+        yield f"No version uses the variable {name!r}.{suggestion}"
     trials = (trial for column in columns for trial in column.values())
     yield from dict.fromkeys(notice for trial in trials for notice in trial.rendered.notices)

@@ -148,14 +148,16 @@ def test_typed_text_outlives_a_sign_out_a_colleague_and_a_breaking_change(page, 
     editor, mine = f"{server.url}/edit?name=客服/greet", "\nHi <<name>> of <<city>>"
     page.goto(editor)
     text = page.get_by_label("User message")
-    text.fill(mine)
     page.context.clear_cookies()
+    text.fill(mine)
+    expect(page.locator("#preview-state")).to_have_text("No preview: you are signed out")
     press(page, "Save and activate")
     expect(page.locator("h1")).to_have_text("You are signed out")
     publish(server, "客服/greet", "mei", system_prompt="Be kind.")
 
-    sign_in(page, server)
-    page.goto(editor)
+    page.get_by_role("link", name="Sign in").click()
+    page.get_by_label("Token").fill(server.editor_token)
+    page.keyboard.press("Enter")
     press(page, "Bring it back")
     expect(text).to_have_value(mine)
     press(page, "Save and activate")
@@ -170,6 +172,41 @@ def test_typed_text_outlives_a_sign_out_a_colleague_and_a_breaking_change(page, 
     publish(server, "客服/greet", user_prompt_template="Later")
     page.goto(editor)
     expect(page.locator("#unsaved")).to_be_hidden()
+
+
+def test_no_other_tab_or_later_visit_overwrites_unsaved_text(page, server):
+    editor = f"{server.url}/edit?name=客服/greet"
+    other = page.context.new_page()
+    other.goto(editor)
+    page.goto(editor)
+    text = page.get_by_label("User message")
+    text.fill("First")
+    other.locator("[name='sample:name']").fill("Mei")
+    other.get_by_label("User message").fill("Saved elsewhere")
+    press(other, "Save as draft")
+    expect(other.get_by_role("status")).to_contain_text("created v2")
+
+    page.reload()
+    text.fill("Second <<#oops>>")
+    press(page, "Save as draft")
+    expect(page.get_by_role("alert")).to_contain_text("Not saved yet")
+    text.fill("Third")
+    page.goto(editor)
+    text.fill("Fourth")
+    for kept in ("Third", "Fourth"):
+        press(page, "Bring it back")
+        expect(text).to_have_value(kept)
+    press(page, "Discard it")
+    press(page, "Bring it back")
+    expect(text).to_have_value("First")
+    press(page, "Discard it")
+    expect(page.locator("#unsaved")).to_be_hidden()
+
+
+def test_a_search_after_the_session_has_ended_asks_to_sign_in(page):
+    page.context.clear_cookies()
+    page.get_by_label("Search scenes").fill("greet")
+    expect(page.locator("h1")).to_have_text("Sign in")
 
 
 def test_markup_is_text_on_every_page(page, server, model):

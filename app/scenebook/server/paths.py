@@ -18,3 +18,9 @@ def link(request: Request, path: str, /, **query: object) -> str:
     address = quote(request.scope.get("root_path", "").rstrip("/") + path, safe="/@")
     given = {name: value for name, value in query.items() if value is not None}
     return f"{address}?{urlencode(given)}" if given else address
+
+
+def here(request: Request) -> str:
+    """This request's own address. Each form posts to that of a page, so it can be returned to."""
+    query = request.scope["query_string"].decode("latin-1")
+    return link(request, own_path(request.scope)) + (f"?{query}" if query else "")

@@ -14,7 +14,7 @@ from starlette.responses import RedirectResponse, Response
 from scenebook import errors
 from scenebook.server.answers import encode
 from scenebook.server.bodies import ProblemDetails
-from scenebook.server.paths import link, own_path
+from scenebook.server.paths import here, link, own_path
 
 logger = logging.getLogger("scenebook")
 
@@ -96,8 +96,7 @@ async def answer(request: Request, error: Exception) -> Response:
         return Response(status_code=problem.status_code, headers=problem.headers)
     if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
         if problem.status_code == 401 and request.method == "GET" and not state.access.by_host:
-            here = link(request, path) + (f"?{request.url.query}" if request.url.query else "")
-            return RedirectResponse(link(request, "/sign-in", next=here), 303)
+            return RedirectResponse(link(request, "/sign-in", next=here(request)), 303)
         if state.error_page is not None:
             page: Response = state.error_page(request, problem)
             page.headers.update(problem.headers or {})

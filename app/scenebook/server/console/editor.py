@@ -29,6 +29,7 @@ router = APIRouter()
 
 # The editor's form holds `name`, the four fields, a `note`, sample values, and two numbers: the
 # `base` version that was opened (0 for a new scene), and the one to `expect` active (0 for none).
+# `copy` names the browser's own copy of the text, which it forgets once that is saved.
 
 
 @router.get("/edit")
@@ -73,7 +74,7 @@ def save(request: Request, prompts: Prompts, user: Editor, form: Form) -> Respon
         name=scene,
         v=number,
         done=after if after != before else None,
-        saved=scene if form.number("base") else "",
+        saved=form["copy"],
     )
 
 

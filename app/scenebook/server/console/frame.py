@@ -15,7 +15,7 @@ from scenebook.server.console.marks import marked
 from scenebook.server.console.preview import SAMPLE
 from scenebook.server.dependencies import user_of
 from scenebook.server.gate import BODY_BYTES
-from scenebook.server.paths import link
+from scenebook.server.paths import here, link
 from scenebook.server.problems import Problem
 
 router = APIRouter()
@@ -67,7 +67,8 @@ def see_other(request: Request, path: str, /, **query: object) -> Response:
 
 
 def error_page(request: Request, problem: Problem) -> Response:
-    return page(request, "error", problem.status_code, problem=problem, method=request.method)
+    context = {"problem": problem, "method": request.method, "here": here(request)}
+    return page(request, "error", problem.status_code, **context)
 
 
 class Posted(dict[str, str]):

@@ -13,6 +13,14 @@ const memory = {
       return true;
     } catch { return false; }
   },
+  /** The name and value of all that is kept under a prefix. */
+  under(prefix) {
+    try {
+      return Object.keys(localStorage)
+        .filter((key) => key.startsWith(this.key(prefix)))
+        .map((key) => [key.slice(this.key("").length), JSON.parse(localStorage.getItem(key))]);
+    } catch { return []; }
+  },
 };
 
 function debounced(action, wait) {
@@ -22,7 +30,7 @@ function debounced(action, wait) {
 
 function showLocalTimes(within) {
   const relative = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
-  for (const time of within.querySelectorAll("time")) {
+  for (const time of within.querySelectorAll("time[datetime]")) {
     const then = new Date(time.dateTime);
     const minutes = Math.floor((Date.now() - then) / 60000);
     time.title = then.toLocaleString();
@@ -37,9 +45,10 @@ function searchAsYouType(input) {
   let latest;
   input.addEventListener("input", debounced(async () => {
     const url = latest = `${input.form.action}?${new URLSearchParams({ q: input.value })}`;
-    const page = new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
-    const results = page.getElementById("results");
-    if (url !== latest || !results) return;
+    const html = await fetch(url).then((response) => response.text()).catch(() => "");
+    const results = new DOMParser().parseFromString(html, "text/html").getElementById("results");
+    if (url !== latest) return;
+    if (!results) return location.assign(url); // the whole page says what is wrong
     showLocalTimes(results);
     document.getElementById("results").replaceChildren(...results.childNodes);
     history.replaceState(null, "", url);
@@ -97,8 +106,8 @@ showLocalTimes(document);
 document.querySelectorAll("input[type=search]").forEach(searchAsYouType);
 document.querySelectorAll("form[data-recall]").forEach(recallSamples);
 for (const saved of document.querySelectorAll("[data-saved]")) {
-  memory.set(`text:${saved.dataset.saved}`, null);
-  // Coming back to this page later must not forget text that was typed since.
+  memory.set(saved.dataset.saved, null);
+  // The address may be shared or opened again.
   const url = new URL(location);
   url.searchParams.delete("saved");
   history.replaceState(null, "", url);

@@ -3,7 +3,6 @@
 const form = document.getElementById("editor");
 const FIELDS = ["description", "system_prompt", "user_prompt_template", "settings"];
 const KEPT = [...FIELDS, "note", "name", "base", "expect"];
-const textKey = `text:${form.dataset.scene}`;
 const field = (name) => form.elements.namedItem(name);
 const byId = (id) => document.getElementById(id);
 
@@ -102,19 +101,24 @@ function showSamples(fresh) {
   if (recallSamples(form)) refresh();
 }
 
+const WHY_NO_PREVIEW = {
+  0: "you are signed out", // a host's sign-in redirects
+  401: "you are signed out",
+  413: "the text is too long",
+};
 let edits = 0;
 async function refresh() {
   const asked = ++edits;
-  let answer;
+  let answer, response;
   try {
     const body = new URLSearchParams(new FormData(form));
-    const response = await fetch(form.dataset.preview, { method: "POST", body });
+    response = await fetch(form.dataset.preview, { method: "POST", body, redirect: "manual" });
     if (response.ok) answer = await response.json();
   } catch { /* shown below */ }
   if (asked !== edits) return;
   if (answer) return show(answer);
   byId("messages").classList.add("stale");
-  byId("preview-state").textContent = "No preview: you are offline or signed out, or the text is too long";
+  byId("preview-state").textContent = `No preview: ${WHY_NO_PREVIEW[response?.status] ?? "the server is not answering"}`;
 }
 
 const current = () => Object.fromEntries(KEPT.map((name) => [name, field(name).value]));
@@ -123,26 +127,40 @@ const opened = current();
 const refused = form.hasAttribute("data-refused");
 let unsafe = false;
 
+// Each opening of the editor keeps a copy of its own, so that no tab or later visit overwrites it.
+const copies = `text:${form.dataset.scene}:`;
+const newCopy = () => { field("copy").value = copies + Math.random().toString(36).slice(2); };
+
 function keep() {
   const changed = refused || differs(current(), opened);
-  unsafe = !memory.set(textKey, changed ? current() : null) && changed;
+  const copy = changed ? { ...current(), at: Date.now() } : null;
+  unsafe = !memory.set(field("copy").value, copy) && changed;
 }
 
-function offer(kept) {
-  byId("unsaved").hidden = false;
+/** Offers the newest copy that holds other text than the editor does. */
+function offer() {
+  const [name, copy] = memory.under(copies)
+    .filter(([, each]) => differs(each, current()))
+    .sort(([, a], [, b]) => b.at - a.at)[0] ?? [];
+  byId("unsaved").hidden = !copy;
+  if (!copy) return;
+  byId("unsaved").querySelector("time").dateTime = new Date(copy.at).toISOString();
+  showLocalTimes(byId("unsaved"));
+  byId("discard").onclick = () => { memory.set(name, null); offer(); };
   byId("restore").onclick = () => {
-    for (const name of KEPT) field(name).value = kept[name];
+    for (const each of KEPT) field(each).value = copy[each];
     for (const backdrop of backdrops) backdrop.follow();
-    byId("discard").click();
+    memory.set(name, null);
+    newCopy(); // what was typed before this click is offered in its turn
+    keep();
+    offer();
     refresh();
   };
-  byId("discard").onclick = () => { byId("unsaved").hidden = true; keep(); };
 }
 
 const refreshSoon = debounced(refresh, 150);
-form.addEventListener("input", ({ target }) => {
-  // Looking at a preview must not overwrite the text that is on offer.
-  if (FIELDS.includes(target.name) || byId("unsaved").hidden) keep();
+form.addEventListener("input", () => {
+  keep();
   edits++;
   refreshSoon();
 });
@@ -164,11 +182,15 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-form.addEventListener("submit", () => { unsafe = false; });
+form.addEventListener("submit", () => { keep(); unsafe = false; });
 addEventListener("beforeunload", (event) => { if (unsafe) event.preventDefault(); });
 
-const kept = memory.get(textKey);
-if (refused) keep();
-else if (kept && differs(kept, opened)) offer(kept);
+// The copy that was refused, and any that equals this text, go on as this page's own.
+for (const [name, copy] of memory.under(copies)) {
+  if (name === field("copy").value || !differs(copy, opened)) memory.set(name, null);
+}
+newCopy();
+keep();
+offer();
 recallSamples(form);
 refresh();

@@ -190,5 +190,6 @@ def test_health_is_down_until_a_database_has_answered(serve, sqlite_url, tmp_pat
     assert serve(sqlite_url).anonymous.get("/healthz").json() == {"status": "ok"}
     with TestClient(create_app(f"sqlite:///{tmp_path}/missing.db")) as client:
         answer = client.get("/healthz")
+        assert client.head("/healthz").status_code == 503
     assert (answer.status_code, answer.json()) == (503, {"status": "down"})
     assert not list(tmp_path.iterdir())

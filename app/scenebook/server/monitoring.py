@@ -62,6 +62,7 @@ class Metrics:
             yield CounterMetricFamily(f"scenebook_{name}", meaning, health.counters[name])
 
 
+@router.head("/healthz", include_in_schema=False)  # how many uptime checks ask
 @router.get("/healthz", openapi_extra={"security": []})
 def healthz(request: Request) -> Response:
     """`ok`; `degraded` while it serves through an outage or a broken scene; or 503 `down`."""

@@ -232,6 +232,20 @@ def test_buttons_that_are_refused_say_why(server, ed):
     assert server.registry.snapshot().release == 3
 
 
+def test_the_editor_warns_that_activating_ends_a_rollout(server, ed):
+    publish(server, "greet")
+    publish(server, "greet", "Yo", activate=False)
+    assert "ends that" not in ed.get("/edit", name="greet").text
+    ed.post("/scene", name="greet", action="rollout", v=2, expect=1, percent=5)
+    assert "5% of users. Activating a version ends that." in ed.get("/edit", name="greet").text
+
+
+def test_commands_in_messages_are_shown_as_code(server, ed):
+    publish(server, "greet")
+    assert ed.get("/scene", name="greet", v=9).marked("code") == ["scenebook history greet"]
+    assert "'a`b'" in ed.get("/scene", name="a`b").text
+
+
 def test_preview_fills_samples_and_marks_placeholders(server, ed):
     publish(server, "rules", "Be <<tone>>.")
     text = "😀<<#include rules>> <<#for t in tools>>[<<t.name>>]<<#end>> <<price>> <<left>>"
@@ -297,7 +311,8 @@ def test_a_version_broken_by_raw_sql_can_be_mended(server, ed):
         " enabled) VALUES ('greet', 1, '', '<<#if a>>', false)",
     )
     assert "No version is active" in ed.get("/scene", name="greet").text
-    assert "is never closed" in ed.get("/edit", name="greet").text
+    for path in ("/scene", "/edit"):
+        assert "is never closed" in ed.get(path, name="greet").text
     with pytest.raises(SceneDisabledError):
         server.registry.get("greet")
     ed.save(ed.open("greet"), user_prompt_template="Mended")

@@ -203,6 +203,15 @@ def test_no_other_tab_or_later_visit_overwrites_unsaved_text(page, server):
     expect(page.locator("#unsaved")).to_be_hidden()
 
 
+def test_going_back_to_the_editor_shows_the_offer_of_unsaved_text(page, server):
+    publish(server, "long", system_prompt="line\n" * 100, user_prompt_template="Hi")
+    page.goto(f"{server.url}/edit?name=long")
+    page.get_by_label("User message").fill("Mine")
+    page.goto(f"{server.url}/releases")
+    page.go_back()
+    expect(page.locator("#unsaved")).to_be_in_viewport()
+
+
 def test_a_search_after_the_session_has_ended_asks_to_sign_in(page):
     page.context.clear_cookies()
     page.get_by_label("Search scenes").fill("greet")
@@ -260,7 +269,8 @@ def test_pages_fit_a_phone_and_highlights_line_up(page, server):
     init_database(server.database_url, "pack:conversation")
     publish(server, "n" * 200, "a" * 200, "b" * 500, user_prompt_template="c" * 500)
     page.set_viewport_size({"width": 360, "height": 740})
-    for path in ("/", "/releases", f"/scene?name={'n' * 200}", "/edit?name=agent_router"):
+    scene, misspelt = (f"/scene?name={'n' * length}" for length in (200, 199))
+    for path in ("/", "/releases", scene, misspelt, "/edit?name=agent_router"):
         page.goto(server.url + path)
         assert page.locator("html").evaluate("html => html.scrollWidth") <= 360, path
     # Were the lines to wrap differently, the text would outgrow the copy that sets its height.

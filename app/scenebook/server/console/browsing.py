@@ -89,6 +89,7 @@ def scene_context(
         "version": versions[at],
         "fields": shown(content),
         "syntax": content.syntax,
+        "fault": records.fault(scene, number),
         "other": next((each for each in likely if each and each != number), None),
         "against": against,
         "differences": differences(records.content(scene, against), content) if against else [],

@@ -20,7 +20,7 @@ from scenebook.server.console.differences import differences
 from scenebook.server.console.draft import content_from, merged, shown, typed_in
 from scenebook.server.console.frame import Form, Number, Posted, html, page, see_other
 from scenebook.server.console.marks import spans
-from scenebook.server.console.preview import Preview, preview
+from scenebook.server.console.preview import Preview, Problem, preview
 from scenebook.server.console.records import Records, changing, reading
 from scenebook.server.dependencies import Editor, Prompts
 from scenebook.server.problems import problem_of
@@ -153,4 +153,8 @@ def _base(records: Records, form: Posted) -> Content:
 
 def _preview(records: Records, form: Posted) -> Preview:
     scene = form["name"] if form.number("base") else "(new scene)"
-    return preview(records.stored, scene, typed_in(form), _base(records, form), form)
+    result = preview(records.stored, scene, typed_in(form), _base(records, form), form)
+    if (entry := records.stored.entry(scene)) and (rollout := entry.rollout):
+        going = f"Version {rollout.candidate.version} is going to {rollout.percent:g}% of users."
+        result.problems.append(Problem("warning", f"{going} Activating a version ends that."))
+    return result

@@ -1,5 +1,6 @@
 """What all pages share: templates, static files, forms, sign-in and errors."""
 
+import re
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
@@ -28,6 +29,7 @@ _MEDIA_TYPES = {
 }
 _STATIC = {name: files(__package__).joinpath("static", name).read_bytes() for name in _MEDIA_TYPES}
 _EDITION = sha256(b"".join(_STATIC.values())).hexdigest()[:10]
+_CODE = re.compile(r"(?<!\S)`([^`\n]+)`")
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -41,7 +43,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"marked": marked, "utc": _in_utc}
+_templates.filters |= {"marked": marked, "utc": _in_utc, "around_code": _CODE.split}
 _templates.globals |= {"TITLES": TITLES, "SAMPLE": SAMPLE, "EDITION": _EDITION}
 
 

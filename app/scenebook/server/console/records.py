@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from scenebook.errors import ConflictError
+from scenebook.errors import ConflictError, TemplateError
 from scenebook.prompts.content import Content
 from scenebook.prompts.references import Reference, checked_name
 from scenebook.prompts.source import SceneInfo, follow_aliases, resolve
@@ -48,6 +48,14 @@ class Records:
 
     def content(self, scene: str, number: int) -> Content:
         return resolve(self.stored, Reference(scene, number)).content
+
+    def fault(self, scene: str, number: int) -> str | None:
+        """Why a version does not compile: SQL wrote it, or what it includes has gone."""
+        try:
+            self.repository.get(f"{scene}@{number}")
+        except TemplateError as error:
+            return str(error)
+        return None
 
     def versions(self, scene: str) -> list[Version]:
         """Newest first."""

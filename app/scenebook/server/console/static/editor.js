@@ -192,5 +192,6 @@ for (const [name, copy] of memory.under(copies)) {
 newCopy();
 keep();
 offer();
+history.scrollRestoration = "manual"; // or going back would scroll the offer out of sight
 recallSamples(form);
 refresh();

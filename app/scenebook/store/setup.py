@@ -11,6 +11,7 @@ from scenebook.files.scene_file import SceneFile
 from scenebook.store import schema
 from scenebook.store.database import Database, Target
 from scenebook.store.plan import Plan
+from scenebook.store.rehearsal import rehearse
 from scenebook.store.repository import PromptRepository
 
 
@@ -30,24 +31,19 @@ def init_database(
     """
     loaded = load_sources(sources, syntax)
 
-    def seed(connection: Connection, dry_run: bool) -> Plan:
+    def seed(connection: Connection) -> Plan:
         with Session(connection) as session:
             repository = PromptRepository(session, actor=actor, note=note)
             return repository._seed(loaded, force, allow_breaking, dry_run)
 
     def run(connection: Connection) -> Plan:
         schema.upgrade(connection)
-        return seed(connection, False) if sources else Plan()
-
-    def rehearse(connection: Connection) -> Plan | None:
-        schema.check_ownership(connection)
-        return seed(connection, True) if schema.current_revision(connection) else None
+        return seed(connection) if sources else Plan()
 
     with Database(url) as database:
-        is_new_file = database.path is not None and not database.path.exists()
         if dry_run:
-            plan = None if is_new_file else database.transact(rehearse)
-            return plan or Database("sqlite://").transact(run)
+            return rehearse(database, seed)
+        is_new_file = database.path is not None and not database.path.exists()
         try:
             return database.transact(run)
         except TemplateError:

@@ -46,6 +46,55 @@ def test_what_is_included_is_published_first(host, migrate):
     host.upgrade()
 
 
+def test_what_a_pinned_include_needs_is_published_first(host, migrate):
+    done = migrate({"a.md": "<<#include y@1>> <<#include z@latest>>", "y.md": "Y", "z.md": "Z"})
+    assert "'a' includes 'y@1'. A revision carries neither labels nor version numbers" in done.err
+    assert "z@latest" not in done.err
+    host.upgrade()
+    assert migrate({"y.md": "More <<#include y@1>>"}).code == 0
+    host.upgrade()
+
+
+def test_a_file_that_was_tried_out_in_the_database_still_ships(host, migrate, cli):
+    migrate({"greet.md": "A"})
+    host.upgrade()
+    files = {"greet.md": "---\naliases: [hi]\n---\nB <<name>>", "new.md": "N"}
+    for file in files:
+        path = write_files(host.folder / "prompts", files) / file
+        assert cli("publish", str(path), "--allow-breaking", "--db", host.url).code == 0
+    assert "would newly require 'name'" in migrate({}).err
+    assert migrate({}, "--allow-breaking", "--json").json["changes"] == ["greet", "new", "hi"]
+    host.upgrade()
+    assert "nothing was written" in migrate({}).err
+
+
+def test_going_back_to_a_shipped_file_is_not_breaking(host, migrate):
+    for text in ("Hi <<name>>", "Hi", "Hi <<name>>"):
+        assert migrate({"greet.md": text}, "--json").json["changes"] == ["greet"]
+        host.upgrade()
+
+
+def test_what_a_revision_leaves_alone_is_reported(host, migrate, cli):
+    migrate({"greet.md": "---\naliases: [hi, hey]\n---\nA", "old.md": "O", "other.md": "B"})
+    host.upgrade()
+    (host.folder / "prompts/old.md").unlink()
+    cli("alias", "hi", "other", "--db", host.url)
+    done = migrate({"greet.md": "---\naliases: [hi]\n---\nA"})
+    assert "not in these files, and so left alone: 'hey', 'old'." in done.err
+    assert "Replace it with `--force hi`" in done.err
+    cli("disable", "old", "--db", host.url)
+    assert "left alone: 'hey'." in migrate({}).err
+
+
+def test_a_url_that_only_env_py_completes_asks_for_the_database(host, migrate):
+    ini = host.folder / "alembic.ini"
+    ini.write_text(ini.read_text().replace(host.url, "postgresql://%(USER)s:hunter2@db/app"))
+    refused = migrate({"greet.md": "A"})
+    assert "Name the database with --db" in refused.err
+    assert "hunter2" not in refused.err
+    assert migrate({}, "--db", host.url).code == 0
+
+
 def test_a_pending_revision_is_not_written_twice(host, migrate):
     assert migrate({"greet.md": "A"}).code == 0
     again = migrate({})
@@ -70,6 +119,7 @@ def test_an_edit_is_replaced_only_by_a_changed_file_or_by_force(host, migrate):
 def test_refusals_write_nothing(host, migrate):
     assert "greet.md:1" in migrate({"greet.md": "<<#if x>>"}).err
     assert "There is no 'other.ini'" in migrate({"greet.md": "A"}, "-c", "other.ini").err
+    assert migrate({}, "-m", " ").code == 2
     template = host.folder / "db/script.py.mako"
     template.write_text(template.read_text().replace('${imports if imports else ""}', ""))
     assert "must print ${imports}" in migrate({}).err

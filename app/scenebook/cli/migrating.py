@@ -60,30 +60,25 @@ def migration(
     from scenebook.store.database import Database
     from scenebook.store.failures import describe
 
+    if not message.strip():
+        raise typer.BadParameter("give the revision a title.", param_hint="-m")
     loaded = load_sources(sources, syntax)
     host = Host(config)
     with Database(db or os.environ.get("SCENEBOOK_URL") or host.url) as database:
         host.check_applied(database)
-        plan, steps, displaced = find_difference(database, loaded, force or (), allow_breaking)
+        steps, warnings = find_difference(database, loaded, force or (), allow_breaking)
     path = host.write(steps, message, head) if steps else None
-    for warning in plan.warnings:
+    for warning in warnings:
         output.warn(warning)
-    for name in displaced:
-        output.warn(f"{name!r} was changed in the database, and this revision replaces that edit.")
-    for scene in plan:
-        if scene.result == "missing":
-            output.warn(f"{scene.scene!r} no longer has a file, and is left alone.")
-        elif scene.result == "unchanged" and scene.version != scene.previous_version:
-            output.warn(
-                f"{scene.scene!r} was changed in the database and its file was not, so the edit "
-                f"stays. Replace it with `--force {scene.scene}`."
-            )
     if as_json:
         output.print_json({"path": path and str(path), "changes": list(steps)})
     elif path:
         print(os.path.relpath(path))
     if path:
-        output.say(f"It changes {', '.join(steps)}. Review it, then run `alembic upgrade head`.")
+        output.say(
+            f"Compared with {describe(database.url)}, it changes {', '.join(steps)}. "
+            "Review it, then run `alembic upgrade head`."
+        )
     else:
         output.say(f"The files bring nothing new to {describe(database.url)}; nothing was written.")
 

@@ -4,7 +4,7 @@ import configparser
 import os
 import re
 from argparse import Namespace
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -16,16 +16,17 @@ from alembic.script import Script, ScriptDirectory
 from alembic.util import CommandError, rev_id
 from sqlalchemy import Connection, inspect, select
 
-from scenebook.errors import ConflictError, ScenebookError
+from scenebook.errors import ConflictError, ScenebookError, quoted
 from scenebook.files.folders import Loaded
 from scenebook.migrate.python_source import call, docstring_text
 from scenebook.prompts.content import Content
-from scenebook.prompts.references import parse_reference
-from scenebook.prompts.source import Entry
+from scenebook.prompts.references import LATEST, Reference, parse_reference
+from scenebook.prompts.source import Entry, resolve
+from scenebook.store import guard
 from scenebook.store.database import Database
 from scenebook.store.failures import describe
 from scenebook.store.plan import Plan
-from scenebook.store.proposal import Proposal
+from scenebook.store.proposal import Proposal, number_of
 from scenebook.store.rehearsal import rehearse
 from scenebook.store.seeding import Seeding
 from scenebook.store.stored import Stored
@@ -37,17 +38,17 @@ _CREATES_TABLES = re.compile(
     re.MULTILINE,
 )
 _CHANGES_PROMPTS = re.compile(r"\b(publish_prompt|set_prompt_alias|remove_prompt_alias)\(")
+_SHIPPED = ("created", "updated")
 
 
 class Difference(NamedTuple):
     """`steps` gives each name what it should be, after everything that it relies on.
 
-    `displaced` names the edits, made in the database, that the steps would replace.
+    `warnings` say where the revision will not simply bring a database into line with the files.
     """
 
-    plan: Plan
     steps: dict[str, Content | str]
-    displaced: tuple[str, ...]
+    warnings: list[str]
 
 
 class Host:
@@ -73,8 +74,13 @@ class Host:
     @property
     def url(self) -> str | None:
         """The database that alembic.ini names, unless that is still the stock placeholder."""
-        with _explained():
+        try:
             url = self._config.file_config.get("alembic", "sqlalchemy.url", fallback="")
+        except configparser.InterpolationError:  # its message can quote the password
+            raise ScenebookError(
+                "Alembic's sqlalchemy.url has a % that its .ini file does not fill in. Name the "
+                "database with --db or $SCENEBOOK_URL."
+            ) from None
         return url if url.startswith(("sqlite", "postgres")) else None
 
     def check_applied(self, database: Database) -> None:
@@ -147,25 +153,76 @@ def find_difference(
         seeding = Seeding(Stored(connection), loaded, force, allow_breaking)
         if held := seeding.plan.held:
             seeding = Seeding(Stored(connection), loaded, {*force, *held}, allow_breaking)
+        plan = seeding.plan
+        # Not plan.changed: a file that was tried out here is still new to other databases.
+        scenes = [each for each in plan if each.result in _SHIPPED]
+        if not allow_breaking:
+            noted = connection.execute(select(migrations.c.scene, migrations.c.version))
+            shipped = set(map(tuple, noted))
+            debuts = [each.scene for each in scenes if (each.scene, each.version) not in shipped]
+            guard.check_against(seeding.proposal, seeding.last_seeded(debuts))
+        names = [each.scene for each in scenes]
+        names += (each.alias for each in plan.aliases if each.result in _SHIPPED)
         steps: dict[str, Content | str] = {}
-        for name in _in_order(seeding.proposal, seeding.plan.changed):
+        for name in _in_order(seeding.proposal, names):
             entry = seeding.proposal.entry(name) or Entry()
             steps[name] = entry.active.content if entry.active else str(entry.target)
-        return Difference(seeding.plan, steps, held)
+        warnings = [*plan.warnings, *_unportable(seeding.proposal, steps)]
+        warnings += (
+            f"{name!r} was changed in the database, and this revision replaces that edit."
+            for name in held
+        )
+        return Difference(steps, [*warnings, *_left_alone(seeding.proposal.stored, plan)])
 
     return rehearse(database, compare)
 
 
+def _left_alone(stored: Stored, plan: Plan) -> Iterator[str]:
+    states = [(s.scene, s.result, s.version != s.previous_version) for s in plan]
+    states += [(a.alias, a.result, a.target != a.previous_target) for a in plan.aliases]
+    for name, result, edited in states:
+        if result == "unchanged" and edited:
+            yield (
+                f"{name!r} was changed in the database and its file was not, so the edit stays. "
+                f"Replace it with `--force {name}`."
+            )
+    # A seed notes which folder a name came from; a migration notes only the name.
+    known = {*stored.connection.scalars(select(migrations.c.scene)), *(each[0] for each in states)}
+    known -= {name for name, result, _ in states if result != "missing"}
+    if gone := [n for n in sorted(known) if (e := stored.entry(n)) and (e.active or e.target)]:
+        yield f"In use but not in these files, and so left alone: {quoted(gone)}."
+
+
+def _unportable(proposal: Proposal, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        for reference in _includes(proposal, name):
+            if reference.selector not in (None, LATEST):
+                yield (
+                    f"{name!r} includes {str(reference)!r}. A revision carries neither labels nor "
+                    "version numbers, so check that every database has that, with the same text."
+                )
+
+
+def _includes(proposal: Proposal, name: str) -> list[Reference]:
+    active = (proposal.entry(name) or Entry()).active
+    return [parse_reference(each.ref) for each in active.parsed().includes] if active else []
+
+
 def _in_order(proposal: Proposal, names: Sequence[str]) -> list[str]:
+    def waits(reference: Reference) -> bool:
+        """No step publishes a pinned version that is not to be the active one."""
+        if reference.selector is None:
+            return True
+        pinned = resolve(proposal, reference)
+        return pinned.version == number_of((proposal.entry(pinned.scene) or Entry()).active)
+
     needs: dict[str, list[str]] = {}
     waiting = list(names)
     while waiting:
         if (name := waiting.pop(0)) not in needs:
-            entry = proposal.entry(name) or Entry()
-            includes = entry.active.parsed().includes if entry.active else ()
-            references = (parse_reference(include.ref) for include in includes)
-            needs[name] = [each.scene for each in references if each.selector is None]
-            needs[name] += [entry.target] if entry.target else []
+            target = (proposal.entry(name) or Entry()).target
+            needs[name] = [each.scene for each in _includes(proposal, name) if waits(each)]
+            needs[name] += [target] if target else []
             waiting += needs[name]
     changed = set(names)
     return [name for name in TopologicalSorter(needs).static_order() if name in changed]

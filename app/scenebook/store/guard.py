@@ -1,6 +1,6 @@
 """The checks that a proposal must pass: it compiles, and it breaks nothing that works now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from scenebook.errors import (
@@ -51,6 +51,14 @@ def check(proposal: Proposal, *, allow_breaking: bool = False, deploying: bool =
                 if (debuts or moved) and definition is entry.active:
                     successions.append((scene, worked, works))
     _refuse_new_requirements(successions)
+
+
+def check_against(proposal: Proposal, served: Iterable[Definition]) -> None:
+    """Refuse new requirements for the callers of these versions, which other databases serve."""
+    before, after = Linker(proposal.stored), Linker(proposal)
+    _refuse_new_requirements(
+        [(old.scene, _working(before, old), after.get(old.scene)) for old in served]
+    )
 
 
 def compile_problems(proposal: Proposal) -> list[TemplateError]:

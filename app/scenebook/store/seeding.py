@@ -76,6 +76,12 @@ class Seeding:
         if rows := [{"scene": name, **row._asdict()} for name, row in self._records.items()]:
             connection.execute(seeds.insert(), rows)
 
+    def last_seeded(self, scenes: Sequence[str]) -> list[Definition]:
+        """The versions that held these scenes' files before this run."""
+        known = (scene for scene in scenes if scene in self._seeded)
+        found = (self._stored.version(scene, self._seeded[scene].version or 0) for scene in known)
+        return [each for each in found if each]
+
     def _plan_scene(self, file: SceneFile) -> ScenePlan | None:
         entry = self._stored.entry(file.scene)
         if entry and entry.target is not None:

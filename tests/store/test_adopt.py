@@ -71,6 +71,31 @@ def test_a_table_with_our_name_is_renamed_only_by_agreement(empty_url, cli):
     assert "is a registry's already" in cli(*adopt).err
 
 
+def test_without_versions_the_newest_row_wins(url, cli):
+    sql(
+        url,
+        "CREATE TABLE texts (id text PRIMARY KEY, name text, content text, created_at timestamp)",
+        "INSERT INTO texts VALUES ('f3', 'a', 'Old', '2020-01-01'),"
+        " ('07', 'a', 'New', '2024-01-01'), ('9c', 'a', 'Oldest', '2019-01-01')",
+    )
+    assert "'a' has 3 rows, with no version" in cli("adopt", "--table", "texts", "--db", url).err
+    assert sql(url, VERSIONS) == [(1, "Oldest"), (2, "Old"), (3, "New")]
+
+
+def test_a_prerelease_comes_before_its_release(sqlite_url, cli):
+    versions = ("1.0.dev1", "1.0rc1", "1.0", "1.0.1")
+    create(sqlite_url, rows=", ".join(f"('a', '{each}', '{each}', true)" for each in versions))
+    cli("adopt", "--table", "prompts", "--db", sqlite_url)
+    assert sql(sqlite_url, VERSIONS) == list(enumerate(versions, 1))
+
+
+def test_a_table_is_found_as_its_engine_spells_it(empty_url, cli):
+    create(empty_url, "prompt_templates")
+    name = "Prompt_Templates" if empty_url.startswith("sqlite") else "public.prompt_templates"
+    done = cli("adopt", "--table", name, "--rename-to", "kept", "--db", empty_url)
+    assert done.code == 0, done.err
+
+
 def test_an_old_slip_and_an_unfilled_placeholder_are_reported(sqlite_url, cli):
     create(sqlite_url, rows="('a', '1', '<<#oops>>', false), ('a', '2', '{x}', true)")
     warnings = cli("adopt", "--table", "prompts", "--db", sqlite_url).err

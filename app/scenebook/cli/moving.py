@@ -74,7 +74,8 @@ def adopt(
         output.say("Columns: " + ", ".join(f"{f}={c}" for f, c in legacy.columns.items()) + ".")
         if legacy.left_out:
             output.say(f"Left out: {', '.join(legacy.left_out)}.")
-        in_the_way = table.lower() == _OUR_TABLE and adoption.is_in_the_way(database)
+        has_our_name = table.rpartition(".")[2].lower() == _OUR_TABLE
+        in_the_way = has_our_name and adoption.is_in_the_way(database)
         if in_the_way and not (rename_to or dry_run):
             rename_to = _offer_to_rename()
         elif rename_to and not in_the_way:

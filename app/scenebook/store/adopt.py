@@ -75,6 +75,11 @@ class Adoption:
                 f"{scene!r} has {len(enabled)} enabled rows. The highest"
                 f"{f', {winner.version},' if winner.version else ''} wins."
             )
+        elif enabled[1:] and not written:
+            self.warnings.append(
+                f"{scene!r} has {len(rows)} rows, with no version and none marked enabled. The "
+                "last, by created_at or else by primary key, wins."
+            )
         active = None
         for position, row in enumerate(rows, 1):
             content = self._content(scene, row, keep_version=not numbered, in_use=row is winner)

@@ -30,6 +30,7 @@ _USUAL_NAMES = {
 }
 _YES = ("1", "true", "t", "yes", "y", "on", "active", "enabled")
 _NO = ("0", "false", "f", "no", "n", "off", "inactive", "disabled", "", "none")
+_PRERELEASE = re.compile(r"-[a-z]|[._ ]?(alpha|beta|dev|rc)")
 _DIGITS = re.compile(r"([0-9]+)")
 
 
@@ -43,7 +44,7 @@ class LegacyRow(NamedTuple):
 
 
 class LegacyTable(NamedTuple):
-    """Each scene's rows are in the natural order of their versions."""
+    """Each scene's rows are in the natural order of their versions, then oldest first."""
 
     scenes: dict[str, list[LegacyRow]]
     columns: dict[str, str]
@@ -54,8 +55,9 @@ def read_table(connection: Connection, name: str, chosen: Mapping[str, str]) -> 
     """`chosen` maps a field to its column, or to nothing to leave the field out."""
     inspector = inspect(connection)
     namespace, _, bare = ("", "", name) if inspector.has_table(name) else name.rpartition(".")
-    if connection.dialect.name == "sqlite" and namespace:
-        namespace, bare = "", name
+    if connection.dialect.name == "sqlite":  # it ignores case, and SQLAlchemy's reflection does not
+        names = (*inspector.get_table_names(), *inspector.get_view_names())
+        namespace, bare = "", next((each for each in names if each.lower() == name.lower()), name)
     if not inspector.has_table(bare, namespace or None):
         raise ScenebookError(
             f"There is no table {name!r} in {describe(connection.engine.url)}."
@@ -80,6 +82,8 @@ def read_table(connection: Connection, name: str, chosen: Mapping[str, str]) -> 
             problems.append(TemplateError(f"{name}, row {str(written)[:250]!r}{version}: {error}"))
     raise_problems(problems)
     for rows in scenes.values():
+        if all("created_at" in row.authorship for row in rows):
+            rows.sort(key=lambda row: row.authorship["created_at"])
         rows.sort(key=lambda row: _natural(row.version or ""))
     return LegacyTable(scenes, columns, [each for each in present if each not in columns.values()])
 
@@ -151,10 +155,10 @@ def _row(values: dict[str, Any], columns: dict[str, str]) -> LegacyRow:
 
 
 def _natural(version: str) -> list[tuple[int, str]]:
-    """1.9 before 1.10, v2 before V10, and 2.0-beta before 2.0."""
+    """1.9 before 1.10, v2 before V10, and 2.0-beta or 2.0rc1 before 2.0."""
     parts = _DIGITS.split(version.strip().casefold().removeprefix("v"))
     key = [
         (len(part.lstrip("0")) + 1, part.lstrip("0")) if index % 2 else (0, part)
         for index, part in enumerate(parts)
     ]
-    return [(-1, text) if re.match(r"-[a-z]", text) else (size, text) for size, text in key]
+    return [(-1, text) if _PRERELEASE.match(text) else (size, text) for size, text in key]

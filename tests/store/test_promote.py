@@ -68,3 +68,11 @@ def test_a_refusal_changes_nothing(staging, url, promote, text, refs, message):
 def test_a_destination_without_tables_is_named(cli, staging, empty_url):
     publish(staging, ("greet", "Hi"))
     assert "scenebook init" in cli("promote", "greet", "--db", staging, "--to", empty_url).err
+
+
+def test_ending_a_rollout_is_announced(staging, url, registry, promote):
+    publish(staging, ("greet", "C"))
+    publish(url, ("greet", "A"), ("greet", "B"))
+    with registry.edit() as repo:
+        repo.set_rollout("greet@1", 10)
+    assert "This ends the rollout of 'greet@1'." in promote("greet", "--dry-run").err

@@ -86,7 +86,7 @@ def promote(
 
 def _propose(proposal: Proposal, cargo: Cargo) -> Plan:
     stored = proposal.stored
-    scenes, aliases = [], []
+    scenes, aliases, warnings = [], [], []
     for reference, tested in sorted(cargo.versions.items(), key=lambda item: _turn(item[0])):
         scene, selector = reference
         entry = stored.entry(scene) or Entry()
@@ -103,6 +103,8 @@ def _propose(proposal: Proposal, cargo: Cargo) -> Plan:
         elif selector is None:
             before, after = entry.active, proposal.add_or_reuse(scene, tested.content)
             proposal.activate(scene, after)
+            if entry.rollout and number_of(before) != after.version:
+                warnings.append(f"This ends the rollout of {entry.rollout.candidate.ref!r}.")
         else:
             before, after = entry.labels.get(selector), proposal.add_or_reuse(scene, tested.content)
             proposal.set_label(scene, selector, after)
@@ -115,7 +117,8 @@ def _propose(proposal: Proposal, cargo: Cargo) -> Plan:
         if previous != target:
             proposal.set_alias(alias, target)
         aliases.append(AliasPlan(alias, _result(previous, target), target, previous))
-    return Plan(tuple(sorted(scenes, key=lambda each: each.scene)), tuple(aliases))
+    scenes.sort(key=lambda each: each.scene)
+    return Plan(tuple(scenes), tuple(aliases), tuple(warnings))
 
 
 def _turn(reference: Reference) -> tuple[int, int]:

@@ -22,6 +22,14 @@ def test_each_test_has_its_own(prompt_registry, turn):
 def test_a_mark_names_other_sources(prompt_registry):
     assert [info.scene for info in prompt_registry.snapshot().scenes()] == ["bye", "react/agent"]
     assert prompt_registry.render("bye", name="A").user == "Bye A"
+
+@pytest.mark.scenebook(syntax="literal")
+def test_a_mark_changes_only_the_syntax(prompt_registry):
+    assert prompt_registry.render("greet").user == "Hi <<name>>"
+
+@pytest.mark.scenebook("broken")
+def test_a_bad_file_is_named(prompt_registry):
+    pass
 """
 NOT_USING = """
 import os, sys
@@ -38,6 +46,7 @@ def test_the_fixture_serves_those_who_ask_and_costs_others_nothing(tmp_path):
         "pytest.ini": "[pytest]\nscenebook_sources = prompts\n",
         "prompts/greet.md": "Hi <<name>>",
         "other/bye.md": "Bye {{name}}",
+        "broken/oops.md": "<<#if x>>",
         "tests/test_not_using.py": NOT_USING,
         "tests/test_using.py": USING,
     }
@@ -48,4 +57,6 @@ def test_the_fixture_serves_those_who_ask_and_costs_others_nothing(tmp_path):
         capture_output=True,
         encoding="utf-8",
     )
-    assert "4 passed" in done.stdout, done.stdout + done.stderr
+    assert "5 passed, 1 error" in done.stdout, done.stdout + done.stderr
+    assert "oops.md:1" in done.stdout
+    assert "init_database" not in done.stdout

@@ -34,12 +34,15 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(scope="session")
 def _scenebook_seeded(tmp_path_factory: pytest.TempPathFactory) -> _Seeded:
     """Seeds each set of sources once in a run; tests get copies."""
-    from scenebook import init_database
+    from scenebook import ScenebookError, init_database
 
     @cache
     def seeded(sources: tuple[str, ...], syntax: str | None) -> Path:
         path = tmp_path_factory.mktemp("scenebook-seeded") / "scenebook.db"
-        init_database(f"sqlite:///{path}", *sources, syntax=syntax)
+        try:
+            init_database(f"sqlite:///{path}", *sources, syntax=syntax)
+        except ScenebookError as error:
+            raise pytest.fail.Exception(f"prompt_registry: {error}", pytrace=False) from None
         return path
 
     return seeded
@@ -60,9 +63,12 @@ def prompt_registry(
 
     config = request.config
     mark = request.node.get_closest_marker("scenebook")
+    given = config.getini("scenebook_sources")
+    if mark and (mark.args or not mark.kwargs):  # syntax= alone keeps the usual sources
+        given = mark.args
     sources = tuple(
         source if source.startswith("pack:") else str(config.rootpath / source)
-        for source in map(str, mark.args if mark else config.getini("scenebook_sources"))
+        for source in map(str, given)
     )
     syntax = (mark and mark.kwargs.get("syntax")) or config.getini("scenebook_syntax") or None
     path = tmp_path_factory.mktemp("scenebook") / "scenebook.db"

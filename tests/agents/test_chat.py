@@ -5,7 +5,7 @@ import pytest
 from scenebook import init_database
 from tests.agents.replies import check, clarify, decide, done, finish, last_message, select, turn
 from tests.agents.sites import Site, require_chromium
-from tests.llm.server import Cut
+from tests.llm.server import Cut, Text
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +64,19 @@ def test_a_cut_stream_fails_a_pipe(cli, model_server):
     model_server.script(select(), Cut("Half"))
     result = cli("chat", input="One\nTwo\n")
     assert (result.code, result.out) == (1, "Half\n") and "error: Scene 'normal'" in result.err
+
+
+def test_an_answer_cut_at_the_length_limit_says_so(cli, model_server):
+    model_server.script(select(), Text("Half", "length"), select(), "Whole")
+    result = cli("chat", input="One\nTwo\n")
+    assert (result.code, result.out) == (0, "Half\nWhole\n")
+    assert result.err.count("--set max_tokens=N") == 1
+
+
+@pytest.mark.parametrize("action", ["Finish.", "finish()", "**FINISH**", " Finish。"])
+def test_finish_is_known_through_its_punctuation(cli, model_server, action):
+    model_server.script(turn(action, "Lisbon."))
+    assert cli("chat", "Where?", "--agent", "react").out == "Lisbon.\n"
 
 
 def test_at_a_terminal_the_chat_outlives_a_failure(cli, model_server, at_a_terminal):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,7 @@ from scenebook.llm import Client
 
 _SCENE = "react/agent"
 _MOST_REPEATS = 2
+_FINISH = re.compile(r"\W*finish\W*", re.IGNORECASE)  # models write "Finish." and "finish()" too
 
 
 class _Turn(BaseModel):
@@ -134,7 +136,7 @@ class ReactAgent:
                 said, report = error.reply or "(no reply)", {"error": error.feedback}
                 warning = progress.note()
             else:
-                if turn.action.strip().casefold() == "finish":
+                if _FINISH.fullmatch(turn.action):
                     return session.end("done", turn.answer())
                 attempt = (turn.action, turn.arguments(), str(files.folder))
                 # Once a file has changed, what failed before may work.

@@ -69,6 +69,8 @@ class Session:
                     "or raise max_tokens."
                 )
         self._replied(reply, reply.text)
+        if reply.finish_reason == "length":
+            self.record("guard", "length", output="The reply was cut at its length limit.")
         return reply.text
 
     def record(self, kind: Literal["model", "tool", "guard"], name: str, **details: Any) -> None:

@@ -110,6 +110,8 @@ class Terminal:
         elif not self._streamed:
             self.stream(run.answer)
         self._end_line()
+        if (last := run.trace[-1]).kind == "guard" and last.name == "length":
+            output.warn(f"{last.output} Raise it with --set max_tokens=N.")
 
     def _step(self, step: Step) -> None:
         if not self._show_steps:

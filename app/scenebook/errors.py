@@ -158,5 +158,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted(near, ' or ')}?" if near else ""
 
 
+def a_kind(value: object) -> str:
+    """The value's type with its article: a str, an int."""
+    name = type(value).__name__
+    return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
+
+
 def quoted(names: Iterable[Any], separator: str = ", ") -> str:
     return separator.join(map(repr, names))

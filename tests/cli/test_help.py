@@ -13,4 +13,5 @@ def test_every_command_has_help_with_an_example(cli):
             True,
             True,
         ), name
+        assert "<bool>" not in shown.out, name
         assert all(each.help for each in command.params), name

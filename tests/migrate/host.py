@@ -105,8 +105,8 @@ class Host:
         if self.mode == "offline":
             move(config, f"{self._at}:{to}", sql=True)
             self.printed += pipe(self.url, config.output_buffer.getvalue())
-            if to == "base":  # a script that starts from base creates it
-                sql(self.url, "DROP TABLE alembic_version")
+            if to == "base":  # a script that starts from base creates it; older Alembics drop it
+                sql(self.url, "DROP TABLE IF EXISTS alembic_version")
         else:
             move(config, to)
         self._at = to

@@ -28,13 +28,14 @@ _MODULES = {
     "moving": "Move in and out",
     "serving": "Serve",
 }
+_HELP = ["-h", "--help"]
 
 app = typer.Typer(
     name="scenebook",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": _HELP},
     epilog=example("scenebook seed pack:conversation", "scenebook list"),
 )
 
@@ -70,7 +71,7 @@ for _name, _heading in _MODULES.items():
 
 def _plain_help(command: Any) -> Any:
     """Typer would write <bool> beside a switch, as if it took a value."""
-    for parameter in command.params:
+    for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
     for subcommand in getattr(command, "commands", {}).values():

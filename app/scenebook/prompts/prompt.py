@@ -7,7 +7,7 @@ from hashlib import sha256
 from types import MappingProxyType
 from typing import Any
 
-from scenebook.errors import InjectionError, MissingVariableError, TemplateError, quoted
+from scenebook.errors import InjectionError, MissingVariableError, TemplateError, a_kind, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.fastpath import specialise
 from scenebook.prompts.injection import Fetched, Injections
@@ -203,8 +203,8 @@ class Prompt:
             value = values.get(name)
             if variable.type and value is not None and not has_type(value, variable.type):
                 raise TemplateError(
-                    f"Variable {name!r} is declared as {variable.type}, and was given a "
-                    f"{type(value).__name__}. Convert the value, or change the declaration.",
+                    f"Variable {name!r} is declared as {variable.type}, and was given "
+                    f"{a_kind(value)}. Convert the value, or change the declaration.",
                     scene=self.ref,
                 )
 

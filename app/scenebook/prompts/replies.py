@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, get_origin
 
-from scenebook.errors import ReplyError, ReplyFault, TemplateError
+from scenebook.errors import ReplyError, ReplyFault, TemplateError, a_kind
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.reply_text import Stretch, answer_of, find_stretches, unfenced
 from scenebook.prompts.schemas import brief, check_schema, json_path, schema_faults
@@ -33,8 +33,8 @@ class _MalformedError(_RefusedError):
 def parse_reply(definition: Definition, reply: str | None, into: Any) -> Any:
     if not isinstance(reply, str | None):
         raise ReplyError(
-            f"Scene {definition.ref!r}: parse takes the text of a reply, not a "
-            f"{type(reply).__name__}. Pass, for example, response.choices[0].message.content."
+            f"Scene {definition.ref!r}: parse takes the text of a reply, not "
+            f"{a_kind(reply)}. Pass, for example, response.choices[0].message.content."
         )
     try:
         return _Reader(definition, into).read(reply or "")

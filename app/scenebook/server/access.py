@@ -14,7 +14,7 @@ from typing import get_args
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from scenebook.errors import ScenebookError, StoreError
+from scenebook.errors import ScenebookError, StoreError, a_kind
 from scenebook.runtime.worker import run_into
 from scenebook.store.tokens import Role, Tokens, digest_of, new_secret
 
@@ -136,7 +136,7 @@ class Access:
         found = await run_in_threadpool(call) if in_thread else call()
         user = await found if isawaitable(found) else found
         if not isinstance(user, User | None):
-            raise TypeError(f"sign_in must return a User or None, not a {type(user).__name__}.")
+            raise TypeError(f"sign_in must return a User or None, not {a_kind(user)}.")
         return user
 
 

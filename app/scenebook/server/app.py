@@ -65,7 +65,7 @@ def create_app(
     app.state.access = Access(Keyring(Tokens(database), given._feed._max_staleness), sign_in)
     app.state.metrics = monitoring.Metrics(served)
     names = [hosts] if isinstance(hosts, str) else hosts
-    app.add_middleware(Gate, app.state.access, names, app.state.metrics)
+    app.add_middleware(Gate, access=app.state.access, hosts=names, metrics=app.state.metrics)
     problems.install(app)
     app.add_exception_handler(Exception, answer_crash)
     app.router.routes.insert(0, api.quick_fetch)

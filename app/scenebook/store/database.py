@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from sqlalchemy import URL, Connection, Engine, NullPool, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
-from scenebook.errors import StoreError, needs_extra
+from scenebook.errors import StoreError, a_kind, needs_extra
 from scenebook.store.failures import explained, no_tables_error
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Database:
         else:
             raise StoreError(
                 f"Name the database by a URL such as {DEFAULT_URL!r}, or by an Engine, "
-                f"not by a {type(target).__name__}."
+                f"not by {a_kind(target)}."
             )
         self.path = _sqlite_path(self.url)
         self.in_memory = self.url.get_backend_name() == "sqlite" and self.path is None

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import orjson
 
+from scenebook.errors import a_kind
 from scenebook.template.values import UnusableValueError, to_json, to_text
 
 Message: TypeAlias = dict[str, Any]
@@ -21,7 +22,7 @@ _IMAGE_SIGNATURES = (
 
 def as_messages(value: object) -> list[Message]:
     if not isinstance(value, list | tuple):
-        raise UnusableValueError(f"must be a list of messages, not a {type(value).__name__}")
+        raise UnusableValueError(f"must be a list of messages, not {a_kind(value)}")
     messages = []
     for number, item in enumerate(value):
         try:

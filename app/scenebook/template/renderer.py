@@ -4,6 +4,7 @@ import enum
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from scenebook.errors import a_kind
 from scenebook.template import limits
 from scenebook.template.filters import FILTERS
 from scenebook.template.messages import as_messages, image_part
@@ -152,7 +153,7 @@ class Renderer:
             value = value.value if isinstance(value, enum.Enum) else value
             return bool(value == branch.equals[0]) != branch.negated
         except (TypeError, ValueError):  # an array or a data frame
-            fault = f"is a {type(value).__name__}, which is neither true nor false; pass a list"
+            fault = f"is {a_kind(value)}, which is neither true nor false; pass a list"
             raise _unusable(branch, fault) from None
 
     def _attach(self, node: Messages | Image) -> None:
@@ -227,7 +228,7 @@ def _items(node: For, value: Any) -> Sequence[Any]:
     if isinstance(value, Iterator):
         raise _unusable(node, "is an iterator, which can be read only once; pass a list")
     if (items := as_sequence(value)) is None:
-        raise _unusable(node, f"must be a list to loop over, not a {type(value).__name__}")
+        raise _unusable(node, f"must be a list to loop over, not {a_kind(value)}")
     return items
 
 

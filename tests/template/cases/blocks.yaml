@@ -32,6 +32,7 @@ and an optional one stays optional: {template: "<<#for x in xs>><<x>><<#end>><<x
 an empty loop: {template: "a\n<<#for x in xs>>\n<<x>>\n<<#end>>\nb", values: {xs: []}, user: "a\nb"}
 an item that lacks a key: {template: "<<#for t in ts>><<t.name>><<#end>>", values: {ts: [{}]}, missing: [t.name]}
 text is not looped over: {template: "<<#for c in s>><<#end>>", values: {s: abc}, error: "must be a list to loop over, not a str"}
+nor a number: {template: "<<#for c in s>><<#end>>", values: {s: 1}, error: "not an int"}
 nor is a mapping: {template: "<<#for c in s>><<#end>>", values: {s: {a: 1}}, error: "not a dict"}
 a block left open: {template: "a\n<<#for x in xs>>", error: "<<#for x in xs>> is never closed", at: "2:1"}
 a block does not span the texts: {system: "<<#if x>>", template: "<<#end>>", error: Add <<#end>> to the same text}

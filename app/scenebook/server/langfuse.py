@@ -63,8 +63,9 @@ class Filters(BaseModel):
     name: str | None = None
     label: str | None = None
     tag: str | None = None
-    since: datetime | None = Field(None, alias="fromUpdatedAt")
-    until: datetime | None = Field(None, alias="toUpdatedAt")
+    # Not by alias, which older FastAPIs ignore in a query.
+    fromUpdatedAt: datetime | None = None
+    toUpdatedAt: datetime | None = None
     page: int = Field(1, ge=1)
     limit: int = Field(50, ge=1, le=100)
 
@@ -167,7 +168,10 @@ def _listing(connection: Connection, filters: Filters) -> dict[str, Any]:
     query = select(columns.scene, columns.version, columns.created_at, columns.meta)
     for row in connection.execute(query.order_by(columns.version)):
         versions[row.scene].append(row)
-    since, until = _aware(filters.since or datetime.min), _aware(filters.until or datetime.max)
+    since, until = (
+        _aware(filters.fromUpdatedAt or datetime.min),
+        _aware(filters.toUpdatedAt or datetime.max),
+    )
     found = []
     for scene in sorted(scene for scene in versions if filters.name in (None, scene)):
         labels = _labels(stored.entry(scene), versions[scene][-1].version)

@@ -105,7 +105,9 @@ def test_a_bad_file_is_refused_with_its_place(load, name, text, words):
 def test_any_value_arrives_as_it_was_saved(tmp_path_factory, value):
     folder = tmp_path_factory.getbasetemp()
     table = io.StringIO()
-    csv.writer(table).writerows([["case", "q"], ["a", value]])
+    # Bare spaces after a separator are layout, as in a table typed by hand.
+    quoting = csv.QUOTE_ALL if value.startswith(" ") else csv.QUOTE_MINIMAL
+    csv.writer(table, quoting=quoting).writerows([["case", "q"], ["a", value]])
     line = json.dumps({"name": "a", "variables": {"q": value}}, ensure_ascii=False)
     for name, text in (("any.csv", table.getvalue()), ("any.jsonl", line)):
         (folder / name).write_bytes(text.encode())

@@ -2,7 +2,7 @@ import json
 
 import httpx
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from langfuse import Langfuse
 from langfuse.api import NotFoundError
@@ -207,6 +207,7 @@ MESSAGES = st.one_of(
 )
 
 
+@example([{"role": role, "content": "{{a}}\r"} for role in ("user", "assistant", "user")])
 @given(TEXTS | st.lists(MESSAGES, min_size=1, max_size=4))
 def test_what_a_client_sends_is_what_it_gets(sent):
     content = Content().replacing(**from_langfuse(sent, None, [], None))

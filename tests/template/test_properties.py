@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from scenebook import ScenebookError, TemplateError
 from scenebook.prompts import fastpath
+from scenebook.prompts.content import INHERIT
 from scenebook.template.syntaxes import SYNTAXES
 from scenebook.template.tags import escape
 from tests.template.scenes import compile_scene
@@ -32,7 +33,8 @@ def soup(fragments):
     return st.lists(st.sampled_from(fragments) | st.text(CHARACTERS, max_size=2)).map("".join)
 
 
-TEXTS = soup(FRAGMENTS) | st.text(CHARACTERS)
+# The one reserved text is refused before it is parsed.
+TEXTS = (soup(FRAGMENTS) | st.text(CHARACTERS)).filter(lambda text: text != INHERIT)
 
 
 @given(TEXTS)

@@ -182,7 +182,9 @@ def write(source: Iterable[Piece], *, ends_message: bool = False) -> str:
             continue
         if isinstance(piece, Role | Splice):
             tag = piece.role if isinstance(piece, Role) else f"messages {piece.path}"
-            out.append(f"<<#{tag}>>\n" if fresh and not before else f"\n<<#{tag}>>\n")
+            # The tag takes one line break with it, and a text's last \r must not join that one.
+            line_break = "\r\n" if before.endswith("\r") else "\n"
+            out.append(f"<<#{tag}>>\n" if fresh and not before else f"{line_break}<<#{tag}>>\n")
             own_line = True
         elif isinstance(piece, Block):
             tested += [piece.path] * (piece.depth > 0)

@@ -165,6 +165,7 @@ REFUSALS = [
     (lambda r: put(r, "s", "a\n<<#if x>>"), TemplateError, "line 2, column 1.*never closed"),
     (lambda r: put(r, "s", "a\0"), TemplateError, "NUL"),
     (lambda r: put(r, "s", "\ud800"), TemplateError, "surrogate"),
+    (lambda r: put(r, "s", "<<#inherit>>"), TemplateError, "alone is reserved"),
     (lambda r: put(r, "s", "x" * (2**21 + 1)), TemplateError, "2 MB"),
     (lambda r: put(r, "s", "x", syntax="jinja"), TemplateError, "Unknown syntax"),
     (lambda r: put(r, "s", "x", output_schema={"type": "text"}), TemplateError, "output_schema"),

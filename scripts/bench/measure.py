@@ -1,5 +1,6 @@
 """Timing, and the ratios that are reported."""
 
+import threading
 from collections.abc import Callable
 from statistics import median
 from time import perf_counter
@@ -55,15 +56,27 @@ def per_call(
         name: Timer(code, "import gc; gc.enable()", globals=names)
         for name, code in expressions.items()
     }
-    calls = {name: max(3, int(0.05 / (timer.timeit(20) / 20))) for name, timer in timers.items()}
+    calls = {}
+    for name, timer in timers.items():
+        _settle()
+        calls[name] = max(3, int(0.05 / (timer.timeit(20) / 20)))
     taken: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, timer in timers.items():
+            _settle()
             taken[name].append(timer.timeit(calls[name]) / calls[name])
     return {name: median(times) for name, times in taken.items()}
 
 
 def once(call: Callable[[], object]) -> float:
+    _settle()
     began = perf_counter()
     call()
     return perf_counter() - began
+
+
+def _settle() -> None:
+    """MLflow's `load_prompt` leaves threads at work, which would slow whoever is timed next."""
+    for thread in threading.enumerate():
+        if thread.name.startswith("link_prompt"):
+            thread.join()

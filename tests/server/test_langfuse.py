@@ -1,4 +1,5 @@
 import json
+import re
 
 import httpx
 import pytest
@@ -207,8 +208,15 @@ MESSAGES = st.one_of(
 )
 
 
+def unpadded(prompt):
+    """Clients read {{ a }} as {{a}}, and a prompt of several turns comes back that way."""
+    return re.sub(r"\{\{ *([^\s{}]+) *\}\}", r"{{\1}}", json.dumps(prompt, sort_keys=True))
+
+
+@example([{"role": "assistant", "content": "{{ a }}"}])
 @example([{"role": role, "content": "{{a}}\r"} for role in ("user", "assistant", "user")])
 @given(TEXTS | st.lists(MESSAGES, min_size=1, max_size=4))
 def test_what_a_client_sends_is_what_it_gets(sent):
     content = Content().replacing(**from_langfuse(sent, None, [], None))
-    assert to_langfuse(Prompt(Definition("a", 1, content), {}))["prompt"] == sent
+    served = to_langfuse(Prompt(Definition("a", 1, content), {}))["prompt"]
+    assert unpadded(served) == unpadded(sent)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -23,8 +24,11 @@ def prepare(*requirements: str, folder: str = ".venv") -> Path:
     stamp = home / f"installed-{hashlib.sha256(repr([requirements, inputs]).encode()).hexdigest()}"
     if not stamp.exists():
         print(f"Installing {' '.join(requirements)}", file=sys.stderr)
-        options = ["--quiet", "--disable-pip-version-check", "--constraint", "constraints.txt"]
-        run(programs / "python", "-m", "pip", "install", *options, *requirements)
+        options = ["--quiet", "--constraint", "constraints.txt", *requirements]
+        if shutil.which("uv"):  # seconds, where pip takes minutes
+            run("uv", "pip", "install", "--python", programs / "python", *options)
+        else:
+            run(programs / "python", "-m", "pip", "install", *options)
         stamp.touch()
     return programs
 

@@ -103,7 +103,7 @@ async def aevaluate(
 
     errors = await _Asker(client, pending, kept, advance).run(concurrency)
     outcomes = [{n: _outcome(t, kept, errors) for n, t in column.items()} for column in columns]
-    return Evaluation(_scores(prompts, outcomes), resumed, tuple(_notices(prompts, cases, columns)))
+    return Evaluation(_scores(prompts, outcomes), resumed, tuple(_notices(cases, columns, unused)))
 
 
 async def _trials(prompt: Prompt, cases: Sequence[Case], client: Client) -> dict[int, _Trial]:
@@ -239,13 +239,13 @@ def _unused(
 
 
 def _notices(
-    prompts: Sequence[Prompt], cases: Sequence[Case], columns: list[dict[int, _Trial]]
+    cases: Sequence[Case], columns: list[dict[int, _Trial]], unused: dict[str, str]
 ) -> Iterator[str]:
     ran = {number for column in columns for number in column}
     if others := [case.scene for number, case in enumerate(cases) if number not in ran]:
         scenes = quoted(dict.fromkeys(others))
         yield f"Left out {len(others)} of {len(cases)} cases, which are for {scenes}."
-    for name, suggestion in _unused(prompts, cases, columns).items():
+    for name, suggestion in unused.items():
         yield f"No version uses the variable {name!r}.{suggestion}"
     trials = (trial for column in columns for trial in column.values())
     yield from dict.fromkeys(notice for trial in trials for notice in trial.rendered.notices)

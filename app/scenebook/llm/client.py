@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, get_args
 
-from scenebook.errors import ScenebookError, needs_extra, quoted
+from scenebook.errors import ScenebookError, a_kind, needs_extra, quoted
 from scenebook.llm.call import Call, check_settings, request_body
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.presets import JsonMode
@@ -175,7 +175,7 @@ class Client:
     ) -> Call:
         if not isinstance(rendered, Rendered):
             raise ScenebookError(
-                f"A client sends a rendered prompt, not a {type(rendered).__name__}. "
+                f"A client sends a rendered prompt, not {a_kind(rendered)}. "
                 "Pass the result of render()."
             )
         settings = self._settings | settings

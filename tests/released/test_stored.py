@@ -6,15 +6,13 @@ folder: restore a dump into both engines, and keep the SQLite file and `pg_dump 
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 from sqlalchemy import make_url
 
 from scenebook import Registry, init_database
-from tests.migrate.host import AWKWARD
-from tests.postgres import find_programs
+from tests.migrate.host import AWKWARD, pipe
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/dump.jsonl"))
 
@@ -32,9 +30,7 @@ def test_what_a_release_stored_opens_whole(release, form, empty_url, tmp_path, c
     elif empty_url.startswith("sqlite"):
         shutil.copy(release / "sqlite.db", make_url(empty_url).database)
     else:
-        psql = [find_programs() / "psql", "-Xq", "-v", "ON_ERROR_STOP=1"]
-        address = empty_url.replace("+psycopg", "")
-        subprocess.run([*psql, "-f", release / "postgres.sql", address], check=True)
+        pipe(empty_url, (release / "postgres.sql").read_bytes().decode())
     init_database(empty_url)
 
     assert cli("doctor", "--db", empty_url).code == 0

@@ -213,6 +213,7 @@ def unpadded(prompt):
     return re.sub(r"\{\{ *([^\s{}]+) *\}\}", r"{{\1}}", json.dumps(prompt, sort_keys=True))
 
 
+@example("{{ a }}")
 @example([{"role": "assistant", "content": "{{ a }}"}])
 @example([{"role": role, "content": "{{a}}\r"} for role in ("user", "assistant", "user")])
 @given(TEXTS | st.lists(MESSAGES, min_size=1, max_size=4))
@@ -220,3 +221,4 @@ def test_what_a_client_sends_is_what_it_gets(sent):
     content = Content().replacing(**from_langfuse(sent, None, [], None))
     served = to_langfuse(Prompt(Definition("a", 1, content), {}))["prompt"]
     assert unpadded(served) == unpadded(sent)
+    assert served == sent or content.syntax == "angle"

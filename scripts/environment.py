@@ -28,7 +28,8 @@ def prepare(*requirements: str, folder: str = ".venv") -> Path:
         if shutil.which("uv"):  # seconds, where pip takes minutes
             run("uv", "pip", "install", "--python", programs / "python", *options)
         else:
-            run(programs / "python", "-m", "pip", "install", *options)
+            pip = (programs / "python", "-m", "pip", "--disable-pip-version-check")
+            run(*pip, "install", *options)
         stamp.touch()
     return programs
 

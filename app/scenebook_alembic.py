@@ -4,13 +4,24 @@ Alembic loads this plugin while it is itself being imported, in every process th
 stands outside the package, and imports scenebook only when there is a comparison to correct.
 """
 
+from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 
-def setup(plugin: Any) -> None:
-    from alembic.util import DispatchPriority
+class _PluginModule(ModuleType):
+    """The entry point: a module to Alembic 1.20.1 and later, and a list of modules before that."""
 
-    plugin.add_autogenerate_comparator(_compare, "autogenerate", priority=DispatchPriority.LAST)
+    def __iter__(self) -> Iterator[ModuleType]:
+        yield self
+
+    def setup(self, plugin: Any) -> None:
+        from alembic.util import DispatchPriority
+
+        plugin.add_autogenerate_comparator(_compare, "autogenerate", priority=DispatchPriority.LAST)
+
+
+plugin_module = _PluginModule(__name__)
 
 
 def _compare(context: Any, upgrade_ops: Any) -> Any:

@@ -11,8 +11,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def prepare(*requirements: str, folder: str = ".venv") -> Path:
-    """Install the requirements unless that is done already, and give the folder of programs."""
+def prepare(*requirements: str, folder: str = ".venv", pinned: bool = True) -> Path:
+    """Install the requirements unless that is done already, and give the folder of programs.
+
+    With `pinned`, the versions are those of constraints.txt.
+    """
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("scenebook needs Python 3.11 or later.")
     home = ROOT / folder
@@ -24,7 +27,8 @@ def prepare(*requirements: str, folder: str = ".venv") -> Path:
     stamp = home / f"installed-{hashlib.sha256(repr([requirements, inputs]).encode()).hexdigest()}"
     if not stamp.exists():
         print(f"Installing {' '.join(requirements)}", file=sys.stderr)
-        options = ["--quiet", "--constraint", "constraints.txt", *requirements]
+        constraints = ("--constraint", "constraints.txt") if pinned else ()
+        options = ["--quiet", *constraints, *requirements]
         if shutil.which("uv"):  # seconds, where pip takes minutes
             run("uv", "pip", "install", "--python", programs / "python", *options)
         else:

@@ -9,8 +9,9 @@ import sys
 from environment import prepare, run
 
 QUICK_TESTS = (
-    *(f"tests/{part}" for part in ("template", "files", "store", "runtime", "admin", "cli")),
-    "-k=not postgres and not state_machine and not test_promise and not is_fair and not pyright",
+    *(f"tests/{part}" for part in ("template", "files", "store", "runtime", "features", "cli")),
+    "-k=not postgres and not state_machine and not test_promise and not is_fair and not pyright"
+    " and not usage and not webhooks",
 )
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ TESTS = (
 )
 # In each file, the statements that are checks, by how they begin.
 CHECKS = {
-    "store/write/guard.py": ("raise ", "yield ", "linker.link", "check_s", "definition.check"),
-    "store/write/pipeline.py": ("guard.", "raise_problems"),
-    "store/write/assessment.py": ("self.broken.append", "found |=", "earlier.append", "back."),
-    "store/write/served.py": ("versions +=", "self.cycles["),
+    "store/changes/guard.py": ("raise ", "yield ", "linker.link", "check_s", "definition.check"),
+    "store/changes/pipeline.py": ("guard.", "raise_problems"),
+    "store/changes/assessment.py": ("self.broken.append", "found |=", "earlier.append", "back."),
+    "store/changes/served.py": ("versions +=", "self.cycles["),
     "template/demands.py": ("self._use(", "self._add(", "self.found.demands.add"),
     "prompts/demands.py": ("yield ",),
 }

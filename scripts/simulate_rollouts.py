@@ -9,8 +9,8 @@ from random import Random
 from statistics import median
 from typing import NamedTuple
 
+from scenebook.features.usage.report import judge
 from scenebook.store.read.usage_rollouts import Split, Sums
-from scenebook.usage.report import judge
 
 KEYS_A_LOOK = 20
 BUSY_KEYS, OUTCOMES_A_LOOK = 10, 10

@@ -1,6 +1,5 @@
 """Versioned LLM prompts in your own SQLite or Postgres database."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from scenebook.errors import (
@@ -16,6 +15,7 @@ from scenebook.errors import (
     StoreError,
     TemplateError,
 )
+from scenebook.lazy import lazy_exports
 
 __all__ = [
     "AsyncPromptRepository",
@@ -59,22 +59,22 @@ __all__ = [
 _HOMES = {
     "AsyncPromptRepository": "store.async_repository",
     "Change": "store.read.history",
-    "ChangeRequest": "admin.review.requests",
-    "Effect": "store.write.impact",
+    "ChangeRequest": "features.review.requests",
+    "Effect": "store.changes.impact",
     "Health": "runtime.health",
-    "Impact": "store.write.impact",
+    "Impact": "store.changes.impact",
     "Injector": "prompts.injection",
-    "Plan": "store.write.plan",
+    "Plan": "store.changes.plan",
     "Prompt": "prompts.prompt",
     "PromptManager": "runtime.manager",
     "PromptRepository": "store.repository",
     "PromptTemplate": "store.schema.models",
     "Registry": "runtime.registry",
     "Rendered": "prompts.rendered",
-    "Review": "admin.review.review",
+    "Review": "features.review.review",
     "SceneInfo": "prompts.source",
     "Snapshot": "runtime.snapshot",
-    "User": "admin.users",
+    "User": "features.review.users",
     "Workspace": "context.workspace",
     "configure_prompt_manager": "runtime.manager",
     "get_prompt_manager": "runtime.manager",
@@ -84,10 +84,10 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from scenebook.admin.review.requests import ChangeRequest
-    from scenebook.admin.review.review import Review
-    from scenebook.admin.users import User
     from scenebook.context.workspace import Workspace
+    from scenebook.features.review.requests import ChangeRequest
+    from scenebook.features.review.review import Review
+    from scenebook.features.review.users import User
     from scenebook.prompts.injection import Injector
     from scenebook.prompts.prompt import Prompt
     from scenebook.prompts.rendered import Rendered
@@ -102,20 +102,12 @@ if TYPE_CHECKING:
     from scenebook.runtime.registry import Registry
     from scenebook.runtime.snapshot import Snapshot
     from scenebook.store.async_repository import AsyncPromptRepository
+    from scenebook.store.changes.impact import Effect, Impact
+    from scenebook.store.changes.plan import Plan
     from scenebook.store.read.history import Change
     from scenebook.store.repository import PromptRepository
     from scenebook.store.schema.models import PromptTemplate
     from scenebook.store.schema.tables import metadata
     from scenebook.store.setup import init_database
-    from scenebook.store.write.impact import Effect, Impact
-    from scenebook.store.write.plan import Plan
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'scenebook' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"scenebook.{_HOMES[name]}"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return list(__all__)
+    __getattr__, __dir__ = lazy_exports(globals(), _HOMES)

@@ -9,9 +9,9 @@ from measure import Ratio, once, per_call
 from sqlalchemy import text
 
 from scenebook import Registry, init_database
+from scenebook.features.usage.report import read_report
 from scenebook.runtime.registry import database_of
 from scenebook.store.read.transactions import read_consistently
-from scenebook.usage.report import read_report
 
 OUTCOMES, REPORTED = 200_000, 1_000_000
 

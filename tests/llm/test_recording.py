@@ -5,10 +5,10 @@ import pytest
 from scenebook import Registry, ReplyError, ScenebookError, init_database
 from scenebook.agents import ConversationFlow
 from scenebook.llm import Client
+from tests.features.usage.outcomes import counted, report_of, roll_out
 from tests.llm.scenes import rendered
 from tests.llm.server import Status
 from tests.support import publish, sql
-from tests.usage.outcomes import counted, report_of, roll_out
 
 pytestmark = pytest.mark.usefixtures("model_server")
 

@@ -11,8 +11,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from scenebook import Registry, Review, User
-from scenebook.admin.review.operations import Operation
-from scenebook.admin.tokens import Tokens
+from scenebook.features.review.operations import Operation
+from scenebook.features.tokens import Tokens
 from scenebook.server import create_app
 from scenebook.store.db.database import Database
 from scenebook.store.schema.tables import metadata

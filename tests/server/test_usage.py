@@ -5,9 +5,9 @@ import httpx
 import pytest
 
 from scenebook import Registry, Workspace
+from tests.features.usage.outcomes import counted, roll_out, send
 from tests.server.pages import Visitor
 from tests.support import publish
-from tests.usage.outcomes import counted, roll_out, send
 
 
 @pytest.fixture

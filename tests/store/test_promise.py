@@ -10,9 +10,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from sqlalchemy import create_engine, text
 
 from scenebook import Registry, ScenebookError, SceneNotFoundError, init_database
-from scenebook.admin.promote import promote
+from scenebook.features.promote import promote
+from scenebook.store.changes.pipeline import Pipeline
 from scenebook.store.db.database import Database
-from scenebook.store.write.pipeline import Pipeline
 from tests.support import write_files
 
 # Each piece of text, with the least that code written for it passes.

@@ -21,9 +21,9 @@ def changing(
     """One release. A dry run prints the impact, and ends the command."""
     from scenebook import Registry
     from scenebook.prompts.patterns import covers
+    from scenebook.store.changes.impact import impact_data, names_of
     from scenebook.store.read.protection import read_protections
     from scenebook.store.repository import stored_view
-    from scenebook.store.write.impact import impact_data, names_of
 
     with (
         Registry(db) as registry,

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from scenebook.cli import scores
 from scenebook.errors import ScenebookError
-from scenebook.llm.evaluation.scores import Evaluation, FolderEvaluation, Score
+from scenebook.features.evaluation.scores import Evaluation, FolderEvaluation, Score
 
 _MARK = "<!-- scenebook eval -->"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

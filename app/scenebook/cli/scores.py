@@ -7,7 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from scenebook.cli import output
-from scenebook.llm.evaluation.scores import Evaluation, FolderEvaluation, Outcome, Score
+from scenebook.features.evaluation.scores import Evaluation, FolderEvaluation, Outcome, Score
 from scenebook.llm.reply import dollars
 
 HEADINGS = (

@@ -17,7 +17,7 @@ from scenebook.runtime.registry import Registry, recorder_of
 
 if TYPE_CHECKING:
     from scenebook.llm.transport import Transport
-    from scenebook.usage.recorder import Recorder
+    from scenebook.runtime.buffer.recorder import Recorder
 
 
 class Client:

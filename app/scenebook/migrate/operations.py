@@ -15,11 +15,11 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import checked_name
 from scenebook.prompts.schemas import check_schema
 from scenebook.prompts.source import Entry
+from scenebook.store.changes.pipeline import review
+from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.seeds import purged_field, read_purges
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import migrations
-from scenebook.store.write.pipeline import review
-from scenebook.store.write.proposal import Proposal, number_of
 
 
 def publish_prompt(

@@ -22,6 +22,13 @@ from scenebook.migrate.python_source import call, docstring_text
 from scenebook.prompts.content import Content
 from scenebook.prompts.references import LATEST, Reference, parse_reference, split_variant
 from scenebook.prompts.source import Entry, resolve
+from scenebook.store.changes import guard
+from scenebook.store.changes.assessment import Assessment
+from scenebook.store.changes.impact import Impact
+from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.plan import Plan, ScenePlan, with_impact
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.changes.seed import propose_seed
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import describe
 from scenebook.store.read.seeds import SeedRecord, read_records
@@ -29,13 +36,6 @@ from scenebook.store.read.transactions import read_for_dry_run
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.rules import FIRST_REVISION
 from scenebook.store.schema.tables import migrations
-from scenebook.store.write import guard
-from scenebook.store.write.assessment import Assessment
-from scenebook.store.write.impact import Impact
-from scenebook.store.write.pipeline import Pipeline
-from scenebook.store.write.plan import Plan, ScenePlan, with_impact
-from scenebook.store.write.proposal import Proposal, number_of
-from scenebook.store.write.seed import propose_seed
 
 _CREATES_TABLES = re.compile(
     r"""upgrade_prompt_schema\(\s*(revision=)?["'](\d{4}|head)["']"""

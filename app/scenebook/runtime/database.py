@@ -49,7 +49,7 @@ class DatabaseUpstream(Upstream):
         # Such a database has one connection, which may belong to the caller's thread.
         self.inline = self.database.in_memory and self.database.get().async_engine is None
         if usage:
-            from scenebook.usage.recorder import Recorder
+            from scenebook.runtime.buffer.recorder import Recorder
 
             self.recorder = Recorder(self.database)
 

@@ -21,13 +21,13 @@ from scenebook.runtime.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from scenebook.context.workspace import Workspace
+    from scenebook.features.maintenance import Maintenance
     from scenebook.files.folders import Location
+    from scenebook.runtime.buffer.recorder import Recorder
     from scenebook.runtime.database import DatabaseUpstream
-    from scenebook.runtime.maintenance import Maintenance
     from scenebook.store.async_repository import AsyncPromptRepository
     from scenebook.store.db.database import Database, Target
     from scenebook.store.repository import PromptRepository
-    from scenebook.usage.recorder import Recorder
 
 
 class Registry:
@@ -236,7 +236,7 @@ class Registry:
 
         It blocks, and what fails is in the result and is tried again by a later call.
         """
-        from scenebook.runtime.maintenance import all_jobs, run_jobs
+        from scenebook.features.maintenance import all_jobs, run_jobs
 
         result = run_jobs(database_of(self, "maintain()"), all_jobs())
         if result.done and self._has_read():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from scenebook.prompts.source import Source, Version
 
 if TYPE_CHECKING:
-    from scenebook.usage.recorder import Recorder
+    from scenebook.runtime.buffer.recorder import Recorder
 
 
 class State(NamedTuple):

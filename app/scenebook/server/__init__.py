@@ -11,7 +11,7 @@ __all__ = ["User", "create_app"]
 _HOMES = {"User": "admin.users", "create_app": "server.app"}
 
 if TYPE_CHECKING:
-    from scenebook.admin.users import User
+    from scenebook.features.review.users import User
     from scenebook.server.app import create_app
 else:
 

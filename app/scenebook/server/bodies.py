@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from scenebook.admin.review import changes
-from scenebook.admin.review.operations import Operations
-from scenebook.admin.review.requests import State
+from scenebook.features.review import changes
+from scenebook.features.review.operations import Operations
+from scenebook.features.review.requests import State
 from scenebook.prompts.content import Fields
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.variables import Variable

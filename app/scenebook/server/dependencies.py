@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from scenebook.admin.review.changes import require_writer
-from scenebook.admin.users import User
+from scenebook.features.review.changes import require_writer
+from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server.auth.gate import USER
 

@@ -15,7 +15,7 @@ from scenebook import errors
 from scenebook.server.answers import encode
 from scenebook.server.bodies import ProblemDetails
 from scenebook.server.paths import here, link, own_path
-from scenebook.store.write.impact import impact_data
+from scenebook.store.changes.impact import impact_data
 
 logger = logging.getLogger("scenebook")
 

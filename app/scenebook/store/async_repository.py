@@ -11,13 +11,13 @@ from scenebook.prompts.content import Fields
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.source import SceneInfo
 from scenebook.prompts.variants import Where
+from scenebook.store.changes.impact import Impact
+from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.plan import Plan
+from scenebook.store.changes.prune import source_to_prune
 from scenebook.store.read.history import Change
 from scenebook.store.repository import PromptRepository, repository_on, seed_loaded
 from scenebook.store.schema.models import PromptTemplate
-from scenebook.store.write.impact import Impact
-from scenebook.store.write.pipeline import Pipeline
-from scenebook.store.write.plan import Plan
-from scenebook.store.write.prune import source_to_prune
 
 T = TypeVar("T")
 

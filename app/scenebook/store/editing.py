@@ -10,12 +10,12 @@ from sqlalchemy.orm import Session
 
 from scenebook.bridge import WorkerThread
 from scenebook.store.async_repository import AsyncPromptRepository, RunsSync
+from scenebook.store.changes.impact import check_fingerprint
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import explained
 from scenebook.store.read.view import TransactionView
 from scenebook.store.repository import PromptRepository, stored_view
 from scenebook.store.schema import upgrades
-from scenebook.store.write.impact import check_fingerprint
 
 T = TypeVar("T")
 

@@ -18,14 +18,14 @@ from scenebook.prompts.patterns import covers
 from scenebook.prompts.references import LATEST, narrowed, parse_reference, split_variant
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variants import inheriting
+from scenebook.store.changes.assessment import reach
+from scenebook.store.changes.proposal import Proposal
+from scenebook.store.changes.served import ServedState
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.history import Change
 from scenebook.store.read.protection import read_protections
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import requests
-from scenebook.store.write.assessment import reach
-from scenebook.store.write.proposal import Proposal
-from scenebook.store.write.served import ServedState
 
 # A name, and the selector by which it is read; an alias is read whatever the selector.
 _Pointer = tuple[str, int | str | None]

@@ -20,6 +20,17 @@ from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import checked_name, parse_reference
 from scenebook.prompts.source import Entry, SceneInfo, resolve
 from scenebook.prompts.variants import Variants, Where
+from scenebook.store.changes import pointers
+from scenebook.store.changes.impact import Impact
+from scenebook.store.changes.lone_file import scene_of_file
+from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.plan import Plan, with_impact
+from scenebook.store.changes.proposal import Proposal, State, number_of
+from scenebook.store.changes.prune import source_to_prune
+from scenebook.store.changes.publish import propose_file, propose_publish
+from scenebook.store.changes.purge import propose_purge
+from scenebook.store.changes.seed import propose_seed
+from scenebook.store.changes.undo import find_release, propose_undo, propose_undo_to
 from scenebook.store.db.failures import explained
 from scenebook.store.reach import mark_unreviewed
 from scenebook.store.read.cause import Cause
@@ -27,17 +38,6 @@ from scenebook.store.read.history import Change, find_range, last_releases, read
 from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.models import PromptTemplate, has_unflushed_rows, show_true_enabled
-from scenebook.store.write import pointers
-from scenebook.store.write.impact import Impact
-from scenebook.store.write.lone_file import scene_of_file
-from scenebook.store.write.pipeline import Pipeline
-from scenebook.store.write.plan import Plan, with_impact
-from scenebook.store.write.proposal import Proposal, State, number_of
-from scenebook.store.write.prune import source_to_prune
-from scenebook.store.write.publish import propose_file, propose_publish
-from scenebook.store.write.purge import propose_purge
-from scenebook.store.write.seed import propose_seed
-from scenebook.store.write.undo import find_release, propose_undo, propose_undo_to
 
 _OF_SCENE = (
     select(PromptTemplate)

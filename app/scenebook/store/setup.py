@@ -6,14 +6,14 @@ from sqlalchemy import Connection
 
 from scenebook.files.folders import Location, load_sources
 from scenebook.files.scene_file import SceneFile
+from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.plan import Plan, with_impact
+from scenebook.store.changes.prune import source_to_prune
+from scenebook.store.changes.seed import propose_seed
 from scenebook.store.db.database import Database, Target
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.transactions import read_for_dry_run
 from scenebook.store.schema import upgrades
-from scenebook.store.write.pipeline import Pipeline
-from scenebook.store.write.plan import Plan, with_impact
-from scenebook.store.write.prune import source_to_prune
-from scenebook.store.write.seed import propose_seed
 
 
 def init_database(

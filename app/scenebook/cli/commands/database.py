@@ -78,7 +78,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 @commands.command(epilog=example("scenebook doctor --db postgresql://app@localhost/app"))
 def doctor(db: DatabaseOption = None, as_json: JsonOption = False) -> None:
     """Check the connection, tables, rows, seeds, access and lock. Exits 1 on a failure."""
-    from scenebook.admin.doctor import examine
+    from scenebook.features.doctor import examine
     from scenebook.store.db.database import Database
 
     with Database(db) as database:

@@ -25,7 +25,7 @@ def dump(
     as_json: JsonOption = False,
 ) -> None:
     """Back up the registry, history too. SQLite and Postgres can each restore the file."""
-    from scenebook.admin import dump as dumping
+    from scenebook.features.backup import dump as dumping
     from scenebook.store.db.database import Database
 
     to_stdout = str(file) == "-"
@@ -47,8 +47,8 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Fill a new or empty registry from a dump, all or nothing."""
-    from scenebook.admin import dump as dumping
-    from scenebook.admin.dump_format import Reader
+    from scenebook.features.backup import dump as dumping
+    from scenebook.features.backup.dump_format import Reader
     from scenebook.store.db.database import Database
 
     from_stdin = str(file) == "-"

@@ -125,13 +125,13 @@ def evaluate(
     """Run cases on versions or on changed files, and compare them."""
     from scenebook import Registry, llm
     from scenebook.cli import reports, scores
+    from scenebook.features.evaluation.base_folder import base_folder
+    from scenebook.features.evaluation.changes import Change, find_changes
+    from scenebook.features.evaluation.gate import evaluate_changes, with_scenes_resolved
+    from scenebook.features.evaluation.journal import default_journal
+    from scenebook.features.evaluation.plan import Plan
+    from scenebook.features.evaluation.runner import columns_of, run
     from scenebook.files.folders import is_pack
-    from scenebook.llm.evaluation.base_folder import base_folder
-    from scenebook.llm.evaluation.changes import Change, find_changes
-    from scenebook.llm.evaluation.gate import evaluate_changes, with_scenes_resolved
-    from scenebook.llm.evaluation.journal import default_journal
-    from scenebook.llm.evaluation.plan import Plan
-    from scenebook.llm.evaluation.runner import columns_of, run
     from scenebook.runtime.registry import unversioned_files
 
     if against is not None and not (against and folder):
@@ -223,7 +223,7 @@ def _scenes_of(cases: list["Case"], source: str, snapshot: "Snapshot") -> list[s
 
 def _judge(snapshot: "Snapshot", ref: str | None) -> "Prompt | None":
     """None stands for the built-in one."""
-    from scenebook.llm.evaluation.judge import JUDGE_SCENE
+    from scenebook.features.evaluation.judge import JUDGE_SCENE
 
     try:
         return snapshot.get(ref or JUDGE_SCENE)
@@ -237,7 +237,7 @@ def _judge(snapshot: "Snapshot", ref: str | None) -> "Prompt | None":
 def _progress(journal: Path) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    from scenebook.llm.evaluation.journal import Journal
+    from scenebook.features.evaluation.journal import Journal
 
     console = output.console(stderr=True)
     columns = ("Asking", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())

@@ -34,7 +34,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write each scene's active version as a file. It seeds back to the same content."""
-    from scenebook.admin.export import export_database
+    from scenebook.features.git.export import export_database
 
     results, warnings = export_database(db, folder, scenes or (), force=force, dry_run=dry_run)
     for warning in warnings:

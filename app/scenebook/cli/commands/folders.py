@@ -18,8 +18,8 @@ from scenebook.cli.common import (
 
 if TYPE_CHECKING:
     from scenebook import Change
-    from scenebook.admin.pull import Pulled
-    from scenebook.admin.status import Comparison, Status
+    from scenebook.features.git.pull import Pulled
+    from scenebook.features.git.status import Comparison, Status
 
 commands = typer.Typer()
 
@@ -40,7 +40,7 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show, for each scene, whether its file or the database is ahead."""
-    from scenebook.admin.status import compare_folder
+    from scenebook.features.git.status import compare_folder
 
     found = compare_folder(db, folder, source=source, syntax=syntax)
     if as_json:
@@ -71,8 +71,8 @@ def pull(
     as_json: JsonOption = False,
 ) -> None:
     """Merge the database's edits into the files. A conflict is marked, and exits 1."""
-    from scenebook.admin.pull import pull_scenes
-    from scenebook.admin.status import compare_folder
+    from scenebook.features.git.pull import pull_scenes
+    from scenebook.features.git.status import compare_folder
 
     found = compare_folder(db, folder, source=source, syntax=syntax)
     results = pull_scenes(found.scenes, folder, syntax=syntax, dry_run=dry_run)

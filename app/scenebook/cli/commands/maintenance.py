@@ -18,7 +18,7 @@ commands = typer.Typer()
 
 @contextmanager
 def maintaining(registry: "Registry") -> Iterator[None]:
-    from scenebook.runtime.maintenance import logger, watching
+    from scenebook.features.maintenance import logger, watching
     from scenebook.runtime.registry import database_of
 
     with output.logging_to_stderr(logger.name), watching(database_of(registry, "maintain")):
@@ -33,7 +33,7 @@ def maintain(
     db: DatabaseOption = None,
 ) -> None:
     """End worse rollouts, deliver webhooks and drop old outcomes. `serve` does this itself."""
-    from scenebook.runtime.maintenance import Maintenance, work_due
+    from scenebook.features.maintenance import Maintenance, work_due
     from scenebook.runtime.registry import database_of
 
     if watch and (as_json or dry_run):

@@ -35,9 +35,9 @@ def promote(
     as_json: JsonOption = False,
 ) -> None:
     """Make versions active in another database. What they include goes too, in one release."""
-    from scenebook.admin import promote as promotion
+    from scenebook.features import promote as promotion
+    from scenebook.store.changes.pipeline import Pipeline
     from scenebook.store.db.database import Database
-    from scenebook.store.write.pipeline import Pipeline
 
     with Database(db) as source, Database(to) as destination:
         plan = promotion.promote(

@@ -25,7 +25,7 @@ from scenebook.errors import ScenebookError, some_of
 
 if TYPE_CHECKING:
     from scenebook import ChangeRequest, User
-    from scenebook.admin.users import Role
+    from scenebook.features.review.users import Role
 
 commands = typer.Typer()
 request = typer.Typer(
@@ -50,7 +50,7 @@ def protect(
     db: DatabaseOption = None,
 ) -> None:
     """Have a second person approve changes to these scenes. This binds the server's users."""
-    from scenebook.admin import protection
+    from scenebook.features.review import protection
     from scenebook.store.db.database import Database
 
     if pattern is None and remove:
@@ -118,8 +118,8 @@ def list_requests(
     db: DatabaseOption = None,
 ) -> None:
     """List the requests that wait for an editor, newest first."""
-    from scenebook.admin.review.decisions import out_of_date
-    from scenebook.admin.review.requests import read_requests
+    from scenebook.features.review.decisions import out_of_date
+    from scenebook.features.review.requests import read_requests
     from scenebook.store.repository import stored_view
 
     with repository(db) as repo, stored_view(repo) as stored:
@@ -147,7 +147,7 @@ def _state(found: "ChangeRequest") -> str:
 @request.command(epilog=example("scenebook request show 7"))
 def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show a request, with what it would change."""
-    from scenebook.admin.review.decisions import examine
+    from scenebook.features.review.decisions import examine
     from scenebook.files.diff import diff_contents
     from scenebook.store.repository import stored_view
 
@@ -191,7 +191,7 @@ def approve(
     db: DatabaseOption = None,
 ) -> None:
     """Apply someone else's request, as one release that is credited to you both."""
-    from scenebook.admin.review import decisions
+    from scenebook.features.review import decisions
 
     with open_registry(db) as registry:
         closed = decisions.approve(registry, _user("editor"), number, reason, dry_run=dry_run)
@@ -207,7 +207,7 @@ def decline(
     db: DatabaseOption = None,
 ) -> None:
     """Close someone else's request without applying it."""
-    from scenebook.admin.review import decisions
+    from scenebook.features.review import decisions
 
     with open_registry(db) as registry:
         decisions.decline(registry, _user("editor"), number, reason, dry_run=dry_run)
@@ -222,7 +222,7 @@ def withdraw(
     db: DatabaseOption = None,
 ) -> None:
     """Close your own request."""
-    from scenebook.admin.review import decisions
+    from scenebook.features.review import decisions
 
     with open_registry(db) as registry:
         decisions.withdraw(registry, _user("editor"), number, reason, dry_run=dry_run)
@@ -232,7 +232,7 @@ def withdraw(
 @request.command(epilog=example("scenebook request purge 7"))
 def purge(number: NumberArgument, dry_run: DryRunOption = False, db: DatabaseOption = None) -> None:
     """Erase the text that a declined or withdrawn request holds, as for a pasted secret."""
-    from scenebook.admin.review import decisions
+    from scenebook.features.review import decisions
 
     with open_registry(db) as registry:
         decisions.purge(registry, number, dry_run=dry_run)

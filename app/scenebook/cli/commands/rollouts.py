@@ -105,9 +105,9 @@ def _running(repo: "PromptRepository", ref: str) -> tuple[str, float]:
 
 
 def _report(db: str | None, scene: str, as_json: bool) -> None:
+    from scenebook.features.usage.report import ArmResult, figure, read_report
     from scenebook.store.db.database import Database
     from scenebook.store.read.transactions import read_consistently
-    from scenebook.usage.report import ArmResult, figure, read_report
 
     def shown(arm: ArmResult) -> str:
         return f"{figure(arm.mean) or '-'} ({arm.keys:,} key{'s' * (arm.keys != 1)})"

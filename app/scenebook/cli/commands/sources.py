@@ -60,8 +60,8 @@ def types(
     syntax: SyntaxOption = None,
 ) -> None:
     """Write Python types for the scenes. With them, mypy and pyright check your calls."""
-    from scenebook.admin.signatures import read_signatures
-    from scenebook.admin.typed_module import is_current, save_module, typed_module
+    from scenebook.features.typing.signatures import read_signatures
+    from scenebook.features.typing.typed_module import is_current, save_module, typed_module
 
     if file.suffix != ".py":
         raise typer.BadParameter("name a .py file, such as prompt_types.py.", param_hint="-o")

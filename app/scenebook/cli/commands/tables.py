@@ -58,9 +58,9 @@ def adopt(
     as_json: JsonOption = False,
 ) -> None:
     """Copy in the prompts of a table of your own. All their versions come along."""
-    from scenebook.admin import adopt as adoption
+    from scenebook.features.adoption import adopt as adoption
+    from scenebook.store.changes.pipeline import Pipeline
     from scenebook.store.db.database import Database
-    from scenebook.store.write.pipeline import Pipeline
 
     chosen = {}
     for pair in columns or ():

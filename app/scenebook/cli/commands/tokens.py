@@ -11,7 +11,7 @@ from scenebook.cli import output
 from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example
 
 if TYPE_CHECKING:
-    from scenebook.admin.tokens import Tokens
+    from scenebook.features.tokens import Tokens
 
 commands = typer.Typer()
 token = typer.Typer(
@@ -34,7 +34,7 @@ class _Role(StrEnum):
 
 @contextmanager
 def open_tokens(db: str | None) -> Iterator["Tokens"]:
-    from scenebook.admin.tokens import Tokens
+    from scenebook.features.tokens import Tokens
     from scenebook.store.db.database import Database
 
     with Database(db) as database:

@@ -45,9 +45,9 @@ def usage(
     as_json: JsonOption = False,
 ) -> None:
     """Show each version's renders and mean outcomes."""
+    from scenebook.features.usage.overview import unused_scenes, usage_of
     from scenebook.store.db.database import Database
     from scenebook.store.read.transactions import read_consistently
-    from scenebook.usage.overview import unused_scenes, usage_of
 
     first = _first_day(since)
     with Database(db) as database:
@@ -65,7 +65,7 @@ def usage(
 
 
 def _print_usage(used: list["VersionUsage"]) -> None:
-    from scenebook.usage.report import figure
+    from scenebook.features.usage.report import figure
 
     rows = [
         (

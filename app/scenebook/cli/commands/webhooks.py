@@ -51,8 +51,8 @@ def add(
     db: DatabaseOption = None,
 ) -> None:
     """Add a webhook, and print its signing secret, which is not shown again."""
-    from scenebook.notify.sending import signer
-    from scenebook.notify.webhooks import add_webhook
+    from scenebook.features.webhooks.sending import signer
+    from scenebook.features.webhooks.webhooks import add_webhook
 
     def work(connection: "Connection") -> tuple[int, str]:
         number, secret = add_webhook(connection, url, link, format.value)
@@ -73,7 +73,7 @@ def add(
 @webhook.command("list", epilog=example("scenebook webhook list"))
 def list_all(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show each webhook's host, and how many messages wait for it."""
-    from scenebook.notify.webhooks import list_webhooks
+    from scenebook.features.webhooks.webhooks import list_webhooks
 
     found = _transact(db, list_webhooks)
     if as_json:
@@ -94,9 +94,9 @@ def list_all(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
 @webhook.command("test", epilog=example("scenebook webhook test 1"))
 def send_sample(number: NumberArgument, db: DatabaseOption = None) -> None:
     """Send one signed test message now."""
-    from scenebook.notify.messages import sample_message
-    from scenebook.notify.sending import send
-    from scenebook.notify.webhooks import read_webhook
+    from scenebook.features.webhooks.messages import sample_message
+    from scenebook.features.webhooks.sending import send
+    from scenebook.features.webhooks.webhooks import read_webhook
 
     found = _transact(db, lambda connection: read_webhook(connection, number))
     if failure := send(sample_message(), found):
@@ -109,7 +109,7 @@ def remove(
     number: NumberArgument, dry_run: DryRunOption = False, db: DatabaseOption = None
 ) -> None:
     """Remove a webhook. Messages that wait for it are not sent."""
-    from scenebook.notify.webhooks import remove_webhook
+    from scenebook.features.webhooks.webhooks import remove_webhook
 
     _transact(db, lambda connection: remove_webhook(connection, number), dry_run)
     output.say(f"{'Would remove' if dry_run else 'Removed'} webhook {number}.")

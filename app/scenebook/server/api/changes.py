@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 
-from scenebook.admin.review import operations
-from scenebook.admin.review.changes import Outcome, make_change
-from scenebook.admin.users import User
 from scenebook.bridge import in_own_thread
+from scenebook.features.review import operations
+from scenebook.features.review.changes import Outcome, make_change
+from scenebook.features.review.users import User
 from scenebook.prompts.content import Content
 from scenebook.server import bodies
 from scenebook.server.api.routes import Ref

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from sqlalchemy import Connection
 
-from scenebook.admin.review import decisions
-from scenebook.admin.review.requests import ChangeRequest, read_requests
-from scenebook.admin.users import User
 from scenebook.bridge import in_own_thread
+from scenebook.features.review import decisions
+from scenebook.features.review.requests import ChangeRequest, read_requests
+from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server import bodies
 from scenebook.server.dependencies import Prompts, Writer

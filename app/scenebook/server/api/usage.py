@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
+from scenebook.features.usage.overview import usage_of
+from scenebook.features.usage.report import Report, read_report
 from scenebook.server.dependencies import Prompts
 from scenebook.server.problems import DOCUMENTED
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.usage import VersionUsage, days_ago
-from scenebook.usage.overview import usage_of
-from scenebook.usage.report import Report, read_report
 
 router = APIRouter(prefix="/api/v1", tags=["usage"], responses=DOCUMENTED)
 

@@ -12,9 +12,9 @@ from time import monotonic
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from scenebook.admin.tokens import Tokens, digest_of, new_secret
-from scenebook.admin.users import User
 from scenebook.errors import StoreError, a_kind
+from scenebook.features.review.users import User
+from scenebook.features.tokens import Tokens, digest_of, new_secret
 from scenebook.runtime.worker import run_into
 
 _MOST_SECONDS = 1.0  # that a revoked token goes on reading

@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.admin.review import operations
-from scenebook.admin.users import User
 from scenebook.errors import ScenebookError, StoreError
+from scenebook.features.review import operations
+from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Posted, page, see_other
@@ -16,9 +16,9 @@ from scenebook.server.console.questions import Question, ask, change_or_ask
 from scenebook.server.console.records import reading
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import Problem, problem_of
+from scenebook.store.changes.impact import versions_of
 from scenebook.store.read.listing import read_versions
 from scenebook.store.schema.models import PromptTemplate
-from scenebook.store.write.impact import versions_of
 
 router = APIRouter()
 

@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.admin.review.requests import read_requests
-from scenebook.admin.users import User, in_scope
+from scenebook.features.review.requests import read_requests
+from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source
 from scenebook.prompts.variants import variants_by_base

@@ -8,12 +8,12 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.admin.review.changes import Outcome, require_scope
-from scenebook.admin.review.decisions import withdraw
-from scenebook.admin.review.operations import Activate, Operation, Publish
-from scenebook.admin.review.requests import read_asked, read_request
-from scenebook.admin.users import User
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
+from scenebook.features.review.changes import Outcome, require_scope
+from scenebook.features.review.decisions import withdraw
+from scenebook.features.review.operations import Activate, Operation, Publish
+from scenebook.features.review.requests import read_asked, read_request
+from scenebook.features.review.users import User
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.references import checked_name, split_variant, stored_spelling
@@ -39,9 +39,9 @@ from scenebook.server.console.request_texts import editable_text
 from scenebook.server.console.settings_fields import shown_fields, with_fields
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import problem_of
+from scenebook.store.changes.proposal import number_of
+from scenebook.store.changes.warnings import written_before
 from scenebook.store.read.history import last_activation
-from scenebook.store.write.proposal import number_of
-from scenebook.store.write.warnings import written_before
 
 router = APIRouter()
 

@@ -12,9 +12,10 @@ from fastapi import APIRouter, Depends, Query, Request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from scenebook.admin.review.requests import count_open
-from scenebook.admin.users import can_write
 from scenebook.errors import StoreError
+from scenebook.features.review.requests import count_open
+from scenebook.features.review.users import can_write
+from scenebook.features.usage.report import figure
 from scenebook.prompts.variables import TYPES
 from scenebook.server.auth.gate import BODY_BYTES
 from scenebook.server.console.draft import TITLES
@@ -25,7 +26,6 @@ from scenebook.server.console.usage import ago, drawn
 from scenebook.server.dependencies import user_of
 from scenebook.server.paths import here, link
 from scenebook.server.problems import Problem
-from scenebook.usage.report import figure
 
 router = APIRouter()
 

@@ -21,7 +21,7 @@ from scenebook.prompts.text_values import values_from_text
 from scenebook.prompts.variables import Variable
 from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.draft import SETTINGS, TITLES, Typed, content_from, typed_in
-from scenebook.store.write.warnings import no_longer_used
+from scenebook.store.changes.warnings import no_longer_used
 from scenebook.template.messages import text_of
 from scenebook.template.output import Request
 

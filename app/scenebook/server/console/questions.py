@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, get_args
 
-from scenebook.admin.review.changes import Outcome, make_change
-from scenebook.admin.review.operations import Operation
-from scenebook.admin.users import User
 from scenebook.errors import BreakingChangeError
+from scenebook.features.review.changes import Outcome, make_change
+from scenebook.features.review.operations import Operation
+from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.frame import Posted
-from scenebook.store.write.impact import Effect, Kind
+from scenebook.store.changes.impact import Effect, Kind
 
 
 class Question(NamedTuple):

@@ -11,12 +11,12 @@ from scenebook.prompts.references import Reference, checked_name
 from scenebook.prompts.source import follow_aliases, resolve
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.server.console.timeline import Release, read_releases
+from scenebook.store.changes.pointers import rollback_target
+from scenebook.store.changes.proposal import number_of
 from scenebook.store.editing import viewing
 from scenebook.store.read.history import last_releases
 from scenebook.store.read.listing import count_newer, read_numbers
 from scenebook.store.read.view import TransactionView
-from scenebook.store.write.pointers import rollback_target
-from scenebook.store.write.proposal import number_of
 
 _NEARBY = 50  # versions offered to choose from, on each side of the one in view
 

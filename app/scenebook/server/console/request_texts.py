@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from scenebook.admin.review.requests import Asked
+from scenebook.features.review.requests import Asked
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
+from scenebook.store.changes.proposal import number_of
 from scenebook.store.read.view import TransactionView
-from scenebook.store.write.proposal import number_of
 
 
 class Written(NamedTuple):

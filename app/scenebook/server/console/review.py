@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.admin.review import decisions
-from scenebook.admin.review.dry_run import DryRun
-from scenebook.admin.review.requests import (
+from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
+from scenebook.features.review import decisions
+from scenebook.features.review.dry_run import DryRun
+from scenebook.features.review.requests import (
     Asked,
     ChangeRequest,
     read_requests,
 )
-from scenebook.admin.users import User, in_scope
-from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
+from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
@@ -28,9 +28,9 @@ from scenebook.server.console.records import Records, reading
 from scenebook.server.console.request_texts import editable_text, new_texts, version_at
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
+from scenebook.store.changes.impact import Effect, impact_data, versions_of
 from scenebook.store.read.protection import read_protections
 from scenebook.store.read.view import TransactionView
-from scenebook.store.write.impact import Effect, impact_data, versions_of
 
 router = APIRouter()
 

@@ -3,12 +3,12 @@
 from datetime import date
 from typing import Any, NamedTuple
 
+from scenebook.features.usage.report import Comparison, Report, read_report
 from scenebook.prompts.source import SceneInfo
 from scenebook.store.read.usage import VersionUsage, days_ago, read_days, read_last_used, read_usage
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import key_outcomes
 from scenebook.store.schema.upgrades import has_table
-from scenebook.usage.report import Comparison, Report, read_report
 
 _DAYS = 30
 

@@ -11,17 +11,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection, select
 from starlette.concurrency import run_in_threadpool
 
-from scenebook.admin.review.changes import Outcome, make_change
-from scenebook.admin.review.operations import (
+from scenebook.bridge import in_own_thread
+from scenebook.errors import ForbiddenError, SceneNotFoundError, StoreError, TemplateError
+from scenebook.features.review.changes import Outcome, make_change
+from scenebook.features.review.operations import (
     MOST_OPERATIONS,
     Activate,
     Operation,
     Publish,
     SetLabel,
 )
-from scenebook.admin.users import User
-from scenebook.bridge import in_own_thread
-from scenebook.errors import ForbiddenError, SceneNotFoundError, StoreError, TemplateError
+from scenebook.features.review.users import User
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.langfuse import PRODUCTION, is_chat

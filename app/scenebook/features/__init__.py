@@ -1,0 +1,1 @@
+"""Each feature beyond storing and serving prompts, with its queries, results and jobs."""

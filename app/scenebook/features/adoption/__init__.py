@@ -1,0 +1,1 @@
+"""Moves a team's own table of prompts into the registry."""

@@ -1,0 +1,1 @@
+"""Dumps a whole registry to a file, and restores it."""

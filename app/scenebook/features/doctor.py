@@ -1,0 +1,247 @@
+"""Examines a database for what would trouble the registry. It only reads."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Literal
+
+from sqlalchemy import Connection, inspect, select, text
+
+from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted
+from scenebook.features.backup.dump import scenes_enabled_twice
+from scenebook.files.lint import meant_for_another_syntax
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.source import Entry, follow_aliases
+from scenebook.prompts.variants import never_chosen
+from scenebook.store.db.database import Database
+from scenebook.store.db.failures import describe, no_tables_error
+from scenebook.store.db.lock import CLOSE, WAIT_SECONDS, check_sqlite_version, lock_holder
+from scenebook.store.read.listing import read_scenes
+from scenebook.store.read.seeds import holds
+from scenebook.store.read.transactions import read_consistently
+from scenebook.store.read.view import TransactionView
+from scenebook.store.schema import privileges, rules, upgrades
+from scenebook.store.schema.tables import metadata, writer
+
+Status = Literal["ok", "warning", "failed"]
+
+_TRIGGERS = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
+    "postgresql": "SELECT tgname FROM pg_trigger"
+    " WHERE tgenabled IN ('O', 'A') AND pg_table_is_visible(tgrelid)",
+}
+_POSTGRES_FACTS = text(
+    "SELECT current_setting('server_version'), current_schema(), NOT pg_is_in_recovery()"
+    " AND current_setting('transaction_read_only') = 'off'"
+    " AND coalesce(has_table_privilege(to_regclass('prompt_templates'), 'INSERT'), true)"
+)
+_UNRECORDED = text("""
+    WITH recorded AS (
+      SELECT scene, version FROM prompt_changes WHERE version IS NOT NULL AND id IN (
+        SELECT max(id) FROM prompt_changes WHERE action = 'activate' GROUP BY scene)),
+    live AS (SELECT scene, version FROM prompt_templates WHERE enabled = true)
+    SELECT scene FROM (SELECT * FROM live EXCEPT SELECT * FROM recorded) AS a
+    UNION SELECT scene FROM (SELECT * FROM recorded EXCEPT SELECT * FROM live) AS b
+""")
+_ANY_USE = "'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER'"
+_EXPOSED = text(f"""
+    SELECT rolname AS role, name, has_table_privilege('public', c.oid, {_ANY_USE}) AS is_public
+    FROM ({privileges.WEB_ROLES}) AS web, unnest(CAST(:names AS text[])) AS name
+    JOIN pg_class c ON c.oid = to_regclass(name)
+    WHERE has_schema_privilege(rolname, c.relnamespace, 'USAGE')
+      AND has_table_privilege(rolname, c.oid, {_ANY_USE})
+""")
+_REBUILD = "Run `scenebook dump`, then `scenebook restore` into a new database."
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: str
+    status: Status
+    detail: str
+
+
+def examine(database: Database) -> list[Finding]:
+    """A failure to connect, or to find the tables, ends the examination."""
+    findings: list[Finding] = []
+    check = "connection"
+    try:
+        database.require_file()
+        findings.append(database.transact(lambda connection: _connection(connection, database)))
+        check = "schema"
+        findings.append(database.transact(_schema))
+        check = "rows"
+        findings += read_consistently(database, lambda connection: list(_contents(connection)))
+    except StoreError as error:
+        findings.append(Finding(check, "failed", str(error)))
+    return findings
+
+
+def _connection(connection: Connection, database: Database) -> Finding:
+    if connection.dialect.name == "sqlite":
+        check_sqlite_version(connection)
+        query = text("SELECT sqlite_version(), count(*) FROM sqlite_master")
+        engine = f"SQLite {connection.scalar(query)}"
+        writable = database.path is None or os.access(database.path, os.W_OK)
+    else:
+        version, namespace, writable = connection.execute(_POSTGRES_FACTS).one()
+        engine = f"Postgres {version.split()[0]}, schema {namespace}"
+    access = "" if writable else ", may only read"
+    return Finding("connection", "ok", f"{describe(database.url)} ({engine}{access})")
+
+
+def _schema(connection: Connection) -> Finding:
+    upgrades.check_ownership(connection)
+    revision = upgrades.current_revision(connection)
+    if revision is None:
+        raise no_tables_error(connection.engine.url)
+    upgrades.check_complete(connection)
+    if revision in rules.REVISIONS[:-1]:
+        revision += f"; `scenebook init` upgrades it to {rules.SCHEMA_REVISION}"
+    return Finding("schema", "ok", f"revision {revision}")
+
+
+def _contents(connection: Connection) -> Iterator[Finding]:
+    stored = TransactionView(connection)
+    stored.load()
+    entries = {name: stored.entry(name) or Entry() for name in sorted(stored.names())}
+    in_use = len({each.ref for entry in entries.values() for each in entry.live()})
+    checks: list[tuple[str, Status, Iterator[str], str]] = [
+        ("triggers", "failed", _missing_rules(connection), "all present"),
+        ("history", "failed", _unrecorded(connection), "agrees with what is active"),
+        ("rows", "failed", _broken(stored, entries), f"versions in use: {in_use}, all compile"),
+        ("syntax", "warning", _unfilled(stored, entries), "fits each text in use"),
+        ("aliases", "failed", _dangling(stored, entries), "none dangling"),
+        ("variants", "warning", _unreachable(stored, entries), "all can be chosen"),
+        ("rollouts", "warning", _included_rollouts(stored, entries), "none in an included scene"),
+        ("seeds", "warning", _held(stored), "none held"),
+    ]
+    for check, status, faults, healthy in checks:
+        found = [Finding(check, status, fault) for fault in dict.fromkeys(faults)]
+        yield from found or [Finding(check, "ok", healthy)]
+    if connection.dialect.name != "sqlite":
+        yield _access(connection)
+        yield _lock(connection)
+    if inspect(connection).has_table("alembic_version"):
+        yield _autogenerate()
+
+
+def _revisions(connection: Connection) -> tuple[str, ...]:
+    return rules.up_to(upgrades.current_revision(connection) or rules.FIRST_REVISION)
+
+
+def _created(connection: Connection, kind: str) -> list[str]:
+    dialect, revisions = connection.dialect.name, _revisions(connection)
+    return [name for each in revisions for name in rules.created_names(dialect, each, kind)]
+
+
+def _access(connection: Connection) -> Finding:
+    relations = metadata.names_of(connection.dialect.name, *_revisions(connection))
+    exposed = connection.execute(_EXPOSED, {"names": relations}).all()
+    if not exposed:
+        return Finding("access", "ok", "closed to the roles anon and authenticated")
+    roles = ", ".join(sorted({row.role for row in exposed}))
+    names = ", ".join(sorted({row.name for row in exposed}))
+    public = ", PUBLIC" if any(row.is_public for row in exposed) else ""
+    return Finding(
+        "access",
+        "failed",
+        f"The tables are open to {roles}, which on Supabase is anyone on the web. Look over "
+        "`scenebook history` and `scenebook token list`. To close them, as their owner run: "
+        f"REVOKE ALL ON {names} FROM {roles}{public}; "
+        f"REVOKE ALL ON FUNCTION {', '.join(_created(connection, 'FUNCTION'))} FROM {roles};",
+    )
+
+
+def _autogenerate() -> Finding:
+    if entry_points(group="alembic.plugins", module="scenebook_alembic"):
+        return Finding("alembic", "ok", "your autogenerate leaves these tables alone")
+    return Finding(
+        "alembic",
+        "warning",
+        "scenebook's Alembic plugin is not registered, so your autogenerate may propose dropping "
+        "these tables. Install scenebook again.",
+    )
+
+
+def _lock(connection: Connection) -> Finding:
+    if (holder := lock_holder(connection)) is None:
+        return Finding("lock", "ok", "no writer has to wait")
+    status: Status = "failed" if (holder.seconds or 0) > WAIT_SECONDS else "warning"
+    return Finding("lock", status, f"Writers must wait for {holder}. {holder.advice}")
+
+
+def _missing_rules(connection: Connection) -> Iterator[str]:
+    present = set(connection.scalars(text(_TRIGGERS[connection.dialect.name])))
+    triggers, views = _created(connection, "TRIGGER"), _created(connection, "VIEW")
+    missing = [name for name in triggers if name not in present]
+    missing += (name for name in views if not inspect(connection).has_table(name))
+    if missing:
+        yield f"Triggers or views are missing or switched off: {quoted(missing)}. {_REBUILD}"
+
+
+def _unrecorded(connection: Connection) -> Iterator[str]:
+    for scene in sorted({*connection.scalars(_UNRECORDED), *scenes_enabled_twice(connection)}):
+        yield (
+            f"Scene {scene!r} was switched while the triggers were off, so running processes may "
+            "serve another version. Activate another version of it, then the one you want."
+        )
+    if connection.scalar(select(writer.c.release)) is not None:
+        yield f"An interrupted script left its name on later changes. Run: {CLOSE['sqlite']}"
+
+
+def _broken(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    linker = Linker(stored)
+    for definition in (each for entry in entries.values() for each in entry.live()):
+        try:
+            definition.content.values()
+            linker.link(definition)
+        except TemplateError as error:
+            yield str(definition.locate(error))
+
+
+def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """An INSERT inherits the syntax as `publish` does, and nothing checks it then."""
+    for definition in (each for entry in entries.values() for each in entry.live()):
+        number = definition.version or 0
+        earlier = stored.version(definition.scene, number - 1) if number > 1 else None
+        if found := meant_for_another_syntax(definition, earlier):
+            yield (
+                f"{found.written} in {definition.ref!r} goes out unfilled, because that version "
+                f"has the {definition.content.syntax} syntax. To fill it, publish the text with "
+                f"the syntax {found.syntax}."
+            )
+
+
+def _dangling(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    for name in (name for name, entry in entries.items() if entry.target is not None):
+        try:
+            follow_aliases(stored, name)
+        except SceneNotFoundError as error:
+            yield str(error)
+
+
+def _unreachable(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    for name in (name for name, entry in entries.items() if entry.active):
+        if reason := never_chosen(stored, name):
+            yield f"Scene {name!r}: {reason}"
+
+
+def _included_rollouts(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """In scenebook 0.1 such a rollout served no includer, so it may have been forgotten."""
+    for info in read_scenes(stored, [name for name, entry in entries.items() if entry.rollout]):
+        if info.included_by:
+            yield (
+                f"{info.scene}@{info.rollout_version} goes to {info.rollout_percent:g}% of keys in "
+                f"what includes it too: {quoted(info.included_by[:5])}. If that is not meant, run "
+                f"`scenebook rollout {info.scene} --remove`."
+            )
+
+
+def _held(stored: TransactionView) -> Iterator[str]:
+    for name in holds(stored):
+        yield (
+            f"{name!r} was changed in the database, so its file is held back. Seed with "
+            f"`--force {name}` to take the file, or with `--keep {name}` to keep the change."
+        )

@@ -1,0 +1,134 @@
+"""Sends an evaluation's calls, several at a time, and keeps each reply as it arrives."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from typing import TypeAlias
+
+from scenebook.errors import ReplyError
+from scenebook.features.evaluation.journal import Answer, Journal
+from scenebook.llm.call import Call
+from scenebook.llm.client import Client, transport_of
+from scenebook.llm.endpoint import ModelError
+from scenebook.llm.reply import text_or_calls
+
+Progress: TypeAlias = Callable[[int, int], object]
+
+# A wrong key, an empty account or an unknown model would fail every other case too.
+_FATAL = (401, 402, 403, 404)
+_MOST_OUTAGES = 5
+# A 400 may be one case's own, such as an image for a model that reads none.
+_MOST_ERRORS = 25
+
+
+def request_key(client: Client, call: Call, *labels: object) -> str:
+    """Two versions that send the same request share its reply, and so cannot differ by chance."""
+    identity = json.dumps([transport_of(client).endpoint.url, *labels, call.body], default=str)
+    return sha256(identity.encode()).hexdigest()
+
+
+class Asker:
+    """`answers` and `errors` are by key. `resumed` counts the answers that the journal had."""
+
+    def __init__(self, journal: Journal, concurrency: int, progress: Progress | None) -> None:
+        self.answers: dict[str, Answer] = {}
+        self.errors: dict[str, str] = {}
+        self.resumed = 0
+        self._journal = journal
+        self._concurrency = concurrency
+        self._progress = progress
+        self._total = 0
+        self._outages_in_a_row = self._errors_in_a_row = 0
+        self._fatal: ModelError | None = None
+
+    async def ask(
+        self, client: Client, calls: dict[str, Call], accept: Callable[[str], object] = str
+    ) -> None:
+        """A reply for which `accept` raises ReplyError is an error, and is not kept."""
+        self._total += len(calls)
+        by_model: dict[str, list[str]] = {}
+        for key, call in calls.items():
+            by_model.setdefault(str(call.body["model"]), []).append(key)
+        kept = {key: self._journal.answers[key] for key in calls if key in self._journal.answers}
+        # Only a new reply can tell which model is behind a name today.
+        for keys in by_model.values():
+            if all(key in kept for key in keys):
+                del kept[keys[0]]
+        self.answers |= kept
+        await self._send(client, {k: call for k, call in calls.items() if k not in kept}, accept)
+        outdated = {}
+        for keys in by_model.values():
+            today = {self.answers[k].model for k in keys if k in self.answers and k not in kept}
+            for key in keys:
+                if key in kept and today and kept[key].model not in today:
+                    outdated[key] = calls[key]
+                    del self.answers[key]
+        self.resumed += len(kept) - len(outdated)
+        await self._send(client, outdated, accept)
+
+    async def _send(
+        self, client: Client, calls: dict[str, Call], accept: Callable[[str], object]
+    ) -> None:
+        """After a fatal error, the calls under way still finish and are kept."""
+        if not calls:
+            return
+        self._advance()
+        queue, count = iter(calls.items()), min(self._concurrency, len(calls))
+        workers = [asyncio.create_task(self._work(client, queue, accept)) for _ in range(count)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+        if self._fatal:
+            raise self._fatal
+
+    async def _work(
+        self, client: Client, queue: Iterator[tuple[str, Call]], accept: Callable[[str], object]
+    ) -> None:
+        for key, call in queue:
+            if self._fatal:
+                return
+            try:
+                answer = await _answer(client, call)
+                accept(answer.text)
+            except ModelError as error:
+                self.errors[key] = str(error)
+                self._count(error)
+            except ReplyError as error:
+                self.errors[key] = str(error)
+                self._count(ModelError(str(error), status=422))
+            else:
+                self._outages_in_a_row = self._errors_in_a_row = 0
+                self.answers[key] = answer
+                self._journal.add(key, answer)
+            self._advance()
+
+    def _count(self, error: ModelError) -> None:
+        self._errors_in_a_row += 1
+        self._outages_in_a_row += error.status in (None, 408, 429) or (error.status or 0) >= 500
+        if (
+            error.status in _FATAL
+            or self._outages_in_a_row >= _MOST_OUTAGES
+            or self._errors_in_a_row >= _MOST_ERRORS
+        ):
+            self._fatal = error
+
+    def _advance(self) -> None:
+        if self._progress:
+            self._progress(len(self.answers) + len(self.errors), self._total)
+
+
+async def _answer(client: Client, call: Call) -> Answer:
+    """A filtered reply is the prompt's failure, and not an outage that a second run would mend."""
+    text, withheld = "", False
+    try:
+        text = text_or_calls(await transport_of(client).asend(call))
+    except ModelError:
+        if not (withheld := call.completion.is_withheld):
+            raise
+    reason = call.completion.finish_reason
+    return Answer(text, call.model, reason, call.seconds, withheld, time.time(), call.usage)

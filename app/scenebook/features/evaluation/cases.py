@@ -1,0 +1,203 @@
+"""A case: variables to render with, and what the reply must be like."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from scenebook.errors import ReplyError, ScenebookError, did_you_mean
+from scenebook.features.evaluation.python_checks import python_failure
+from scenebook.prompts.prompt import Prompt, linked_of
+from scenebook.prompts.rendered import Rendered
+from scenebook.prompts.schemas import brief, exact_number
+from scenebook.prompts.text_values import values_from_text
+
+EXPECTATIONS = ("schema", "equals", "contains", "not_contains", "regex", "judge", "python")
+
+_STEP = re.compile(r"""\.([^.\[\]]+)|\[(-?\d{1,9}|\*)\]|\["([^"]*)"\]|\['([^']*)'\]""")
+_ABSENT = object()
+
+
+class Cell(str):
+    """Text from a table, which has no types: `true` equals both the word and the boolean."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """With `scene`, the case is only for that scene's versions. `messages` follow the prompt.
+
+    `where` chooses variants, as for `Registry.get`.
+    """
+
+    name: str
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    expect: Mapping[str, Any] = field(default_factory=dict)
+    scene: str | None = None
+    messages: Sequence[Mapping[str, Any]] = ()
+    where: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        try:
+            _check(self)
+        except ValueError as error:
+            raise ScenebookError(f"Case {self.name!r}: {error}") from None
+
+
+def _check(case: Case) -> None:
+    for key in ("variables", "expect", "where"):
+        if not isinstance(getattr(case, key), Mapping):
+            raise ValueError(f"`{key}` must be a mapping of names to values.")
+    if not isinstance(case.scene, str | None):
+        raise ValueError("`scene` must be the name of one scene.")
+    if not isinstance(case.messages, list | tuple):
+        raise ValueError("`messages` must be a list, each with a role and content.")
+    for key, value in case.where.items():
+        # Such a value fits no variant, so the base would be tested in its place.
+        if any(isinstance(each, float | bool | Mapping) for each in listed(value)):
+            raise ValueError(f"`where.{key}` takes text, or a list of texts. Put it in quotes.")
+    for key, value in case.expect.items():
+        if key not in EXPECTATIONS:
+            raise ValueError(
+                f"there is no expectation {key!r}.{did_you_mean(key, EXPECTATIONS)} "
+                f"Use {', '.join(EXPECTATIONS)}."
+            )
+        if key == "schema":
+            if not isinstance(value, bool):
+                raise ValueError("`schema` is true or false. The schema itself is the scene's.")
+        elif key == "equals" and isinstance(value, Mapping) and value:
+            for path in value:
+                _steps(path)
+        elif key == "python":
+            if not (listed(value) and all(map(callable, listed(value)))):
+                raise ValueError("`python` takes a function of the reply and the variables.")
+        else:
+            _check_texts(key, value)
+
+
+def _check_texts(key: str, value: Any) -> None:
+    texts = listed(value)
+    # An unquoted 1.50 has become 1.5 by now, so only whole numbers are taken as text.
+    if not texts or not all(isinstance(text, str) or type(text) is int for text in texts):
+        raise ValueError(f"`{key}` takes text, or a list of texts. Put it in quotes.")
+    if "" in texts:
+        raise ValueError(f"`{key}` is empty, which checks nothing. Fill it in or remove it.")
+    for pattern in texts if key == "regex" else ():
+        try:
+            re.compile(str(pattern))
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}.") from None
+
+
+def values(case: Case, prompt: Prompt) -> dict[str, Any]:
+    """What to render with. A table's empty cell is a value left out."""
+    given = {name: value for name, value in case.variables.items() if not isinstance(value, Cell)}
+    cells = {name: cell for name, cell in case.variables.items() if name not in given and cell}
+    return given | values_from_text(linked_of(prompt), cells)
+
+
+def criteria(case: Case) -> list[str]:
+    return _texts(case.expect, "judge")
+
+
+def check_applies(case: Case, rendered: Rendered) -> None:
+    """Refuse a pairing that could not fail, before it is paid for."""
+    if rendered.output_schema is None and case.expect.get("schema"):
+        raise ScenebookError(
+            f"It expects the output schema to hold, and {rendered.ref!r} has none. "
+            "Give the scene one, or remove `schema`."
+        )
+    if not (case.expect.keys() - {"schema"} or _holds_to_schema(case, rendered)):
+        raise ScenebookError(
+            f"Nothing would be checked of the reply to {rendered.ref!r}. Give the case one of "
+            f"{', '.join(EXPECTATIONS[1:])} under `expect`; in CSV, a column like expect.contains."
+        )
+
+
+def _holds_to_schema(case: Case, rendered: Rendered) -> bool:
+    return rendered.output_schema is not None and case.expect.get("schema") is not False
+
+
+def is_unfit(case: Case, rendered: Rendered, reply: str) -> bool:
+    """Whether the reply should fit the output schema, and does not."""
+    try:
+        if _holds_to_schema(case, rendered):
+            rendered.parse(reply)
+    except ReplyError:
+        return True
+    return False
+
+
+def failures(case: Case, rendered: Rendered, reply: str) -> Iterator[str]:
+    """Each expectation that the reply does not meet, in words. The judge's are not among them."""
+    expect = case.expect
+    paths = expect["equals"] if isinstance(expect.get("equals"), Mapping) else {}
+    if paths or _holds_to_schema(case, rendered):
+        try:
+            data = rendered.parse(reply)
+        except ReplyError as error:
+            yield from map(str, error.faults)
+        else:
+            for path, wanted in paths.items():
+                found = _at(data, _steps(path))
+                if not _same(wanted, found):
+                    got = "is missing" if found is _ABSENT else f"is {brief(found)}"
+                    yield f"{path} {got}, not {brief(wanted)}"
+    if not paths and (texts := _texts(expect, "equals")) and reply.strip() not in texts:
+        yield f"is {brief(reply.strip())}, not {' or '.join(map(brief, texts))}"
+    yield from (f"lacks {brief(t)}" for t in _texts(expect, "contains") if t not in reply)
+    yield from (f"contains {brief(t)}" for t in _texts(expect, "not_contains") if t in reply)
+    yield from (f"does not match {t}" for t in _texts(expect, "regex") if not re.search(t, reply))
+    for check in listed(expect.get("python", [])):
+        yield from filter(None, [python_failure(check, reply, case.variables)])
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _texts(expect: Mapping[str, Any], key: str) -> list[str]:
+    return [str(text) for text in listed(expect.get(key, []))]
+
+
+def _steps(path: str) -> list[str | int | None]:
+    """Keys and indexes; None for `[*]`."""
+    rest = path[1:] if path[:2] in ("$", "$.", "$[") else path if path[:1] == "[" else f".{path}"
+    matches = list(_STEP.finditer(rest))
+    if sum(len(match[0]) for match in matches) != len(rest):
+        raise ValueError(f"{path!r} is not a path. Write it like calls[0].name or calls[*].name.")
+    return [
+        None if m[2] == "*" else int(m[2]) if m[2] else m[1] or m[3] or m[4] or "" for m in matches
+    ]
+
+
+def _at(value: Any, steps: Sequence[str | int | None]) -> Any:
+    for number, step in enumerate(steps, 1):
+        if isinstance(value, list):
+            if step is None:
+                found = (_at(item, steps[number:]) for item in value)
+                return [None if item is _ABSENT else item for item in found]
+            index = int(step) if isinstance(step, int) or step.isdecimal() else len(value)
+            value = value[index] if -len(value) <= index < len(value) else _ABSENT
+        else:
+            value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+def _same(wanted: Any, found: Any) -> bool:
+    """Equal as JSON, where true is not 1."""
+    if isinstance(wanted, Cell) and not isinstance(found, str):
+        try:
+            # A spreadsheet saves true as TRUE.
+            text = wanted.lower() if wanted.isalpha() else wanted
+            wanted = json.loads(text, parse_float=lambda number: exact_number(Decimal(number)))
+        except (ValueError, RecursionError, ArithmeticError):
+            return False
+    if isinstance(wanted, Mapping) and isinstance(found, dict):
+        return wanted.keys() == found.keys() and all(_same(wanted[k], found[k]) for k in found)
+    if isinstance(wanted, list | tuple) and isinstance(found, list):
+        return len(wanted) == len(found) and all(map(_same, wanted, found))
+    return isinstance(wanted, bool) == isinstance(found, bool) and bool(wanted == found)

@@ -1,0 +1,96 @@
+"""The work that falls due as time passes, and that no caller waits for."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from threading import Event, Thread
+from typing import TYPE_CHECKING, NamedTuple
+
+from scenebook.errors import ScenebookError
+
+if TYPE_CHECKING:
+    from scenebook.store.db.database import Database
+
+logger = logging.getLogger("scenebook.maintenance")
+
+
+class Job(NamedTuple):
+    """`run` yields a sentence for each thing that it did, and raises for what it could not do.
+
+    It must be safe to run from many places at once, and do nothing where its tables are missing.
+    `watching` repeats it after `seconds`. `due` says what it would do now.
+    """
+
+    run: Callable[["Database"], Iterable[str]]
+    due: Callable[["Database"], Iterable[str]]
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Maintenance:
+    """One sentence for each thing that was done, and for each that failed and will be retried."""
+
+    done: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+
+
+def all_jobs() -> list[Job]:
+    """In the order that they run. Their modules load here, since rendering needs none of them."""
+    from scenebook.features.usage import jobs
+    from scenebook.features.webhooks import delivery
+
+    return [
+        Job(jobs.end_worse_rollouts, jobs.rollouts_due, 15),
+        Job(jobs.drop_old_outcomes, jobs.outcomes_due, 3600),
+        Job(delivery.deliver_all, delivery.deliveries_due, 1),
+    ]
+
+
+def work_due(database: "Database") -> list[str]:
+    return [line for job in all_jobs() for line in job.due(database)]
+
+
+def run_jobs(database: "Database", jobs: Iterable[Job]) -> Maintenance:
+    """One job's failure does not stop the next."""
+    done: list[str] = []
+    failed: list[str] = []
+    for job in jobs:
+        try:
+            done.extend(job.run(database))
+        except ScenebookError as error:
+            failed += str(error).splitlines()
+    return Maintenance(tuple(done), tuple(dict.fromkeys(failed)))
+
+
+@contextmanager
+def watching(database: "Database") -> Iterator[None]:
+    """Repeat the jobs during the block. Each has a thread, so a slow one delays no other."""
+    stop = Event()
+    threads = [Thread(target=_repeat, args=(database, j, stop), daemon=True) for j in all_jobs()]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join(timeout=1)  # what is cut short is taken up by a later run
+
+
+def _repeat(database: "Database", job: Job, stop: Event) -> None:
+    """A failure that lasts is logged once."""
+    reported: tuple[str, ...] = ()
+    while not stop.is_set():
+        try:
+            result = run_jobs(database, [job])
+        except Exception:  # a fault in one run must not end the job for good
+            logger.exception("A maintenance job failed.")
+            result = Maintenance()
+        for line in result.done:
+            logger.info("%s", line)
+        for line in result.failed:
+            if line not in reported:
+                logger.warning("%s", line)
+        reported = result.failed
+        stop.wait(job.seconds)

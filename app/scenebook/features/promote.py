@@ -1,0 +1,267 @@
+"""Carries versions, with all that they include, from one database to another."""
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import Connection, select
+
+from scenebook.errors import ConflictError, ScenebookError, did_you_mean, some_of
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.references import LATEST, Reference, parse_reference
+from scenebook.prompts.source import Entry, base_of, resolve
+from scenebook.prompts.variants import Variants
+from scenebook.store.changes.guard import check_bases
+from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.plan import AliasPlan, Plan, Result, ScenePlan, with_impact
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.db.database import Database
+from scenebook.store.read.cause import Cause
+from scenebook.store.read.seeds import purged_field, read_purges
+from scenebook.store.read.transactions import read_consistently
+from scenebook.store.read.view import TransactionView
+from scenebook.store.schema.tables import changes
+
+
+class TestedVersions:
+    """What each reference must mean at the destination, for the prompts to render as tested."""
+
+    def __init__(self, stored: TransactionView, refs: Sequence[str]) -> None:
+        self.versions: dict[Reference, Definition] = {}
+        self.aliases: dict[str, str] = {}
+        self.digests: dict[str, str] = {}
+        self._stored = stored
+        linker = Linker(stored)
+        for reference in map(parse_reference, refs):
+            definition = resolve(stored, reference)
+            self.digests[definition.scene] = linker.link(definition).digest
+            self._take(reference._replace(selector=None), definition)
+        scenes = {reference.scene for reference in self.versions}
+        self._numbers = {
+            (scene, each.content.digest()): each.version or 0
+            for scene in scenes
+            for each in _served_ever(stored, scene)
+        }
+        variants = Variants(stored, stored.variants_of)
+        others = (name for scene in scenes for name in variants.of(scene) if name not in scenes)
+        self.variants_left = {name: resolve(stored, Reference(name)).content for name in others}
+
+    def number_of(self, scene: str, content: Content) -> int:
+        """The newest version with this content that was ever served where they were tested."""
+        return self._numbers.get((scene, content.digest()), 0)
+
+    def _take(self, reference: Reference, definition: Definition) -> None:
+        name = reference.scene
+        while target := (self._stored.entry(name) or Entry()).target:
+            self.aliases[name], name = target, target
+        reference = reference._replace(scene=name)
+        if taken := self.versions.get(reference):
+            if taken.version != definition.version:
+                raise ConflictError(
+                    f"Both {taken.ref!r} and {definition.ref!r} would have to become active, "
+                    "counting what is included. Promote versions that were tested together."
+                )
+            return
+        self.versions[reference] = definition
+        for include in definition.parsed().includes:
+            included = parse_reference(include.ref)
+            self._take(included, resolve(self._stored, included))
+
+
+def promote(
+    source: Database,
+    destination: Database,
+    refs: Sequence[str],
+    pipeline: Pipeline,
+    *,
+    force: Collection[str] = (),
+    allow_breaking: bool = False,
+    trust_usage: bool = False,
+) -> Plan:
+    """Make the versions active at the destination, as one release, under its own numbers."""
+    tested = read_consistently(source, lambda each: TestedVersions(TransactionView(each), refs))
+    names = {*(reference.scene for reference in tested.versions), *tested.aliases}
+    for name in sorted({*force} - names):
+        raise ScenebookError(
+            f"Cannot force {name!r}: it is not among what is promoted.{did_you_mean(name, names)}"
+        )
+
+    def deliver(connection: Connection) -> Plan:
+        cause = Cause("promote")
+        with pipeline.change(
+            connection, cause, allow_breaking=allow_breaking, trust_usage=trust_usage
+        ) as proposal:
+            plan = _Promotion(proposal, tested, force).plan
+        return with_impact(plan, pipeline.impact)
+
+    return destination.transact_existing(deliver)
+
+
+class _Promotion:
+    """Like a seed, it compares what was tested, what was last deployed and what is served."""
+
+    def __init__(self, proposal: Proposal, tested: TestedVersions, force: Collection[str]) -> None:
+        self._proposal, self._tested, self._force = proposal, tested, force
+        self._kept: list[str] = []
+        in_turn = sorted(tested.versions, key=_promotion_order)
+        scenes = [self._plan_version(each, tested.versions[each]) for each in in_turn]
+        aliases = [self._plan_alias(*each) for each in sorted(tested.aliases.items())]
+        self._refuse_purged()
+        check_bases(proposal)  # or a missing base would be taken for a differing include
+        linker = Linker(proposal)
+        for scene, digest in () if self._kept else tested.digests.items():
+            if linker.get(scene).digest != digest:
+                advice = "Include by label, not by number or @latest."
+                if base_of(proposal, scene):
+                    advice = f"If it inherits from a base that differs, promote that too. {advice}"
+                raise ConflictError(
+                    f"{scene!r} would not render as it was tested: a part of it means another "
+                    f"version at the destination. {advice}"
+                )
+        warnings = tuple(
+            f"{name!r} was changed at the destination, and that edit stays, so what includes it "
+            f"is not quite as tested. Replace it with `--force {name.partition('@')[0]}`."
+            for name in self._kept
+        )
+        if left := [name for name in sorted(tested.variants_left) if self._differs(name)]:
+            advice = "To promote a variant, name it."
+            warnings += (f"{some_of(left)}: the variant differs at the destination. {advice}",)
+        self.plan = Plan(tuple(sorted(scenes, key=lambda each: each.scene)), (*aliases,), warnings)
+
+    def _differs(self, variant: str) -> bool:
+        there = (self._proposal.entry(variant) or Entry()).active
+        return not (there and there.content.same_as(self._tested.variants_left[variant]))
+
+    def _plan_version(self, reference: Reference, tested: Definition) -> ScenePlan:
+        proposal, (scene, selector) = self._proposal, reference
+        entry = proposal.before.entry(scene) or Entry(deleted=True)
+        if entry.target is not None:
+            raise ConflictError(
+                f"{scene!r} is an alias of {entry.target!r} at the destination. Remove it there."
+            )
+        if isinstance(selector, int):
+            before, after = proposal.before.version(scene, selector), _pin(proposal, tested)
+        else:
+            before = entry.labels.get(selector) if selector else entry.active
+            before = proposal.before.version(scene, None) if selector == LATEST else before
+            if not entry.deleted and self._edit_stays(reference, before, tested):
+                return ScenePlan(str(reference), "kept", number_of(before), number_of(before))
+            after = self._point(reference, tested.content)
+        result = _result(number_of(before), after.version)
+        contents = (before.content if before else None, after.content)
+        shown = (None, None) if result == "unchanged" else contents
+        return ScenePlan(str(reference), result, after.version, number_of(before), *shown)
+
+    def _point(self, reference: Reference, content: Content) -> Definition:
+        proposal, (scene, selector) = self._proposal, reference
+        if selector == LATEST:
+            highest = proposal.version(scene, None)
+            is_there = highest and highest.content.same_as(content)
+            return highest if highest and is_there else proposal.add(scene, content)
+        definition = proposal.add_or_reuse(scene, content)
+        if selector is None:
+            proposal.activate(scene, definition)
+        else:
+            proposal.set_label(scene, str(selector), definition)
+        return definition
+
+    def _edit_stays(self, reference: Reference, now: Definition | None, tested: Definition) -> bool:
+        """Refuses where both sides have changed, or where the edited scene was asked for."""
+        scene, known = reference.scene, self._tested.number_of
+        if scene in self._force or (now and now.content.same_as(tested.content)):
+            return False
+        steps = [
+            (self._proposal.before.version(scene, number) if number else None, Cause.read(cause))
+            for number, _, cause in self._history(reference.scene, reference.selector)
+        ]
+        # A seed there is an edit too, unless what it brought has been served here.
+        deployed = [
+            each
+            for each, cause in steps
+            if each
+            and (cause.verb == "promote" or (cause.is_deploy and known(scene, each.content)))
+        ]
+        if not steps or (deployed and number_of(deployed[0]) == number_of(now)):
+            return False
+        # With no deploy to go by, the last version that both sides have served.
+        shared = [each for each, _ in steps if each and known(scene, each.content)]
+        base = next(iter(deployed or shared), None)
+        if base and now and known(scene, now.content) >= max(known(scene, base.content), 1):
+            return False  # no edit, or one that was carried back and built upon
+        is_named = reference.selector is None and scene in self._tested.digests
+        return self._keep(
+            str(reference), bool(base and base.content.same_as(tested.content)), is_named
+        )
+
+    def _plan_alias(self, alias: str, target: str) -> AliasPlan:
+        now = (self._proposal.before.entry(alias) or Entry()).target
+        steps = self._history(alias, None, "alias")
+        deployed = (each for _, each, cause in steps if Cause.read(cause).is_deploy)
+        base = next(deployed, steps[-1][1] if steps else None)
+        is_edited = now not in (target, base) and alias not in self._force
+        if is_edited and self._keep(alias, base == target, is_named=False):
+            return AliasPlan(alias, "kept", now, now)
+        if now != target:
+            self._proposal.set_alias(alias, target)
+        return AliasPlan(alias, _result(now, target), target, now)
+
+    def _keep(self, ref: str, is_unchanged_here: bool, is_named: bool) -> bool:
+        if is_named or not is_unchanged_here:
+            raise ConflictError(
+                f"{ref!r} was changed at the destination, and this would replace that edit. "
+                "Nothing was promoted. Bring the edit into the version that you test, or replace "
+                f"it with `--force {ref.partition('@')[0]}`."
+            )
+        self._kept.append(ref)
+        return True
+
+    def _history(
+        self, name: str, selector: int | str | None, action: str = "activate"
+    ) -> list[tuple[int | None, str | None, str | None]]:
+        """Where the reference has pointed at the destination, and why, newest first."""
+        action = "create" if selector == LATEST else "label" if selector else action
+        label = selector if action == "label" else None
+        query = select(changes.c.version, changes.c.target, changes.c.cause)
+        query = query.filter_by(action=action, scene=name, label=label)
+        return [row[:] for row in self._proposal.stored.rows(query.order_by(changes.c.id.desc()))]
+
+    def _refuse_purged(self) -> None:
+        purges = read_purges(self._proposal.stored)
+        for scene, added in self._proposal.added.items():
+            for definition in () if scene in self._force else added.values():
+                if field := purged_field(purges, definition.content):
+                    raise ConflictError(
+                        f"The {field} of {scene!r} holds text that was purged at the destination. "
+                        f"Take the secret out; or, if none is there, use `--force {scene}`."
+                    )
+
+
+def _served_ever(stored: TransactionView, scene: str) -> list[Definition]:
+    used = select(changes.c.version).where(changes.c.action.in_(("activate", "label")))
+    numbers = {number for (number,) in stored.rows(used.filter_by(scene=scene))}
+    return [each for each in stored.versions(scene) if each.version in numbers]
+
+
+def _promotion_order(reference: Reference) -> tuple[int, int]:
+    """Fixed numbers go first, while they are free, and whatever must be the highest goes last."""
+    if isinstance(reference.selector, int):
+        return 0, reference.selector
+    return 1, reference.selector == LATEST
+
+
+def _pin(proposal: Proposal, tested: Definition) -> Definition:
+    """An include names this version by number, so it must keep that number."""
+    scene, number = tested.scene, tested.version or 0
+    there = proposal.version(scene, number)
+    if there and there.content.same_as(tested.content):
+        return there
+    if number <= proposal.before.last_number(scene):
+        raise ConflictError(
+            f"An include names {tested.ref!r}, and at the destination that number stands for "
+            "other content. Each database numbers its own versions, so include by label instead."
+        )
+    return proposal.put(Definition(scene, number, tested.content))
+
+
+def _result(before: object, after: object) -> Result:
+    return "created" if before is None else "unchanged" if before == after else "updated"

@@ -1,0 +1,159 @@
+"""Stores change requests. Writing needs the writers' lock, so numbers are in commit order."""
+
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, Table, func, select
+
+from scenebook.errors import RequestNotFoundError
+from scenebook.features.review.dry_run import DryRun
+from scenebook.features.review.operations import Operation
+from scenebook.store.changes.impact import Impact, impact_data
+from scenebook.store.schema.tables import request_events, requests
+from scenebook.store.schema.upgrades import has_table, require_table
+
+State = Literal["open", "approved", "declined", "withdrawn"]
+
+_HIGHEST_NUMBER = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class ChangeRequest:
+    """A change that waits for an editor other than the one who asked, or that once did.
+
+    `scenes` are those that it acts on or reaches, and `release` is the one that its approval made.
+    """
+
+    number: int
+    state: State
+    summary: str
+    scenes: tuple[str, ...]
+    note: str | None
+    asked_by: str
+    asked_at: datetime
+    decided_by: str | None
+    decided_at: datetime | None
+    reason: str | None
+    release: int | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "open"
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A request's operations as data, and `impact_data` of the impact that they had then."""
+
+    operations: list[dict[str, Any]]
+    impact: dict[str, Any]
+    fingerprint: str
+
+
+_LISTED = select(*(requests.c[field.name] for field in fields(ChangeRequest)))
+
+
+def add_request(
+    connection: Connection, name: str, operations: list[Operation], run: DryRun, note: str | None
+) -> ChangeRequest:
+    """Asked for twice, as by a double click, it is stored once. An outdated one is replaced."""
+    require_table(connection, requests, "Asking for a change")
+    data = [each.unconditional().model_dump(exclude_none=True) for each in operations]
+    summary = "; ".join(each.summary for each in operations)
+    summary = summary[0].upper() + summary[1:]
+    own = select(requests.c.number).filter_by(state="open", asked_by=name, summary=summary)
+    for number in connection.scalars(own).all():
+        if (earlier := read_asked(connection, number)).operations == data:
+            found = read_request(connection, number)
+            if (earlier.fingerprint, found.note) == (run.fingerprint, note):
+                return found
+            close_request(connection, number, "withdrawn", name, "Asked for again.")
+    row = {
+        "number": (number := _next_number(connection, requests)),
+        "state": "open",
+        "summary": summary,
+        "scenes": run.scenes,
+        "note": note,
+        "operations": data,
+        "impact": impact_data(run.impact),
+        "fingerprint": run.fingerprint,
+        "asked_by": name,
+        "asked_at": datetime.now(UTC),
+    }
+    connection.execute(requests.insert(), row)
+    _add_event(connection, number, "open")
+    return read_request(connection, number)
+
+
+def close_request(
+    connection: Connection,
+    number: int,
+    state: State,
+    name: str,
+    reason: str | None,
+    release: int | None = None,
+) -> ChangeRequest:
+    decision = {"decided_by": name, "decided_at": datetime.now(UTC), "reason": reason}
+    closing = requests.update().filter_by(number=number)
+    connection.execute(closing.values(state=state, release=release, **decision))
+    _add_event(connection, number, state)
+    return read_request(connection, number)
+
+
+def keep_impact(connection: Connection, number: int, impact: Impact) -> None:
+    """An approval's own, since drafts saved meanwhile give a new version another number."""
+    updating = requests.update().filter_by(number=number)
+    connection.execute(updating.values(impact=impact_data(impact)))
+
+
+def erase_operations(connection: Connection, number: int) -> None:
+    """They hold the text of any new version."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
+    connection.execute(requests.update().filter_by(number=number).values(operations=[]))
+
+
+def read_request(connection: Connection, number: int) -> ChangeRequest:
+    if 0 < number <= _HIGHEST_NUMBER and has_table(connection, requests):
+        for row in connection.execute(_LISTED.filter_by(number=number)).all():
+            return _request_of(row)
+    raise RequestNotFoundError(f"There is no request {number}. `scenebook request list` has them.")
+
+
+def read_asked(connection: Connection, number: int) -> Asked:
+    query = select(*requests.c["operations", "impact", "fingerprint"]).filter_by(number=number)
+    return Asked(*connection.execute(query).one())
+
+
+def read_requests(
+    connection: Connection, *, closed: bool, limit: int | None = None, before: int | None = None
+) -> list[ChangeRequest]:
+    """Newest first."""
+    if not has_table(connection, requests):
+        return []
+    query = _LISTED.where(requests.c.state != "open" if closed else requests.c.state == "open")
+    if before is not None:
+        query = query.where(requests.c.number < min(before, _HIGHEST_NUMBER))
+    rows = connection.execute(query.order_by(requests.c.number.desc()).limit(limit))
+    return [_request_of(row) for row in rows]
+
+
+def count_open(connection: Connection) -> int:
+    if not has_table(connection, requests):
+        return 0
+    query = select(func.count()).select_from(requests).filter_by(state="open")
+    return connection.execute(query).scalar_one()
+
+
+def _request_of(row: Row[Any]) -> ChangeRequest:
+    return ChangeRequest(**{**row._asdict(), "scenes": tuple(row.scenes)})
+
+
+def _add_event(connection: Connection, request: int, state: State) -> None:
+    number = _next_number(connection, request_events)
+    connection.execute(request_events.insert().values(number=number, request=request, state=state))
+
+
+def _next_number(connection: Connection, table: Table) -> int:
+    return (connection.scalar(select(func.max(table.c.number))) or 0) + 1

@@ -1,0 +1,65 @@
+"""The library's face of protection and change requests."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from scenebook.features.review import decisions, protection
+from scenebook.features.review.changes import Outcome, make_change
+from scenebook.features.review.requests import ChangeRequest, read_requests
+from scenebook.features.review.users import User
+from scenebook.runtime.registry import Registry, database_of
+
+
+class Review:
+    """Makes changes as a user, under the rules that the server applies to its own.
+
+    What a user's role or scopes do not allow raises ForbiddenError.
+    """
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._database = database_of(registry, "Review")
+
+    def protect(self, pattern: str) -> None:
+        """From now on, a change that reaches a scene with such a name needs a second person."""
+        protection.protect(self._database, pattern)
+
+    def unprotect(self, pattern: str) -> None:
+        protection.unprotect(self._database, pattern)
+
+    def change(
+        self,
+        user: User,
+        operations: Sequence[Mapping[str, Any]],
+        *,
+        note: str | None = None,
+        allow_breaking: bool = False,
+        trust_usage: bool = False,
+        dry_run: bool = False,
+        fingerprint: str | None = None,
+    ) -> Outcome:
+        """Apply operations such as `{"op": "activate", "ref": "greet@2"}`, or ask for them."""
+        return make_change(
+            self._registry,
+            user,
+            operations,
+            note=note,
+            allow_breaking=allow_breaking,
+            trust_usage=trust_usage,
+            dry_run=dry_run,
+            fingerprint=fingerprint,
+        )
+
+    def requests(self, *, closed: bool = False) -> list[ChangeRequest]:
+        """Those that wait, or with `closed` those that were decided. Newest first."""
+        return self._database.transact_existing(lambda each: read_requests(each, closed=closed))
+
+    def approve(self, user: User, number: int, reason: str | None = None) -> ChangeRequest:
+        """Raises ConflictError if the request is closed, or would now do something else."""
+        return decisions.approve(self._registry, user, number, reason)
+
+    def decline(self, user: User, number: int, reason: str) -> ChangeRequest:
+        return decisions.decline(self._registry, user, number, reason)
+
+    def withdraw(self, user: User, number: int, reason: str | None = None) -> ChangeRequest:
+        return decisions.withdraw(self._registry, user, number, reason)

@@ -1,0 +1,1 @@
+"""Writes types for scenes, so that a type checker knows their variables."""

@@ -1,0 +1,1 @@
+"""The one buffer through which a process writes its counts and outcomes."""

@@ -1,0 +1,237 @@
+"""Works out a proposal's impact. The work follows what the change reaches, not the registry."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from sqlalchemy import func, select
+
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.demands import describe_demands
+from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
+from scenebook.store.changes.impact import Effect
+from scenebook.store.changes.proposal import Proposal
+from scenebook.store.changes.served import IncludeChoice, Resolved, Served, ServedState
+from scenebook.store.schema.tables import changes
+from scenebook.template.demands import Demand
+
+_Pair = tuple[Resolved | None, Resolved | None]
+
+
+class Assessment:
+    """`effects` are those of the impact, and `refused` what each breaking name would ask."""
+
+    def __init__(self, proposal: Proposal, *, excuse_all: bool = False) -> None:
+        self.proposal = proposal
+        self.refused: dict[str, set[Demand]] = {}
+        self.broken: list[Definition] = []
+        self.stranded: list[str] = []  # aliases that move to a scene with no active version
+        self.before, self.after = ServedState(proposal.before), ServedState(proposal)
+        self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
+        pairs = {name: self._pairs(name) for name in sorted(reach(proposal, proposal.changed))}
+        self._selectors = _changed_alternatives(pairs)
+        self._where: dict[frozenset[IncludeChoice], tuple[str, ...] | None] = {}
+        self.effects = [
+            effect
+            for name, own in pairs.items()
+            for served, (old, new) in own.items()
+            if (effect := self._effect(name, served, old, new))
+        ]
+
+    @property
+    def new_cycles(self) -> list[list[str]]:
+        """Those that were there already, by raw SQL, must not stop every change nearby."""
+        old = set[str]().union(*self.before.cycles)
+        return [scenes for key, scenes in self.after.cycles.items() if not key <= old]
+
+    def _pairs(self, name: str) -> dict[Served, _Pair]:
+        states = self.before, self.after
+        # What changes under a disabled base is checked now, since enabling the base only warns.
+        dormant = all(is_disabled_with_base(each.state, name) for each in states)
+        before, after = (each.served(name, even_dormant=dormant) for each in states)
+        return {key: (before.get(key), after.get(key)) for key in sorted({*before, *after})}
+
+    def _effect(
+        self, name: str, served: Served, old: Resolved | None, new: Resolved | None
+    ) -> Effect | None:
+        choices = _include_choices(self.before, old) | _include_choices(self.after, new)
+        where = self._where_it_differs(choices) if _is_same(old, new) else ()
+        if where is None:
+            return None
+        if old and not new and old.kind == "alias" and not self._excuse_all:
+            self._check_moved_alias(name)
+        if old and old.linked and new and not new.linked:
+            self.broken.append(new.definition)
+        asked = self._newly_asked(name, served, old, new) if new else set()
+        refused = self._not_excused(name, served, old, new, asked) if new and asked else set()
+        if refused:
+            self.refused.setdefault(name, set()).update(refused)
+        return Effect(
+            served.ref,
+            next(each.kind for each in (new, old) if each),
+            old.definition.ref if old else None,
+            new.definition.ref if new else None,
+            old.percent if old else None,
+            new.percent if new else None,
+            newly_asks=describe_demands(refused or asked),
+            breaking=bool(refused),
+            where=where,
+            _linked=(old.linked if old else None, new.linked if new else None),
+        )
+
+    def _check_moved_alias(self, name: str) -> None:
+        old, new = (each.entry(name) or Entry() for each in (self.proposal.before, self.proposal))
+        if new.target not in (None, old.target):
+            self.stranded.append(name)
+
+    def _where_it_differs(self, choices: frozenset[IncludeChoice]) -> tuple[str, ...] | None:
+        """The selectors of the changed variants among its includes; () for any caller."""
+        if choices not in self._where:
+            found = {each for choice in choices for each in self._selectors.get(choice, ())}
+            self._where[choices] = None if not found else () if "" in found else (*sorted(found),)
+        return self._where[choices]
+
+    def _newly_asked(
+        self, name: str, served: Served, old: Resolved | None, new: Resolved
+    ) -> set[Demand]:
+        """What it asks beyond everything that the same calls were already served with."""
+        earlier = [(self.before, old.linked if old else None)]
+        last = None
+        if new.kind != "label":
+            last = self.before.last_working(name) or self.proposal.withdrawn.get(name)
+            is_running = old and old.percent and _is_same_version(old, new)
+            earlier = [*earlier[: bool(is_running)], (self.before, last)]
+            if base_of(self.proposal, name):
+                earlier.append((self.after, self.after.last_working(split_variant(name)[0])))
+        beyond = [self._beyond(new.linked, state, each) for state, each in earlier if each]
+        asked = set.intersection(*beyond) if beyond else set()
+        if last and new.kind == "alias" and last.definition.scene != new.definition.scene:
+            for stand_in in self.after.stand_ins(name):
+                asked |= self._beyond(stand_in, self.before, last)
+        return asked
+
+    def _not_excused(
+        self, name: str, served: Served, old: Resolved | None, new: Resolved, asked: set[Demand]
+    ) -> set[Demand]:
+        """Moving a label only warns its direct callers, and so does going back."""
+        if self._excuse_all or (new.kind == "label" and not (old and _is_same_version(old, new))):
+            return set()
+        before, back = self.before.served(name), self._gone_back.served(name)
+        for key in {served, Served(served.ref)} & back.keys():
+            linked = back[key].linked
+            is_idle = key.is_candidate and _is_same(before.get(key), back[key])
+            if linked and not is_idle:
+                asked = asked & self._beyond_gone_back(name, new, linked)
+        return asked
+
+    def _beyond_gone_back(self, name: str, new: Resolved, back: LinkedVersion) -> set[Demand]:
+        is_moved = new.kind == "alias" and back.definition.scene != new.definition.scene
+        versions = self.after.stand_ins(name) if is_moved else [new.linked]
+        return set().union(*(self._beyond(each, self._gone_back, back) for each in versions))
+
+    @cached_property
+    def _gone_back(self) -> ServedState:
+        """The registry with only those changes that return to what was served before."""
+        proposal, back = self.proposal, Proposal(self.proposal.before)
+
+        def was_served(definition: Definition) -> bool:
+            return not proposal.is_new(definition) and (
+                definition.ref in proposal.accepted
+                or proposal.stored.activations(definition.scene).was_served(definition.version)
+            )
+
+        for name, entry in proposal.changed.items():
+            if entry and entry.active and was_served(entry.active):
+                back.activate(name, entry.active)
+            if entry and entry.rollout and was_served(entry.rollout.candidate):
+                back.set_rollout(name, entry.rollout)
+            if entry and entry.target and _has_pointed_at(proposal, name, entry.target):
+                back.set_alias(name, entry.target)
+        return ServedState(back)
+
+    def _beyond(
+        self, new: LinkedVersion | None, state: ServedState, old: LinkedVersion
+    ) -> set[Demand]:
+        """What one variant asks assures nothing of other callers, so both views are compared."""
+        if new is None:
+            return set()
+        usual = self.after.demands(new).beyond(state.demands(old))
+        if not new.includes:
+            return usual
+        return usual | self.after.union(new).demands.beyond(state.union(old).demands)
+
+
+def reach(proposal: Proposal, changed: Iterable[str]) -> set[str]:
+    """The changed names, their variants, and all that lead to one through aliases and includes."""
+    found = set(changed)
+    proposal.stored.load(found)
+    found |= {variant for name in found for variant in proposal.variants_of(name)}
+    names: set[str] = set()
+    while found:
+        includable: set[str] = set()
+        while found:  # aliases first, so that one search of the texts serves them all
+            names |= found
+            found |= {split_variant(name)[0] for name in found}
+            includable |= found
+            found = proposal.aliases_of(found).keys() - names
+        found = proposal.includers(includable) - names
+    proposal.stored.load(names)
+    return names
+
+
+def _changed_alternatives(pairs: dict[str, dict[Served, _Pair]]) -> dict[IncludeChoice, list[str]]:
+    """The selectors under which an include now gets another variant or candidate."""
+    selectors: dict[IncludeChoice, list[str]] = {}
+    for name, own in pairs.items():
+        for old, new in own.values():
+            if any(each and each.kind in ("variant", "rollout") for each in (old, new)):
+                base, _ = split_variant(name)
+                written = name.removeprefix(base).strip("[]")
+                reached = {
+                    IncludeChoice(base, True),
+                    IncludeChoice(name, False),
+                    IncludeChoice(name, True),
+                }
+                for choice in () if _is_same(old, new) else reached:
+                    selectors.setdefault(choice, []).append(written * (choice.scene == base))
+    return selectors
+
+
+def _include_choices(state: ServedState, resolved: Resolved | None) -> frozenset[IncludeChoice]:
+    if resolved is None or resolved.linked is None or not resolved.linked.includes:
+        return frozenset()
+    return state.union(resolved.linked).choices
+
+
+def _is_same(old: Resolved | None, new: Resolved | None) -> bool:
+    """For a caller who gives no `where` and no key."""
+    if old is None or new is None or old.percent != new.percent:
+        return False
+    if old.linked is None or new.linked is None:
+        return old.linked is new.linked and old.definition.content == new.definition.content
+    if not old.linked.definition.content.same_as(new.linked.definition.content):
+        return False
+    if old.linked.includes and old.linked.digest != new.linked.digest:
+        return False
+    # An alias that moves to a scene of equal text still brings that scene's variants and rollout.
+    return _scenes_in(old.linked) == _scenes_in(new.linked)
+
+
+def _scenes_in(linked: LinkedVersion) -> set[tuple[str, str]]:
+    return {("", linked.definition.scene)} | {
+        (written, included.definition.scene)
+        for part in (linked.parts() if linked.includes else ())
+        for written, included in part.includes.items()
+    }
+
+
+def _is_same_version(old: Resolved, new: Resolved) -> bool:
+    return old.definition.ref == new.definition.ref
+
+
+def _has_pointed_at(proposal: Proposal, alias: str, target: str) -> bool:
+    """Whether it did at the end of some release."""
+    last = select(func.max(changes.c.id)).filter_by(action="alias", scene=alias)
+    ends = changes.c.id.in_(last.group_by(changes.c.release))
+    return bool(proposal.stored.rows(select(changes.c.id).where(ends).filter_by(target=target)))

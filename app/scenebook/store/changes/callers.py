@@ -1,0 +1,79 @@
+"""What counted calls say about the names that a change would newly require."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scenebook.errors import SceneNotFoundError, some_of
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.source import Entry, base_of, follow_aliases
+from scenebook.store.changes.assessment import Assessment
+from scenebook.store.changes.proposal import Proposal
+from scenebook.store.read.usage import Calls, days_ago, has_counts, read_calls
+from scenebook.store.read.view import EmptyView
+from scenebook.template.demands import Demand
+
+DAYS = 7
+FEWEST_CALLS = 100
+
+_MOST_SENTENCES = 4
+
+
+class Evidence(NamedTuple):
+    """With `vouches`, the counts answer for all that is newly asked. `text` says what they show."""
+
+    vouches: bool = False
+    text: str = ""
+
+
+def evidence_of(assessment: Assessment) -> Evidence:
+    """Counts know names and not values, so they cannot vouch for a field, a list or a type."""
+    proposal, stored = assessment.proposal, assessment.proposal.stored
+    if isinstance(stored, EmptyView) or not has_counts(stored.connection):
+        return Evidence()
+    doubts: dict[str, None] = {}
+    assurances: dict[str, None] = {}
+    uncounted = []
+    for name, demands in assessment.refused.items():
+        scenes = _called_scenes(proposal, name)
+        calls = read_calls(stored.connection, scenes, days_ago(DAYS))
+        if not calls.total:
+            uncounted.append(name)
+            continue
+        names = {d.path[0] for d in demands if d == Demand(d.path[:1], "given")}
+        for is_assured, sentence in _findings(scenes[0], calls, sorted(names)):
+            (assurances if is_assured else doubts)[sentence] = None
+        if demands - {Demand((each,), use) for each in names for use in ("given", "written")}:
+            doubts["Counts show which names are passed, and not what their values are."] = None
+    if not (doubts or assurances):
+        return Evidence()
+    if uncounted:
+        doubts[f"No call of {some_of(uncounted)} was counted in the last {DAYS} days."] = None
+    return Evidence(not doubts, " ".join([*doubts, *assurances][:_MOST_SENTENCES]))
+
+
+def _findings(scene: str, calls: Calls, names: list[str]) -> Iterator[tuple[bool, str]]:
+    period = f"of {scene!r} in the last {DAYS} days"
+    for name in names:
+        if lacking := calls.total - calls.passed[name]:
+            counted = f"{calls.total:,} counted call{'s' * (calls.total > 1)}"
+            yield False, f"Of {counted} {period}, {lacking:,} did not pass {name!r}."
+        else:
+            is_enough = calls.total >= FEWEST_CALLS
+            size = f"{calls.total:,} in all" + f", and it takes {FEWEST_CALLS}" * (not is_enough)
+            yield is_enough, f"Every counted call {period} passed {name!r} ({size})."
+
+
+def _called_scenes(proposal: Proposal, name: str) -> list[str]:
+    """Where the calls were counted that would get this name's new meaning."""
+    before = proposal.before
+    entry = before.entry(name) or Entry()
+    if entry.target is not None:
+        try:
+            scene = follow_aliases(before, name)[0]
+        except SceneNotFoundError:
+            return [name]
+    elif base_of(proposal, name) and not entry.active:  # it takes callers from its siblings
+        scene = split_variant(name)[0]
+    else:
+        return [name]
+    return [scene, *before.variants_of(scene)]

@@ -1,0 +1,213 @@
+"""The checks that a change must pass: it compiles, and it breaks nothing that works now."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from scenebook.errors import (
+    BreakingChangeError,
+    ConflictError,
+    SceneNotFoundError,
+    TemplateError,
+    some_of,
+)
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.linker import Linker, cycle_reason
+from scenebook.prompts.new_content import check_new_content
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.schemas import check_schema
+from scenebook.prompts.source import Entry, base_of, follow_aliases
+from scenebook.prompts.text_values import check_switch_defaults
+from scenebook.prompts.variants import Variants
+from scenebook.store.changes.assessment import Assessment
+from scenebook.store.changes.callers import Evidence, evidence_of
+from scenebook.store.changes.impact import Impact
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.template.demands import Demand
+
+
+def compile_problems(proposal: Proposal) -> list[TemplateError]:
+    """The faults of each version that the proposal stores or puts to use."""
+    definitions = {each.ref: each for each in _written(proposal)}
+    for name, entry in proposal.changed.items():
+        was = proposal.before.entry(name) or Entry()
+        in_use = {each.ref for each in was.live()}
+        for definition in entry.live() if entry else ():
+            promoted = entry and definition is entry.active and definition is not was.active
+            if promoted or definition.ref not in in_use:
+                definitions[definition.ref] = definition
+    linker = Linker(proposal)
+    problems: dict[str, TemplateError] = {}  # an included fault is met once for each includer
+    for definition in definitions.values():
+        try:
+            is_written = proposal.is_new(definition) and definition not in proposal.copied
+            if is_written:
+                definition.check_declaration_keys()
+            linked = linker.link(definition)
+            if is_written:
+                check_switch_defaults(linked)
+            if (schema := definition.content.output_schema) not in (None, "null"):
+                check_schema(str(schema))
+        except TemplateError as error:
+            problems.setdefault(str(definition.locate(error)), error)
+    return list(problems.values())
+
+
+def content_problems(proposal: Proposal) -> Iterator[TemplateError]:
+    """What only a new version is refused for. Those stored already can be gone back to."""
+    for definition in _written(proposal):
+        try:
+            check_new_content(definition.content)
+        except TemplateError as error:
+            yield definition.locate(error)
+
+
+def check_aliases(proposal: Proposal) -> None:
+    gone = [name for name, entry in proposal.changed.items() if entry is None]
+    for alias, target in proposal.aliases_of(gone).items() if gone else ():
+        raise ConflictError(
+            f"The alias {alias!r} points at {target!r}. Point it elsewhere or remove it first."
+        )
+    for name, entry in proposal.changed.items():
+        if entry is None or entry.target is None:
+            continue
+        if name in proposal.added:
+            raise ConflictError(f"{name!r} is an alias. Remove the alias, or use another name.")
+        if proposal.version(name, None):
+            raise ConflictError(f"{name!r} is already a scene. Choose another name for the alias.")
+        try:
+            follow_aliases(proposal, name)
+        except SceneNotFoundError as error:
+            if proposal.entry(entry.target) is None:
+                follow_aliases(proposal, entry.target)  # names what is near
+            raise ConflictError(str(error)) from None
+
+
+def check_bases(proposal: Proposal) -> None:
+    for name, entry in proposal.changed.items():
+        base, selector = split_variant(name)
+        if selector and name in proposal.added and base_of(proposal, name) is None:
+            target = (proposal.entry(base) or Entry()).target
+            advice = f"Name it after {target!r}." if target else f"Publish {base!r} first."
+            raise ConflictError(f"The variant {name!r} needs a scene as its base. {advice}")
+        if entry and entry.target is not None:
+            if split_variant(entry.target)[1]:
+                raise ConflictError(
+                    f"An alias points at a base, and `where` chooses the variant. Point {name!r} "
+                    f"at {split_variant(entry.target)[0]!r}."
+                )
+            for variant in Variants(proposal, proposal.variants_of).of(name):
+                raise ConflictError(
+                    f"{name!r} cannot become an alias while it is the base of {variant!r}. "
+                    "Disable its variants first, and seed them under the new name."
+                )
+
+
+def check_no_new_cycle(cycles: Iterable[Sequence[str]]) -> None:
+    """A cycle that only some `where` or rollout key would meet is a cycle all the same."""
+    for scenes in cycles:
+        raise TemplateError(cycle_reason(scenes), scene=scenes[0])
+
+
+def check_removed(proposal: Proposal) -> None:
+    for (scene, number), definition in proposal.removed.items():
+        entry = proposal.entry(scene) or Entry()
+        labels = [label for label, each in entry.labels.items() if each.version == number]
+        uses = [f"labelled {label!r}" for label in labels]
+        uses += ["active"] * (number_of(entry.active) == number)
+        uses += ["being rolled out"] * bool(entry.rollout and entry.rollout[0].version == number)
+        if uses:
+            raise ConflictError(
+                f"{definition.ref!r} is in use: it is {' and '.join(uses)}. "
+                "Put another version in its place first."
+            )
+
+
+def check_still_compiling(proposal: Proposal, broken: Iterable[Definition]) -> None:
+    for definition in broken:
+        try:
+            Linker(proposal).link(definition)
+        except TemplateError as error:
+            raise ConflictError(
+                f"This would break {definition.ref!r}, which is in use; change that first. {error}"
+            ) from None
+
+
+def check_callers(
+    assessment: Assessment,
+    impact: Impact,
+    *,
+    allow_breaking: bool = False,
+    trust_usage: bool = False,
+) -> Impact:
+    """Refuses what asks more of running code. If it passes, the impact says what was counted."""
+    for alias in () if allow_breaking else assessment.stranded:
+        raise BreakingChangeError(
+            f"The alias {alias!r} would lead to a scene with no active version, and its callers "
+            "would fail. Activate one first, or use allow_breaking=True (--allow-breaking).",
+            impact=impact,
+        )
+    if not assessment.refused:
+        return impact
+    evidence = evidence_of(assessment)
+    if not (allow_breaking or (trust_usage and evidence.vouches)):
+        raise _breaking_error(impact, set().union(*assessment.refused.values()), evidence)
+    said = evidence.text if allow_breaking else f"Trusting usage. {evidence.text}"
+    return Impact(impact.effects, (*impact.warnings, said)) if said else impact
+
+
+def _breaking_error(
+    impact: Impact, demands: set[Demand], evidence: Evidence
+) -> BreakingChangeError:
+    refs: dict[str, list[str]] = defaultdict(list)
+    for effect in (each for each in impact.effects if each.breaking):
+        through = " through an include" if effect.before == effect.after else ""
+        through += " or its base" if through and effect.kind == "variant" else ""
+        share = " in its rollout" if effect.kind == "rollout" else ""
+        refs[f"{', '.join(effect.newly_asks)}{through}{share}"].append(effect.ref)
+    faults = (
+        f"Scene{'s' * (len(named) > 1)} {some_of(named)} would newly require {asks}."
+        for asks, named in refs.items()
+    )
+    remarks = (*_alias_moves(impact), evidence.text, _advice(demands, evidence))
+    return BreakingChangeError(
+        " ".join(filter(None, (*faults, *remarks))),
+        names=sorted({each.path[0] for each in demands if each.path}),
+        impact=impact,
+    )
+
+
+def _alias_moves(impact: Impact) -> Iterator[str]:
+    """A file moves an alias by naming it, which its author may not have noticed."""
+    for effect in (each for each in impact.effects if each.breaking and each.kind == "alias"):
+        before, after = (ref and ref.partition("@")[0] for ref in (effect.before, effect.after))
+        if before and before not in (after, effect.ref):
+            yield f"The alias {effect.ref!r} would move from {before!r} to {after!r}."
+
+
+def _advice(demands: set[Demand], evidence: Evidence) -> str:
+    allow = "use allow_breaking=True (--allow-breaking)."
+    if not any(each.path for each in demands):
+        return (
+            "Running code may have none, and would fail. Once every caller has a Registry with "
+            f"workspace=, {allow}"
+        )
+    paths = sorted(each.path for each in demands if each.use == "given" and "[]" not in each.path)
+    gently = (
+        f"Make it optional, with <<#if {'.'.join(paths[0])}>> or a default"
+        if paths
+        else "Use a new, optional variable for it"
+    )
+    if evidence.vouches:
+        return (
+            "If every process that calls it counts, use trust_usage=True (--trust-usage); or else "
+            f"{gently[0].lower()}{gently[1:]}."
+        )
+    return (
+        f"Running code may not pass that yet, and would fail. {gently}; or, once every caller is "
+        f"ready, {allow}"
+    )
+
+
+def _written(proposal: Proposal) -> Iterator[Definition]:
+    added = (each for versions in proposal.added.values() for each in versions.values())
+    return (each for each in added if each not in proposal.copied)

@@ -1,0 +1,103 @@
+"""Proposes a new version."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scenebook.errors import ConflictError, TemplateError
+from scenebook.files.lint import check_syntax_is_kept, malformed_tags, meant_for_another_syntax
+from scenebook.files.scene_file import SceneFile
+from scenebook.prompts.content import TEXT_FIELDS, Content
+from scenebook.prompts.definition import Definition, Origin, locate
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.source import Entry, follow_aliases
+from scenebook.store.changes.proposal import Proposal, State, number_of
+from scenebook.store.read.seeds import purged_field, read_purges
+
+
+def propose_publish(
+    proposal: Proposal,
+    scene: str,
+    fields: Mapping[str, Any],
+    activate: bool,
+    expect: int | None,
+    origin: Origin | None = None,
+) -> Definition:
+    entry = proposal.entry(scene)
+    if entry and entry.target is not None:
+        scene, entry = follow_aliases(proposal, scene)
+    check_expected(proposal, scene, expect)
+    active = (entry or Entry()).active
+    base = active or (_inherited_from(proposal, scene) if entry else None)
+    try:
+        content = (base.content if base else Content()).replacing(**fields)
+        if not (base or fields.keys() & TEXT_FIELDS):
+            raise TemplateError("A new scene needs a system_prompt or a user_prompt_template.")
+    except TemplateError as error:
+        raise locate(error, scene, None) from None
+    rewritten = base and (content.texts, content.syntax) != (
+        base.content.texts,
+        base.content.syntax,
+    )
+    # A draft in the default syntax gets only the warning that a new scene would.
+    is_plain_draft = not activate and content.syntax == "angle"
+    if base and rewritten and "syntax" not in fields and not is_plain_draft:
+        _check_inherited_syntax(Definition(scene, None, content), base)
+    if rewritten and content.variables and "variables" not in fields:
+        content = _without_unused_declarations(proposal, scene, content)
+    if active and active.content.same_as(content):
+        return active
+    if field := purged_field(read_purges(proposal.stored, content), content):
+        proposal.warnings.append(f"The {field} of {scene!r} holds text that was purged before.")
+    definition = proposal.add(scene, content, origin)
+    if activate:
+        proposal.activate(scene, definition)
+    return definition
+
+
+def propose_file(
+    proposal: Proposal, file: SceneFile, activate: bool, expect: int | None
+) -> Definition:
+    """A file is the whole content, so nothing carries over; errors point into it."""
+    check_syntax_is_kept(file, (proposal.entry(file.scene) or Entry()).active)
+    fields = file.content.values()
+    definition = propose_publish(proposal, file.scene, fields, activate, expect, file.origin)
+    for alias in file.aliases if activate else ():
+        proposal.set_alias(alias, definition.scene)
+    return definition
+
+
+def check_expected(state: State, scene: str, expect: int | None) -> None:
+    """`expect` is the version that the caller believes active, or 0 for none."""
+    active = number_of((state.entry(scene) or Entry()).active)
+    if expect is not None and expect != (active or 0):
+        now = f"version {active} is active" if active else "no version is active"
+        raise ConflictError(
+            f"Scene {scene!r} has changed: you expected {f'version {expect}' if expect else 'none'}"
+            f", and {now}. Look at the change, then try again."
+        )
+
+
+def _check_inherited_syntax(definition: Definition, base: Definition) -> None:
+    if found := meant_for_another_syntax(definition, base):
+        syntax = base.content.syntax
+        raise TemplateError(
+            f"{found.written} would go out unfilled, because {base.ref!r} has the {syntax} syntax "
+            f"and this version inherits it. Say which is meant: syntax={found.syntax!r} to fill "
+            f"it, or syntax={syntax!r} to keep it as text.",
+            scene=definition.scene,
+        )
+
+
+def _inherited_from(proposal: Proposal, scene: str) -> Definition | None:
+    """The version last active, as for an INSERT; for a scene of drafts alone, the newest."""
+    numbers = (*proposal.activations(scene).newest_first(), None)
+    return next(filter(None, (proposal.version(scene, number) for number in numbers)), None)
+
+
+def _without_unused_declarations(proposal: Proposal, scene: str, content: Content) -> Content:
+    definition = Definition(scene, None, content)
+    if malformed_tags(definition):  # one of them may be the use, and be mended in the next version
+        return content
+    used = Linker(proposal).link(definition).variables
+    declared = content.value("variables") or {}
+    return content.replacing(variables={name: declared[name] for name in declared if name in used})

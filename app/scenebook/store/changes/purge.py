@@ -1,0 +1,90 @@
+"""Proposes to erase a version's text from every table."""
+
+from sqlalchemy import Text, cast, or_, select
+
+from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, quoted
+from scenebook.prompts.content import TEXT_FIELDS, Content
+from scenebook.prompts.references import Reference
+from scenebook.prompts.source import Entry, follow_aliases, resolve
+from scenebook.store.changes import guard
+from scenebook.store.changes.assessment import Assessment
+from scenebook.store.changes.proposal import Proposal
+from scenebook.store.read import catalog
+from scenebook.store.read.seeds import SeedRecord, purge_key, traces_of
+from scenebook.store.schema.tables import deleted, templates
+
+_DELETED = (
+    f"SELECT {catalog.content_sql('d')} FROM prompt_deleted d"
+    " WHERE scene = :scene AND version = :number"
+)
+
+
+def propose_purge(proposal: Proposal, reference: Reference) -> tuple[str, int]:
+    """The scene and number to erase, which a DELETE may already have taken from the table."""
+    scene, number = reference.scene, reference.selector
+    if not isinstance(number, int):
+        raise ScenebookError(
+            f"Purging is for good, so name the version by number, as in '{scene}@2'."
+        )
+    kept = proposal.stored.rows(_DELETED, {"scene": scene, "number": number})
+    if (proposal.entry(scene) or Entry()).target is not None:  # it may have been renamed
+        proposal.purged += [(scene, number)] * bool(kept)
+        scene, _ = follow_aliases(proposal, scene)
+        kept = [*kept, *proposal.stored.rows(_DELETED, {"scene": scene, "number": number})]
+    contents = [Content._make(row) for row in kept]
+    try:
+        definition = resolve(proposal, reference)
+    except SceneNotFoundError:
+        if not contents:
+            raise
+    else:
+        contents.append(definition.content)
+        proposal.remove(definition)
+        guard.check_removed(proposal)
+        for effect in Assessment(proposal).effects:
+            raise ConflictError(
+                f"Purging {definition.ref!r} would break {effect.before!r}, which is in use and "
+                "includes it. Put another version in its place first."
+            )
+    proposal.purged.append((scene, number))
+    for content in contents:
+        _follow_copies(proposal, content)
+    return scene, number
+
+
+def _follow_copies(proposal: Proposal, content: Content) -> None:
+    """Names the versions that hold the same text, and notes each text of which none is left."""
+    with_a_key: set[tuple[str, int]] = set()
+    for field, text in traces_of(content):
+        is_whole = text in content.texts
+        copies = set() if field == "content" else _holding(proposal, text, whole=is_whole)
+        if not copies:
+            proposal.seed_records[purge_key(text)] = SeedRecord()
+        elif is_whole:
+            proposal.warnings.append(
+                f"The same {field} is still in {_named(copies)}. If the secret is in that text, "
+                "purge each of them too."
+            )
+        else:
+            with_a_key |= copies
+    if with_a_key:
+        proposal.warnings.append(
+            f"What looks like a key in this version is also in {_named(with_a_key)}. "
+            "Purge each of them too."
+        )
+
+
+def _holding(proposal: Proposal, text: str, *, whole: bool) -> set[tuple[str, int]]:
+    found = set()
+    for table in (templates, deleted):
+        columns = [
+            cast(table.c[name], Text) for name in (TEXT_FIELDS if whole else Content._fields)
+        ]
+        tests = (column == text if whole else column.contains(text) for column in columns)
+        rows = proposal.stored.rows(select(table.c.scene, table.c.version).where(or_(*tests)))
+        found |= {(scene, number) for scene, number in rows}
+    return found - {*proposal.purged}
+
+
+def _named(versions: set[tuple[str, int]]) -> str:
+    return quoted(f"{scene}@{number}" for scene, number in sorted(versions))

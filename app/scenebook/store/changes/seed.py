@@ -1,0 +1,271 @@
+"""Three-way seeding: compares each file with what was last seeded and with what is active."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+
+from sqlalchemy import select
+
+from scenebook.errors import ScenebookError, TemplateError, did_you_mean, raise_problems
+from scenebook.files.folders import Loaded, is_pack
+from scenebook.files.lint import check_syntax_is_kept
+from scenebook.files.scene_file import SceneFile
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.references import checked_label, checked_name
+from scenebook.prompts.source import Entry
+from scenebook.store.changes import guard
+from scenebook.store.changes.lone_file import place_file
+from scenebook.store.changes.plan import AliasPlan, Plan, Result, ScenePlan
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.changes.prune import GoneFiles
+from scenebook.store.changes.rename import alias_into_scene, scene_into_alias
+from scenebook.store.changes.seed_memory import SeedMemory
+from scenebook.store.read.includers import followed_as_latest
+from scenebook.store.read.seeds import SeedRecord, purged_field, read_purges
+from scenebook.store.schema.tables import changes
+
+
+def propose_seed(
+    proposal: Proposal,
+    loaded: Loaded,
+    force: Collection[str] = (),
+    keep: Collection[str] = (),
+    prune: str | None = None,
+) -> Plan:
+    """`force` names the scenes whose file must win, and `keep` those whose edit must.
+
+    `prune` is the source whose scenes are disabled once their files are gone.
+    """
+    return _Seeding(proposal, loaded, _names(force), _names(keep)).plan(prune)
+
+
+class _Seeding:
+    def __init__(self, proposal: Proposal, loaded: Loaded, force: set[str], keep: set[str]) -> None:
+        self._proposal, self._force, self._keep = proposal, force, keep
+        self._problems = list(loaded.problems)
+        self._doubts: dict[str, str] = {}
+        self._memory = SeedMemory(proposal)
+        self._records = self._memory.records
+        self._purges = read_purges(proposal.stored)
+        self._files = sorted(map(self._placed, loaded.files), key=lambda file: file.scene)
+
+    def plan(self, prune: str | None) -> Plan:
+        proposal, files, force, keep = self._proposal, self._files, self._force, self._keep
+        names = {name for file in files for name in (file.scene, *file.aliases)}
+        proposal.stored.load(names)
+        self._memory.remember_folders(files)
+        scenes = [plan for file in files if (plan := self._plan_scene(file))]
+        aliases = [
+            alias
+            for file in files
+            for name in file.aliases
+            if (alias := self._plan_alias(name, file))
+        ]
+        if self._problems:
+            raise_problems(self._problems + guard.compile_problems(proposal))
+        for name in sorted(force & keep):
+            raise ScenebookError(f"{name!r} cannot be both forced and kept. Choose one.")
+        gone = GoneFiles(proposal, self._memory, files)
+        for name in sorted((force | keep) - names - gone.of_source(prune)):
+            raise ScenebookError(
+                f"Cannot {'force' if name in force else 'keep'} {name!r}: no file of this seed "
+                f"has that name.{did_you_mean(name, names)}"
+            )
+        for each in gone.settle(prune, force, keep):
+            if isinstance(each, AliasPlan):
+                aliases.append(each)
+            else:
+                scenes.append(each)
+        # To prune, these folders were given a name of their own already.
+        return Plan(tuple(scenes), tuple(aliases), () if prune else tuple(gone.warnings))
+
+    def _placed(self, file: SceneFile) -> SceneFile:
+        if file.lone_path is None:
+            return file
+        scene, source, doubt = place_file(self._proposal, self._records, file.lone_path)
+        self._doubts |= {scene: doubt} if doubt and not file.group else {}
+        return replace(file, scene=checked_name(scene), group=file.group or source)
+
+    def _plan_scene(self, file: SceneFile) -> ScenePlan | None:
+        proposal, name = self._proposal, file.scene
+        record = self._records.get(name)
+        if (target := (proposal.entry(name) or Entry()).target) is not None:
+            rival = self._rival(file, record)
+            if name not in self._force and (rival or not (record and record.target == target)):
+                whose = f"that {rival}" if rival else "in the database"
+                reason = (
+                    f"{name!r} is an alias of {target!r} {whose}, so its file is held back. Rename "
+                    f"the file, or let it replace the alias with `--force {name}`."
+                )
+                return ScenePlan(name, "held", None, None, reason=reason)
+            record = self._replace_alias(file)
+        entry = proposal.entry(name)
+        active = entry.active if entry else None
+        last = proposal.version(name, record.version) if record and record.version else None
+        self._import_versions(file)
+        returned = active is None and self._memory.was_pruned(name)
+        wanted = returned or (name in self._force and not _has(active, file))
+        if (
+            record
+            and last
+            and _has(last, file)
+            and not wanted
+            and not self._memory.is_held(name, record)
+        ):
+            self._memory.remember(
+                name, SeedRecord(last.version, source=file.group or record.source)
+            )
+            if target is not None and last.version == number_of(active):
+                return ScenePlan(name, "created", last.version, None)  # renamed, and no more
+            return ScenePlan(name, "unchanged", last.version, number_of(active))
+        if name not in self._force and (field := self._purged_field(file)):
+            reason = (
+                f"The {field} of {name!r} holds text that was purged, so its file is held back and "
+                f"not stored. Take the secret out; or, if none is there, use `--force {name}`."
+            )
+            return ScenePlan(name, "held", None, number_of(active), reason=reason)
+
+        try:
+            check_syntax_is_kept(file, None if _has(active, file) else last or active)
+        except TemplateError as error:
+            self._problems.append(error)
+        definition = proposal.add_or_reuse(name, file.content, file.origin)
+        rival = self._rival(file, record)
+        result: Result
+        # A downgrade that disables a scene's first version leaves a blank record.
+        taken_back = active is None and record is not None and record[:3] == (None, None, False)
+        if entry is None or entry.deleted or taken_back:
+            result = "created"
+        elif name in self._force or returned or _has(active, file):
+            result = "updated"
+        elif name in self._keep:
+            result = "kept"
+        else:
+            result = "held" if rival or self._would_lose_edit(file, last, active) else "updated"
+        if result in ("created", "updated"):
+            proposal.activate(name, definition)
+        if result in ("created", "updated") or not rival:  # else it stays its own source's
+            source = file.group or (record.source if record else None)
+            self._memory.remember(
+                name, SeedRecord(definition.version, None, result == "held", source)
+            )
+        self._keep_latest_right(name)
+        return ScenePlan(
+            name,
+            result,
+            definition.version,
+            number_of(active),
+            active.content if active else None,
+            file.content,
+            _hold_reason(name, rival, can_merge=bool(active)) if result == "held" else None,
+        )
+
+    def _keep_latest_right(self, scene: str) -> None:
+        """To an includer of `@latest`, a held file would be live and a reverted one would not."""
+        if scene not in self._followed:
+            return
+        proposal = self._proposal
+        before, now = (each.entry(scene) or Entry() for each in (proposal.before, proposal))
+        is_unmoved = number_of(before.active) == number_of(now.active)
+        wanted = proposal.before.version(scene, None) if is_unmoved else now.active
+        if wanted and not _has(proposal.version(scene, None), wanted):
+            proposal.put_copy(Definition(scene, proposal.last_number(scene) + 1, wanted.content))
+
+    @cached_property
+    def _followed(self) -> set[str]:
+        return followed_as_latest(self._proposal.stored)
+
+    def _replace_alias(self, file: SceneFile) -> SeedRecord | None:
+        """A scene renamed to its alias. It may keep its old name as an alias in turn."""
+        old_name = alias_into_scene(self._proposal, file.scene)
+        record = self._records.get(old_name)
+        if old_name in file.aliases:
+            scene_into_alias(self._proposal, old_name, file.scene)
+        return record and record._replace(held=self._memory.is_held(old_name, record))
+
+    def _would_lose_edit(
+        self, file: SceneFile, last: Definition | None, active: Definition | None
+    ) -> bool:
+        if active is None or last is None:
+            return True
+        base = self._memory.shared_version(file)
+        return not _has(active, base or last)
+
+    def _purged_field(self, file: SceneFile) -> str | None:
+        field = purged_field(self._purges, file.content)
+        return None if field and self._proposal.equal_version(file.scene, file.content) else field
+
+    def _rival(self, file: SceneFile, record: SeedRecord | None) -> str | None:
+        """Why this file may be another's scene of the same name. Anything may replace a pack's."""
+        owner = record.source if record else None
+        if owner and owner != file.group and not is_pack(owner):
+            return f"was seeded from {owner!r}, and this file is from {file.group or 'elsewhere'!r}"
+        return self._doubts.get(file.scene)
+
+    def _import_versions(self, file: SceneFile) -> None:
+        """A label that the scene already had moves only to a version that is new."""
+        proposal = self._proposal
+        for content, labels in file.versions:
+            if self._purged_field(replace(file, content=content)):
+                continue
+            definition = proposal.add_or_reuse(file.scene, content, file.origin)
+            for label in map(checked_label, labels):
+                had = select(changes.c.id).filter_by(action="label", scene=file.scene, label=label)
+                if proposal.is_new(definition) or not proposal.stored.rows(had.limit(1)):
+                    proposal.set_label(file.scene, label, definition)
+
+    def _plan_alias(self, name: str, file: SceneFile) -> AliasPlan | None:
+        scene = self._proposal.entry(file.scene)
+        if scene is None or scene.deleted or scene.target is not None:
+            return None  # its file was held back, and not stored
+        entry = self._proposal.entry(name) or Entry(deleted=True)
+        if entry.target is None and not entry.deleted:
+            reason = (
+                f"{name!r} is a scene in the database, so it cannot be an alias. To rename that "
+                f"scene, seed it with the alias {file.scene!r} first; or choose another name."
+            )
+            self._problems.append(file.error(reason, "aliases"))
+            return None
+        record = self._records.get(name)
+        last, current = record.target if record else None, entry.target
+        forced = current != file.scene and not self._force.isdisjoint((name, file.scene))
+        result: Result
+        if record and last == file.scene and not forced and not self._memory.is_held(name, record):
+            result = "unchanged"
+        elif current is None and (last is None or forced):
+            result = "created"
+        elif forced or current == file.scene:
+            result = "updated"
+        elif name in self._keep:
+            result = "kept"
+        else:
+            result = "updated" if current == last and not self._rival(file, record) else "held"
+        if result in ("created", "updated") and current != file.scene:
+            self._proposal.set_alias(name, file.scene)
+        rival = self._rival(file, record) if result in ("held", "kept") else None
+        if not rival:
+            self._memory.remember(name, SeedRecord(None, file.scene, result == "held", file.group))
+        was = (self._proposal.before.entry(name) or Entry()).target
+        why = _hold_reason(name, rival) if result == "held" else None
+        return AliasPlan(name, result, file.scene, was, why)
+
+
+def _names(given: Collection[str]) -> set[str]:
+    return {given} if isinstance(given, str) else set(given)
+
+
+def _has(version: Definition | None, other: SceneFile | Definition) -> bool:
+    return version is not None and version.content.same_as(other.content)
+
+
+def _hold_reason(name: str, rival: str | None, *, can_merge: bool = False) -> str:
+    if rival:
+        return (
+            f"{name!r} {rival}, so the file is held back. Rename it if it is another scene, or "
+            f"let it take over with `--force {name}`."
+        )
+    take = "Merge the two with `scenebook pull`, take" if can_merge else "Take"
+    return (
+        f"{name!r} was changed in the database, so its file is held back. {take} the file with "
+        f"`--force {name}`, or keep the change with `--keep {name}`."
+    )

@@ -1,0 +1,74 @@
+"""Reads what earlier seeds remember, and proposes what this one will."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from scenebook.files.folders import folder_name
+from scenebook.files.scene_file import SceneFile
+from scenebook.prompts.definition import Definition
+from scenebook.store.changes.proposal import Proposal
+from scenebook.store.read.merge_base import last_seeded, merge_base
+from scenebook.store.read.seeds import (
+    SeedRecord,
+    base_key,
+    folder_key,
+    hold_key,
+    is_held,
+    prune_key,
+    read_records,
+)
+
+
+class SeedMemory:
+    """`records` stays as it was before this seed."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self._proposal, self._stored = proposal, proposal.stored
+        self.records = read_records(self._stored)
+        self._last_release = self._stored.last_release()
+
+    def is_held(self, name: str, record: SeedRecord) -> bool:
+        is_stored = self.records.get(name) is record
+        return record.held and (not is_stored or is_held(self._stored, self.records, name))
+
+    def was_pruned(self, name: str) -> bool:
+        return prune_key(name) in self.records
+
+    def shared_version(self, file: SceneFile) -> Definition | None:
+        """What was last seeded, or a later edit that the file has, even one since rolled back."""
+        return merge_base(self._stored, self.records, file.scene, file.content)
+
+    def remember(self, name: str, record: SeedRecord) -> None:
+        old = self.records.get(name)
+        self._set(name, record)
+        self._set(prune_key(name), None)
+        if not record.held:
+            self._set(hold_key(name), None)
+            self._set(base_key(name), None)
+        elif not (old and old[:3] == record[:3]):
+            self._set(hold_key(name), SeedRecord(self._last_release))
+            if record.version:
+                self._set(base_key(name), SeedRecord(last_seeded(self._stored, self.records, name)))
+
+    def remember_folders(self, files: Iterable[SceneFile]) -> None:
+        """So that a file named alone is still known to be from a folder with a `--source`."""
+        whole = {file.group: file for file in files if file.origin and not file.lone_path}
+        for source, file in whole.items():
+            if source and file.origin and ":" not in source:
+                folders = Path(file.origin.file).absolute().parents
+                folder = folder_name(folders[min(file.scene.count("/"), len(folders) - 1)])
+                named = SeedRecord(target=folder) if folder != source else None
+                self._set(folder_key(source), named)
+
+    def remember_pruned(self, name: str) -> None:
+        """It is no source's any more, so whoever enables it again is not overruled."""
+        self.remember(name, SeedRecord(self.records[name].version))
+        self._set(prune_key(name), SeedRecord())
+
+    def forget(self, name: str) -> None:
+        for key in (name, hold_key(name), base_key(name)):
+            self._set(key, None)
+
+    def _set(self, key: str, record: SeedRecord | None) -> None:
+        if self.records.get(key) != record or key in self._proposal.seed_records:
+            self._proposal.seed_records[key] = record

@@ -1,0 +1,168 @@
+"""What one state of the registry serves, under any `where` and any rollout key."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from scenebook.errors import SceneNotFoundError, TemplateError
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.demands import Demands, any_of, demands_of
+from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.linker import Linker, is_chosen
+from scenebook.prompts.references import parse_reference
+from scenebook.prompts.source import Entry, base_of, follow_aliases, is_disabled_with_base
+from scenebook.prompts.variants import Variants
+from scenebook.store.changes.impact import Kind
+from scenebook.store.changes.proposal import Proposal, State
+from scenebook.store.read.catalog import Catalog, read_past
+from scenebook.template import limits
+from scenebook.template.demands import TextDemands
+
+
+class Served(NamedTuple):
+    """A served reference, and whether it is that of the keys in a rollout."""
+
+    ref: str
+    is_candidate: bool = False
+
+
+class Resolved(NamedTuple):
+    """What a served reference stands for. `linked` is None if that does not compile."""
+
+    kind: Kind
+    definition: Definition
+    percent: float | None
+    linked: LinkedVersion | None
+
+
+class IncludeChoice(NamedTuple):
+    """An include of this scene follows its rollout and, if `by_variant`, takes its variants."""
+
+    scene: str
+    by_variant: bool
+
+
+class Union(NamedTuple):
+    """A version with every variant and candidate that its includes could be, at any depth."""
+
+    demands: Demands
+    choices: frozenset[IncludeChoice]
+
+
+class ServedState:
+    """Each alternative is looked at once, however many combinations they make."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.variants = Variants(state, state.variants_of)
+        self.cycles: dict[frozenset[str], list[str]] = {}
+        self._linker = Linker(state)
+        self._demands: dict[LinkedVersion, Demands] = {}
+        self._unions: dict[LinkedVersion, Union] = {}
+        self._parts: dict[frozenset[IncludeChoice], frozenset[LinkedVersion]] = {}
+        self._included: dict[object, tuple[TextDemands, frozenset[IncludeChoice]]] = {}
+
+    def served(self, name: str, *, even_dormant: bool = False) -> dict[Served, Resolved]:
+        """A variant is dormant while its base is disabled."""
+        own = self.state.entry(name) or Entry(deleted=True)
+        entry = own if own.target is None else self._scene(name)[1]
+        found: dict[Served, tuple[Kind, Definition, float | None]] = {
+            Served(f"{name}@{label}"): ("label", each, None) for label, each in own.labels.items()
+        }
+        if entry.active and (even_dormant or not is_disabled_with_base(self.state, name)):
+            kind: Kind = "variant" if base_of(self.state, name) else "scene"
+            found[Served(name)] = (kind if entry is own else "alias", entry.active, None)
+            if entry.rollout:
+                found[Served(name, True)] = ("rollout", *entry.rollout[:2])
+        return {key: Resolved(*each, self.link(each[1])) for key, each in found.items()}
+
+    def last_working(self, name: str) -> LinkedVersion | None:
+        """What callers were last given, even if the scene is disabled or its version is broken."""
+        scene, entry = self._scene(name)
+        if entry.active and (linked := self.link(entry.active)):
+            return linked
+        numbers = self.state.activations(scene).newest_first() if not entry.deleted else ()
+        earlier = filter(None, (self.state.version(scene, number) for number in numbers))
+        link = self.link if entry.active else self._link_as_disabled
+        return next(filter(None, map(link, earlier)), None)
+
+    def _link_as_disabled(self, definition: Definition) -> LinkedVersion | None:
+        """Its includes may have changed since, unguarded, as nothing was being served."""
+        if not definition.may_include():
+            return self.link(definition)
+        stored = self.state.stored if isinstance(self.state, Proposal) else self.state
+        steps = stored.activations(definition.scene).steps
+        if steps and steps[-1][1] is None:
+            past = Catalog(stored.rows, *read_past(stored.rows, steps[-1][0] - 1, sqlite=False))
+            with suppress(TemplateError):
+                return Linker(past).link(definition)
+        return self.link(definition)
+
+    def stand_ins(self, name: str) -> list[LinkedVersion]:
+        """All that a call for this name may be given."""
+        return self._alternatives(IncludeChoice(self._scene(name)[0], by_variant=True))
+
+    def link(self, definition: Definition) -> LinkedVersion | None:
+        with suppress(TemplateError):
+            return self._linker.link(definition)
+        return None
+
+    def demands(self, linked: LinkedVersion) -> Demands:
+        """Of a caller who gives no `where` and no key."""
+        return demands_of(linked, self._demands)
+
+    def union(self, linked: LinkedVersion, includers: tuple[LinkedVersion, ...] = ()) -> Union:
+        if not linked.includes:
+            return Union(self.demands(linked), frozenset())
+        if linked in includers or len(includers) > limits.DEPTH:
+            cycle = includers[includers.index(linked) :] if linked in includers else includers
+            scenes = [each.definition.scene for each in (*cycle, linked)]
+            self.cycles[frozenset(scenes)] = scenes
+            return Union(self.demands(linked), frozenset())
+        if linked not in self._unions:
+            found = {ref: self._include(ref, (*includers, linked)) for ref in linked.includes}
+            demands = Demands(linked, {ref: each[0] for ref, each in found.items()})
+            self._unions[linked] = Union(demands, _joined([each[1] for each in found.values()]))
+        return self._unions[linked]
+
+    def alternatives(self, linked: LinkedVersion) -> frozenset[LinkedVersion]:
+        """Each version that some `where` or key makes a part of it."""
+        choices = self.union(linked).choices if linked.includes else frozenset()
+        if choices not in self._parts:
+            versions = (each for choice in choices for each in self._alternatives(choice))
+            self._parts[choices] = frozenset(part for each in versions for part in each.parts())
+        return self._parts[choices]
+
+    def every_part(self, linked: LinkedVersion) -> frozenset[LinkedVersion]:
+        return self.alternatives(linked).union(linked.parts())
+
+    def _include(
+        self, ref: str, includers: tuple[LinkedVersion, ...]
+    ) -> tuple[TextDemands, frozenset[IncludeChoice]]:
+        usual, reference = includers[-1].includes[ref], parse_reference(ref)
+        scene = usual.definition.scene
+        choice = IncludeChoice(scene, is_chosen(reference, scene, includers[-1].definition))
+        key = usual if reference.selector is not None else choice
+        if key not in self._included:
+            versions = [usual] if key is usual else self._alternatives(choice)
+            unions = [self.union(each, includers) for each in versions]
+            own = frozenset([] if key is usual else [choice])
+            choices = _joined([own, *(each.choices for each in unions)])
+            self._included[key] = any_of(each.demands for each in unions), choices
+        return self._included[key]
+
+    def _alternatives(self, choice: IncludeChoice) -> list[LinkedVersion]:
+        names = [choice.scene, *(self.variants.of(choice.scene) if choice.by_variant else ())]
+        entries = [self.state.entry(name) or Entry() for name in names]
+        versions = [entry.active for entry in entries]
+        versions += [entry.rollout.candidate for entry in entries if entry.rollout]
+        return list(filter(None, map(self.link, filter(None, versions))))
+
+    def _scene(self, name: str) -> tuple[str, Entry]:
+        if self.state.entry(name):
+            with suppress(SceneNotFoundError):
+                return follow_aliases(self.state, name)
+        return name, Entry(deleted=True)
+
+
+def _joined(sets: list[frozenset[IncludeChoice]]) -> frozenset[IncludeChoice]:
+    return sets[0] if len(sets) == 1 else frozenset().union(*sets)

@@ -1,0 +1,150 @@
+"""Turns a proposal into SQL. Only the pipeline calls this, with the lock held."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Table, bindparam
+
+from scenebook.prompts.content import JSON_FIELDS, Content
+from scenebook.prompts.source import Entry, Rollout
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.read.usage_rollouts import read_guard, read_start
+from scenebook.store.schema.columns import JsonText
+from scenebook.store.schema.tables import (
+    aliases,
+    deleted,
+    guards,
+    labels,
+    rollouts,
+    seeds,
+    templates,
+)
+
+_ONE_VERSION = templates.c.scene == bindparam("name"), templates.c.version == bindparam("number")
+_ENABLE = templates.update().where(*_ONE_VERSION).values(enabled=True)
+_DISABLE = templates.update().where(*_ONE_VERSION).values(enabled=False)
+_DELETE = templates.delete().where(*_ONE_VERSION)
+_BATCH = 500
+_INSERT = templates.insert()
+# RETURNING lets SQLAlchemy send many rows in one statement, which fires Postgres's triggers once.
+_INSERT_MANY = templates.insert().returning(templates.c.version)
+
+
+def write(proposal: Proposal, actor: str | None) -> None:
+    """The order lets a name turn from an alias into a scene, or back."""
+    connection = proposal.stored.connection
+    pairs = {
+        name: (proposal.before.entry(name) or Entry(), after or Entry())
+        for name, after in proposal.changed.items()
+    }
+    for name, (before, after) in pairs.items():
+        if before.target is not None and after.target is None:
+            _point(connection, aliases, {"alias": name}, True, None)
+    _insert_versions(proposal, actor)
+    for name, (before, after) in pairs.items():
+        _write_scene(proposal, name, before, after)
+    if proposal.purged and connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
+    for scene, number in proposal.removed:
+        connection.execute(_DELETE, {"name": scene, "number": number})
+    for scene, number in proposal.purged:
+        for table in (deleted, seeds):
+            connection.execute(table.delete().filter_by(scene=scene, version=number))
+    moved = [name for name, (old, new) in pairs.items() if new.target not in (None, old.target)]
+    for name in sorted(moved, key=lambda name: _distance_to_scene(proposal, name)):  # targets first
+        before, after = pairs[name]
+        _point(connection, aliases, {"alias": name}, bool(before.target), {"target": after.target})
+    _write_guards(proposal)
+    _write_seed_records(proposal)
+
+
+def _insert_versions(proposal: Proposal, actor: str | None) -> None:
+    connection = proposal.stored.connection
+    rows = []
+    for scene, definitions in proposal.added.items():
+        active = number_of((proposal.changed[scene] or Entry()).active)
+        for number, definition in definitions.items():
+            row = {
+                **_parameters(definition.content),
+                "scene": scene,
+                "version": number,
+                "enabled": number == active,
+                "created_by": actor,
+            }
+            if definition in proposal.authorship:
+                connection.execute(_INSERT, row | proposal.authorship[definition])
+            else:
+                rows.append(row)
+    if rows:
+        many = len(rows) > 1 and connection.dialect.name == "postgresql"
+        connection.execute(_INSERT_MANY if many else _INSERT, rows)
+
+
+def _write_scene(proposal: Proposal, scene: str, before: Entry, after: Entry) -> None:
+    connection = proposal.stored.connection
+    rollout_before = before.rollout
+    if number_of(before.active) != number_of(after.active):
+        rollout_before = None  # the triggers end it
+        if after.active is None:
+            connection.execute(_DISABLE, {"name": scene, "number": number_of(before.active)})
+        elif not proposal.is_new(after.active):
+            connection.execute(_ENABLE, {"name": scene, "number": after.active.version})
+    for label in {**before.labels, **after.labels}:
+        old, new = (number_of(entry.labels.get(label)) for entry in (before, after))
+        if old != new:
+            key = {"scene": scene, "label": label}
+            _point(connection, labels, key, bool(old), {"version": new} if new else None)
+    if (values := _rollout_values(after.rollout)) != _rollout_values(rollout_before):
+        _point(connection, rollouts, {"scene": scene}, bool(rollout_before), values)
+
+
+def _write_guards(proposal: Proposal) -> None:
+    connection = proposal.stored.connection
+    for scene, guard in proposal.guards.items():
+        start = (
+            read_start(connection, scene) if (proposal.entry(scene) or Entry()).rollout else None
+        )
+        if start and guard != read_guard(connection, scene):
+            connection.execute(guards.delete().filter_by(rollout=start.id))
+            for metric, better in guard.items():
+                row = {"rollout": start.id, "metric": metric, "better": better}
+                connection.execute(guards.insert(), row)
+
+
+def _write_seed_records(proposal: Proposal) -> None:
+    connection, records = proposal.stored.connection, proposal.seed_records
+    names = list(records)
+    for start in range(0, len(names), _BATCH):
+        connection.execute(seeds.delete().where(seeds.c.scene.in_(names[start : start + _BATCH])))
+    if rows := [{"scene": name, **each._asdict()} for name, each in records.items() if each]:
+        connection.execute(seeds.insert(), rows)
+
+
+def _point(
+    connection: Connection,
+    table: Table,
+    key: dict[str, str],
+    exists: bool,
+    values: dict[str, Any] | None,
+) -> None:
+    if values is None:
+        connection.execute(table.delete().filter_by(**key))
+    elif exists:
+        connection.execute(table.update().filter_by(**key).values(values))
+    else:
+        connection.execute(table.insert(), key | values)
+
+
+def _distance_to_scene(proposal: Proposal, name: str) -> int:
+    distance = 0
+    while (entry := proposal.entry(name)) and entry.target is not None:
+        name, distance = entry.target, distance + 1
+    return distance
+
+
+def _parameters(content: Content) -> dict[str, Any]:
+    fields = content._asdict()
+    return fields | {name: JsonText(fields[name]) for name in JSON_FIELDS if fields[name]}
+
+
+def _rollout_values(rollout: Rollout | None) -> dict[str, Any] | None:
+    return {"version": rollout.candidate.version, "percent": rollout.percent} if rollout else None

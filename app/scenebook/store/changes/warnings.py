@@ -1,0 +1,237 @@
+"""What a change does that is allowed, yet may not be meant."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sqlalchemy import func, select
+
+from scenebook.errors import TemplateError, quoted, some_of
+from scenebook.files.lint import foreign_placeholders, malformed_tags
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.demands import describe_demands
+from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.providers.langfuse import NotExpressibleError, langfuse_messages
+from scenebook.prompts.references import folded_path, path_fault, split_variant
+from scenebook.prompts.reply_fields import fields_lost
+from scenebook.prompts.source import Entry
+from scenebook.store.changes.assessment import Assessment
+from scenebook.store.changes.impact import Effect, versions_of
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.read.view import FEW_NAMES, TransactionView
+from scenebook.store.schema.tables import changes, templates
+
+
+def warnings_of(assessment: Assessment) -> Iterator[str]:
+    proposal, effects = assessment.proposal, assessment.effects
+    yield from proposal.warnings
+    yield from _slips(proposal)
+    refs: dict[str, list[str]] = defaultdict(list)
+    for effect in effects:
+        for warning in (*_warnings_about(effect), *_unlike_its_base(assessment, effect)):
+            refs[warning].append(effect.ref)
+    yield from (f"{some_of(named)}: {warning}" for warning, named in refs.items())
+    for effect in (each for each in effects if each.kind == "scene"):
+        yield from _left_behind(assessment, effect)
+    yield from _unused_by_drafts(proposal)
+    yield from _overtaken_drafts(proposal)
+    for effect in (each for each in effects if each.kind in ("alias", "scene")):
+        yield from _lost_by_a_move(assessment, effect)
+    yield from _ended_rollouts(proposal)
+    yield from _awkward_names(proposal)
+
+
+def written_before(stored: TransactionView, draft: Definition) -> str | None:
+    """A warning, for a version never served, if another has been activated since it was stored."""
+    active = (stored.entry(draft.scene) or Entry()).active
+    if active is None or active.version == draft.version:
+        return None
+    own = select(func.max(changes.c.release)).filter_by(scene=draft.scene)
+    stored_in = stored.rows(own.filter_by(action="create", version=draft.version))[0][0]
+    history = stored.activations(draft.scene)
+    if stored_in is None or history.was_served(draft.version):
+        return None
+    then = next((n for release, n, _ in reversed(history.steps) if release <= stored_in), None)
+    if then == active.version or active.content.same_as(draft.content):
+        return None
+    return (
+        f"{draft.ref!r} was written before {active.ref!r} became active, so it may lack what "
+        "that version changed."
+    )
+
+
+def no_longer_used(old: LinkedVersion, new: LinkedVersion) -> str | None:
+    unused = _unused(old, new)
+    return f"the text no longer uses {unused}, so the model will not see that." if unused else None
+
+
+def _unused(old: LinkedVersion, new: LinkedVersion) -> str:
+    return quoted(name for name in old.variables if name not in new.variables)
+
+
+def _newest_written(proposal: Proposal) -> Iterator[Definition]:
+    """An import brings a scene's whole history, and its old slips are of no interest."""
+    newest = (added[max(added)] for added in proposal.added.values())
+    return (each for each in newest if each not in proposal.copied)
+
+
+def _slips(proposal: Proposal) -> Iterator[str]:
+    """Placeholders that would go out unfilled, in each text that has not been served yet."""
+    texts = {each.ref: each for each in (*_newest_written(proposal), *_put_to_use(proposal))}
+    for each in texts.values():
+        active = (proposal.before.entry(each.scene) or Entry()).active
+        if active and _wording(active) == _wording(each):
+            continue
+        found = [*foreign_placeholders(each), *malformed_tags(each)]
+        if found and not proposal.stored.activations(each.scene).was_served(each.version):
+            yield from map(str, found)
+
+
+def _wording(definition: Definition) -> tuple[str, ...]:
+    return *definition.content.texts, definition.content.syntax
+
+
+def _unused_by_drafts(proposal: Proposal) -> Iterator[str]:
+    """A draft is no effect, yet it is where a variable's declaration is dropped."""
+    linker = Linker(proposal)
+    for draft in _newest_written(proposal):
+        entry = proposal.entry(draft.scene) or Entry()
+        if entry.active and entry.active.ref != draft.ref and not proposal.cause.verb:
+            with suppress(TemplateError):  # SQL wrote the active one
+                if unused := no_longer_used(linker.link(entry.active), linker.link(draft)):
+                    yield f"{draft.ref!r}: {unused}"
+
+
+def _put_to_use(proposal: Proposal) -> Iterator[Definition]:
+    """The versions that become active, or a rollout's candidate."""
+    for scene, changed in proposal.changed.items():
+        old, new = proposal.before.entry(scene) or Entry(), changed or Entry()
+        if new.active and number_of(new.active) != number_of(old.active):
+            yield new.active
+        if new.rollout and not (old.rollout and old.rollout[0].ref == new.rollout[0].ref):
+            yield new.rollout.candidate
+
+
+def _overtaken_drafts(proposal: Proposal) -> Iterator[str]:
+    if not proposal.cause.verb:  # a seed, an undo and their like say which version is meant
+        stored = (each for each in _put_to_use(proposal) if not proposal.is_new(each))
+        yield from filter(None, (written_before(proposal.stored, each) for each in stored))
+
+
+def _warnings_about(effect: Effect) -> Iterator[str]:
+    if effect.newly_asks and not effect.breaking:
+        yield f"callers must now pass {', '.join(effect.newly_asks)}, or fail."
+    old, new = versions_of(effect)
+    if old is None or new is None or effect.where:
+        return
+    if unused := no_longer_used(old, new):
+        yield unused
+    if lost := _reply_fields_lost(old, new):
+        yield f"the output schema no longer guarantees {some_of(lost)} in a reply."
+    if (reason := _unfit_for_langfuse(new)) and not _unfit_for_langfuse(old):
+        yield f"Langfuse's SDKs can no longer be given this, because of {reason}."
+
+
+def _reply_fields_lost(old: LinkedVersion, new: LinkedVersion) -> list[str]:
+    before, after = old.definition.content, new.definition.content
+    if before.output_schema != after.output_schema:
+        with suppress(TemplateError):  # SQL wrote a schema that is not JSON
+            return fields_lost(before.value("output_schema"), after.value("output_schema"))
+    return []
+
+
+def _unlike_its_base(assessment: Assessment, effect: Effect) -> Iterator[str]:
+    """A new variant has no past of its own: its callers were given the base until now."""
+    old, new = versions_of(effect)
+    if effect.kind != "variant" or old or not new:
+        return
+    if base := assessment.after.last_working(split_variant(effect.ref)[0]):
+        if unused := _unused(base, new):
+            yield f"unlike its base, the variant does not use {unused}."
+        if lost := _reply_fields_lost(base, new):
+            yield _lacks_reply_fields(lost)
+
+
+def _lacks_reply_fields(fields: list[str]) -> str:
+    return f"unlike its base, the variant does not guarantee {some_of(fields)} in a reply."
+
+
+def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
+    """The variants that a change to their base does not reach, or that still need what it drops."""
+    (old, new), after = versions_of(base), assessment.after
+    if old is None or new is None or not (names := after.variants.of(base.ref)):
+        return
+    is_rewritten = old.definition.content.texts != new.definition.content.texts
+    dropped = assessment.before.demands(old).beyond(after.demands(new))
+    unreached, needing, lacking = [], defaultdict(list), defaultdict(list)
+    for name in names:
+        if linked := after.last_working(name):
+            has_base = any(part.ref == new.ref for part in linked.parts())
+            if is_rewritten and not has_base and name not in assessment.proposal.changed:
+                unreached.append(name)
+            if needs := dropped.intersection(after.demands(linked)):
+                needing[", ".join(describe_demands(needs))].append(name)
+            if lost := {*_reply_fields_lost(new, linked)} - {*_reply_fields_lost(old, linked)}:
+                lacking[_lacks_reply_fields(sorted(lost))].append(name)
+    if unreached:
+        yield f"{some_of(unreached)}: the variant keeps its old text, though {base.ref!r} changes."
+    for needs_words, named in needing.items():
+        yield f"{some_of(named)}: the variant still needs {needs_words}, which {base.ref!r} drops."
+    yield from (f"{some_of(named)}: {warning}" for warning, named in lacking.items())
+
+
+def _lost_by_a_move(assessment: Assessment, effect: Effect) -> Iterator[str]:
+    """The labels and variants that a name had through the scene which it no longer leads to."""
+    old, new = versions_of(effect)
+    if old is None or new is None or old.definition.scene == new.definition.scene:
+        return
+    reached = []
+    for state, scene in (
+        (assessment.before, old.definition.scene),
+        (assessment.after, new.definition.scene),
+    ):
+        labels = (f"@{label}" for label in (state.state.entry(scene) or Entry()).labels)
+        reached.append({*labels, *(name.removeprefix(scene) for name in state.variants.of(scene))})
+    if lost := sorted(effect.ref + each for each in reached[0] - reached[1]):
+        yield f"{some_of(lost)}: no longer served, since {new.definition.scene!r} lacks it."
+
+
+def _unfit_for_langfuse(linked: LinkedVersion) -> str | None:
+    try:
+        langfuse_messages(linked)
+    except NotExpressibleError as error:
+        return str(error)
+    return None
+
+
+def _ended_rollouts(proposal: Proposal) -> Iterator[str]:
+    for scene, changed in proposal.changed.items():
+        old, new = proposal.before.entry(scene) or Entry(), changed or Entry()
+        if old.rollout is None:
+            continue
+        candidate = old.rollout.candidate
+        if new.rollout:
+            is_ended = new.rollout.candidate.version != candidate.version
+        else:
+            is_ended = number_of(new.active) not in (number_of(old.active), candidate.version)
+        if is_ended:
+            yield f"This ends the rollout of {candidate.ref!r}."
+
+
+def _awkward_names(proposal: Proposal) -> Iterator[str]:
+    new = [scene for scene in proposal.added if proposal.before.entry(scene) is None]
+    if not new:
+        return
+    query = select(templates.c.scene).distinct()
+    if len(new) <= FEW_NAMES:
+        query = query.where(func.length(templates.c.scene).in_({len(name) for name in new}))
+    taken = {folded_path(name): name for (name,) in proposal.stored.rows(query)}
+    for name in new:
+        other = taken.setdefault(folded_path(name), name)
+        clash = other != name and f"it differs from {other!r} only in letter case"
+        if fault := path_fault(name) or clash:
+            yield (
+                f"{name!r} is not a file name on every system, so `export` will pass over it: "
+                f"{fault.rstrip('.')}."
+            )

@@ -1,0 +1,246 @@
+"""Deliveries to a real HTTP server, checked with the Standard Webhooks library's verifier."""
+
+import json
+import random
+import subprocess
+import sys
+import threading
+import time
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import groupby
+
+import pytest
+from standardwebhooks import Webhook
+
+from scenebook import Review, User
+from scenebook.features.webhooks import delivery, sending
+from tests.support import eventually, insert, publish, sql
+
+# The command itself, with waits that a test can afford.
+WATCHER = """
+import sys
+from scenebook.cli import main
+from scenebook.features.webhooks import delivery, sending
+sending.TIMEOUT_SECONDS, delivery.FIRST_RETRY_SECONDS, delivery.LONGEST_RETRY_SECONDS = 0.7, 0, 0
+main(["maintain", "--watch", "--db", sys.argv[1]])
+"""
+
+
+class Receiver(ThreadingHTTPServer):
+    """`answer()` gives each status. What it answers with 2xx is kept in `taken`."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/hooks/hidden-path"
+        self.answer = lambda: 204
+        self.tried, self.taken = [], []
+
+    def handle_error(self, *_):
+        """A sender that was killed, or gave up, has closed its end."""
+
+    def messages(self, secret):
+        return [Webhook(secret).verify(body, dict(headers)) for body, headers in self.taken]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(body) == length:
+            self.server.tried.append(self.headers["webhook-id"])
+            if (status := self.server.answer()) < 300:
+                self.server.taken.append((body, self.headers))
+            self.send_response(status)
+            self.send_header("Location", self.server.url)
+            self.end_headers()
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Receiver() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def add(cli, url, receiver):
+    def add(*options, to=receiver.url):
+        added = cli("webhook", "add", to, *options, "--db", url)
+        assert added.code == 0, added.err
+        return added.out.removesuffix("\n")
+
+    return add
+
+
+def test_releases_and_requests_arrive_signed_from_that_moment_on(url, registry, receiver, add):
+    publish(registry, "tone", "Kind")
+    publish(registry, "pay/ask", "<<#include tone>>")
+    secret, review = add("--link", "https://prompts.example.com/"), Review(registry)
+    review.protect("pay/*")
+    publish(registry, "tone", "A draft", activate=False)
+    insert(url, "tone", 3, "By hand")
+    asked = review.change(User("pat", "author"), [{"op": "activate", "ref": "tone@2"}], note="为何")
+    review.approve(User("bob", "editor"), asked.request.number)
+    assert registry.maintain().done == ("Delivered 5 messages to webhook 1.",)
+    assert registry.maintain().done == ()
+    messages = receiver.messages(secret)
+    draft, by_hand, approved = (each["data"] for each in messages if each["type"] == "release")
+    assert (draft["release"], draft["scenes"], draft["unreviewed"]) == (3, [], False)
+    assert (by_hand["scenes"], by_hand["unreviewed"]) == (["pay/ask", "tone"], True)
+    assert (approved["actor"], approved["note"]) == ("pat, approved by bob", "为何")
+    assert approved["link"] == "https://prompts.example.com/releases?before=6"
+    assert approved["changes"] == [
+        {"scene": "tone", "action": "activate", "summary": "activated v2 (was v3)"}
+    ]
+    assert [(m["type"], m["data"]["actor"]) for m in messages if m["type"] != "release"] == [
+        ("request.opened", "pat"),
+        ("request.approved", "bob"),
+    ]
+    assert len(set(receiver.tried)) == 5
+
+
+def test_slack_gets_text_in_which_a_note_is_only_text(registry, receiver, add):
+    secret = add("--format", "slack", "--link", "https://prompts.example.com")
+    with registry.edit(
+        actor="<@U1>", note="<!channel> & <https://example.com|here>\nRelease 9"
+    ) as repo:
+        repo.publish("greet", user_prompt_template="A private text")
+    registry.maintain()
+    assert receiver.messages(secret)[0]["text"].split("\n") == [
+        "Release 1 by &lt;@U1&gt;",
+        "• greet: created v1",
+        "• greet: activated v1",
+        "Note: &lt;!channel&gt; &amp; &lt;https://example.com|here&gt; Release 9",
+        "Reaches: greet",
+        "<https://prompts.example.com/releases?before=2>",
+    ]
+
+
+@pytest.mark.parametrize("status", [302, 500])
+def test_a_failure_backs_off_and_gives_away_no_secret(
+    cli, url, registry, receiver, add, status, tmp_path
+):
+    secret, receiver.answer = add(), lambda: status
+    publish(registry, "greet", "Hi")
+    failed = cli("maintain", "--db", url)
+    assert (failed.code, f"it answered {status}" in failed.err) == (1, True)
+    assert (registry.maintain().failed, len(receiver.tried)) == ((), 1)
+    (listed,) = cli("webhook", "list", "--json", "--db", url).json
+    assert (listed["host"], listed["waiting"], listed["failures"]) == ("127.0.0.1", 1, 1)
+    tested = cli("webhook", "test", 1, "--db", url)
+    assert (tested.code, cli("dump", tmp_path / "dump", "--db", url).code) == (1, 0)
+    shown = failed.err + tested.err + json.dumps(listed) + (tmp_path / "dump").read_text()
+    assert "hidden-path" not in shown
+    assert secret.removeprefix("whsec_") not in shown
+    receiver.answer = lambda: 200
+    sql(url, "UPDATE prompt_webhooks SET due_at = '2020-01-01 00:00:00.000000'")
+    assert cli("maintain", "--db", url).code == 0
+    assert receiver.tried[0] == receiver.tried[-1] == receiver.taken[0][1]["webhook-id"]
+
+
+def test_one_that_hangs_does_not_hold_up_another(registry, receiver, add, monkeypatch):
+    monkeypatch.setattr(sending, "TIMEOUT_SECONDS", 2)
+    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0)
+    answers, released = iter([lambda: released.wait(30) and 500]), threading.Event()
+    receiver.answer = lambda: next(answers, lambda: 200)()
+    add()
+    add(to=f"{receiver.url}/2")
+    publish(registry, "greet", "Hi")
+    result = registry.maintain()
+    released.set()
+    assert (len(result.done), "did not answer within 2 s" in result.failed[0]) == (1, True)
+
+
+def test_a_dry_run_of_maintenance_sends_nothing(cli, url, registry, receiver, add):
+    add()
+    publish(registry, "greet", "Hi")
+    assert (
+        cli("maintain", "--dry-run", "--db", url).err == "Would deliver 1 message to webhook 1.\n"
+    )
+    assert not receiver.taken
+
+
+def test_the_commands(cli, url, receiver, add):
+    secret = add(to=receiver.url.replace("//", "//hook:p%40ss@"))
+    assert cli("webhook", "test", 1, "--db", url).code == 0
+    assert receiver.messages(secret)[0]["type"] == "test"
+    assert receiver.taken[0][1]["Authorization"] == f"Basic {b64encode(b'hook:p@ss').decode()}"
+    for bad in ("file:///tmp/x", "127.0.0.1/hook", "http://", "http://127.0.0.1:x/", "http://a b"):
+        assert "must start with https://" in cli("webhook", "add", bad, "--db", url).err
+    add()
+    assert "Webhook 2 has that URL" in cli("webhook", "add", receiver.url, "--db", url).err
+    assert [cli("webhook", "remove", n, "--db", url).code for n in (1, 2, 2)] == [0, 0, 1]
+    assert "There are no webhooks" in cli("webhook", "list", "--db", url).err
+
+
+def test_every_release_arrives_in_order_through_failures_and_kills(url, registry, receiver, add):
+    secret, chance, total = add(), random.Random(7), 16
+    troubles = [500, "kill", "hang", 200, 200, "kill", 503, 200, 200, "kill", 200]
+    chance.shuffle(troubles)
+    kills = []
+
+    def start():
+        return subprocess.Popen([sys.executable, "-c", WATCHER, url], stderr=subprocess.DEVNULL)
+
+    def answer():
+        trouble = troubles.pop() if troubles else 200
+        if trouble == "hang":
+            time.sleep(1)
+            return 500
+        if trouble == "kill":  # while a message is under way, and may well be that one's
+            kills.append(watchers.pop(chance.randrange(2)))
+            kills[-1].kill()
+            watchers.append(start())
+            return 200
+        return trouble
+
+    receiver.answer, watchers = answer, [start(), start()]
+    try:
+        for number in range(1, total + 1):
+            if number % 2:
+                insert(url, "greet", number, f"By hand {number}", enabled=False)
+            else:
+                publish(registry, "greet", f"Text {number}")
+        waiting = "SELECT 1 FROM prompt_webhooks, prompt_changes WHERE id > last_change"
+        eventually(lambda: time.sleep(0.1) or not sql(url, waiting), seconds=180)
+    finally:
+        for process in (*watchers, *kills):
+            process.kill()
+            process.wait()
+    arrived = [message["data"]["release"] for message in receiver.messages(secret)]
+    assert [release for release, _ in groupby(arrived)] == list(range(1, total + 1))
+    assert (len(kills), troubles) == (3, [])
+
+
+def test_a_claim_left_by_a_dead_process_runs_out(registry, url, receiver, add, monkeypatch):
+    add()
+    publish(registry, "greet", "Hi")
+    with monkeypatch.context() as dying, pytest.raises(SystemExit):
+        dying.setattr(sending, "send", lambda *_: sys.exit())
+        registry.maintain()
+    assert registry.maintain().done == ()
+    sql(url, "UPDATE prompt_webhooks SET due_at = '2020-01-01 00:00:00.000000'")
+    assert registry.maintain().done == ("Delivered 1 message to webhook 1.",)
+
+
+def test_serve_delivers_by_itself(cli, sqlite_url, receiver):
+    cli("webhook", "add", receiver.url, "--db", sqlite_url)
+    insert(sqlite_url, "greet", 1, "Hi")
+    command = [sys.executable, "-m", "scenebook", "serve", "--port", "0", "--db", sqlite_url]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Delivered 1 message" in line for line in server.stderr)
+        finally:
+            server.kill()
+    assert len(receiver.taken) == 1

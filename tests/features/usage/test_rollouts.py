@@ -1,0 +1,245 @@
+import pickle
+from datetime import date
+from itertools import count
+
+import pytest
+
+from scenebook import ConflictError, Registry, Review, ScenebookError
+from scenebook.features.usage import jobs
+from scenebook.features.usage.report import read_report
+from scenebook.runtime.registry import database_of
+from tests.features.usage.outcomes import report_of, roll_out, send
+from tests.support import publish, sql
+
+THUMBS = {"thumbs": "higher"}
+
+
+def guard_of(registry):
+    return {each.metric: each.better for each in report_of(registry).metrics if each.better}
+
+
+def test_a_worse_candidate_is_ended_once_with_its_evidence(counting):
+    roll_out(counting, guard=THUMBS)
+    Review(counting).protect("greet")
+    send(counting, range(10))
+    assert report_of(counting).verdict == "too early to say" and not counting.maintain().done
+    taken = send(counting, range(10, 200))
+    (thumbs,) = report_of(counting).metrics
+    assert thumbs.active.keys + thumbs.candidate.keys == 200
+    assert thumbs.low < thumbs.difference < thumbs.high < 0 and thumbs.exact
+    (note,) = counting.maintain().done
+    assert "greet@2, which is worse than v1: thumbs is 0.3" in note and "95% confidence" in note
+    assert counting.get("greet", rollout_key=taken[0]).version == 1
+    assert not counting.maintain().done
+    with counting.edit() as repo:
+        (change,) = repo.history(limit=1)
+        assert (change.action, change.version, change.note) == ("rollout", None, note)
+        assert (change.cause, change.unreviewed) == ("guard", False)
+    with counting.edit() as repo:
+        repo.undo()
+    assert guard_of(counting) == THUMBS
+    assert report_of(counting).metrics[0].active.keys == 0 and not counting.maintain().done
+
+
+@pytest.mark.parametrize(("guard", "verdict"), [({"thumbs": "lower"}, "better"), (None, "lower")])
+def test_a_better_or_unguarded_rollout_is_left_running(counting, guard, verdict):
+    roll_out(counting, guard=guard)
+    send(counting, range(200))
+    assert not counting.maintain().done
+    assert (report_of(counting).active, report_of(counting).metrics[0].verdict) == (1, verdict)
+
+
+def test_the_unit_is_the_key(counting):
+    roll_out(counting, guard={"seconds": "lower"})
+    renders = [counting.get("greet", rollout_key=key).render(name="") for key in range(20)]
+    busy, other = [each for each in renders if each.version == 2][:2]
+    for _ in range(1000):
+        counting.record(busy, seconds=10)
+    counting.record(other.receipt, seconds=2)
+    counting.record(counting.render("greet", name="no key"), seconds=99)
+    counting.record(counting.get("greet@2", rollout_key=1).render(name="named"), seconds=99)
+    counting.flush()
+    (seconds,) = report_of(counting).metrics
+    assert (seconds.candidate.keys, seconds.candidate.outcomes) == (2, 1001)
+    assert (seconds.candidate.mean, seconds.active.keys, seconds.exact) == (6, 0, False)
+
+
+def test_a_new_percentage_keeps_the_rollout_and_each_keys_last_outcomes(counting):
+    roll_out(counting, percent=20, guard=THUMBS)
+    late = [counting.get("greet", rollout_key=key).render(name="").receipt for key in range(50)]
+    first = send(counting, range(100), rates=(0, 0))
+    roll_out(counting, percent=60)
+    for receipt in late[:10]:
+        counting.record(receipt, thumbs=0)
+    second = send(counting, range(50), rates=(1, 1))
+    for receipt in late:
+        counting.record(receipt, thumbs=0)
+    counting.record(counting.get("greet", rollout_key=0).render(name=""), thumbs=1)
+    counting.record(late[0], thumbs=0)
+    counting.flush()
+    report = report_of(counting)
+    (thumbs,) = report.metrics
+    taken = len(second) + sum(key >= 50 for key in first)
+    assert (report.release, thumbs.candidate.keys, thumbs.active.keys) == (3, taken, 100 - taken)
+    assert thumbs.active.outcomes + thumbs.candidate.outcomes == 101
+    assert (thumbs.difference, thumbs.exact) == (0, False) and 0 < thumbs.active.mean < 1
+    assert guard_of(counting) == THUMBS
+    roll_out(counting, percent=60, guard={})
+    assert guard_of(counting) == {}
+
+
+@pytest.mark.parametrize("trouble", ["every call slows", "slow users return", "a slow candidate"])
+def test_raising_the_percentage_favours_neither_arm(counting, trouble):
+    for step, percent in enumerate((10, 50, 100)):
+        roll_out(counting, percent=percent, guard={"seconds": "lower"})
+        view = counting.snapshot()
+        for user in range(600):
+            returns = trouble == "slow users return" and user % 2
+            rendered = view.get("greet", rollout_key=user + 600 * step * (not returns)).render(
+                name=""
+            )
+            extra = rendered.version / 2 if trouble == "a slow candidate" else 0
+            drift = step * (trouble != "slow users return")
+            counting.record(rendered, seconds=1 + user % 7 / 100 + returns + drift + extra)
+        counting.flush()
+    report = report_of(counting)
+    (seconds,) = report.metrics
+    if trouble == "a slow candidate":
+        assert seconds.difference == pytest.approx(0.5, abs=0.01) and counting.maintain().done
+    else:
+        assert seconds.low < 0 < seconds.high and not counting.maintain().done
+        assert report.summary.endswith("At 100% there is one arm, so nothing new is compared.")
+
+
+def test_what_has_not_happened_yet_is_not_ruled_out(counting):
+    for percent, keys in ((40, range(100)), (60, range(100, 200))):
+        roll_out(counting, percent=percent)
+        send(counting, keys, rates=(0, 0))
+    (thumbs,) = report_of(counting).metrics
+    assert thumbs.low < -0.02 < 0.02 < thumbs.high
+
+
+def test_a_report_says_when_one_arm_falls_silent(counting):
+    roll_out(counting, percent=20, guard={"ok": "higher"})
+    view = counting.snapshot()
+    for key in range(300):
+        rendered = view.get("greet", rollout_key=key).render(name="")
+        counting.record(rendered, ok=1 if rendered.version == 1 else None, seconds=1)
+    counting.flush()
+    assert "Too few of v2's keys have an outcome for ok" in report_of(counting).summary
+    roll_out(counting, percent=20, guard={"seconds": "lower"})
+    assert "Too few" not in report_of(counting).summary
+
+
+def test_another_rollout_gets_neither_the_guard_nor_late_outcomes(counting, url):
+    roll_out(counting, guard=THUMBS)
+    receipt = counting.get("greet", rollout_key=1).render(name="").receipt
+    sql(url, "DELETE FROM prompt_rollouts", "INSERT INTO prompt_rollouts VALUES ('greet', 2, 50)")
+    counting.record(receipt, thumbs=1)
+    counting.flush()
+    assert report_of(counting).metrics == ()
+
+
+def test_a_fragments_rollout_gets_the_outcomes_of_its_includers(counting):
+    publish(counting, "page", "Welcome. <<#include greet>>")
+    roll_out(counting, guard=THUMBS)
+    send(counting, range(200), scene="page")
+    assert "greet@2" in counting.maintain().done[0]
+
+
+def test_each_key_has_its_own_receipt_for_a_text_with_no_variables(counting):
+    publish(counting, "fixed", "A")
+    publish(counting, "fixed", "B", activate=False)
+    roll_out(counting, "fixed@2")
+    renders = [counting.get("fixed", rollout_key=key).partial().render() for key in range(20)]
+    assert len({each.receipt for each in [*renders, counting.render("fixed")]}) == 21
+
+
+def test_a_rollout_that_was_replaced_meanwhile_is_not_ended(counting, monkeypatch):
+    roll_out(counting, guard=THUMBS)
+    send(counting, range(200))
+    publish(counting, "greet", "Hey <<name>>", activate=False)
+    note_of = jobs._with_evidence
+
+    def replace_it_first(report):
+        roll_out(counting, "greet@3", guard=THUMBS)
+        return note_of(report)
+
+    monkeypatch.setattr(jobs, "_with_evidence", replace_it_first)
+    assert not counting.maintain().done
+    assert report_of(counting).candidate == 3
+
+
+def test_old_outcomes_are_dropped_and_counts_stay(counting, url, cli):
+    roll_out(counting)
+    send(counting, range(4))
+    for table in ("prompt_outcomes", "prompt_key_outcomes", "prompt_render_counts"):
+        sql(url, f"UPDATE {table} SET day = '{date(2020, 1, 1)}'")
+    send(counting, [4])
+    assert cli("maintain", "--dry-run", "--db", url).err.startswith("Would drop the outcomes")
+    assert counting.maintain().done[0].startswith("Dropped the outcomes from before")
+    for table in ("prompt_outcomes", "prompt_key_outcomes"):
+        assert sql(url, f"SELECT sum(outcomes) FROM {table}") == [(1,)]
+    assert sql(url, "SELECT sum(renders) FROM prompt_usage") == [(5,)]
+
+
+def test_a_dump_holds_the_guard_and_no_outcome(counting, url, new_database, cli, tmp_path):
+    roll_out(counting, guard=THUMBS)
+    send(counting, range(5))
+    copy = new_database("sqlite")
+    assert cli("dump", tmp_path / "dump", "--db", url).code == 0
+    assert cli("restore", tmp_path / "dump", "--db", copy).code == 0
+    with Registry(copy) as restored:
+        assert guard_of(restored) == THUMBS
+    assert (
+        sql(copy, "SELECT * FROM prompt_usage") == sql(copy, "SELECT * FROM prompt_outcomes") == []
+    )
+
+
+def test_a_bad_guard_is_refused(counting):
+    for guard, said in (({"thumbs": "up"}, "'higher' or 'lower'"), (["thumbs"], "a mapping")):
+        with pytest.raises(ScenebookError, match=said):
+            roll_out(counting, guard=guard)
+
+
+def test_the_first_revision_rolls_out_and_names_init_for_the_rest(empty_url, cli, caplog):
+    cli("init", "--to", "0001", "--db", empty_url)
+    with Registry(empty_url, usage=True) as prompts:
+        publish(prompts, "greet", "Hi")
+        publish(prompts, "greet", "Yo", activate=False)
+        with pytest.raises(ConflictError, match="scenebook init"):
+            roll_out(prompts, guard=THUMBS)
+        roll_out(prompts, percent=100)
+        assert prompts.get("greet", rollout_key=1).render().user == "Yo"
+        assert not prompts.flush() and "needs revision 0002" in caplog.text
+        assert not prompts.maintain().failed
+        assert "scenebook init" in cli("usage", "--db", empty_url).err
+        cli("init", "--db", empty_url)
+        assert prompts.flush()
+
+
+def test_a_render_keeps_its_receipt_when_it_is_pickled(counting):
+    roll_out(counting)
+    for key in (None, 7):
+        rendered = counting.get("greet", rollout_key=key).render(name="Ada")
+        assert pickle.loads(pickle.dumps(rendered)).receipt == rendered.receipt
+
+
+def test_a_report_reads_each_row_a_fixed_number_of_times(sqlite_url):
+    def steps_with(keys):
+        send(prompts, keys)
+        steps = count()
+        with database_of(prompts, "A test").engine.connect() as connection:
+            connection.connection.driver_connection.set_progress_handler(
+                lambda: next(steps) < 0, 50
+            )
+            assert read_report(connection, "greet").metrics
+        return next(steps)
+
+    with Registry(sqlite_url, usage=True) as prompts:
+        publish(prompts, "greet", "Hi")
+        publish(prompts, "greet", "Yo", activate=False)
+        roll_out(prompts, percent=20)
+        send(prompts, range(20))
+        roll_out(prompts, percent=80)
+        assert 5 * steps_with(range(200)) > steps_with(range(200, 800))

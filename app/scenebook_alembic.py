@@ -4,24 +4,26 @@ Alembic loads this plugin while it is itself being imported, in every process th
 stands outside the package, and imports scenebook only when there is a comparison to correct.
 """
 
+import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 
-class _PluginModule(ModuleType):
-    """The entry point: a module to Alembic 1.20.1 and later, and a list of modules before that."""
+class _IterableModule(ModuleType):
+    """Alembic 1.18.0 to 1.20.0 iterate over an entry point, and later versions want a module."""
 
     def __iter__(self) -> Iterator[ModuleType]:
         yield self
 
-    def setup(self, plugin: Any) -> None:
-        from alembic.util import DispatchPriority
 
-        plugin.add_autogenerate_comparator(_compare, "autogenerate", priority=DispatchPriority.LAST)
+sys.modules[__name__].__class__ = _IterableModule
 
 
-plugin_module = _PluginModule(__name__)
+def setup(plugin: Any) -> None:
+    from alembic.util import DispatchPriority
+
+    plugin.add_autogenerate_comparator(_compare, "autogenerate", priority=DispatchPriority.LAST)
 
 
 def _compare(context: Any, upgrade_ops: Any) -> Any:

@@ -8,7 +8,7 @@ from scenebook.errors import needs_extra
 __all__ = ["User", "create_app"]
 
 # Loaded on first use, so that the MCP server beside them needs no web framework.
-_HOMES = {"User": "admin.users", "create_app": "server.app"}
+_HOMES = {"User": "features.review.users", "create_app": "server.app"}
 
 if TYPE_CHECKING:
     from scenebook.features.review.users import User

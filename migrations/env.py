@@ -8,13 +8,13 @@ from alembic.runtime.migration import MigrationContext, MigrationInfo
 from alembic.util import CommandError
 from sqlalchemy import Connection
 
-from scenebook import ScenebookError
+from scenebook import ScenebookError, metadata
 from scenebook.migrate.schema import CONSENT, has_consent
 from scenebook.store.db.database import Database
 from scenebook.store.db.urls import read_url
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.rules import REVISIONS, up_to
-from scenebook.store.schema.tables import metadata, schema_version
+from scenebook.store.schema.tables import schema_version
 
 
 def is_ours(name: str | None, type_: str, parent_names: object) -> bool:

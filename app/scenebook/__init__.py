@@ -79,7 +79,7 @@ _HOMES = {
     "configure_prompt_manager": "runtime.manager",
     "get_prompt_manager": "runtime.manager",
     "init_database": "store.setup",
-    "metadata": "store.schema.tables",
+    "metadata": "store.schema.models",
     "reset_prompt_manager": "runtime.manager",
 }
 
@@ -106,8 +106,7 @@ if TYPE_CHECKING:
     from scenebook.store.changes.plan import Plan
     from scenebook.store.read.history import Change
     from scenebook.store.repository import PromptRepository
-    from scenebook.store.schema.models import PromptTemplate
-    from scenebook.store.schema.tables import metadata
+    from scenebook.store.schema.models import PromptTemplate, metadata
     from scenebook.store.setup import init_database
 else:
     __getattr__, __dir__ = lazy_exports(globals(), _HOMES)

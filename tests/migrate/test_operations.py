@@ -13,7 +13,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 from scenebook import ConflictError, Registry, ScenebookError, StoreError, init_database
 from scenebook.migrate import publish_prompt
 from scenebook.migrate.literals import literal
-from scenebook.store.schema.upgrades import script_directory
+from scenebook.store.schema.revisions import script_directory
 from tests.migrate.host import AWKWARD, Host, pipe
 from tests.support import ROOT, sql, write_files
 
@@ -70,7 +70,7 @@ def test_creating_the_tables_is_harmless_after_init(host):
     host.revision("a", "upgrade_prompt_schema('0001')")
     host.upgrade()
     assert host.active() == "Kept"
-    assert sql(host.url, "SELECT * FROM prompt_schema_version") == [("0002",)]
+    assert sql(host.url, "SELECT * FROM prompt_schema_version") == [("0003",)]
 
 
 @pytest.mark.parametrize("mode", ["sync", "offline"])
@@ -220,9 +220,9 @@ def test_the_registry_s_own_history_can_hold_prompts(tmp_path, empty_url, cli, m
     monkeypatch.setenv("SCENEBOOK_URL", empty_url)
     written = tmp_path / cli("migration", "prompts", "-m", "Greet").out.strip()
     assert "upgrade_prompt_schema" not in written.read_text()
-    monkeypatch.setattr("scenebook.store.schema.upgrades.MIGRATIONS", tmp_path / "migrations")
+    monkeypatch.setattr("scenebook.store.schema.revisions.MIGRATIONS", tmp_path / "migrations")
     monkeypatch.setattr(
-        "scenebook.store.schema.upgrades.script_directory", script_directory.__wrapped__
+        "scenebook.store.schema.revisions.script_directory", script_directory.__wrapped__
     )
     config = Config()
     config.set_main_option("script_location", "migrations")
@@ -235,9 +235,9 @@ def test_the_registry_s_own_history_can_hold_prompts(tmp_path, empty_url, cli, m
 
     # One written before 0002 existed is on a branch of its own.
     command.downgrade(config, "0001")
-    written.write_text(re.sub(r"(down_revision = .)0002", r"\g<1>0001", written.read_text()) + "\n")
+    written.write_text(re.sub(r"(down_revision = .)0003", r"\g<1>0001", written.read_text()) + "\n")
     command.upgrade(config, written.name.partition("_")[0])
-    for arguments, said in (((), "0001 to 0002"), (("--to", "0001"), "0002 to 0001")):
+    for arguments, said in (((), "0001 to 0003"), (("--to", "0001"), "0003 to 0001")):
         assert said in cli("init", *arguments).err
         assert sql(empty_url, "SELECT scene FROM active_prompts") == [("greet",)]
         assert cli("doctor").code == 0

@@ -56,7 +56,7 @@ def test_a_released_process_works_through_seeds_the_upgrade_and_the_way_back(
 
         assert cli("init", "--db", empty_url).code == 0
         publish(now, "rules", "Upgraded.")
-        assert (revision(empty_url), ask(process, RENDER)) == ("0002", "Upgraded. Hi A")
+        assert (revision(empty_url), ask(process, RENDER)) == ("0003", "Upgraded. Hi A")
         assert ask(process, "publish('rules', 'Still writes.')") == "rules@4"
         assert ask(process, "prompts.health().counters['failed_checks']") == "0"
         assert "Upgrade scenebook" in ask(process, seed_old)

@@ -39,7 +39,7 @@ def test_what_a_release_stored_opens_whole(release, form, empty_url, tmp_path, c
     init_database(empty_url)
     if form == "upgraded database":
         upgraded = cli("init", "--db", empty_url)
-        assert (upgraded.code, "to 0002" in upgraded.err) == (0, release.name == "0.1")
+        assert (upgraded.code, "to 0003" in upgraded.err) == (0, True)
         assert cli("usage", "--db", empty_url).code == 0
 
     assert cli("doctor", "--db", empty_url).code == 0

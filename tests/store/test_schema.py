@@ -59,7 +59,7 @@ def test_the_alembic_command_goes_up_and_down_beside_a_host(empty_url):
     assert checked.returncode == 0, checked.stdout + checked.stderr
     refused = alembic(empty_url, "downgrade", "base")
     assert "prompt_templates (7 rows), so nothing was dropped" in refused.stdout + refused.stderr
-    assert (refused.returncode > 0, revision(empty_url)) == (True, "0002")
+    assert (refused.returncode > 0, revision(empty_url)) == (True, "0003")
     assert len(sql(empty_url, "SELECT * FROM active_prompts")) == 9
     assert alembic(empty_url, "-x", "drop_data=yes", "downgrade", "base").returncode == 0
     assert names(empty_url) == {"alembic_version", "prompt_schema_version"}
@@ -69,7 +69,7 @@ def test_the_alembic_command_goes_up_and_down_beside_a_host(empty_url):
 
 def test_the_alembic_command_prints_sql_that_works(empty_url, cli):
     pipe(empty_url, alembic(empty_url, "upgrade", "head", "--sql").stdout)
-    assert (revision(empty_url), cli("doctor", "--db", empty_url).code) == ("0002", 0)
+    assert (revision(empty_url), cli("doctor", "--db", empty_url).code) == ("0003", 0)
     refused = alembic(empty_url, "downgrade", "head:base", "--sql")
     assert ("drop_data=yes" in refused.stdout, "COMMIT" in refused.stdout) == (True, False)
 

@@ -10,6 +10,8 @@ from sqlalchemy.exc import ProgrammingError
 from scenebook import ConflictError, Registry, StoreError, init_database, metadata
 from scenebook.store.db.database import Database
 from scenebook.store.schema import tables, upgrades
+from scenebook.store.schema.additions import Additions
+from scenebook.store.schema.revisions import script_directory
 from tests.migrate.host import Host
 from tests.store.test_schema import names, schema_of
 from tests.support import insert, publish, revision, sql, write_files
@@ -26,11 +28,21 @@ def first_url(empty_url, cli):
 
 
 @pytest.fixture
-def notes():
-    """A table with users' rows in revision 0002, added as any other is."""
-    columns = Column("id", Integer, primary_key=True), Column("note", Text)
+def notes(monkeypatch):
+    """A secret, numbered table with users' rows, added to revision 0003 as any other is."""
+
+    def columns():
+        return Column("id", Integer, primary_key=True), Column("note", Text)
+
+    def begin(added, revision, begin=Additions.__init__, **options):
+        begin(added, revision, **options)
+        if revision == "0003":
+            added.table("prompt_notes", *columns(), rights_of="prompt_templates", secret=True)
+
+    script_directory().get_revision("0003")  # loaded for good, so before the change
+    monkeypatch.setattr(Additions, "__init__", begin)
     table = metadata.add_table(
-        "0002", "prompt_notes", *columns, rights_of=tables.templates, dumped=True, secret=True
+        "0003", "prompt_notes", *columns(), rights_of=tables.templates, dumped=True, secret=True
     )
     yield table
     metadata.remove(table)
@@ -44,7 +56,7 @@ def test_only_init_upgrades_and_it_can_go_back(first_url, new_database, tmp_path
     assert "`scenebook init` upgrades it" in cli("doctor", "--db", first_url).out
     assert (revision(first_url), schema_of(first_url)) == ("0001", before)
 
-    assert "from 0001 to 0002" in cli("init", "--db", first_url).err
+    assert "from 0001 to 0003" in cli("init", "--db", first_url).err
     engine = "sqlite" if first_url.startswith("sqlite") else "postgres"
     assert schema_of(first_url) == schema_of(new_database(engine))
     assert "loses no rows" in cli("init", "--to", "0001", "--db", first_url).err
@@ -126,7 +138,7 @@ def test_a_new_table_is_asked_for_dumped_and_not_lost_unsaid(
 
     with Database(first_url) as database:
         with pytest.raises(
-            ConflictError, match=r"Taking notes needs revision 0002.*scenebook init"
+            ConflictError, match=r"Taking notes needs revision 0003.*scenebook init"
         ):
             database.transact(require)
         cli("init", "--db", first_url)
@@ -137,7 +149,7 @@ def test_a_new_table_is_asked_for_dumped_and_not_lost_unsaid(
 
     refused = cli("init", "--to", "0001", "--db", first_url)
     assert (refused.code, "loses prompt_notes (1 row)" in refused.err) == (1, True)
-    assert revision(first_url) == "0002"
+    assert revision(first_url) == "0003"
     assert cli("init", "--to", "0001", "--drop-data", "--db", first_url).code == 0
     assert "scenebook init" in cli("restore", tmp_path / "dump", "--db", first_url).err
 
@@ -195,7 +207,7 @@ OPEN_TO_THE_WEB = """
 """
 
 
-@pytest.mark.parametrize("way", ["seed", "create_all", "sync 0001", "offline 0001", "offline 0002"])
+@pytest.mark.parametrize("way", ["seed", "create_all", "sync 0001", "offline 0001", "offline 0003"])
 def test_postgres_tables_are_closed_to_supabase_s_web_roles(supabase_url, tmp_path, cli, way):
     if way == "seed":
         init_database(supabase_url)

@@ -22,6 +22,7 @@ from scenebook.store.read.seeds import holds
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema import privileges, rules, upgrades
+from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.tables import metadata, writer
 
 Status = Literal["ok", "warning", "failed"]
@@ -127,17 +128,13 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         yield _autogenerate()
 
 
-def _revisions(connection: Connection) -> tuple[str, ...]:
-    return rules.up_to(upgrades.current_revision(connection) or rules.FIRST_REVISION)
-
-
 def _created(connection: Connection, kind: str) -> list[str]:
-    dialect, revisions = connection.dialect.name, _revisions(connection)
+    dialect, revisions = connection.dialect.name, applied_revisions(connection)
     return [name for each in revisions for name in rules.created_names(dialect, each, kind)]
 
 
 def _access(connection: Connection) -> Finding:
-    relations = metadata.names_of(connection.dialect.name, *_revisions(connection))
+    relations = metadata.names_of(connection.dialect.name, *applied_revisions(connection))
     exposed = connection.execute(_EXPOSED, {"names": relations}).all()
     if not exposed:
         return Finding("access", "ok", "closed to the roles anon and authenticated")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any
 
 from alembic import context
@@ -10,13 +11,15 @@ from alembic.operations.ops import UpgradeOps
 
 from scenebook.migrate.runner import log
 from scenebook.store.schema import upgrades
-from scenebook.store.schema.revised_metadata import revision_of
+from scenebook.store.schema.revised_metadata import load_feature_tables, revision_of
+from scenebook.store.schema.revisions import MARKERS
 from scenebook.store.schema.rules import FIRST_REVISION, REVISIONS
-from scenebook.store.schema.tables import compatibility, metadata, schema_version
+from scenebook.store.schema.tables import metadata, schema_version
 
 
 def include_name(name: str | None, type_: str, parent_names: Mapping[Any, str | None]) -> bool:
     """For `context.configure(include_name=...)`: hides the registry's tables from autogenerate."""
+    load_feature_tables()
     table = metadata.tables.get(name or "") if type_ == "table" else None
     if table is None or revision_of(table) == FIRST_REVISION:
         return table is None
@@ -35,14 +38,12 @@ def leave_out_own_tables(comparison: AutogenContext, upgrade_ops: UpgradeOps) ->
     @cache
     def own_names(schema: str | None) -> set[str]:
         has = partial(comparison.inspector.has_table, schema=schema)
-        if not has(schema_version.name):
-            return set()
-        revisions = REVISIONS if has(compatibility.name) else (FIRST_REVISION,)
+        revisions = takewhile(lambda each: has(MARKERS[each]), REVISIONS)
         return {table.name for table in metadata.tables_of(*revisions)}
 
     def is_ours(operation: object) -> bool:
         name = getattr(operation, "table_name", None)
-        return name in metadata.tables and name in own_names(getattr(operation, "schema", None))
+        return name in own_names(getattr(operation, "schema", None))
 
     if any(map(is_ours, upgrade_ops.ops)):
         upgrade_ops.ops = [operation for operation in upgrade_ops.ops if not is_ours(operation)]

@@ -18,6 +18,7 @@ from scenebook.errors import ScenebookError, quoted
 from scenebook.migrate.runner import Runner, log
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.schema import upgrades
+from scenebook.store.schema.revisions import applied_revisions, script_directory
 from scenebook.store.schema.rules import FIRST_REVISION, REVISIONS, up_to
 from scenebook.store.schema.tables import metadata, schema_version
 
@@ -28,7 +29,7 @@ _INSERT = re.compile(r"^INSERT INTO", re.MULTILINE)
 
 
 def upgrade_prompt_schema(revision: str) -> None:
-    """Bring the registry's tables up to one of their own revisions, such as "0002".
+    """Bring the registry's tables up to one of their own revisions, such as "0003".
 
     Tables that are there already, as after `scenebook init`, are left as they are.
     """
@@ -103,15 +104,14 @@ def _lock_and_read(runner: Runner) -> tuple[str, ...]:
     assert runner.connection is not None
     upgrades.lock_schema(runner.connection)
     upgrades.check_ownership(runner.connection)
-    current = upgrades.current_revision(runner.connection)
-    return up_to(current) if current else ()
+    return applied_revisions(runner.connection)
 
 
 def _upgrade(runner: Runner, revision: str) -> None:
     with _own_names(runner):
         if revision == FIRST_REVISION:
             op.execute(CreateTable(schema_version, if_not_exists=True))
-        upgrades.script_directory().get_revision(revision).module.upgrade()
+        script_directory().get_revision(revision).module.upgrade()
     if before := _before(revision):
         _stamp(runner, before, revision)
     else:
@@ -124,7 +124,7 @@ def _upgrade(runner: Runner, revision: str) -> None:
 
 def _downgrade(runner: Runner, revision: str) -> None:
     with _own_names(runner):
-        upgrades.script_directory().get_revision(revision).module.downgrade()
+        script_directory().get_revision(revision).module.downgrade()
     if before := _before(revision):
         _stamp(runner, revision, before)
     else:

@@ -23,6 +23,7 @@ from scenebook.store.db.lock import open_release
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.columns import JsonText, ReadableJson, UtcTime
+from scenebook.store.schema.revised_metadata import load_feature_tables
 from scenebook.store.schema.tables import BOOKKEEPING, changes, deleted, metadata, templates
 
 _BATCH_ROWS = 500
@@ -106,6 +107,7 @@ def _supersedes(database: Database, earlier: Reader) -> bool:
 
 def restore(database: Database, reader: Reader, *, dry_run: bool = False) -> dict[str, int]:
     """Fill an empty registry, creating its tables if need be, all in one transaction."""
+    load_feature_tables()
     for name, columns in reader.columns.items():
         known = metadata.tables.get(name)
         if known is None or not _is_dumped(known) or not columns <= {*known.c.keys()}:
@@ -148,8 +150,9 @@ def _is_dumped(table: Table) -> bool:
 
 
 def _dumped_tables(connection: Connection) -> list[Table]:
-    own = upgrades.own_tables(connection)
-    return [table for table in metadata.tables.values() if table in own and _is_dumped(table)]
+    """Return the tables that a dump holds: the first revision's in their order, then the rest."""
+    own = {table.name: table for table in upgrades.own_tables(connection) if _is_dumped(table)}
+    return [own[name] for name in {**FIRST_COLUMNS, **own}]
 
 
 def _has_rows(connection: Connection, table: Table) -> bool:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import ref
 
 from sqlalchemy import Connection, event, text
@@ -63,6 +63,7 @@ CLOSE = {
 }
 _OPENED = "scenebook_release"
 _PREPARED = "scenebook_prepared"
+_REMEMBERED = "scenebook_remembered"
 
 
 class Holder(NamedTuple):
@@ -143,12 +144,24 @@ def lock_writers(connection: Connection) -> None:
 
 def lock_schema(connection: Connection) -> None:
     """Let one process at a time change the tables, and make its changes all or nothing."""
+    remembered(connection).clear()
     if connection.dialect.name == "sqlite":
         _prepare_sqlite(connection)
         if not getattr(connection.connection.driver_connection, "in_transaction", True):
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver begins none for DDL
     elif not connection.scalar(text(f"SELECT pg_try_advisory_xact_lock({_SCHEMA_LOCK})")):
         _wait(connection, f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})", {})
+
+
+def remembered(connection: Connection) -> dict[str, Any]:
+    """Return a place for facts about the tables, until the transaction ends or `lock_schema`."""
+    transaction = connection.get_transaction()
+    if transaction is None:
+        return {}
+    began_in, facts = connection.info.get(_REMEMBERED, (lambda: None, {}))
+    if began_in() is not transaction:
+        connection.info[_REMEMBERED] = ref(transaction), (facts := {})
+    return cast("dict[str, Any]", facts)
 
 
 def lock_holder(connection: Connection) -> Holder | None:

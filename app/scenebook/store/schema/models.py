@@ -26,13 +26,18 @@ from scenebook.prompts.rendered import Rendered
 from scenebook.store.db.lock import join_release
 from scenebook.store.schema import tables
 from scenebook.store.schema.columns import as_json_text
+from scenebook.store.schema.revised_metadata import load_feature_tables
 
 _FLUSHED = "scenebook_flushed"
 _BATCH = 400
 
 
+load_feature_tables()
+metadata = tables.metadata  # complete from here on, so applications are given this one
+
+
 class _Base(DeclarativeBase):
-    metadata = tables.metadata
+    metadata = metadata
 
 
 class PromptTemplate(_Base):

@@ -1,14 +1,26 @@
 """A `MetaData` that knows which revision brought each part, and creates the rules as well."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Index, MetaData, Table, event, inspect, text
+from sqlalchemy import Connection, Engine, MetaData, Table, event, inspect, text
 from sqlalchemy.schema import SchemaItem
 
 from scenebook.store.db.failures import foreign_table_error
-from scenebook.store.schema import privileges, rules
+from scenebook.store.schema import rules
+from scenebook.store.schema.additions import finishing_statements
+from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.rules import FIRST_REVISION, REVISIONS, SCHEMA_REVISION
+
+
+@cache
+def load_feature_tables() -> None:
+    """Import every `features/*/tables.py`, each of which adds its tables to the metadata."""
+    for file in sorted(Path(__file__).parents[2].glob("features/*/tables.py")):
+        import_module(f"scenebook.features.{file.parent.name}.tables")
 
 
 class RevisedMetaData(MetaData):
@@ -28,48 +40,23 @@ class RevisedMetaData(MetaData):
         secret: bool = False,
         **options: Any,
     ) -> Table:
-        """A table that a revision after the first creates.
+        """Declare a table that a revision after the first creates, as that revision spells it.
 
         On Postgres, whoever may read or write `rights_of` may do so here, except that only
         writers see the rows of a `secret` table. A dump holds the tables that are `dumped`.
         """
-        info = {"revision": revision, "rights_of": rights_of, "dumped": dumped, "secret": secret}
-        return Table(name, self, *parts, info=info, **options)
+        info = {"revision": revision, "dumped": dumped, "secret": secret}
+        return Table(name, self, *parts, info=info | {"rights_of": rights_of.name}, **options)
 
     def tables_of(self, *revisions: str) -> list[Table]:
-        """Those that these revisions add, each after the tables that it refers to."""
+        """Return the tables that these revisions add, each after those that it refers to."""
+        load_feature_tables()
         return [table for table in self.sorted_tables if revision_of(table) in revisions]
-
-    def indexes_of(self, revision: str) -> list[Index]:
-        found = (
-            index
-            for table in self.sorted_tables
-            for index in table.indexes
-            if index.info.get("revision", revision_of(table)) == revision
-        )
-        return sorted(found, key=lambda index: str(index.name))
 
     def names_of(self, dialect: str, *revisions: str) -> list[str]:
         """The tables and views that these revisions add."""
         views = (name for each in revisions for name in rules.created_names(dialect, each, "VIEW"))
         return [*(table.name for table in self.tables_of(*revisions)), *views]
-
-    def statements_of(self, dialect: str, revision: str) -> list[str]:
-        """What a revision runs once it has created its tables and indexes."""
-        statements = rules.create_statements(dialect, revision)
-        if dialect == "sqlite" or revision == FIRST_REVISION:
-            return statements
-        for table in self.tables_of(revision):
-            counted = table.autoincrement_column
-            serial = None if counted is None else counted.name
-            model = table.info["rights_of"].name
-            statements.append(privileges.copy_rights(table.name, model, serial=serial))
-            statements += privileges.hide_from_readers(table.name) if table.info["secret"] else ()
-        for view in rules.created_names(dialect, revision, "VIEW"):
-            statements.append(privileges.copy_rights(view, "prompt_templates", is_view=True))
-        had = rules.up_to(revision)
-        functions = (n for each in had for n in rules.created_names(dialect, each, "FUNCTION"))
-        return [*statements, privileges.close_to_web_roles(self.names_of(dialect, *had), functions)]
 
     def create_all(self, bind: Any, tables: Any = None, *args: Any, **options: Any) -> None:
         """Applications call this at every start, so it never upgrades tables that exist."""
@@ -78,21 +65,18 @@ class RevisedMetaData(MetaData):
     def drop_all(self, bind: Any, tables: Any = None, *args: Any, **options: Any) -> None:
         super().drop_all(bind, self._within_revision(bind, tables), *args, **options)
 
-    def _within_revision(self, bind: Any, tables: Sequence[Table] | None) -> Sequence[Table] | None:
-        if tables is None and isinstance(bind, Engine | Connection) and _is_at_first_revision(bind):
-            return self.tables_of(FIRST_REVISION)
-        return tables
+    def _within_revision(self, bind: Any, tables: Sequence[Table] | None) -> Sequence[Table]:
+        own = self.tables_of(*(_revisions_in(bind) or REVISIONS))
+        return own if tables is None else [table for table in tables if table in own]
 
 
-def _is_at_first_revision(bind: Engine | Connection) -> bool:
+def _revisions_in(bind: Any) -> tuple[str, ...]:
     if isinstance(bind, Engine):
         with bind.connect() as connection:
-            return _is_at_first_revision(connection)
-    has = inspect(bind).has_table
-    if not (has("prompt_changes") and has("prompt_schema_version")):
-        return False
-    stamps = set(bind.scalars(text("SELECT version_num FROM prompt_schema_version")))
-    return stamps == {FIRST_REVISION} or not has("prompt_schema_compatibility")
+            return _revisions_in(connection)
+    if isinstance(bind, Connection) and inspect(bind).has_table("prompt_changes"):
+        return applied_revisions(bind)
+    return ()
 
 
 def revision_of(table: Table) -> str:
@@ -114,7 +98,8 @@ def _create_rules(
 ) -> None:
     if metadata.tables["prompt_templates"] in tables:
         for revision in REVISIONS:
-            for statement in metadata.statements_of(connection.dialect.name, revision):
+            added = metadata.tables_of(revision)
+            for statement in finishing_statements(connection.dialect.name, revision, added):
                 connection.execute(text(statement))
         stamping = metadata.tables["prompt_schema_version"].insert()
         connection.execute(stamping.values(version_num=SCHEMA_REVISION))

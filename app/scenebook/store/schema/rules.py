@@ -6,14 +6,22 @@ from pathlib import Path
 from scenebook.store.schema.privileges import close_to_web_roles
 
 FIRST_REVISION = "0001"
-SCHEMA_REVISION = "0002"
-REVISIONS = (FIRST_REVISION, SCHEMA_REVISION)
+REVISIONS = (FIRST_REVISION, "0002", "0003")
+SCHEMA_REVISION = REVISIONS[-1]
 
 _SQL = Path(__file__).parent / "sql"
-_FIRST_TABLES = (
-    "prompt_templates, prompt_aliases, prompt_labels, prompt_rollouts, prompt_changes,"
-    " prompt_deleted, prompt_seeds, prompt_migrations, prompt_writer, prompt_tokens,"
-    " prompt_schema_version"
+FIRST_TABLES = (
+    "prompt_templates",
+    "prompt_aliases",
+    "prompt_labels",
+    "prompt_rollouts",
+    "prompt_changes",
+    "prompt_deleted",
+    "prompt_seeds",
+    "prompt_migrations",
+    "prompt_writer",
+    "prompt_tokens",
+    "prompt_schema_version",
 )
 
 
@@ -22,7 +30,7 @@ def create_statements(dialect: str, revision: str) -> list[str]:
     statements = _read(dialect, revision)
     if dialect != "sqlite" and revision == FIRST_REVISION:
         # Here, as the released migration takes its statements from here and is never edited.
-        relations = [_FIRST_TABLES, *created_names(dialect, revision, "VIEW")]
+        relations = [*FIRST_TABLES, *created_names(dialect, revision, "VIEW")]
         functions = created_names(dialect, revision, "FUNCTION")
         statements.append(close_to_web_roles(relations, functions))
     return statements

@@ -1,7 +1,7 @@
-"""The tables. `metadata.create_all` gives what the migrations give, triggers included.
+"""The tables that the store itself uses. A feature's own are in `features/NAME/tables.py`.
 
-A released revision never changes. Revision 0002 is made from the tables that name it here, and from
-sql/0002_*.sql, which hold its views and triggers.
+`metadata.create_all` gives what the migrations give, triggers included. The migrations spell each
+table out again, and a released one never changes.
 """
 
 from typing import Any
@@ -215,11 +215,7 @@ schema_version = Table(
 # Revision 0002
 
 # Without it, each insert of a version on SQLite reads all the earlier ones of its scene.
-Index(
-    "prompt_changes_version",
-    *changes.c["action", "scene", "version", "id"],
-    info={"revision": "0002"},
-)
+Index("prompt_changes_version", *changes.c["action", "scene", "version", "id"])
 
 # One row: the oldest revision whose code can work on these tables. Code that finds the tables at
 # a revision that it does not know goes on if it knows this one.
@@ -378,6 +374,30 @@ flushes = metadata.add_table(
     Column("day", Date, nullable=False),
     rights_of=templates,
     dumped=False,
+)
+
+# Revision 0003
+
+# The version that a text was written from. A new variant's is a version of another scene.
+bases = metadata.add_table(
+    "0003",
+    "prompt_bases",
+    Column("scene", Text, primary_key=True),
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("base_scene", Text, nullable=False),
+    Column("base_version", Integer),
+    rights_of=templates,
+    dumped=True,
+)
+
+# Whether a release changed a protected prompt without a review, as judged when it was made.
+release_marks = metadata.add_table(
+    "0003",
+    "prompt_release_marks",
+    Column("release", BigInteger, primary_key=True, autoincrement=False),
+    Column("unreviewed", Boolean, nullable=False),
+    rights_of=templates,
+    dumped=True,
 )
 
 # These hold nothing of the user's.

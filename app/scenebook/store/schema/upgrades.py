@@ -2,17 +2,18 @@
 
 import threading
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Table, func, inspect, select
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, quoted
-from scenebook.store.db.failures import describe, foreign_table_error, missing_part_error
+from scenebook.store.db.failures import describe, missing_part_error
 from scenebook.store.db.lock import lock_schema as lock_schema
-from scenebook.store.db.lock import lock_writers
+from scenebook.store.db.lock import lock_writers, remembered
+from scenebook.store.schema import revisions
 from scenebook.store.schema.revised_metadata import revision_of
+from scenebook.store.schema.revisions import applied_revisions
+from scenebook.store.schema.revisions import current_revision as current_revision
 from scenebook.store.schema.rules import FIRST_REVISION, REVISIONS, SCHEMA_REVISION, up_to
 from scenebook.store.schema.tables import (
     BOOKKEEPING,
@@ -26,34 +27,7 @@ from scenebook.store.schema.tables import (
 if TYPE_CHECKING:
     from alembic.script import ScriptDirectory
 
-_PACKAGE = Path(__file__).parents[2]
-# In the wheel; or, for an editable install, at the top of the checkout.
-MIGRATIONS = _PACKAGE / "migrations"
-if not MIGRATIONS.is_dir():
-    MIGRATIONS = _PACKAGE.parent.parent / "migrations"
-
 _alembic_in_use = threading.Lock()  # Alembic keeps the running migration in globals
-
-
-@cache
-def script_directory() -> "ScriptDirectory":
-    from alembic.script import ScriptDirectory  # slow to import, and seldom needed
-
-    return ScriptDirectory(str(MIGRATIONS))
-
-
-def current_revision(connection: Connection, script: "ScriptDirectory | None" = None) -> str | None:
-    """The revision of the tables, which may be one that this code does not know."""
-    if not inspect(connection).has_table(schema_version.name):
-        return None
-    heads: set[str] = set(connection.scalars(select(schema_version.c.version_num)))
-    if not heads <= {*REVISIONS}:  # a clone's own history can hold revisions that publish prompts
-        script = script or script_directory()
-        if unknown := heads - {each.revision for each in script.walk_revisions()}:
-            return max(unknown)
-        applied = script.iterate_revisions(tuple(heads), "base")
-        heads = {each.revision for each in applied if each.revision in REVISIONS}
-    return max(heads, default=None)
 
 
 def upgrade(connection: Connection) -> bool:
@@ -113,12 +87,12 @@ def undone(current: str, wanted: str) -> tuple[str, ...]:
     return tuple(each for each in up_to(current) if each > wanted)
 
 
-def stored_rows(connection: Connection, revisions: Iterable[str]) -> dict[str, int]:
+def stored_rows(connection: Connection, undoing: Iterable[str]) -> dict[str, int]:
     """What taking these revisions back would lose: the rows of each table that has any."""
     has = inspect(connection).has_table
     counts = {
         table.name: connection.execute(select(func.count()).select_from(table)).scalar_one()
-        for table in metadata.tables_of(*revisions)
+        for table in metadata.tables_of(*undoing)
         if table not in BOOKKEEPING and has(table.name)
     }
     return {name: count for name, count in counts.items() if count}
@@ -168,10 +142,7 @@ def require_known_revision(connection: Connection) -> None:
 
 def check_names_free(connection: Connection, revision: str) -> None:
     """Refuse to apply a revision where the host has a table or a view of one of its names."""
-    inspector = inspect(connection)
-    for name in metadata.names_of(connection.dialect.name, revision):
-        if name != schema_version.name and inspector.has_table(name):
-            raise foreign_table_error(name, connection.engine.url)
+    revisions.check_names_free(connection, metadata.names_of(connection.dialect.name, revision))
 
 
 def check_complete(connection: Connection) -> None:
@@ -182,17 +153,25 @@ def check_complete(connection: Connection) -> None:
 
 def own_tables(connection: Connection) -> list[Table]:
     """The tables that this database should have. A later revision's name may be the host's here."""
-    revision = current_revision(connection)
-    return metadata.tables_of(*up_to(revision)) if revision else []
+    return metadata.tables_of(*applied_revisions(connection))
 
 
 def has_table(connection: Connection, table: Table) -> bool:
-    """Whether the tables have been upgraded as far as this one."""
-    return table in own_tables(connection)
+    """Return whether the database has been upgraded as far as this table's revision.
+
+    The database is asked once in a transaction.
+    """
+    known = remembered(connection)
+    if not known.get("revisions"):
+        known["revisions"] = applied_revisions(connection)
+    return revision_of(table) in known["revisions"]
 
 
 def require_table(connection: Connection, table: Table, feature: str) -> None:
-    """`feature` begins the sentence, as in "Counting usage"."""
+    """Raise the error that names `scenebook init`, if the database is older than this table.
+
+    `feature` begins the error's sentence, as in "Counting usage".
+    """
     if not has_table(connection, table):
         raise ConflictError(
             f"{feature} needs revision {revision_of(table)} of scenebook's tables. "
@@ -219,6 +198,6 @@ def _run_alembic(connection: Connection, direction: str, revision: str) -> None:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection, "drop_data": True})
-    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    config.set_main_option("script_location", str(revisions.MIGRATIONS).replace("%", "%%"))
     with _alembic_in_use:
         getattr(command, direction)(config, revision)

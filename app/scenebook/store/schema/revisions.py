@@ -1,0 +1,71 @@
+"""Finds which schema revision a database is at."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, inspect, text
+
+from scenebook.store.db.failures import foreign_table_error
+from scenebook.store.schema.rules import REVISIONS, up_to
+
+if TYPE_CHECKING:
+    from alembic.script import ScriptDirectory
+
+VERSION_TABLE = "prompt_schema_version"
+# A table that each revision creates, for a database whose stamp does not tell.
+MARKERS = {
+    "0001": VERSION_TABLE,
+    "0002": "prompt_schema_compatibility",
+    "0003": "prompt_release_marks",
+}
+
+_PACKAGE = Path(__file__).parents[2]
+# In the wheel; or, for an editable install, at the top of the checkout.
+MIGRATIONS = _PACKAGE / "migrations"
+if not MIGRATIONS.is_dir():
+    MIGRATIONS = _PACKAGE.parent.parent / "migrations"
+
+_STAMPS = text(f"SELECT version_num FROM {VERSION_TABLE}")
+
+
+@cache
+def script_directory() -> "ScriptDirectory":
+    from alembic.script import ScriptDirectory  # slow to import, and seldom needed
+
+    return ScriptDirectory(str(MIGRATIONS))
+
+
+def current_revision(connection: Connection, script: "ScriptDirectory | None" = None) -> str | None:
+    """Return the revision of the tables, which may be one that this code does not know."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    heads: set[str] = set(connection.scalars(_STAMPS))
+    if not heads <= {*REVISIONS}:  # a clone's own history can hold revisions that publish prompts
+        script = script or script_directory()
+        if unknown := heads - {each.revision for each in script.walk_revisions()}:
+            return max(unknown)
+        applied = script.iterate_revisions(tuple(heads), "base")
+        heads = {each.revision for each in applied if each.revision in REVISIONS}
+    return max(heads, default=None)
+
+
+def applied_revisions(connection: Connection) -> tuple[str, ...]:
+    """Return the revisions, of those that this code knows, whose tables the database has."""
+    revision = current_revision(connection)
+    if revision is None:
+        return ()
+    if revision in REVISIONS:
+        return up_to(revision)
+    # A later release's stamp, or that of a prompt revision which only a clone has.
+    has = inspect(connection).has_table
+    return tuple(each for each in REVISIONS if has(MARKERS[each]))
+
+
+def check_names_free(connection: Connection, names: Iterable[str]) -> None:
+    """Refuse to create tables or views where the application has one of the same name."""
+    has = inspect(connection).has_table
+    for name in names:
+        if name != VERSION_TABLE and has(name):
+            raise foreign_table_error(name, connection.engine.url)

@@ -1,0 +1,34 @@
+"""Add tables and indexes. Nothing older changes, so the code of 0001 and 0002 keeps working."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from scenebook.store.schema.additions import Additions, key, optional, required
+
+revision = "0003"
+down_revision = "0002"
+
+added = Additions(revision)
+
+added.table(
+    "prompt_bases",
+    key("scene"),
+    key("version", sa.Integer),
+    required("base_scene"),
+    optional("base_version", sa.Integer),
+    rights_of="prompt_templates",
+)
+added.table(
+    "prompt_release_marks",
+    key("release", sa.BigInteger),
+    required("unreviewed", sa.Boolean),
+    rights_of="prompt_templates",
+)
+
+
+def upgrade() -> None:
+    added.create(op.get_context())
+
+
+def downgrade() -> None:
+    added.drop(op.get_context())

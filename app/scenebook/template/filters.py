@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from scenebook.template import limits
-from scenebook.template.history import as_messages
+from scenebook.template.history import as_transcript_messages
 from scenebook.template.messages import Message, text_of
 from scenebook.template.sizes import is_within
 from scenebook.template.values import UnusableValueError, is_absent, to_bare_text, to_json, to_text
@@ -46,7 +46,7 @@ def _transcript(value: object) -> str:
     if isinstance(value, str):
         return to_text(value)
     lines, size = [], 0
-    for message in () if is_absent(value) else as_messages(value):
+    for message in () if is_absent(value) else as_transcript_messages(value):
         lines.append(_line(message))
         if (size := size + len(lines[-1])) > limits.RENDERED_BYTES:
             raise limits.TooLargeError

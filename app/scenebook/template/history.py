@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -10,9 +11,13 @@ from scenebook.errors import a_kind
 from scenebook.template import limits
 from scenebook.template.history_forms import (
     NoChatFormError,
+    ToolCall,
+    from_ai_sdk,
     from_pydantic_ai,
     from_responses,
+    is_ai_sdk_message,
     is_responses_item,
+    langchain_invalid_calls,
 )
 from scenebook.template.messages import Message
 from scenebook.template.sizes import is_within
@@ -21,8 +26,31 @@ from scenebook.template.values import UnusableValueError, to_json
 _CONTAINS_ITSELF = "holds a message that contains itself"
 
 
+@dataclass(slots=True)
+class _History:
+    """The messages read so far, with what pairing tool results with their calls needs to know."""
+
+    messages: list[Message] = field(default_factory=list)
+    converted: set[int] = field(default_factory=set)  # positions of those that a framework kept
+    invalid_calls: dict[int, list[ToolCall]] = field(default_factory=dict)  # by position
+
+
 def as_messages(value: object) -> list[Message]:
-    """Copies as plain data, so that a history that goes on changing does not change the result."""
+    """Return a copy of a history as chat messages that a model's API will accept.
+
+    A framework's tool result comes right after its call, and is left out if the history lacks
+    that call. Messages that are chat messages already stay as they are.
+    """
+    history = _read(value)
+    return _pair_results(history) if history.converted else history.messages
+
+
+def as_transcript_messages(value: object) -> list[Message]:
+    """Return a history as chat messages to quote as text, where a result needs no call."""
+    return _read(value).messages
+
+
+def _read(value: object) -> _History:
     if not isinstance(value, list | tuple):
         raise UnusableValueError(f"must be a list of messages, not {a_kind(value)}")
     try:
@@ -31,10 +59,10 @@ def as_messages(value: object) -> list[Message]:
         fits = True
     if not fits:
         raise limits.TooLargeError
-    messages: list[Message] = []
+    history = _History()
     for number, item in enumerate(value):
         try:
-            messages += _converted(item, messages)
+            _add(history, item)
         except RecursionError:
             raise UnusableValueError(f"{_CONTAINS_ITSELF}, in item {number}") from None
         except NoChatFormError as error:
@@ -46,24 +74,65 @@ def as_messages(value: object) -> list[Message]:
                 f'has no "role" in item {number}, and it is no message of another kind that is '
                 'known; pass messages as {"role": ..., "content": ...}'
             ) from None
-    return messages
+    return history
 
 
-def _converted(item: Any, earlier: list[Message]) -> Iterator[Message]:
+def _add(history: _History, item: Any) -> None:
+    """Add the messages that one item stands for. Raise TypeError if it is of no known kind."""
+    messages, start = history.messages, len(history.messages)
     # Neither framework is imported here: whoever holds such a message has imported it.
     if isinstance(item, _class("langchain_core.messages.base", "BaseMessage")):
         convert = sys.modules["langchain_core.messages"].convert_to_openai_messages
-        yield from _plain(convert([item]))
+        messages += _plain(convert([item]))
+        history.invalid_calls[start] = langchain_invalid_calls(item)
     elif isinstance(item, _class("pydantic_ai.messages", "ModelMessage")):
-        yield from from_pydantic_ai(item)
+        messages += from_pydantic_ai(item)
     elif not isinstance(message := _plain(item), dict):
         raise TypeError
     elif is_responses_item(message):
-        yield from from_responses(message, earlier)
-    elif isinstance(message["role"], str):
-        yield message
-    else:
+        messages += from_responses(message, messages)
+    elif not isinstance(message["role"], str):
         raise TypeError
+    elif is_ai_sdk_message(message):
+        messages += from_ai_sdk(message)
+    else:
+        messages.append(message)
+        return
+    history.converted.update(range(start, len(messages)))
+
+
+def _pair_results(history: _History) -> list[Message]:
+    groups: list[list[Message]] = []  # each is one message, and then the results of its calls
+    group_of_call: dict[str, list[Message]] = {}
+    unanswered_invalid: dict[str, ToolCall] = {}
+    for position, message in enumerate(history.messages):
+        if message["role"] != "tool":
+            groups.append([message])
+            for call_id in _call_ids(message):
+                group_of_call[call_id] = groups[-1]
+                unanswered_invalid.pop(call_id, None)
+            for call in history.invalid_calls.get(position, ()):
+                group_of_call[call["id"]], unanswered_invalid[call["id"]] = groups[-1], call
+            continue
+        call_id = str(message.get("tool_call_id"))
+        if call_id in group_of_call:
+            group = group_of_call[call_id]
+            # An API also refuses a call with no result, so an invalid one is added only now.
+            if call_id in unanswered_invalid:
+                calls = group[0].get("tool_calls") or ()
+                group[0]["tool_calls"] = [*calls, unanswered_invalid.pop(call_id)]
+            group.append(message)
+        elif position not in history.converted:
+            groups.append([message])
+    return [message for group in groups for message in group]
+
+
+def _call_ids(message: Message) -> Iterator[str]:
+    """Yield the ids of a message's tool calls, in OpenAI's form or in Anthropic's."""
+    for key in ("tool_calls", "content"):
+        for each in message[key] if isinstance(message.get(key), list) else ():
+            if isinstance(each, dict) and (key == "tool_calls" or each.get("type") == "tool_use"):
+                yield str(each.get("id"))
 
 
 def _class(module: str, name: str) -> Any:

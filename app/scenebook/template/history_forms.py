@@ -1,13 +1,16 @@
-"""The Responses API's items and pydantic-ai's messages, as messages of OpenAI's chat API.
+"""Converts the messages of the Responses API, pydantic-ai and the AI SDK to chat messages.
 
 What only its own provider can read back, such as reasoning or a hosted tool's work, is left out.
 Anything else that has no place in a chat message raises NoChatFormError, which names it.
 """
 
+import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from scenebook.template.messages import Message, Part, data_url
+
+ToolCall: TypeAlias = dict[str, Any]
 
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _PROVIDERS_OWN_ITEMS = (
@@ -15,10 +18,22 @@ _PROVIDERS_OWN_ITEMS = (
     *("mcp_list_tools", "mcp_call"),
 )
 _PROVIDERS_OWN_PARTS = ("thinking", "builtin-tool-call", "builtin-tool-return")
+# The prefixes of the AI SDK's parts that only a page or the provider reads.
+_AI_SDK_UNSENT_PARTS = ("reasoning", "source-", "data-", "custom")
 
 
 class NoChatFormError(Exception):
-    pass
+    """A history holds something that a chat message cannot. The argument names it."""
+
+
+def langchain_invalid_calls(message: Any) -> list[ToolCall]:
+    """Return the calls whose arguments LangChain could not parse, which its converter drops."""
+    return [
+        # Empty arguments, since Anthropic's API and many local servers refuse broken JSON.
+        _call(call["id"], call.get("name") or "unknown", "{}")
+        for call in getattr(message, "invalid_tool_calls", ())
+        if call.get("id")
+    ]
 
 
 def is_responses_item(item: dict[str, Any]) -> bool:
@@ -33,7 +48,7 @@ def is_responses_item(item: dict[str, Any]) -> bool:
 
 
 def from_responses(item: dict[str, Any], earlier: list[Message]) -> Iterator[Message]:
-    """A call joins the assistant's message before it, as results must follow all their calls."""
+    """Convert one item. A function call is added to the assistant's message before it, if any."""
     kind = item.get("type")
     if "role" in item:
         yield {"role": item["role"], "content": _responses_content(item["content"])}
@@ -69,7 +84,7 @@ def _responses_part(part: dict[str, Any]) -> Part:
 
 
 def from_pydantic_ai(message: Any) -> Iterator[Message]:
-    """A request's `instructions` are left out, as pydantic-ai leaves out those of past runs."""
+    """Convert one message, less its `instructions`, which pydantic-ai too sends only once."""
     if message.kind == "response":
         yield from _response(message.parts)
         return
@@ -125,6 +140,78 @@ def _user_parts(items: Any) -> Iterator[Part]:
             raise NoChatFormError(f"content of kind {item.kind!r}")
 
 
+def is_ai_sdk_message(message: dict[str, Any]) -> bool:
+    """Tell whether this is a `UIMessage` of the Vercel AI SDK, as `useChat` posts them."""
+    parts = message.get("parts")
+    if "content" in message or not isinstance(parts, list):
+        return False
+    return all(isinstance(part, dict) and isinstance(part.get("type"), str) for part in parts)
+
+
+def from_ai_sdk(message: dict[str, Any]) -> Iterator[Message]:
+    """Convert a `UIMessage`. An assistant's holds a whole run, so each step becomes a message."""
+    step: list[Part] = []
+    for part in message["parts"]:
+        if part["type"] in ("step-start", "steering-message"):
+            yield from _ai_sdk_step(message["role"], step)
+            yield from _ai_sdk_step("user", part.get("parts", []))  # said between two steps
+            step = []
+        else:
+            step.append(part)
+    yield from _ai_sdk_step(message["role"], step)
+
+
+def _ai_sdk_step(role: str, parts: list[Part]) -> Iterator[Message]:
+    content, calls, results = [], [], []
+    for part in parts:
+        kind = str(part["type"])
+        if kind == "text":
+            content += [_text(part["text"])] if part["text"] else []
+        elif kind == "file" and role == "user":
+            content.append(_ai_sdk_file(part))
+        elif role == "assistant" and (kind == "dynamic-tool" or kind.startswith("tool-")):
+            if (output := _ai_sdk_output(part)) is not None:
+                name = part["toolName"] if kind == "dynamic-tool" else kind.removeprefix("tool-")
+                calls.append(_call(part["toolCallId"], name, _json(part.get("input") or {})))
+                results.append(_result(part["toolCallId"], output))
+        elif not kind.startswith(_AI_SDK_UNSENT_PARTS):
+            raise NoChatFormError(f"a part of type {kind!r} from the role {role!r}")
+    if content or calls:
+        message = {"role": role, "content": _content(content) if content else None}
+        yield {**message, "tool_calls": calls} if calls else message
+        yield from results
+
+
+def _ai_sdk_output(part: Part) -> str | None:
+    """Return a tool's result as text, or None for a call that is unfinished or a hosted tool's."""
+    if part.get("providerExecuted") or part.get("preliminary"):
+        return None
+    match part:
+        case {"state": "output-available"}:
+            output = part.get("output")
+            return output if isinstance(output, str) else _json(output)
+        case {"state": "output-error"}:
+            return str(part["errorText"])
+        case {"approval": {"approved": False} as approval}:
+            return str(approval.get("reason") or "The user did not allow this call.")
+        case {"state": "approval-responded"}:  # leaving it out would lose the user's approval
+            raise NoChatFormError("an approved tool call that has not run yet")
+    return None
+
+
+def _ai_sdk_file(part: Part) -> Part:
+    url, media_type = str(part["url"]), str(part["mediaType"])
+    if media_type.partition("/")[0] == "image":
+        return {"type": "image_url", "image_url": {"url": url}}
+    if not url.startswith("data:"):
+        raise NoChatFormError(f"a link to a file of type {media_type!r}")
+    return {"type": "file", "file": {"filename": part.get("filename") or "file", "file_data": url}}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def _content(parts: list[Part]) -> str | list[Part]:
     return parts[0]["text"] if len(parts) == 1 and parts[0]["type"] == "text" else parts
 
@@ -133,7 +220,7 @@ def _text(text: str) -> Part:
     return {"type": "text", "text": text}
 
 
-def _call(identifier: str, name: str, arguments: str) -> dict[str, Any]:
+def _call(identifier: str, name: str, arguments: str) -> ToolCall:
     function = {"name": name, "arguments": arguments}
     return {"id": identifier, "type": "function", "function": function}
 

@@ -280,6 +280,22 @@ async def test_several_edits_are_made_in_order_or_not_at_all(work, root):
     assert (made, (root / "a.txt").read_text()) == ("Replaced 2 matches in 'a.txt'.", "one 2 one!")
 
 
+@pytest.mark.parametrize("in_list", [True, False])
+async def test_an_edit_may_be_written_as_models_write_it(work, root, in_list):
+    def edit(**fields):
+        return turn("search_replace", path="a.txt", **({"edits": [fields]} if in_list else fields))
+
+    other_type, both, *made = await work(
+        edit(type="insert", match="two", replace="x"),
+        edit(match="two", replace="x", replace_with="y"),
+        edit(type="replace", match="two", replace="2"),
+        edit(match="2", replace_with="II"),
+    )
+    assert "should be 'replace'" in other_type and "replace_with" in both
+    assert made == ["Replaced 1 match in 'a.txt'."] * 2
+    assert (root / "a.txt").read_text() == "one II one"
+
+
 async def test_a_long_file_is_read_in_parts_and_a_tree_takes_a_prefix(work, root):
     write_files(root, {"long": "\ufeff" + "é" * 50_000 + "end"})
     first, rest, tree = await work(

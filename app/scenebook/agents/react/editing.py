@@ -7,8 +7,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from scenebook.agents.tools import ToolError
 
@@ -18,16 +20,20 @@ _BYTE_ORDER_MARK = "\ufeff"
 _WORD = re.compile(r"\w{1,20}|\S")
 _ONE_LINE = 80
 
+# Models often write `type` and `replace_with` unasked. Both are accepted, and neither is listed.
+EditType: TypeAlias = SkipJsonSchema[Literal["replace"]]
+
 
 class Edit(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     match: str | None = None
-    replace: str
+    replace: str = Field(validation_alias=AliasChoices("replace", "replace_with"))
+    type: EditType = "replace"
 
 
 def read(file: Path, path: str, offset: int = 0, characters: int = -1) -> str:
-    """Less any byte-order mark, and with its line ends as they are."""
+    """Return a file's text, less any byte-order mark, and with its line ends as they are."""
     try:
         with file.open(encoding="utf-8-sig", newline="") as stream:
             while offset and (skipped := stream.read(min(offset, MOST_BYTES))):
@@ -43,7 +49,7 @@ def read(file: Path, path: str, offset: int = 0, characters: int = -1) -> str:
 
 
 def apply(edits: Sequence[Edit], text: str, path: str) -> tuple[str, int | None]:
-    """The new text, and the number of matches; or None, if an edit replaced all of the text."""
+    """Return the edited text, and the number of matches or None if all of it was replaced."""
     counts: list[int] = []
     whole, has_crlf = False, 0 < text.count("\r\n") == text.count("\n")
     for number, edit in enumerate(edits, 1):
@@ -70,7 +76,7 @@ def loses_most(old: str, new: str) -> bool:
 
 
 def rewrite(file: Path, text: str) -> None:
-    """All or nothing. The file keeps its mode, and any byte-order mark."""
+    """Replace a file's text atomically. The file keeps its mode, and any byte-order mark."""
     if not os.access(file, os.W_OK):
         raise ToolError(f"{file.name!r} is read-only.")
     with file.open("rb") as stream:

@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pydantic.json_schema import SkipJsonSchema
+
 from scenebook.agents.approval import Approvals
 from scenebook.agents.react import editing
 from scenebook.agents.react.paths import Paths
@@ -90,9 +92,15 @@ class FileTools:
         match: str | None = None,
         replace: str | None = None,
         edits: list[editing.Edit] | None = None,
+        replace_with: SkipJsonSchema[str] | None = None,
+        type: editing.EditType = "replace",
     ) -> str:
         """Replace every exact match in a file. Give match and replace, or several as edits. With
         no match, replace the whole file, which the user is asked to confirm."""
+        if replace is None:
+            replace = replace_with
+        elif replace_with is not None:
+            raise ToolError("Give replace, and leave out replace_with.")
         if replace is not None and not edits:
             edits = [editing.Edit(match=match, replace=replace)]
         elif not edits or match or replace:

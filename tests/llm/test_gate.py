@@ -61,9 +61,10 @@ def test_a_worse_fragment_fails_and_unchanged_scenes_cost_nothing(cli, model_ser
     assert '| regressed | `tone` | `lacks "polite"` |' in markdown
     junit = ElementTree.parse("../../out/a.xml").getroot()
     assert [junit.get(name) for name in ("tests", "failures", "skipped")] == ["4", "2", "1"]
-    assert junit.find("*[@name='support/answer']/*[@name='tone']/failure").text.startswith(
-        "Be curt"
-    )
+    failure = junit.find("*[@name='support/answer']/*[@name='tone']/failure")
+    assert failure.text.startswith('lacks "polite"\n\nReply:\nBe curt')
+    for each in junit.iterfind(".//*[@message]"):
+        assert each.text.startswith(each.get("message")), "GitLab shows only the text"
     assert "rules changed" in junit.find(".//system-out").text
 
 
@@ -186,7 +187,7 @@ def test_a_reply_stays_text_in_the_reports(cli, model_server):
     model_server.default = "`<img> @all \x1b]]>"
     cli(*GATE, "main", "--report", "a.md", "--report", "a.xml")
     assert '| `a\\|b` | `` is "`<img> @all \\u001b]]>", not "x" `` |' in Path("a.md").read_text()
-    assert ElementTree.parse("a.xml").find(".//failure").text == "`<img> @all \ufffd]]>"
+    assert ElementTree.parse("a.xml").find(".//failure").text.endswith("\n`<img> @all \ufffd]]>")
 
 
 def test_a_report_replaces_only_a_report_and_never_outlives_its_run(cli):

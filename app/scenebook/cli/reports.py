@@ -40,11 +40,11 @@ def _junit(result: Evaluation, shortfalls: list[str]) -> str:
     gate = SubElement(root, "testsuite", name="gate")
     verdict = SubElement(gate, "testcase", classname="gate", name="thresholds")
     if shortfalls:
-        SubElement(verdict, "failure", message=shortfalls[0]).text = "\n".join(shortfalls)
+        _add_result(verdict, "failure", *shortfalls)
     SubElement(verdict, "system-out").text = "\n".join(scores.change_lines(result))
     for scene in result.untested if isinstance(result, FolderEvaluation) else ():
         skipped = SubElement(gate, "testcase", classname="gate", name=scene)
-        SubElement(skipped, "skipped", message="It changed, and has no cases.")
+        _add_result(skipped, "skipped", "It changed, and has no cases.")
     for score in (score for score in result.scores if score.candidate):
         _add_suite(root, score)
     for suite in (root, *root):
@@ -61,11 +61,18 @@ def _add_suite(root: Element, score: Score) -> None:
         seconds = f"{each.seconds:.3f}"
         case = SubElement(suite, "testcase", classname=score.ref, name=each.case, time=seconds)
         if each.error:
-            SubElement(case, "error", message=each.error)
+            _add_result(case, "error", each.error)
         elif each.failures:
             kind = "regressed" if each.case in score.regressions else "failed"
             reason = "; ".join(each.failures)
-            SubElement(case, "failure", type=kind, message=reason).text = each.reply
+            _add_result(case, "failure", reason, "", "Reply:", each.reply or "").set("type", kind)
+
+
+def _add_result(case: Element, tag: str, reason: str, *details: str) -> Element:
+    """Add a failure, error or skip. Its text repeats the reason, as GitLab shows only the text."""
+    result = SubElement(case, tag, message=reason)
+    result.text = "\n".join([reason, *details])
+    return result
 
 
 def _markdown(result: Evaluation, shortfalls: list[str], gated: bool) -> Iterator[str]:

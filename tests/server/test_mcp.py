@@ -78,3 +78,20 @@ async def test_a_real_client_lists_gets_and_hears_of_changes(prompts, sqlite_url
             repo.activate("draft@1")
         await asyncio.wait_for(notice(), 60)
         assert (await client.list_prompts()).prompts[0].name == "draft"
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "field"),
+    [("2025-03-26", "text", "text"), ("2025-06-18", "resource_link", "uri")],
+)
+async def test_an_images_url_comes_in_a_form_that_the_client_knows(
+    prompts, sqlite_url, monkeypatch, version, kind, field
+):
+    monkeypatch.setattr("mcp.client.session.LATEST_HANDSHAKE_VERSION", version)
+    arguments = ["-m", "scenebook", "mcp", "--db", sqlite_url]
+    command = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+    async with Client(command, mode="legacy") as client:
+        assert client.protocol_version == version
+        got = await client.get_prompt("look", {"photo": "https://example.com/a.png"})
+    image = got.messages[1].content
+    assert (image.type, getattr(image, field)) == (kind, "https://example.com/a.png")

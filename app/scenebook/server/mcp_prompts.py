@@ -21,12 +21,15 @@ from scenebook.runtime.registry import Registry
 from scenebook.runtime.snapshot import Snapshot
 
 _POLL_SECONDS = 0.5
+_VERSIONS_WITHOUT_LINKS = ("2024-11-05", "2025-03-26")  # their clients refuse `resource_link`
 _HINTS = {"json": "(as JSON)", "boolean": "(true or false)"}
 
 Context = ServerRequestContext[Any, Any]
 
 
 class PromptServer:
+    """Serves a registry's active scenes to one MCP client."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._snapshot = registry.snapshot()
@@ -74,7 +77,9 @@ class PromptServer:
         snapshot = await self._registry.asnapshot()
         return types.ListPromptsResult(prompts=await run_sync(_listing, snapshot))
 
-    async def _get(self, _: Context, asked: types.GetPromptRequestParams) -> types.GetPromptResult:
+    async def _get(
+        self, context: Context, asked: types.GetPromptRequestParams
+    ) -> types.GetPromptResult:
         try:
             prompt = await self._registry.aget(asked.name)
             rendered = prompt.render(**_values(prompt, asked.arguments or {}))
@@ -87,7 +92,8 @@ class PromptServer:
         except ScenebookError as error:
             code = types.INTERNAL_ERROR if isinstance(error, StoreError) else types.INVALID_PARAMS
             raise MCPError(code, str(error)) from None
-        messages = [each for message in rendered.messages for each in _messages(message)]
+        takes_links = context.protocol_version not in _VERSIONS_WITHOUT_LINKS
+        messages = [each for turn in rendered.messages for each in _messages(turn, takes_links)]
         return types.GetPromptResult(description=prompt.description, messages=messages)
 
 
@@ -110,14 +116,14 @@ def _listing(snapshot: Snapshot) -> list[types.Prompt]:
 
 
 def _values(prompt: Prompt, arguments: Mapping[str, str]) -> dict[str, Any]:
-    """A client sends an empty text for a field that its user left blank."""
+    """Return a client's arguments as values, less the optional ones that were left blank."""
     optional = {name for name, each in prompt.variables.items() if not each.required}
     texts = {name: text for name, text in arguments.items() if text or name not in optional}
     return values_from_text(linked_of(prompt), texts)
 
 
-def _messages(message: Mapping[str, Any]) -> Iterator[types.PromptMessage]:
-    """MCP has no system role, and one part to a message."""
+def _messages(message: Mapping[str, Any], takes_links: bool) -> Iterator[types.PromptMessage]:
+    """Convert a chat message to MCP's, which have no system role and only one part each."""
     role: types.Role = "assistant" if message["role"] == "assistant" else "user"
     parts = message.get("content")
     for part in parts if isinstance(parts, list) else [{"type": "text", "text": parts}]:
@@ -128,8 +134,10 @@ def _messages(message: Mapping[str, Any]) -> Iterator[types.PromptMessage]:
             case {"image_url": {"url": str(url)}} if url.startswith("data:") and ";base64," in url:
                 media_type, _, data = url.removeprefix("data:").partition(";base64,")
                 content = types.ImageContent(data=data, mime_type=media_type)
-            case {"image_url": {"url": str(url)}}:
+            case {"image_url": {"url": str(url)}} if takes_links:
                 content = types.ResourceLink(name="image", uri=url)
+            case {"image_url": {"url": str(url)}}:
+                content = types.TextContent(text=url)
             case _:
                 raise MCPError(
                     types.INVALID_PARAMS, "MCP carries messages of text and images only."

@@ -21,6 +21,13 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+def example_in_docs(page, word):
+    """The code of the one example on a page of the manual that holds this word."""
+    blocks = (ROOT / "docs" / page).read_text("utf-8").split("```")[1::2]
+    (found,) = (block for block in blocks if word in block)
+    return found.partition("\n")[2]
+
+
 def sql(url, *statements, **parameters):
     """Run raw SQL in one transaction, as someone outside the library. Gives the last one's rows."""
     with create_engine(url, poolclass=NullPool).begin() as connection:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import httpx
@@ -8,12 +9,15 @@ from hypothesis import strategies as st
 from langfuse import Langfuse
 from langfuse.api import NotFoundError
 from langfuse.api.core import ApiError
+from langfuse.api.prompts.client import PromptsClient
 
+from scenebook import Registry
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.prompt import Prompt
 from scenebook.server.langfuse.form import from_langfuse, to_langfuse
+from tests.support import example_in_docs, python, unavailable
 
 PROMPTS = "/api/public/v2/prompts"
 
@@ -86,6 +90,52 @@ def test_the_sdk_creates_fetches_compiles_labels_and_lists_text_prompts(serve, u
     ]:
         found = server.reader.get(f"{PROMPTS}?{query}").json()["data"]
         assert {each["name"]: each["versions"] for each in found} == expected
+
+
+@pytest.fixture
+def needs_list_v3():
+    if not hasattr(PromptsClient, "list_v3"):
+        unavailable("Langfuse's SDK is older than 5.4")
+
+
+def test_the_sdk_lists_by_cursor(serve, url, sdk, needs_list_v3):
+    server = serve(url)
+    api = sdk(server).api.prompts
+    publish(server, "b", "One", meta={"tags": ["old"]})
+    publish(server, "b", "Two", system_prompt="Be kind", meta={"tags": ["new"]}, activate=False)
+    publish(server, "草稿/c", "Draft", activate=False)
+    first = api.list_v3(limit=1)
+    publish(server, "a", "Made between two pages")
+    second = api.list_v3(limit=1, cursor=first.meta.cursor)
+    assert [
+        (each.name, each.type, each.tags, each.latest_version, each.production_version)
+        for each in first.data + second.data
+    ] == [("b", "chat", ["new"], 2, 1), ("草稿/c", "text", [], 1, None)]
+    assert first.data[0].production_version_created_at <= first.data[0].latest_version_created_at
+    assert (second.meta.cursor, second.data[0].production_version_created_at) == (None, None)
+    assert api.list_v3(tag="old", version=1).data == first.data
+    assert [each.name for each in api.list_v3(label="production").data] == ["a", "b"]
+    for refused in ({"cursor": "nonsense"}, {"filter": '[{"column": "name"}]'}):
+        with pytest.raises(ApiError, match=next(iter(refused))):
+            api.list_v3(**refused, request_options={"max_retries": 0})
+
+
+def test_the_manuals_script_saves_every_version(server, cli, tmp_path, needs_list_v3):
+    names = [f"客服/critic {number:02}" for number in range(11)]  # two pages
+    for name in names:
+        publish(server, name, "Hi <<name>>")
+    publish(server, names[0], "Deleted", activate=False)
+    publish(server, names[0], "Hello <<name>>")
+    assert cli("purge", f"{names[0]}@2", "--db", server.database_url).code == 0
+    keys = {"LANGFUSE_PUBLIC_KEY": "any", "LANGFUSE_SECRET_KEY": server.reader_token}
+    place = {"LANGFUSE_BASE_URL": server.url, "no_proxy": "127.0.0.1"}
+    python(example_in_docs("langfuse.md", "list_v3"), cwd=tmp_path, env=os.environ | keys | place)
+    saved, copy = tmp_path / "langfuse.jsonl", f"sqlite:///{tmp_path}/copy.db"
+    assert len(saved.read_text("utf-8").splitlines()) == 12
+    assert cli("import", saved, "--db", copy).code == 0
+    with Registry(copy) as prompts:
+        texts = [prompts.render(name, name="Ann").text for name in names]
+    assert texts == ["Hello Ann", *["Hi Ann"] * 10]
 
 
 def test_the_sdk_creates_fetches_and_compiles_chat_prompts(server, sdk):

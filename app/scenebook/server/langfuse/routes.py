@@ -1,14 +1,13 @@
 """Langfuse's prompt endpoints, for its own SDKs. `production` is the active version."""
 
-from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Any, Literal
+from math import ceil
+from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import Connection, select
 from starlette.concurrency import run_in_threadpool
 
 from scenebook.bridge import in_own_thread
@@ -22,7 +21,7 @@ from scenebook.features.review.operations import (
     SetLabel,
 )
 from scenebook.features.review.users import User
-from scenebook.prompts.linker import Linker
+from scenebook.features.versions import VersionSummary, list_scene_versions
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.langfuse import PRODUCTION, is_chat
 from scenebook.prompts.references import LATEST
@@ -34,11 +33,9 @@ from scenebook.server.bodies import Note
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.langfuse import form
 from scenebook.server.problems import DOCUMENTED, Problem
-from scenebook.store.read.view import TransactionView
 from scenebook.store.repository import PromptRepository
-from scenebook.store.schema.tables import templates
 
-router = APIRouter(prefix="/api/public/v2/prompts", tags=["langfuse"], responses=DOCUMENTED)
+router = APIRouter(prefix="/api/public", tags=["langfuse"], responses=DOCUMENTED)
 
 
 class ChatMessage(BaseModel):
@@ -79,11 +76,19 @@ class Filters(BaseModel):
     # Not by alias, which older FastAPIs ignore in a query.
     fromUpdatedAt: datetime | None = None
     toUpdatedAt: datetime | None = None
+
+
+class PageQuery(Filters):
     page: int = Field(1, ge=1)
     limit: int = Field(50, ge=1, le=100)
 
 
-@router.get("/{name:path}")
+class CursorQuery(Filters):
+    cursor: str = Field("", pattern="^([0-9a-f]{2})*$", description="From the page before.")
+    limit: int = Field(10, ge=1, le=100)
+
+
+@router.get("/v2/prompts/{name:path}")
 async def langfuse_get(
     request: Request,
     name: str,
@@ -107,23 +112,55 @@ async def langfuse_get(
     return answers[key].to(request)
 
 
-@router.get("")
-def langfuse_list(request: Request, filters: Annotated[Filters, Query()]) -> dict[str, Any]:
-    """Each scene's versions, labels and tags, by name."""
-    if filters.filter:
-        raise Problem(
-            400,
-            "invalid_request",
-            "`filter` is not supported. Use name, version, label, tag, fromUpdatedAt and "
-            "toUpdatedAt.",
+@router.get("/v2/prompts")
+def langfuse_list(prompts: Prompts, query: Annotated[PageQuery, Query()]) -> dict[str, Any]:
+    """Each scene's matching versions, with their labels and tags, in numbered pages."""
+    found = _find_scenes(prompts, query)
+    start, snapshot, data = (query.page - 1) * query.limit, prompts.snapshot(), []
+    for scene in found[start : start + query.limit]:
+        numbers, last = [each.version for each in scene.matching], scene.matching[-1]
+        kind, config = _type_and_config(snapshot, scene.name, last.version)
+        data.append(
+            {
+                "name": scene.name,
+                "type": kind,
+                "versions": numbers,
+                "labels": [label for label, number in scene.labels.items() if number in numbers],
+                "tags": form.tags_in(last.meta),
+                "lastUpdatedAt": last.created_at,
+                "lastConfig": config,
+            }
         )
-    listing: dict[str, Any] = request.app.state.database.transact(
-        lambda connection: _listing(connection, filters)
-    )
-    return listing
+    totals = {"totalItems": len(found), "totalPages": ceil(len(found) / query.limit)}
+    return {"data": data, "meta": {"page": query.page, "limit": query.limit, **totals}}
 
 
-@router.post("")
+@router.get("/v3/prompts")
+def langfuse_list_v3(prompts: Prompts, query: Annotated[CursorQuery, Query()]) -> dict[str, Any]:
+    """The latest and the active version of each scene that has a matching version."""
+    # A cursor is the last name given, so scenes made meanwhile do not shift the pages.
+    after = bytes.fromhex(query.cursor)
+    found = [scene for scene in _find_scenes(prompts, query) if scene.name.encode() > after]
+    page, snapshot, data = found[: query.limit], prompts.snapshot(), []
+    for scene in page:
+        latest, active = scene.versions[-1], scene.labels[PRODUCTION]
+        created = {each.version: each.created_at for each in scene.versions}
+        data.append(
+            {
+                "name": scene.name,
+                "type": _type_and_config(snapshot, scene.name, latest.version)[0],
+                "tags": form.tags_in(latest.meta),
+                "latestVersion": latest.version,
+                "latestVersionCreatedAt": latest.created_at,
+                "productionVersion": active,
+                "productionVersionCreatedAt": created.get(active) if active else None,
+            }
+        )
+    more = {"cursor": page[-1].name.encode().hex()} if found[query.limit :] else {}
+    return {"data": data, "meta": {"limit": query.limit, **more}}
+
+
+@router.post("/v2/prompts")
 async def langfuse_create(
     request: Request, body: CreatePrompt, prompts: Prompts, user: Writer
 ) -> Response:
@@ -148,7 +185,7 @@ async def langfuse_create(
     return (await in_own_thread(write)).to(request)
 
 
-@router.patch("/{name:path}/versions/{version}")
+@router.patch("/v2/prompts/{name:path}/versions/{version}")
 async def langfuse_update_labels(
     request: Request, name: str, version: int, body: UpdateLabels, prompts: Prompts, user: Writer
 ) -> Response:
@@ -198,49 +235,46 @@ def _labels(entry: Entry | None, highest: int | None) -> dict[str, int | None]:
     return {PRODUCTION: entry.active.version if entry.active else None, **stored, LATEST: highest}
 
 
-def _listing(connection: Connection, filters: Filters) -> dict[str, Any]:
-    stored, columns = TransactionView(connection), templates.c
-    stored.load()
-    versions = defaultdict(list)
-    query = select(columns.scene, columns.version, columns.created_at, columns.meta)
-    for row in connection.execute(query.order_by(columns.version)):
-        versions[row.scene].append(row)
-    since, until = (
-        _aware(filters.fromUpdatedAt or datetime.min),
-        _aware(filters.toUpdatedAt or datetime.max),
-    )
-    found = []
-    for scene in sorted(scene for scene in versions if filters.name in (None, scene)):
-        labels = _labels(stored.entry(scene), versions[scene][-1].version)
-        if matching := [
-            row
-            for row in versions[scene]
-            if since <= row.created_at < until
-            and filters.version in (None, row.version)
-            and (filters.label is None or labels.get(filters.label) == row.version)
-            and (filters.tag is None or filters.tag in form.tags_in(row.meta))
-        ]:
-            found.append((scene, labels, matching))
-    start, linker, data = (filters.page - 1) * filters.limit, Linker(stored), []
-    for scene, labels, matching in found[start : start + filters.limit]:
-        numbers, chat, config = [row.version for row in matching], False, {}
-        with suppress(TemplateError):
-            last = linker.get(f"{scene}@{numbers[-1]}")
-            chat, config = is_chat(linked_of(last)), form.config_of(last)
-        data.append(
-            {
-                "name": scene,
-                "type": "chat" if chat else "text",
-                "versions": numbers,
-                "labels": [label for label, number in labels.items() if number in numbers],
-                "tags": form.tags_in(matching[-1].meta),
-                "lastUpdatedAt": matching[-1].created_at,
-                "lastConfig": config,
-            }
+class _FoundScene(NamedTuple):
+    name: str
+    labels: dict[str, int | None]
+    versions: list[VersionSummary]
+    matching: list[VersionSummary]
+
+
+def _find_scenes(prompts: Registry, filters: Filters) -> list[_FoundScene]:
+    """Return the scenes of which some version passes the filters, sorted by name."""
+    if filters.filter:
+        raise Problem(
+            400,
+            "invalid_request",
+            "`filter` is not supported. Use name, version, label, tag, fromUpdatedAt and "
+            "toUpdatedAt.",
         )
-    pages = -(-len(found) // filters.limit)
-    meta = {"page": filters.page, "limit": filters.limit}
-    return {"data": data, "meta": {**meta, "totalItems": len(found), "totalPages": pages}}
+    since = _aware(filters.fromUpdatedAt or datetime.min)
+    until = _aware(filters.toUpdatedAt or datetime.max)
+    found = []
+    for scene in list_scene_versions(prompts, filters.name):
+        labels = _labels(scene.entry, scene.versions[-1].version)
+        if matching := [
+            each
+            for each in scene.versions
+            if since <= each.created_at < until
+            and filters.version in (None, each.version)
+            and (filters.label is None or labels.get(filters.label) == each.version)
+            and (filters.tag is None or filters.tag in form.tags_in(each.meta))
+        ]:
+            found.append(_FoundScene(scene.name, labels, scene.versions, matching))
+    return found
+
+
+def _type_and_config(snapshot: Snapshot, scene: str, version: int) -> tuple[str, Any]:
+    """Return a version's type and config. One that does not compile is listed as plain text."""
+    try:
+        prompt = snapshot.get(f"{scene}@{version}")
+    except (TemplateError, SceneNotFoundError):
+        return "text", {}
+    return "chat" if is_chat(linked_of(prompt)) else "text", form.config_of(prompt)
 
 
 def _aware(moment: datetime) -> datetime:

@@ -20,6 +20,7 @@ from scenebook.prompts.checks import (
 )
 from scenebook.prompts.counting import Tally, counting
 from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.log_once import log_once
 from scenebook.prompts.rendered import Conversation, Rendered
 from scenebook.prompts.variables import misfit
 from scenebook.template import limits
@@ -62,8 +63,8 @@ class _Incomplete(dict[str, Any]):
 
 def run_keeping_gaps(linked: LinkedVersion, values: dict[str, Any]) -> Rendered | Output:
     check_declared(linked, values)
-    result: Rendered | Output = function_of(linked)(_Incomplete(values), Gaps(keep=True))
-    return result
+    result = function_of(linked)(_Incomplete(values), gaps := Gaps(keep=True))
+    return _with_unreadable_tests(linked, result, gaps)
 
 
 def _explain(linked: LinkedVersion, values: dict[str, Any]) -> Any:
@@ -71,6 +72,21 @@ def _explain(linked: LinkedVersion, values: dict[str, Any]) -> Any:
     result = function_of(linked)(values, gaps := Gaps(keep=False))
     if gaps.paths:
         raise missing(linked, list(gaps.paths), values)
+    return _with_unreadable_tests(linked, result, gaps)
+
+
+def _with_unreadable_tests(
+    linked: LinkedVersion, result: Rendered | Output, gaps: Gaps
+) -> Rendered | Output:
+    """Report each test that was taken as false: on the result, in the log and to `health()`."""
+    for notice in gaps.unreadable_tests:
+        log_once(notice)
+        if linked.counters is not None:
+            linked.counters["unreadable_tests"] += 1
+        if isinstance(result, Output):
+            result.notices += (notice,)
+        else:
+            result._notices = (*result.notices, notice)
     return result
 
 
@@ -222,7 +238,7 @@ def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
             total = f"{size} + {limits.SURELY_FITS} - {room}"
             line(f"if {size} > {room}: check_bytes({total}, ({texts}))")
     if compiler.has_messages:
-        line("result = Conversation(); result._messages = messages; result._notices = ()")
+        line("result = Conversation(); result._messages = messages")
     else:
         line("result = Rendered(); result._system = {}; result._user = {}".format(*compiler.texts))
     line("result._linked = linked")

@@ -1,5 +1,6 @@
 """A version with its includes attached: all that can be known of it without rendering."""
 
+from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
 from types import MappingProxyType
@@ -17,7 +18,7 @@ class LinkedVersion:
 
     __slots__ = (
         *("_digest", "declared", "definition", "function", "includes", "is_counted", "prompt"),
-        *("_system_only", "tally", "template", "variables"),
+        *("_system_only", "counters", "tally", "template", "variables"),
     )
 
     def __init__(self, definition: Definition, includes: Mapping[str, "LinkedVersion"]) -> None:
@@ -27,6 +28,7 @@ class LinkedVersion:
         self._digest: str | None = None
         self.prompt: Any = None  # the linker's cache
         self.function: Any = None  # compiled on the first render
+        self.counters: Counter[str] | None = None  # those of the Registry that serves it
         self.tally: Any = None  # set by the linker of a Registry that counts
         self.is_counted = False  # so is this, which a copy keeps
         self._system_only: LinkedVersion | None = None
@@ -85,6 +87,7 @@ class LinkedVersion:
             definition = Definition(whole.scene, whole.version, content, whole.source, whole.origin)
             includes = {node.ref: self.includes[node.ref] for node in definition.parsed().includes}
             self._system_only = LinkedVersion(definition, includes)
+            self._system_only.counters = self.counters
         return self._system_only
 
     @property

@@ -23,9 +23,10 @@ class Rendered:
     """A prompt with its values filled in. Read-only."""
 
     # There is no __init__, whose call would be a fifth of a warm render.
-    __slots__ = ("_assigned", "_linked", "_system", "_user")
+    __slots__ = ("_assigned", "_linked", "_notices", "_system", "_user")
     _assigned: tuple[Arms, object]  # set only for a key that met a rollout
     _linked: LinkedVersion
+    _notices: tuple[str, ...]  # set only if there are any
     _system: str
     _user: str
 
@@ -95,8 +96,8 @@ class Rendered:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """What an injection left out."""
-        return ()
+        """Sentences on what was left out, and on each test whose value could not be read."""
+        return getattr(self, "_notices", ())
 
     @property
     def output_schema(self) -> dict[str, Any] | None:
@@ -201,9 +202,8 @@ def receipt_of(rendered: Rendered) -> Receipt:
 class Conversation(Rendered):
     """The general case: any roles, images and files."""
 
-    __slots__ = ("_messages", "_notices")
+    __slots__ = ("_messages",)
     _messages: list[Message]
-    _notices: tuple[str, ...]
 
     @property
     def system(self) -> str:
@@ -220,10 +220,6 @@ class Conversation(Rendered):
         for message in self._messages:  # a comprehension is a call, before Python 3.12
             copies.append(message.copy())
         return copies
-
-    @property
-    def notices(self) -> tuple[str, ...]:
-        return self._notices
 
 
 def conversation(

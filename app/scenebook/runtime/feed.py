@@ -59,10 +59,12 @@ class Feed:
         self.state: State | None = None
         self.checked_at: float | None = None
         self.failure: BaseException | None = None
-        self.counters = Counter(checks=0, refreshes=0, failed_checks=0, outages=0)
+        self.counters = Counter(
+            checks=0, refreshes=0, failed_checks=0, outages=0, unreadable_tests=0
+        )
         self._failing_since = 0.0
         self._retry_seconds = min(max(max_staleness, 0.25), 1.0)
-        self._last_good = LastGood()
+        self._last_good = LastGood(self.counters)
         # Deleted versions that a last good prompt holds. Purging one of them makes no release.
         self._deleted: set[Version] = set()
         self._start_afresh()

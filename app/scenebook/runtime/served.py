@@ -1,5 +1,6 @@
 """The prompts of one state of the registry, each linked on first use."""
 
+import collections
 import logging
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -25,9 +26,13 @@ _MOST_REFS = 50_000
 
 
 class LastGood:
-    """What each scene or label last compiled to, handed from one state to the next."""
+    """What each scene or label last compiled to, handed from one state to the next.
 
-    def __init__(self) -> None:
+    `counters` are the Registry's, which renders add to.
+    """
+
+    def __init__(self, counters: collections.Counter[str] | None = None) -> None:
+        self.counters = counters
         self.prompts: dict[Reference, LinkedVersion] = {}
         self.reported: dict[Reference, str] = {}
 
@@ -63,6 +68,11 @@ class _LastGoodLinker(Linker):
         super().__init__(source, injections, choice, counter)
         self.last_good = last_good
         self.keeps_last_good = choice is None  # or one tenant's text could stand in for another's
+
+    def prompt(self, linked: LinkedVersion) -> Prompt:
+        if self.last_good.counters is not None:
+            linked.counters = self.last_good.counters
+        return super().prompt(linked)
 
     def serve(
         self, reference: Reference, definition: Definition, includers: Chain = ()

@@ -183,7 +183,7 @@ class Compiler:
         ):
             return f"not {known}" if branch.negated else known
         source, variable = self.source, self.variable(branch.path[0], scope)
-        test = f"holds({variable}, {source.use(Use(branch, False))})"
+        test = f"holds({variable}, {source.use(Use(branch, False))}, gaps)"
         tells_none_apart = branch.defined or branch.equals == (None,)
         if not tells_none_apart and (read := self._read(variable, branch.path)):
             value = variable if read == variable and read.isidentifier() else "found"

@@ -37,7 +37,7 @@ class Output:
 
     __slots__ = (
         *("_follows_tag", "_line_break", "_not_layout", "_only_text", "_pieces", "_size"),
-        *("requests", "role", "turns"),
+        *("notices", "requests", "role", "turns"),
     )
 
     def __init__(
@@ -47,6 +47,7 @@ class Output:
         follows_tag: bool = False,
         size: int = 0,
     ) -> None:
+        self.notices: tuple[str, ...] = ()
         self.requests: list[Request] = []
         self.turns: list[_Turn | Message] = turns or []
         self.role = role

@@ -125,10 +125,11 @@ def _run_first(
     arms: Sequence[tuple[_Used, Writer]],
     otherwise: Writer,
     values: Mapping[str, Any],
+    gaps: Gaps | None,
     *state: object,
 ) -> None:
     for (name, default, use), body in arms:
-        if holds(values.get(name, default), use) != use.node.negated:
-            body(values, *state)
+        if holds(values.get(name, default), use, gaps) != use.node.negated:
+            body(values, gaps, *state)
             return
-    otherwise(values, *state)
+    otherwise(values, gaps, *state)

@@ -7,7 +7,7 @@ import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from scenebook.errors import a_kind
+from scenebook.errors import TemplateError, a_kind
 from scenebook.template import limits
 from scenebook.template.arrays import to_python
 from scenebook.template.filters import chained
@@ -52,11 +52,15 @@ class GapError(Exception):
 
 
 class Gaps:
-    """The paths that led nowhere. With `keep`, each placeholder is left as it was written."""
+    """The paths that led nowhere, and why some tests could not be made.
+
+    With `keep`, each placeholder is left as it was written.
+    """
 
     def __init__(self, *, keep: bool) -> None:
         self.keep = keep
         self.paths: dict[str, None] = {}
+        self.unreadable_tests: dict[str, None] = {}
 
 
 def _find(value: Any, use: Use) -> Any:
@@ -101,9 +105,19 @@ def required_text(variable: Any, use: Use, gaps: Gaps | None) -> str:
     return text(variable, use, gaps)
 
 
-def holds(variable: Any, use: Use) -> bool:
-    """Whether a test is met, before any `not`."""
-    found = _find(variable, use)
+def holds(variable: Any, use: Use, gaps: Gaps | None) -> bool:
+    """Return whether a test is met, before any `not`.
+
+    A test of a value that cannot be read is false. The guard lets anyone add a test, so a test
+    must never make a render fail.
+    """
+    try:
+        found = _find(variable, use)
+    except TemplateError as error:
+        if gaps is None:
+            raise GapError from None
+        gaps.unreadable_tests[f"A test was taken as false. {error}"] = None
+        return False
     if use.node.defined:
         return found is not MISSING
     try:

@@ -6,7 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenebook.files.merge import has_changes, merge_contents, merge_texts
+from scenebook.files.merge import (
+    LostChange,
+    describe_lost,
+    lost_changes,
+    merge_contents,
+    merge_texts,
+)
 from scenebook.prompts.content import Content
 from tests.support import unavailable, write_files
 
@@ -24,10 +30,17 @@ def lines(letters):
         ("abc", "XYc", "aYc", "XYc"),  # their change was merged before, and ours lies beside it
         ("a", "aXY", "aY", "aXY"),
         ("abc", "aXc", "aYc", ("aXc", "aYc")),
-        ("abc", "Xbc", "aYc", ("Xbc", "aYc")),
-        ("abc", "aXc", "ac", ("aXc", "ac")),
+        ("abc", "Xbc", "aYc", "XYc"),
+        ("abc", "Xbc", "ac", "Xc"),
+        ("abc", "aXbc", "aYc", "aXYc"),
+        ("ab", "abX", "abY", "abYX"),
+        ("abc", "XYc", "aZW", ("XYW", "XZW")),
+        ("abc", "aBc", "ac", ("aBc", "ac")),  # a line that one side reworded and the other deleted
+        ("a", "aX", "ax", ("aX", "ax")),  # two wordings of one new line
+        ("abc", "bca", "bc", ("bca", "bc")),  # moved on one side, and deleted on the other
+        ("", "X", "Y", ("X", "Y")),
         ("abcde", "XbcdZ", "YbWde", ("XbWdZ", "YbWdZ")),
-        ("a_b_c_d", "X_b_c_Y", "a_b_d", ("X_b_c_Y", "X_b_d")),
+        ("a_b_c_d", "X_b_c_Y", "a_b_d", "X_b_Y"),
         ("aabc", "aabX", "abc", "abX"),
     ],
 )
@@ -40,7 +53,7 @@ def edited(chance, base, side):
     result = []
     for number, line in enumerate(base):
         new = f"{side}{number}"
-        result += chance.choices([[line], [], [new], [line, new]], [20, 1, 1, 1])[0]
+        result += chance.choices([[line], [], [new], [line, new]], [12, 1, 2, 1])[0]
     return result
 
 
@@ -92,7 +105,50 @@ def test_data_merges_by_key_and_order_counts(base, ours, theirs, expected):
     base, ours, theirs = (Content().replacing(meta=each) for each in (base, ours, theirs))
     merged = merge_contents(base, ours, theirs)
     assert merged.is_clean == (expected is not None)
-    assert not has_changes(ours, base, theirs)
+    assert lost_changes(ours, base, theirs)
     if expected:
         assert merged.ours == Content().replacing(meta=expected)
-        assert has_changes(merged.ours, base, theirs)
+        assert not lost_changes(merged.ours, base, theirs)
+
+
+def test_line_ends_are_not_changes_to_every_line():
+    assert merge_texts("a\nb", "a\r\nb\r\nc", "X\nb") == ("X\r\nb\r\nc",) * 2
+
+
+@given(st.randoms(use_true_random=True))
+def test_changes_to_different_lines_never_conflict(chance):
+    base, sides, expected = [f"line{number}" for number in range(8)], ([], []), []
+    for line in base:
+        mine = chance.randrange(2)
+        made = chance.choice([[line], [], [f"new{line}"], [f"{line} too"]])
+        sides[mine].extend(made)
+        sides[1 - mine].append(line)
+        expected += made
+    merged = merge_texts(*("\n".join(each) for each in (base, *sides)))
+    assert merged == ("\n".join(expected),) * 2
+
+
+@given(st.randoms(use_true_random=True))
+def test_every_added_line_that_a_text_lacks_is_reported(chance):
+    base = [chance.choice([f"line {number}", f"line {number}", ""]) for number in range(10)]
+    ours, theirs = edited(chance, base, "o"), edited(chance, base, "t")
+    lost = lost_changes(*(Content("\n".join(each)) for each in (ours, base, theirs)))
+    assert {*theirs} - {*base} <= {line for each in lost for line in each.dropped}
+
+
+def test_lost_changes_give_the_lines_and_the_settings():
+    base = Content("a\nb\nc").replacing(model={"model": "m", "top_p": 1})
+    active = Content("a\nc\nd").replacing(model={"model": "m", "top_p": 0.5})
+    new = Content("X\nb\nc").replacing(model={"model": "n", "top_p": 1})
+    lost = lost_changes(new, base, active)
+    assert lost == [
+        LostChange("system_prompt", ("d",), ("b",)),
+        LostChange("model", ("top_p: 0.5",), ("top_p: 1",)),
+    ]
+    assert describe_lost(lost) == "  - d\n  + b\n  - model: top_p: 0.5\n  + model: top_p: 1"
+
+
+def test_broken_json_is_a_change_like_any_other():
+    assert lost_changes(Content("b"), Content("a"), Content("a", model="{")) == [
+        LostChange("model", ("{",), ())
+    ]

@@ -1,4 +1,7 @@
-"""Finds what two sequences of lines or words share, in time that follows their length."""
+"""Finds what two sequences of lines or words share, in time that follows their length.
+
+An exact longest common subsequence takes quadratic time, which a 2 MB text cannot afford.
+"""
 
 from bisect import bisect
 from collections import Counter, defaultdict
@@ -6,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+# Thai, Japanese and Chinese put no spaces between words, so each character stands for one.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _BUDGET = 2_000_000  # steps of difflib, which matches best but is cubic at worst
 _ROUNDS = 4
 

@@ -1,17 +1,35 @@
-"""Three-way merging: texts by line, as git does, and data by key."""
+"""The three-way merge: texts line by line, and settings key by key.
+
+`base` is the content that two writers started from, and `ours` and `theirs` are what each made of
+it. `merge_contents` combines the two, `lost_changes` lists what `ours` alone would drop, and
+`mark_conflicts` writes what could not be combined into one text, for a person to decide.
+"""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
-from scenebook.files.matching import Matcher, Run
-from scenebook.prompts.content import TEXT_FIELDS, Content
+from scenebook.errors import TemplateError
+from scenebook.files.matching import UNSPACED, Matcher
+from scenebook.prompts.content import JSON_FIELDS, TEXT_FIELDS, Content
+from scenebook.template.nodes import Site
 
 _ABSENT: Any = object()
+_PROSE_FIELDS = (*TEXT_FIELDS, "description")
+_WORD = re.compile(rf"[^\W{UNSPACED}]+|\w")
+_MOST_COMPARISONS = 2500  # of lines with lines; two longer passages count as rewordings
+
+# Git's markers, under labels that no prompt would hold by chance.
+_OPENING, _DIVIDER, _CLOSING = "<<<<<<< scenebook: ", "=======", ">>>>>>> scenebook: "
+_MARKER = re.compile(rf"^(?:{_OPENING}|{_CLOSING})(?:file|database)[ \t]*+$", re.MULTILINE)
 
 
 class Merged(NamedTuple):
-    """Both hold every change that merges. Where two changes conflict, each has its own side's."""
+    """Two results, each with every change that merges. They differ only in the conflicts."""
 
     ours: Any
     theirs: Any
@@ -21,113 +39,300 @@ class Merged(NamedTuple):
         return _same(self.ours, self.theirs)
 
 
+@dataclass(frozen=True, slots=True)
+class LostChange:
+    """The changes to one field that a new text lacks. A setting is a line, as `top_p: 0.5`.
+
+    `dropped` are the lines that were added and would go. `restored` are the lines that were
+    removed and would come back.
+    """
+
+    field: str
+    dropped: tuple[str, ...]
+    restored: tuple[str, ...]
+
+
 def merge_contents(base: Content | None, ours: Content, theirs: Content) -> Merged:
-    """With no `base`, every difference is a conflict."""
+    """Combine both sides' changes to `base`. With no base, every difference is a conflict."""
     if ours.same_as(theirs) or (base and base.same_as(theirs)):
         return Merged(ours, ours)
     if base is None:
         return Merged(ours, theirs)
     if base.same_as(ours):
         return Merged(theirs, theirs)
-    fields = {
-        name: (merge_texts if name in TEXT_FIELDS else _merge_data)(
-            *(content.value(name) for content in (base, ours, theirs))
-        )
-        for name in Content._fields
-    }
-    return Merged(
-        Content().replacing(**{name: merged.ours for name, merged in fields.items()}),
-        Content().replacing(**{name: merged.theirs for name, merged in fields.items()}),
+    fields = (_merge_field(name, base, ours, theirs) for name in Content._fields)
+    return Merged(*map(Content._make, zip(*fields, strict=True)))
+
+
+def lost_changes(ours: Content, base: Content | None, theirs: Content) -> list[LostChange]:
+    """Return the changes from `base` to `theirs` that `ours` lacks, field by field.
+
+    The list is empty exactly when replacing `theirs` with `ours` loses nothing.
+    """
+    wanted = merge_contents(base, ours, theirs).theirs
+    lost = []
+    for name in Content._fields:
+        if not _same(_value(ours, name), _value(wanted, name)):
+            old, have, want = (_field_lines(each, name) for each in (base, ours, wanted))
+            runs = [run for run in Matcher().runs(have, want) if not run.same]
+            dropped = [line for run in runs for line in want[run.new]]
+            known = set(old)
+            restored = [line for run in runs for line in have[run.old] if line in known]
+            lost.append(LostChange(name, tuple(dropped), tuple(restored)))
+    return lost
+
+
+def describe_lost(lost: Sequence[LostChange]) -> str:
+    """Return the lines as a diff would show them: `-` for those that go, `+` for those back."""
+    return "\n".join(
+        f"  {sign} {'' if each.field in TEXT_FIELDS else f'{each.field}: '}{line}".rstrip()
+        for each in lost
+        for sign, lines in (("-", each.dropped), ("+", each.restored))
+        for line in lines
     )
 
 
-def has_changes(ours: Content, base: Content | None, theirs: Content) -> bool:
-    """Whether `ours` has all that `theirs` changed, so that merging would leave it as it is."""
-    merged = merge_contents(base, ours, theirs)
-    return merged.is_clean and ours.same_as(merged.ours)
-
-
 def merge_texts(base: str, ours: str, theirs: str) -> Merged:
-    """Changes to the same line, or to lines next to each other, conflict."""
-    merged = _merge_lines(base, ours, theirs)
-    # Among lines that repeat, a change may fit in two places, and a second merge would repeat it.
-    if (
-        merged.is_clean
-        and merged.ours != ours
-        and _merge_lines(base, merged.ours, theirs) != merged
-    ):
-        return Merged(ours, merged.ours)
-    return merged
-
-
-def _merge_lines(base: str, ours: str, theirs: str) -> Merged:
+    """Combine two edits of a text. Only different changes to the same line conflict."""
     if theirs in (base, ours):
         return Merged(ours, ours)
     if ours == base:
         return Merged(theirs, theirs)
-    old, mine, other = (text.split("\n") if text else [] for text in (base, ours, theirs))
-    if _builds_on(mine, old, other):
-        return Merged(ours, ours)
+    old, mine, other = map(_lines, (base, ours, theirs))
+    left, right = _merge_lines(old, mine, other)
+    # Among lines that repeat, a change may fit in two places, and a second merge would repeat it.
+    if left == right != mine and _merge_lines(old, left, other) != (left, right):
+        left = mine
+    end = "\r\n" if 0 < ours.count("\r\n") == ours.count("\n") else "\n"
+    return Merged(*(ours if side == mine else end.join(side) for side in (left, right)))
+
+
+def mark_conflicts(file: str, database: str) -> str:
+    """Return one text that shows both, with markers wherever they differ."""
+    ours, theirs = (text.removesuffix("\n").split("\n") for text in (file, database))
+    lines = []
+    for same, left, right in Matcher().runs(ours, theirs):
+        marked = [f"{_OPENING}file", *ours[left], _DIVIDER, *theirs[right], f"{_CLOSING}database"]
+        lines += ours[left] if same else marked
+    return "\n".join(lines) + "\n" * file.endswith("\n")
+
+
+def refuse_conflicts(site: Site) -> None:
+    """Raise a TemplateError at the first marker that `mark_conflicts` left in a file."""
+    if marker := _MARKER.search(site.text):
+        raise site.error(
+            marker.start(),
+            "`scenebook pull` left a conflict here. Keep the lines that you want, and remove "
+            "the three markers.",
+        )
+
+
+def _merge_field(name: str, *contents: Content) -> list[str | None]:
+    """Return both results for one field, as they are stored."""
+    values = [_value(content, name) for content in contents]
+    merged = merge_texts(*values) if name in _PROSE_FIELDS else _merge_data(*values)
+    if name in JSON_FIELDS:
+        return [
+            getattr(Content().replacing(**{name: side}), name) if isinstance(side, dict) else side
+            for side in merged
+        ]
+    return [side or Content._field_defaults[name] for side in merged]
+
+
+def _value(content: Content, name: str) -> Any:
+    if name in _PROSE_FIELDS:
+        return getattr(content, name) or ""
+    try:
+        value = content.value(name)
+    except TemplateError:  # JSON that SQL wrote may be broken
+        return getattr(content, name)
+    # Removing the last setting is a change to that key alone. An empty schema has a meaning.
+    return {} if value is None and name != "output_schema" else value
+
+
+def _field_lines(content: Content | None, name: str) -> list[str]:
+    value = _value(content, name) if content else None
+    return list(_setting_lines(value)) if isinstance(value, dict) else _lines(value or "")
+
+
+def _setting_lines(settings: dict[str, Any], path: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if value and isinstance(value, dict):
+            yield from _setting_lines(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _lines(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").split("\n") if text else []
+
+
+class _Edit(NamedTuple):
+    """One side's `lines`, in place of the base's from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    is_ours: bool
+    lines: list[str]
+
+
+_Sides = tuple[list[str], list[str]]
+
+
+def _merge_lines(base: list[str], ours: list[str], theirs: list[str]) -> _Sides:
+    if not base:  # two texts that were written apart are not additions to one
+        return (ours, ours if _includes(ours, base, theirs) else theirs)
+    if _builds_on(ours, base, theirs):
+        return ours, ours
+    edits = [
+        _Edit(run.old.start, run.old.stop, side is ours, side[run.new])
+        for side in (ours, theirs)
+        for run in Matcher().runs(base, side)
+        if not run.same
+    ]
+    left, right = _apply(base, edits, 0, len(base), may_split=True)
+    # A line that one side deleted and the other moved is still there. That is a conflict.
+    we_deleted, they_deleted = ({*filter(str.strip, base)} - {*side} for side in (ours, theirs))
+    return (
+        [line for line in left if line not in we_deleted],
+        [line for line in right if line not in they_deleted],
+    )
+
+
+def _apply(
+    base: list[str], edits: list[_Edit], start: int, stop: int, *, may_split: bool
+) -> _Sides:
+    """Return both results for a stretch of the base, given the edits that lie within it."""
     left: list[str] = []
     right: list[str] = []
-    for was, one, two in _stretches(old, mine, other):
-        left += two if one == was else one
-        right += one if two == was else two
-    return Merged("\n".join(left), "\n".join(right))
+    for group in _overlapping(edits):
+        first, last = group[0].start, max(edit.stop for edit in group)
+        ours, theirs = (
+            _edited(base, [edit for edit in group if edit.is_ours == side], first, last)
+            for side in (True, False)
+        )
+        if (agreed := _reconcile(base[first:last], ours, theirs)) is not None:
+            ours = theirs = agreed
+        elif may_split:
+            parts = [part for edit in group for part in _line_by_line(base, edit)]
+            ours, theirs = _apply(base, parts, first, last, may_split=False)
+        left += base[start:first] + ours
+        right += base[start:first] + theirs
+        start = last
+    return left + base[start:stop], right + base[start:stop]
 
 
-def _stretches(
-    base: list[str], ours: list[str], theirs: list[str]
-) -> Iterator[tuple[list[str], list[str], list[str]]]:
-    """The three texts, cut at each line that all of them share."""
-    in_ours, in_theirs = _places(base, ours), _places(base, theirs)
-    i = j = k = 0
-    for line in (line for line in in_ours if line in in_theirs):
-        yield base[i:line], ours[j : in_ours[line]], theirs[k : in_theirs[line]]
-        yield [base[line]], [base[line]], [base[line]]
-        i, j, k = line + 1, in_ours[line] + 1, in_theirs[line] + 1
-    yield base[i:], ours[j:], theirs[k:]
+def _overlapping(edits: list[_Edit]) -> list[list[_Edit]]:
+    """Group the edits that share a line of the base, or that may add the same lines."""
+    groups: list[list[_Edit]] = []
+    end = -1
+    for edit in sorted(edits):
+        last = groups[-1][-1] if groups else edit
+        adds_there_too = last.start == edit.stop or _repeats(last, edit)
+        if edit.start < end or (edit.start == end and adds_there_too):
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+        end = max(end, edit.stop)
+    return groups
 
 
-def _places(old: list[str], new: list[str]) -> dict[int, int]:
-    """Where each line that is kept has gone."""
-    return {
-        run.old.start + offset: run.new.start + offset
-        for run in Matcher().runs(old, new)
-        if run.same
-        for offset in range(run.old.stop - run.old.start)
-    }
+def _repeats(edit: _Edit, other: _Edit) -> bool:
+    return not set(filter(str.strip, edit.lines)).isdisjoint(other.lines)
+
+
+def _edited(base: list[str], edits: list[_Edit], start: int, stop: int) -> list[str]:
+    lines: list[str] = []
+    for edit in edits:
+        lines += base[start : edit.start] + edit.lines
+        start = edit.stop
+    return lines + base[start:stop]
+
+
+def _line_by_line(base: list[str], edit: _Edit) -> Iterator[_Edit]:
+    """Split an edit of several lines, so that a conflict in one leaves the others merged."""
+    start, stop, is_ours, lines = edit
+    most = min(stop - start, len(lines))
+    head = tail = 0
+    while head < most and (stop - start == len(lines) or _alike(base[start + head], lines[head])):
+        head += 1
+    while head + tail < most and _alike(base[stop - tail - 1], lines[-tail - 1]):
+        tail += 1
+    yield from (_Edit(start + n, start + n + 1, is_ours, [lines[n]]) for n in range(head))
+    yield from (_Edit(stop - n - 1, stop - n, is_ours, [lines[-n - 1]]) for n in range(tail))
+    if (rest := lines[head : len(lines) - tail]) or start + head < stop - tail:
+        yield _Edit(start + head, stop - tail, is_ours, rest)
+
+
+def _reconcile(base: list[str], ours: list[str], theirs: list[str]) -> list[str] | None:
+    """Return the lines that hold both sides' changes to one passage, or None for a conflict."""
+    if theirs in (base, ours):
+        return ours
+    if ours == base:
+        return theirs
+    if _includes(ours, base, theirs):
+        return ours
+    if _includes(theirs, base, ours):
+        return theirs
+    if base:
+        return None
+    runs = Matcher().runs(theirs, ours)  # each side added lines at the same place
+    if _any_alike(_only_in(ours, theirs), _only_in(theirs, ours)):
+        return None
+    return [line for same, old, new in runs for line in theirs[old] + ([] if same else ours[new])]
+
+
+def _includes(ours: list[str], base: list[str], theirs: list[str]) -> bool:
+    """Whether our passage has every line that theirs added, and no line that theirs removed."""
+    added, removed = _only_in(theirs, base), _only_in(base, theirs)
+    our_added, our_removed = _only_in(ours, base), _only_in(base, ours)
+    if not (added or removed):  # they only moved lines, or changed blank ones
+        return False
+    if added - our_added or removed - our_removed:
+        return False
+    # To reword a line that the other side deleted is not to delete it too.
+    return bool(added) or not _any_alike(our_added, removed)
+
+
+def _only_in(lines: list[str], others: list[str]) -> Counter[str]:
+    return Counter(filter(str.strip, lines)) - Counter(others)
+
+
+def _any_alike(lines: Counter[str], others: Counter[str]) -> bool:
+    too_many = len(lines) * len(others) > _MOST_COMPARISONS
+    return too_many or any(_alike(*pair) for pair in product(lines, others))
+
+
+def _alike(line: str, other: str) -> bool:
+    """Whether one line is probably a rewording of the other: half of their words are shared."""
+    words, others = (set(_WORD.findall(each.casefold())) for each in (line, other))
+    return 4 * len(words & others) >= len(words) + len(others)
 
 
 def _builds_on(ours: list[str], base: list[str], theirs: list[str]) -> bool:
-    """Whether ours is theirs with other lines changed, as after an earlier merge.
+    """Whether ours is theirs with only other lines changed, as after an earlier merge.
 
-    Merging again would see a conflict in any later change beside theirs.
+    Comparing each with the base can miss that, when a line that repeats is matched differently.
     """
     back, on = (
         [run for run in Matcher().runs(theirs, text) if not run.same] for text in (base, ours)
     )
     changed = {line for run in on for line in range(run.old.start, run.old.stop)}
     gaps = {gap for run in on for gap in range(run.old.start, run.old.stop + 1)}
+    dropped = {theirs[line] for line in changed}
+    added = {line for run in on for line in ours[run.new]}
     for run in back:
         written = range(run.old.start, run.old.stop)
         if not changed.isdisjoint(written) or (not written and run.old.start in gaps):
             return False
-    # A line that stands twice can be matched at either place, so look at the words as well.
-    dropped = {theirs[line] for line in changed}
-    added = {line for run in on for line in ours[run.new]}
-    return not any(_is_undone(run, theirs, base, dropped, added) for run in back)
+        if dropped & _telling(theirs[run.old]) or added & _telling(base[run.new]):
+            return False
+    return True
 
 
-def _is_undone(
-    run: Run, theirs: list[str], base: list[str], dropped: set[str], added: set[str]
-) -> bool:
-    undone = [line in dropped for line in _without_blank_lines(theirs[run.old])]
-    return any(undone) or any(line in added for line in _without_blank_lines(base[run.new]))
-
-
-def _without_blank_lines(lines: list[str]) -> list[str]:
-    return [line for line in lines if line.strip()] or lines
+def _telling(lines: list[str]) -> set[str]:
+    """Return the lines that are not blank, or the blank ones if there are no others."""
+    return set(filter(str.strip, lines)) or set(lines)
 
 
 def _merge_data(base: Any, ours: Any, theirs: Any) -> Merged:
@@ -157,7 +362,7 @@ def _merge_data(base: Any, ours: Any, theirs: Any) -> Merged:
 
 
 def _in_order(keys: Sequence[str], others: Sequence[str]) -> list[str]:
-    """The keys, and each of the others after the key that it follows. Order is content."""
+    """Return `keys`, with each key that only `others` has after the key that it follows there."""
     followers: dict[str | None, list[str]] = {key: [] for key in (None, *keys)}
     last = None
     for key in others:
@@ -169,7 +374,7 @@ def _in_order(keys: Sequence[str], others: Sequence[str]) -> list[str]:
 
 
 def _same(one: Any, other: Any) -> bool:
-    """Unlike `==`, this tells 1 from true, and one order of keys from another."""
+    """Whether two values are equal. Unlike `==`, this tells 1 from true, and key orders apart."""
     if one is _ABSENT or other is _ABSENT:
         return one is other
     return json.dumps(one) == json.dumps(other)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scenebook.errors import ScenebookError, TemplateError
-from scenebook.files.conflicts import refuse_conflicts
+from scenebook.files.merge import refuse_conflicts
 from scenebook.files.text import unify_line_ends
 from scenebook.files.yaml_data import Document, dump_yaml, load_yaml
 from scenebook.prompts.content import TEXT_FIELDS, Content

@@ -7,8 +7,7 @@ from typing import Literal
 
 from scenebook.errors import TemplateError
 from scenebook.features.git.status import Comparison
-from scenebook.files.conflicts import mark_conflicts
-from scenebook.files.merge import merge_contents
+from scenebook.files.merge import mark_conflicts, merge_contents
 from scenebook.files.rewrite import rewrite_scene_file
 from scenebook.files.saving import FilePlaces, changed_file_bytes, new_file_bytes, write_files
 from scenebook.files.scene_file import SceneFile

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from scenebook.files.matching import Matcher
+from scenebook.files.matching import UNSPACED, Matcher
 from scenebook.files.text import unify_line_ends
 from scenebook.prompts.content import Content
 from scenebook.server.console.draft import TITLES, shown
 
-# Chinese, Japanese and Thai put no spaces between words, so each character stands for one.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _PLACEHOLDER = r"<<[^<>\n]{1,60}>>|\{\{[^{}\n]{1,60}\}\}"  # one word, so never cut in two
 _DECIMAL = r"[0-9]+\.[0-9]+"  # or 0.2 becoming 0.5 would read as 0.25
-_WORD = re.compile(rf"({_PLACEHOLDER}|{_DECIMAL}|[^\W{_UNSPACED}]+|[^ ]|^(?= ))( *)")
+_WORD = re.compile(rf"({_PLACEHOLDER}|{_DECIMAL}|[^\W{UNSPACED}]+|[^ ]|^(?= ))( *)")
 _CONTEXT = 2
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from scenebook.errors import TemplateError
-from scenebook.files.merge import has_changes
+from scenebook.files.merge import lost_changes
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.store.read.cause import Cause
@@ -35,7 +35,7 @@ def merge_base(
     active = _activated_since(view.activations(scene).steps, number if base else None)
     for edit in filter(None, (view.version(scene, each) for each in active if each)):
         with suppress(TemplateError):  # JSON that SQL wrote may be broken
-            if has_changes(file, base.content if base else None, edit.content):
+            if not lost_changes(file, base.content if base else None, edit.content):
                 base = edit
     return base
 

@@ -31,8 +31,8 @@ class RenderRequest(_Request):
         None, description="Chooses variants. The first key counts most."
     )
     rollout_key: str | int | None = None
-    format: Literal["openai_chat", "openai_responses", "anthropic"] | None = Field(
-        None, description="Also give `request`: the body to post to this API."
+    format: Literal["openai_chat", "openai_responses", "anthropic", "ai_sdk"] | None = Field(
+        None, description="Also give `request`: this API's body, or the AI SDK's options."
     )
     model: str | None = Field(None, description="The model of `request`; by default the scene's.")
 

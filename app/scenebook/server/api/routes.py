@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from scenebook.errors import SceneNotFoundError, TemplateError
 from scenebook.prompts.prompt import Prompt, linked_of
+from scenebook.prompts.providers.ai_sdk import ai_sdk
 from scenebook.prompts.providers.payloads import as_body
 from scenebook.prompts.variants import parse_where
 from scenebook.runtime.registry import database_of, feed_of
@@ -90,8 +91,10 @@ def render(ref: Ref, prompts: Prompts, body: bodies.RenderRequest | None = None)
     fields = {name: getattr(rendered, name) for name in names}
     if feed_of(prompts).upstream.recorder:
         fields["receipt"] = rendered.receipt
-    if body.format:
-        named = {"model": body.model} if body.model else {}
+    named = {"model": body.model} if body.model else {}
+    if body.format == "ai_sdk":
+        fields["request"] = ai_sdk(linked_of(prompt).definition, rendered.messages, named)
+    elif body.format:
         fields["request"] = as_body(getattr(rendered, f"to_{body.format}")(**named))
     return Response(encode(fields), media_type="application/json")
 

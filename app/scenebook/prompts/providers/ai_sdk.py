@@ -1,0 +1,160 @@
+"""A rendered prompt as the options of the Vercel AI SDK's `generateText` and `streamText`.
+
+The SDK fits these to each model itself, so the settings are only renamed.
+"""
+
+import json
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+from scenebook.errors import ScenebookError, quoted
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.providers.openai_messages import chat_messages
+from scenebook.prompts.providers.settings import (
+    ANTHROPIC_ONLY,
+    OPENAI_ONLY,
+    Settings,
+    stored_settings,
+    warn_once,
+    without_none,
+)
+from scenebook.template.messages import Message, Part, text_of
+
+_OPTION_NAMES = {
+    "model": "model",
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "max_tokens": "maxOutputTokens",
+    "max_completion_tokens": "maxOutputTokens",
+    "presence_penalty": "presencePenalty",
+    "frequency_penalty": "frequencyPenalty",
+    "stop": "stopSequences",
+    "seed": "seed",
+    "reasoning_effort": "reasoning",
+    "tools": "tools",
+    "tool_choice": "toolChoice",
+}
+
+
+def ai_sdk(definition: Definition, messages: list[Message], overrides: Settings) -> Settings:
+    """Return the options as JSON data. Raise ScenebookError for a message with no such form."""
+    try:
+        converted = list(_model_messages(chat_messages(messages)))
+    except ValueError as error:
+        raise ScenebookError(
+            f"Scene {definition.ref!r} cannot be put in the AI SDK's form: {error}. "
+            "Change that message before you pass it."
+        ) from None
+    system = list(takewhile(lambda message: message["role"] == "system", converted))
+    if len(system) == len(converted):  # the SDK refuses an empty list of messages
+        system = []
+    rest = converted[len(system) :]
+    return without_none(
+        {
+            # Not `instructions`, which versions before 7 would ignore without a word.
+            "system": "\n\n".join(message["content"] for message in system) or None,
+            "messages": rest,
+            "allowSystemInMessages": any(message["role"] == "system" for message in rest) or None,
+            **_options(definition, overrides),
+        }
+    )
+
+
+def _options(definition: Definition, overrides: Settings) -> Settings:
+    stored = stored_settings(definition, (*OPENAI_ONLY, *ANTHROPIC_ONLY), overrides)
+    settings = without_none({**stored, **overrides})
+    if unsent := [name for name in settings if name not in _OPTION_NAMES]:
+        warn_once(definition, f"the AI SDK has no option for {quoted(unsent)}, so it is not sent.")
+    options = {_OPTION_NAMES[name]: settings[name] for name in settings if name in _OPTION_NAMES}
+    if options.get("maxOutputTokens") == -1:  # a local server's "no limit", which the SDK refuses
+        del options["maxOutputTokens"]
+    if isinstance(stop := options.get("stopSequences"), str):
+        options["stopSequences"] = [stop]
+    if "tools" in options:
+        options["tools"] = {tool["name"]: _tool(tool) for tool in options["tools"]}
+    match options.get("toolChoice"):
+        case {"function": {"name": name}} | {"type": "tool", "name": name}:
+            options["toolChoice"] = {"type": "tool", "toolName": name}
+        case "any" | {"type": "any"}:
+            options["toolChoice"] = "required"
+        case {"type": kind}:
+            options["toolChoice"] = kind
+    return options
+
+
+def _tool(function: Settings) -> Settings:
+    return without_none(
+        {
+            "description": function.get("description"),
+            "inputSchema": function.get("parameters", {"type": "object", "properties": {}}),
+            "strict": function.get("strict"),
+        }
+    )
+
+
+def _model_messages(messages: list[Message]) -> Iterator[Message]:
+    tool_names: dict[str, str] = {}  # by call id, since each result must repeat its tool's name
+    for message in messages:
+        role, content = message["role"], message.get("content")
+        if role in ("system", "developer"):
+            yield {"role": "system", "content": text_of(message)}
+        elif role == "user":
+            parts = [*map(_user_part, content)] if isinstance(content, list) else text_of(message)
+            yield {"role": role, "content": parts}
+        elif role == "assistant":
+            text = text_of(message) or message.get("refusal")
+            calls = [_tool_call(call) for call in message.get("tool_calls") or ()]
+            tool_names |= {call["toolCallId"]: call["toolName"] for call in calls}
+            texts = [{"type": "text", "text": text}] if text else []
+            if texts or calls:
+                yield {"role": role, "content": [*texts, *calls]}
+        elif role == "tool":
+            yield {"role": role, "content": [_tool_result(message, tool_names)]}
+        else:
+            raise ValueError(f"the role {role!r} is not system, user, assistant or tool")
+
+
+def _user_part(part: Any) -> Part:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return {"type": "text", "text": text}
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return {"type": "file", "mediaType": _media_type(url, "image/*"), "data": url}
+        case {"type": "file", "file": {"file_data": str(data)} as file}:
+            media_type, name = _media_type(data, "application/pdf"), file.get("filename")
+            return without_none(
+                {"type": "file", "mediaType": media_type, "data": data, "filename": name}
+            )
+    raise ValueError("a message holds a part that is not text, an image or a file's data")
+
+
+def _media_type(url: str, default: str) -> str:
+    if not url.startswith("data:"):
+        return default
+    return url.removeprefix("data:").partition(",")[0].partition(";")[0] or default
+
+
+def _tool_call(call: Any) -> Part:
+    match call:
+        case {"id": str(call_id), "function": {"name": str(name)} as function}:
+            arguments = function.get("arguments") or {}
+            try:
+                parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+            except (ValueError, RecursionError):
+                raise ValueError(f"the arguments of the call {call_id!r} are not JSON") from None
+            return {"type": "tool-call", "toolCallId": call_id, "toolName": name, "input": parsed}
+    raise ValueError("a tool call lacks an id or a function name")
+
+
+def _tool_result(message: Message, tool_names: dict[str, str]) -> Part:
+    call_id = str(message.get("tool_call_id"))
+    if call_id not in tool_names:
+        raise ValueError("a tool message has no tool_call_id of an earlier call")
+    return {
+        "type": "tool-result",
+        "toolCallId": call_id,
+        "toolName": tool_names[call_id],
+        "output": {"type": "text", "value": text_of(message)},
+    }

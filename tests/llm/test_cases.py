@@ -80,7 +80,7 @@ def test_every_format_gives_the_same_cases(load, saved, name, text):
         ("a.yaml", "- {expect: {contain: a}}", "Did you mean 'contains'"),
         ("a.yaml", "- {expect: {contains: 1.50}}", "Put it in quotes"),
         ("a.yaml", "- {where: {model: 4.1}}", "`where.model` takes text"),
-        ("a.yaml", "- {where: {beta: [true]}}", "`where.beta` takes text"),
+        ("a.yaml", "- {where: {beta: [{a: b}]}}", "`where.beta` takes text"),
         ("a.yaml", "- {expect: {contains: ''}}", "checks nothing"),
         ("a.yaml", "- {expect: {equals: {}}}", "`equals` takes text"),
         ("a.yaml", "- {expect: {regex: '('}}", "not a regular expression"),

@@ -7,6 +7,7 @@ from enum import StrEnum
 from hashlib import sha256
 from itertools import permutations, product
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,7 +27,7 @@ from scenebook.prompts.source import Entries, Entry, Rollout
 from scenebook.runtime.layers import Layers
 from scenebook.runtime.served import ServedPrompts
 from scenebook.runtime.snapshot import Snapshot
-from tests.support import insert, publish, write_files
+from tests.support import insert, publish, sql, write_files
 
 FILES = {
     "answer.md": "---\naliases: [reply]\nmodel: {seed: 1}\nvariables: {q: {default: '?'}}\n---\n"
@@ -159,9 +160,9 @@ def test_values_with_no_variant_take_no_memory(folder):
         for n in numbers:
             prompts.get("answer", where={"tenant": f"t{n}", f"k{n}": "x"}, rollout_key=n)
 
-    call(range(10))
+    call(range(300))
     tracemalloc.start()
-    call(range(10, 5000))
+    call(range(300, 5000))
     grown, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert grown < 5000
@@ -187,17 +188,167 @@ def test_prompts_are_shared_by_their_parts_within_a_bound(tmp_path, monkeypatch)
     assert count_linked() - before <= 2 * 15 + 2 * 10
 
 
-def test_an_option_or_a_misspelling_given_as_a_variable_is_warned_of_once(tmp_path, caplog):
-    files = {"slips.md": "<<q>><<#if context>><<context>><<#end>>", "uses.md": "<<where>>"}
-    prompts = Registry.from_files(write_files(tmp_path, files))
+def test_an_option_given_to_a_prompt_or_a_misspelt_variable_is_warned_of_once(tmp_path, caplog):
+    files = {"slips.md": "<<q>><<#if context>><<context>><<#end>>"}
+    prompt = Registry.from_files(write_files(tmp_path, files)).get("slips")
     with caplog.at_level(logging.WARNING, "scenebook"):
-        prompts.render("slips", q="1", unrelated=1)
+        prompt.render(q="1", unrelated=1)
         for _ in range(2):
-            prompts.render("slips", q="1", rollout_key=1, where={}, contxt="x")
-            prompts.render("uses", where="here")
+            prompt.render(q="1", rollout_key=1, where={}, contxt="x")
     key, where, misspelt = caplog.messages
     assert "get(ref, rollout_key=...)" in key and "get(ref, where=...)" in where
     assert "'contxt'" in misspelt and "'context'" in misspelt
+
+
+async def test_render_takes_where_and_a_rollout_key_unless_they_are_variables(registry):
+    publish(registry, "a", "base")
+    publish(registry, "a[tenant=acme]", "acme")
+    publish(registry, "a", "candidate", activate=False)
+    publish(registry, "place", "<<where>> <<rollout_key>>")
+    with registry.edit() as repo:
+        repo.set_rollout("a@2", 100)
+    for reader in (registry, registry.snapshot(), registry.snapshot(where={"env": "x"})):
+        for ref, options, text in [
+            ("a", {"where": {"tenant": "acme"}}, "acme"),
+            ("a", {"rollout_key": numpy.int64(7)}, "candidate"),
+            ("a", {"where": None, "rollout_key": ""}, "base"),
+            ("a", {"where": "a value for an earlier version"}, "base"),
+            ("place", {"where": "here", "rollout_key": 1}, "here 1"),
+        ]:
+            assert reader.render(ref, **options).user == text
+            assert (await reader.arender(ref, **options)).user == text
+
+
+class Named:
+    def __str__(self):
+        return "acme"
+
+
+@pytest.mark.parametrize(
+    ("where", "chosen"),
+    [
+        ({"beta": True}, "beta=true"),
+        ({"beta": numpy.False_}, "beta=false"),
+        ({"beta": 1}, None),
+        ({"tenant": numpy.int64(42)}, "tenant=42"),
+        ({"tenant": Named()}, "tenant=acme"),
+        ({"tenant": {"acme"}}, "tenant=acme"),
+        ({"model": 4.1}, "model=4.1"),
+        ({"beta": "true,tenant=acme"}, None),
+        ({"locale": "de_DE.UTF-8"}, "locale=de"),
+        ({"locale": "de_DE@euro"}, "locale=de"),
+        ({"locale": "zh-TW"}, "locale=zh-Hant"),
+        ({"locale": "zh_hk"}, "locale=zh-Hant"),
+        ({"locale": "zh-SG"}, "locale=zh"),
+        ({"locale": ["en-GB", "en", "ru"]}, None),
+        ({"locale": ["en-GB", "ru"], "tenant": "acme"}, "tenant=acme"),
+        ({"locale": ["fr", "ru", "en"]}, "locale=ru"),
+    ],
+)
+def test_a_value_is_compared_as_its_text(tmp_path, where, chosen):
+    selectors = [
+        "beta=true",
+        "beta=false",
+        "tenant=42",
+        "tenant=acme",
+        "model=4.1",
+        "beta=true,tenant=acme",
+    ]
+    selectors += [f"locale={each}" for each in ("de", "ru", "zh", "zh-Hant")]
+    files = {"a.md": "---\nlocale: en\n---\nbase"} | {f"a[{each}].md": each for each in selectors}
+    folder = write_files(tmp_path, files)
+    prompts = Registry.from_files(folder)
+    prompts.get("a", where={"locale": "ru"})
+    assert {
+        prompts.get("a", where=where).render().user,
+        prompts.snapshot(where=where).render("a").user,
+        Registry.from_files(folder, where=where).render("a").user,
+    } == {chosen or "base"}
+
+
+def test_the_keys_of_a_snapshot_a_call_and_the_registry_are_joined(url, registry):
+    for name in (
+        "a",
+        "a[env=s]",
+        "a[locale=de]",
+        "a[tenant=x]",
+        "a[tenant=y]",
+        "b",
+        "b[locale=de]",
+    ):
+        publish(registry, name, name)
+    with Registry(url, where={"env": "s", "tenant": "y"}) as prompts:
+        assert prompts.render("a").user == prompts.render("a", where={}).user == "a[env=s]"
+        assert prompts.snapshot(at=7).render("a").user == "a[env=s]"
+        assert prompts.render("a", rollout_key=1).user == "a[env=s]"
+        assert prompts.render("a", where={"locale": "de"}).user == "a[locale=de]"
+        assert prompts.render("a", where={"env": None}).user == "a[tenant=y]"
+        run = prompts.snapshot(where={"tenant": "x"})
+        assert run.get("a", where={}).scene == "a[tenant=x]"
+        assert run.get("a", where={"locale": "de"}).scene == "a[tenant=x]"
+        assert run.get("b", where={"locale": "de"}).scene == "b[locale=de]"
+        assert run.get("a", where={"locale": "de", "tenant": "y"}).scene == "a[tenant=y]"
+
+
+async def test_a_label_chooses_among_the_variants_that_have_it(registry):
+    for name in ("a", "a[locale=de]", "a[tenant=acme]"):
+        publish(registry, name, name)
+    with registry.edit() as repo:
+        repo.set_label("a@1", "prod")
+        repo.set_label("a[locale=de]@1", "prod")
+        repo.set_label("a[tenant=acme]@1", "trial")
+        repo.publish("a[locale=de]", user_prompt_template="newer")
+        repo.publish("top", user_prompt_template="<<#include a@prod>>")
+        where = {"tenant": "acme", "locale": "de"}
+        assert repo.get("a@prod", where=where).ref == "a[locale=de]@1"
+    for ref, text in [
+        ("a@prod", "a[locale=de]"),
+        ("top", "a[locale=de]"),
+        ("a@trial", "a[tenant=acme]"),
+        ("a@1", "a"),
+        ("a@latest", "a"),
+    ]:
+        assert (await registry.arender(ref, where=where)).user == text
+    with pytest.raises(SceneNotFoundError, match="no label 'trial'"):
+        registry.get("a@trial", where={"locale": "de"})
+
+
+def test_a_misspelt_key_is_logged_once_and_counted(folder, caplog):
+    prompts = Registry.from_files(folder)
+    with caplog.at_level(logging.WARNING, "scenebook"):
+        for _ in range(3):
+            assert prompts.get("tone", where={"tennant": "acme", "plan": "pro"}).scene == "tone"
+            prompts.get("tone", where={"tenant_id": 1, "tenant": "acme"})
+    (message,) = caplog.messages
+    assert "'tennant'" in message and "Did you mean 'tenant'?" in message
+    assert prompts.health().counters["where_near_misses"] == 3
+
+
+def test_the_registry_s_own_tenant_is_never_the_last_good_prompt_of_another(url, registry, folder):
+    init_database(url, folder)
+    with Registry(url, max_staleness=0, where={"tenant": "acme"}) as prompts:
+        prompts.get("answer")
+        sql(url, "UPDATE prompt_templates SET enabled = false WHERE scene = 'tone'")
+        assert prompts.render("answer").user == "Answer ? kindly for Acme"
+        with pytest.raises(TemplateError, match="Cannot include 'tone'"):
+            prompts.get("answer", where={"tenant": "globex"})
+
+
+def test_choosing_looks_up_only_the_names_that_could_fit():
+    entries = {
+        name: Entry(Definition(name, 1, Content("", name)))
+        for name in ("a", *(f"a[tenant={n}]" for n in range(1000)))
+    }
+    asked = []
+
+    class Watched(Entries):
+        def entry(self, name):
+            asked.append(name)
+            return super().entry(name)
+
+    snapshot = Snapshot(ServedPrompts(Layers({}, Watched(entries), {}, Exception), None))
+    assert snapshot.render("a", where={"tenant": 7, "locale": "de-AT"}).user == "a[tenant=7]"
+    assert set(asked) == {"a", "a[tenant=7]"}
 
 
 SELECTORS = [

@@ -1,6 +1,7 @@
 """A version's content: everything but its name, number, state, author and time."""
 
 import json
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, TypedDict
 
@@ -29,6 +30,10 @@ _FIRST_FIELDS = 8  # those of the first release, which every digest covers
 INHERIT = "<<#inherit>>"
 # The key of `meta` that lists the rules of `check` to pass over. "invalid" is never one.
 IGNORE_KEY = "check_ignore"
+# The key of a variant's `meta` that says whether it builds on its parent.
+EXTENDS = "extends"
+# The key of `model` that names a scene of shared model settings.
+USE = "use"
 
 
 class Content(NamedTuple):
@@ -70,6 +75,24 @@ class Content(NamedTuple):
 
     def values(self) -> dict[str, Any]:
         return {name: self.value(name) for name in self._fields}
+
+    def meta_value(self, key: str) -> Any:
+        """Return the metadata under a key in any letter case, or None."""
+        if not self.meta or key not in self.meta.lower():
+            return None
+        with suppress(TemplateError):  # compiling reports it
+            meta = self.value("meta") or {}
+            return next((meta[each] for each in meta if each.lower() == key), None)
+        return None
+
+    def settings_scene(self) -> str | None:
+        """Return the reference that `model` gives under `use`, or None."""
+        if not self.model or f'"{USE}"' not in self.model:
+            return None
+        with suppress(TemplateError):  # compiling reports it
+            ref = (self.value("model") or {}).get(USE)
+            return ref.strip() if isinstance(ref, str) else None
+        return None
 
     def same_as(self, other: "Content") -> bool:
         """Equal, apart from how the JSON is spaced. Key order counts."""

@@ -1,10 +1,12 @@
 """One version of one scene, wherever it is kept, and its parsed form."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 from scenebook.errors import TemplateError, did_you_mean
-from scenebook.prompts.content import TEXT_FIELDS, Content, check_storable
+from scenebook.prompts.content import EXTENDS, TEXT_FIELDS, Content, check_storable
+from scenebook.prompts.references import split_variant
 from scenebook.prompts.variables import read_declarations, refuse_unknown_keys
 from scenebook.template.nodes import Include, Node, Site
 from scenebook.template.syntaxes import SYNTAXES, parse
@@ -19,10 +21,18 @@ class Origin(NamedTuple):
 
 
 class Parsed(NamedTuple):
+    """The trees of a version's two texts, and the other scenes that it needs.
+
+    `base` is set for a variant that extends, and `settings` for a version with `model: {use: ...}`.
+    `includes` has a node for each of those too, so whatever follows includes follows them.
+    """
+
     system: list[Node]
     user: list[Node]
     includes: tuple[Include, ...]
     declarations: dict[str, dict[str, Any]]
+    base: str | None = None
+    settings: str | None = None
 
 
 class Definition:
@@ -64,8 +74,15 @@ class Definition:
         return Definition, (self.scene, self.version, self.content, self.source, self.origin)
 
     def may_include(self) -> bool:
-        """False when it certainly includes nothing, found without parsing."""
-        return any("<<#include" in text for text in self.content.texts)
+        """False when it certainly needs no other scene, found without parsing."""
+        content = self.content
+        in_text = any("<<#include" in text for text in content.texts)
+        return in_text or content.settings_scene() is not None or self.extends
+
+    @property
+    def extends(self) -> bool:
+        """Whether it is a variant that builds on its parent."""
+        return self.content.meta_value(EXTENDS) is True and bool(split_variant(self.scene)[1])
 
     def parsed(self) -> Parsed:
         if self._parsed is None:
@@ -104,8 +121,26 @@ class Definition:
             declarations.setdefault("args", {"required": False})
         system, user = parse(content.syntax, *map(self.site, TEXT_FIELDS))
         nodes = walk([*system, *user]) if self.may_include() else ()
-        includes = tuple(node for node in nodes if isinstance(node, Include))
-        return Parsed(system, user, includes, declarations)
+        includes = [node for node in nodes if isinstance(node, Include)]
+        base = split_variant(self.scene)[0] if self.extends else None
+        if base is not None:
+            includes = [Include(self.site("meta"), 0, 0, base), *map(copy, includes)]
+            for field, tree in zip(TEXT_FIELDS, (system, user), strict=True):
+                for node in (node for node in walk(tree) if isinstance(node, Include)):
+                    node.ref = include_key(field, node.ref)
+        if (settings := content.settings_scene()) is not None:
+            includes.append(Include(self.site("model"), 0, 0, settings))
+        return Parsed(system, user, tuple(includes), declarations, base, settings)
+
+
+def include_key(field: str, ref: str) -> str:
+    """Return an include's key in a variant that extends, where each text gets its own parent."""
+    return f"{field}\0{ref}"
+
+
+def included_ref(key: str) -> str:
+    """Return the reference that an include's key stands for."""
+    return key.rpartition("\0")[2]
 
 
 def unknown_syntax(name: str) -> str:

@@ -78,7 +78,7 @@ class Demands:
 def demands_of(linked: LinkedVersion, known: dict[LinkedVersion, Demands]) -> Demands:
     """With the includes that it has. `known` remembers, since many may share an include."""
     if linked not in known:
-        included = {ref: any_of([demands_of(each, known)]) for ref, each in linked.includes.items()}
+        included = {key: any_of([demands_of(each, known)]) for key, each in linked.inlined.items()}
         known[linked] = Demands(linked, included)
     return known[linked]
 

@@ -30,7 +30,7 @@ def explain(ref: str, linked: LinkedVersion, source: Source, variants: Variants)
         if part not in seen:
             seen.add(part)
             for written, included in part.includes.items():
-                yield from visit(written, included, (*includers, part.definition))
+                yield from visit(written, included, (*includers, part.own))
 
     return list(visit(ref, linked, ()))
 
@@ -41,10 +41,15 @@ def _why(
     reference = parse_reference(asked)
     scene, _ = follow_aliases(source, reference.scene)
     reasons = [f"an alias of {scene}"] if (source.entry(reference.scene) or Entry()).target else []
-    if reference.selector is not None or split_variant(scene)[1]:
-        reasons.append("named exactly")
+    parsed = includer.parsed() if includer else None
+    if parsed and asked == parsed.settings:
+        reasons.append("shared model settings")
+    if parsed and scene == parsed.base and reference.selector is None:
+        reasons.append("the parent that it extends")
     elif chosen.scene != scene:
         reasons.append("the variant that fits best")
+    elif reference.selector is not None or split_variant(scene)[1]:
+        reasons.append("named exactly")
     elif not is_chosen(reference, scene, includer):
         reasons.append("a variant's own base")
     else:

@@ -4,43 +4,70 @@ from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
-from scenebook.prompts.definition import Definition
+from scenebook.prompts.content import TEXT_FIELDS, USE, dump_json
+from scenebook.prompts.definition import Definition, include_key, included_ref
+from scenebook.prompts.references import parse_reference
+from scenebook.prompts.setting_names import laid_over, setting_name
 from scenebook.prompts.variables import defaults_of, describe
-from scenebook.template.tree import Template
+from scenebook.template.nodes import Include, Node
+from scenebook.template.tree import Template, walk
 
-NOTHING: Mapping[str, Any] = MappingProxyType({})  # shared, as a process may hold many prompts
+NOTHING: Mapping[Any, Any] = MappingProxyType({})  # shared, as a process may hold many prompts
+
+Links = Mapping[str, "LinkedVersion"]
+
+SYSTEM, USER = TEXT_FIELDS
+SHARED = "shared settings"
+# The sections of a version that can bring other scenes with them, and be used without the rest.
+ALL_SECTIONS = frozenset([SYSTEM, USER, SHARED])
 
 
 class LinkedVersion:
-    """`includes` gives the version that each include, as it is written, stands for."""
+    """A version with its includes, its parent and its shared model settings attached.
+
+    `own` is the version as it was written, and `links` the version that each of its references
+    stands for. `definition` and `includes` are the same, as they are served: the first with what it
+    inherits, and the second cut down to the sections that are used. `inlined` has the version that
+    each include node of `template` writes out. For most versions the three mappings are one.
+    """
 
     __slots__ = (
-        *("_digest", "declared", "definition", "function", "includes", "is_counted", "prompt"),
-        *("_system_only", "counters", "tally", "template", "variables"),
+        *("_digest", "_only", "_sections", "declarations", "declared", "definition", "function"),
+        *("includes", "inlined", "is_counted", "links", "own", "prompt", "tally", "template"),
+        *("counters", "variables"),
     )
 
-    def __init__(self, definition: Definition, includes: Mapping[str, "LinkedVersion"]) -> None:
-        parsed = definition.parsed()
-        self.definition = definition
-        self.includes: Mapping[str, LinkedVersion] = includes or NOTHING
+    def __init__(
+        self, own: Definition, links: Links, sections: frozenset[str] = ALL_SECTIONS
+    ) -> None:
+        parsed, links = own.parsed(), links or NOTHING
+        self.own, self.links, self._sections = own, links, sections
+        if parsed.base is None and parsed.settings is None and sections == ALL_SECTIONS:
+            joined = _Joined(own, parsed.system, parsed.user, parsed.declarations, links, links)
+        else:
+            joined = _join(own, links, sections)
+        self.definition: Definition = joined.definition
+        self.includes: Links = joined.includes
+        self.inlined: Links = joined.inlined
+        self.declarations: dict[str, dict[str, Any]] = joined.declarations
         self._digest: str | None = None
         self.prompt: Any = None  # the linker's cache
         self.function: Any = None  # compiled on the first render
         self.counters: Counter[str] | None = None  # those of the Registry that serves it
         self.tally: Any = None  # set by the linker of a Registry that counts
         self.is_counted = False  # so is this, which a copy keeps
-        self._system_only: LinkedVersion | None = None
-        templates = {ref: included.template for ref, included in includes.items()}
+        self._only: Mapping[frozenset[str], LinkedVersion] = NOTHING
+        templates = {key: included.template for key, included in self.inlined.items()}
         self.template: Template = Template(
-            parsed.system,
-            parsed.user,
+            joined.system,
+            joined.user,
             templates or NOTHING,
-            defaults_of(parsed.declarations) or NOTHING,
+            defaults_of(self.declarations) or NOTHING,
         )
         self.declared: Mapping[str, dict[str, Any]] = (
-            self._included_declarations() | parsed.declarations or NOTHING
+            self._included_declarations() | self.declarations or NOTHING
         )
         self.variables = {
             name: describe(name, needed, self.declared.get(name, {}))
@@ -50,7 +77,7 @@ class LinkedVersion:
     def _included_declarations(self) -> dict[str, dict[str, Any]]:
         """What the includes declare, less any leave to omit a value that other text needs."""
         declared: dict[str, dict[str, Any]] = {}
-        for included in self.includes.values():
+        for included in self.inlined.values():
             for name, entry in included.declared.items():
                 required = entry.get("required") or declared.get(name, {}).get("required")
                 if required or self.template.uses.get(name):
@@ -79,16 +106,20 @@ class LinkedVersion:
                 waiting += reversed([*part.includes.values()])
         return list(seen)
 
+    def only(self, sections: frozenset[str]) -> "LinkedVersion":
+        """Return the same version with only those sections, and only what they include."""
+        if sections == self._sections:
+            return self
+        if (found := self._only.get(sections)) is None:
+            found = LinkedVersion(self.own, self.links, sections)
+            self._only = {**self._only, sections: found}
+        return found
+
     def system_only(self) -> "LinkedVersion":
-        """The same version without its user template."""
-        if self._system_only is None:
-            whole = self.definition
-            content = whole.content._replace(user_prompt_template="")
-            definition = Definition(whole.scene, whole.version, content, whole.source, whole.origin)
-            includes = {node.ref: self.includes[node.ref] for node in definition.parsed().includes}
-            self._system_only = LinkedVersion(definition, includes)
-            self._system_only.counters = self.counters
-        return self._system_only
+        """Return the same version without its user template."""
+        system_only = self.only(ALL_SECTIONS - {USER})
+        system_only.counters = self.counters
+        return system_only
 
     @property
     def part_refs(self) -> tuple[str, ...]:
@@ -107,4 +138,110 @@ class LinkedVersion:
 
     def __reduce__(self) -> tuple[Any, ...]:
         slots = {"is_counted": self.is_counted}
-        return LinkedVersion, (self.definition, dict(self.includes)), (None, slots)
+        return LinkedVersion, (self.own, dict(self.links), self._sections), (None, slots)
+
+
+class _Joined(NamedTuple):
+    """A version as it is served. `includes` and `inlined` are those of `LinkedVersion`."""
+
+    definition: Definition
+    system: list[Node]
+    user: list[Node]
+    declarations: dict[str, dict[str, Any]]
+    includes: Links
+    inlined: Links
+
+
+def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
+    """Return those sections of a version, with what it takes from its parent and shared settings.
+
+    A text of the parent is included, never copied. So it keeps its own syntax, defaults and
+    includes, and an error in it names its own place.
+    """
+    parsed, content = own.parsed(), own.content
+    parent = _parent_of(own, links)
+    trees: dict[str, list[Node]] = {SYSTEM: [], USER: []}
+    fields: dict[str, Any] = dict.fromkeys(TEXT_FIELDS, "")
+    includes: dict[str, LinkedVersion] = {}
+    inlined: dict[str, LinkedVersion] = {}
+    taken: set[str] = set()  # the sections of the parent that are used
+    for field, tree in ((SYSTEM, parsed.system), (USER, parsed.user)):
+        if field not in sections:
+            continue
+        trees[field], fields[field] = tree, getattr(content, field)
+        if parent and not fields[field] and field in _texts_of(parent):
+            trees[field] = [Include(own.site(field), 0, 0, include_key(field, parsed.base or ""))]
+            fields[field] = getattr(parent.definition.content, field)
+        for node in (node for node in walk(trees[field]) if isinstance(node, Include)):
+            ref = included_ref(node.ref)
+            included = includes[ref] = links[ref]
+            if included is parent and parse_reference(ref).selector is None:
+                texts = _given_by_include(own, parent, field)
+                included, taken = parent.only(texts), taken | texts
+            inlined[node.ref] = included
+
+    declarations = parsed.declarations
+    if parent and parsed.base:
+        inherited = parent.definition.content
+        if SHARED in sections and not _sets_use(own):
+            taken.add(SHARED)
+        includes = {parsed.base: parent.only(frozenset(taken))} | {
+            ref: parent.only(frozenset(taken)) if each is parent and "@" not in ref else each
+            for ref, each in includes.items()
+        }
+        declarations = parent.declarations | declarations
+        fields["variables"] = dump_json(declarations) if declarations else None
+        if content.value("output_schema") is None:
+            fields["output_schema"] = inherited.output_schema
+        if not any(content.texts):
+            fields["syntax"] = inherited.syntax
+    if parsed.settings is not None and SHARED in sections:
+        includes.setdefault(parsed.settings, links[parsed.settings].only(frozenset([SHARED])))
+    if parent or parsed.settings is not None:
+        shared, model = _model_layers(own, links)
+        model = laid_over(shared if SHARED in sections else {}, model)
+        model = {key: value for key, value in model.items() if value is not None}
+        fields["model"] = dump_json(model) if model else None
+    served = Definition(own.scene, own.version, content._replace(**fields), own.source, own.origin)
+    return _Joined(served, trees[SYSTEM], trees[USER], declarations, includes, inlined)
+
+
+def _parent_of(own: Definition, links: Links) -> LinkedVersion | None:
+    base = own.parsed().base
+    return None if base is None else links[base]
+
+
+def _texts_of(linked: LinkedVersion) -> frozenset[str]:
+    trees = {SYSTEM: linked.template.system, USER: linked.template.user}
+    return frozenset(field for field, tree in trees.items() if tree)
+
+
+def _given_by_include(own: Definition, parent: LinkedVersion, field: str) -> frozenset[str]:
+    """Return which of the parent's texts a variant gets by including its base in that field.
+
+    It is the text of the same role. A parent's only text serves in either role, unless the variant
+    inherits it already, which would send it twice.
+    """
+    texts = _texts_of(parent)
+    if field in texts:
+        return frozenset([field])
+    return frozenset(other for other in texts if getattr(own.content, other))
+
+
+def _sets_use(own: Definition) -> bool:
+    return USE in (own.content.value("model") or {})
+
+
+def _model_layers(own: Definition, links: Links) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the shared settings that a version uses, and the settings to lay over them."""
+    parent, ref = _parent_of(own, links), own.parsed().settings
+    shared, inherited = _model_layers(parent.own, parent.links) if parent else ({}, {})
+    if _sets_use(own):
+        shared = {} if ref is None else links[ref].definition.content.value("model") or {}
+        # A variant that names other shared settings means their model, whatever its parent names.
+        if "model" in map(setting_name, shared):
+            inherited = {
+                key: each for key, each in inherited.items() if setting_name(key) != "model"
+            }
+    model = own.content.value("model") or {}
+    return shared, laid_over(inherited, {key: model[key] for key in model if key != USE})

@@ -1,6 +1,8 @@
 """Turns a reference into a Prompt: chooses its version in one source, and attaches its includes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from numbers import Integral
 from typing import NamedTuple
 from uuid import UUID
 
@@ -11,7 +13,7 @@ from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import Reference, parse_reference, split_variant
-from scenebook.prompts.source import Entry, Rollout, Source, base_of, resolve
+from scenebook.prompts.source import Entry, Rollout, Source, base_of, follow_aliases, resolve
 from scenebook.prompts.variants import Ranked, Variants, Where, inheriting, ranked
 from scenebook.template import limits
 from scenebook.template.nodes import Include
@@ -34,22 +36,40 @@ class Choice(NamedTuple):
     combinations: Combinations | None = None
 
 
+class Ancestry(NamedTuple):
+    """Where a variant that extends finds its parents.
+
+    They are taken at `label`, if they have it. `variants` are those that rank below it, best first,
+    and the base follows them. With None they are worked out from the linker's choice.
+    """
+
+    label: str | None = None
+    variants: Sequence[str] | None = None
+
+
+BY_CHOICE = Ancestry()
+
+
 def choice_of(variants: Variants, where: Where | None, rollout_key: object) -> Choice | None:
-    if rollout_key is None:
+    key = checked_rollout_key(rollout_key)
+    if key is None:
         return None if where is None else Choice(variants, ranked(where))
-    check_rollout_key(rollout_key)
-    return Choice(variants, ranked(where), lambda rollout: rollout.takes(rollout_key))
+    return Choice(variants, ranked(where), lambda rollout: rollout.takes(key))
 
 
-def check_rollout_key(key: object) -> None:
-    if not isinstance(key, str | int | UUID):  # other objects may print their address
+def checked_rollout_key(key: object) -> object:
+    """Return the key, or None for an empty one. Raises TypeError if it has no stable text."""
+    if key is None or isinstance(key, str):
+        return key or None
+    if not isinstance(key, int | UUID | Integral):  # other objects may print their address
         raise TypeError(f"A rollout_key is text, an integer or a UUID, not {type(key).__name__}.")
+    return key
 
 
 def is_chosen(reference: Reference, scene: str, includer: Definition | None) -> bool:
-    """Whether a variant may stand in. Inside a variant, its own base means the base itself."""
+    """Whether `where` picks among the scene's variants. It does not for a variant's own base."""
     base, selector = split_variant(includer.scene) if includer else (scene, {})
-    return reference.selector is None and not (selector and base == scene)
+    return not (reference.is_exact or split_variant(scene)[1] or (selector and base == scene))
 
 
 class Linker:
@@ -70,8 +90,7 @@ class Linker:
         self._included: dict[tuple[str, str | None], LinkedVersion] = {}
 
     def get(self, ref: str) -> Prompt:
-        reference = parse_reference(ref)
-        return self.prompt(self._chosen(reference, resolve(self.source, reference), ()))
+        return self.prompt(self._chosen(parse_reference(ref), ()))
 
     def prompt(self, linked: LinkedVersion) -> Prompt:
         if self._counter and linked.tally is None:
@@ -82,30 +101,42 @@ class Linker:
         return prompt
 
     def serve(
-        self, reference: Reference, definition: Definition, includers: Chain = ()
+        self,
+        reference: Reference,
+        definition: Definition,
+        includers: Chain = (),
+        ancestry: Ancestry = BY_CHOICE,
     ) -> LinkedVersion:
-        """What is served for a reference that led to this definition."""
-        return self.link(definition, includers)
+        """Return what is served for a reference that led to this definition."""
+        return self.link(definition, includers, ancestry)
 
-    def link(self, definition: Definition, includers: Chain = ()) -> LinkedVersion:
-        """A version is linked again only when something that it includes has changed."""
+    def link(
+        self, definition: Definition, includers: Chain = (), ancestry: Ancestry = BY_CHOICE
+    ) -> LinkedVersion:
+        """Attach all that a version needs. The last result is reused while none of that changes."""
         definition = self._with_base(definition)
-        chain = (*includers, definition)
-        includes = {node.ref: self._include(node, chain) for node in definition.parsed().includes}
+        chain, parsed = (*includers, definition), definition.parsed()
+        links: dict[str, LinkedVersion] = {}
+        for node in parsed.includes:
+            if parsed.base is None or not self._names_base(node, parsed.base):
+                links[node.ref] = self._include(node, chain)
+            else:
+                links[node.ref] = links.get(parsed.base) or self._parent(node, chain, ancestry)
         linked: LinkedVersion | None = definition.linked
-        if linked is not None and linked.includes == includes:
+        if linked is not None and linked.links == links:
             return linked
-        if not (includes and self.choice and (known := self.choice.combinations) is not None):
-            linked = definition.linked = LinkedVersion(definition, includes)
-        elif (linked := known.get(key := (definition, *includes.values()))) is None:
+        if not (links and self.choice and (known := self.choice.combinations) is not None):
+            linked = definition.linked = LinkedVersion(definition, links)
+        elif (linked := known.get(key := (definition, *links.values()))) is None:
             if len(known) >= _MOST_COMBINATIONS:
                 known.clear()
-            linked = known[key] = LinkedVersion(definition, includes)
+            linked = known[key] = LinkedVersion(definition, links)
         return linked
 
     def _with_base(self, definition: Definition) -> Definition:
+        """Give a variant that does not extend the settings of its base's active version."""
         base = base_of(self.source, definition.scene)
-        if base is None or base.active is None:
+        if base is None or base.active is None or definition.extends:
             return definition
         if definition.with_base is None or definition.with_base[0] != base.active.content:
             definition.parsed()  # its own faults first, in its own name
@@ -120,44 +151,90 @@ class Linker:
             definition.with_base = base.active.content, None if same else whole
         return definition.with_base[1] or definition
 
-    def _chosen(self, reference: Reference, definition: Definition, chain: Chain) -> LinkedVersion:
-        """`definition` is what the reference means when there is no choice."""
-        choice = self.choice
-        if choice and reference.selector is None:
-            scene = definition.scene
-            if choice.where and is_chosen(reference, scene, chain[-1] if chain else None):
-                scene = choice.variants.best(scene, choice.where) or scene
-            entry = self.source.entry(scene) or Entry()
-            definition = entry.active or definition
-            if entry.rollout and choice.takes and choice.takes(entry.rollout):
-                candidate = entry.rollout.candidate
-                try:
-                    return self._entered(Reference(scene, candidate.version), candidate, chain)
-                except TemplateError as error:  # put there by raw SQL; the active one stands in
-                    self.faults[Reference(scene, candidate.version)] = str(error)
-        return self._entered(reference, definition, chain)
+    def _chosen(self, reference: Reference, chain: Chain) -> LinkedVersion:
+        """Link the variant that fits best, or else the scene that the reference names."""
+        # A variant that is included by its full name builds on the base, whatever the `where`.
+        below: Sequence[str] | None = () if chain else None
+        if (choice := self.choice) and choice.where:
+            scene, _ = follow_aliases(self.source, reference.scene)
+            if is_chosen(reference, scene, chain[-1] if chain else None) and (
+                fitting := choice.variants.fitting(scene, choice.where, reference.label)
+            ):
+                if reference.selector is None:
+                    resolve(self.source, reference)  # a disabled base is reported by its own name
+                reference, below = reference._replace(scene=fitting[0]), fitting[1:]
+        return self._in_rollout(reference, chain, Ancestry(reference.label, below))
 
-    def _entered(self, reference: Reference, definition: Definition, chain: Chain) -> LinkedVersion:
+    def _in_rollout(self, reference: Reference, chain: Chain, ancestry: Ancestry) -> LinkedVersion:
+        """Link the scene's candidate if its rollout takes the key, or else the version named."""
+        definition = resolve(self.source, reference)
+        if (choice := self.choice) and choice.takes and reference.selector is None:
+            rollout = (self.source.entry(definition.scene) or Entry()).rollout
+            if rollout and choice.takes(rollout):
+                candidate = Reference(definition.scene, rollout.candidate.version)
+                try:
+                    return self._entered(candidate, rollout.candidate, chain, ancestry)
+                except TemplateError as error:  # put there by raw SQL; the active one stands in
+                    self.faults[candidate] = str(error)
+        return self._entered(reference, definition, chain, ancestry)
+
+    def _entered(
+        self, reference: Reference, definition: Definition, chain: Chain, ancestry: Ancestry
+    ) -> LinkedVersion:
         if any(definition.ref == includer.ref for includer in chain):
             raise _CycleError(cycle_reason(each.scene for each in (*chain, definition)))
-        return self.serve(reference, definition, chain)
+        return self.serve(reference, definition, chain, ancestry)
 
     def _include(self, node: Include, chain: Chain) -> LinkedVersion:
         includer = chain[-1].scene
         key = node.ref, includer if self.choice and includer[-1:] == "]" else None
         if key not in self._included:
-            try:
-                reference = parse_reference(node.ref)
-                definition = resolve(self.source, reference)
-            except SceneNotFoundError as error:
-                raise node.error(f"Cannot include {node.ref!r}. {error}") from None
-            if len(chain) > limits.DEPTH:
-                raise node.error(f"Includes nest more than {limits.DEPTH} deep. Flatten them.")
-            try:
-                self._included[key] = self._chosen(reference, definition, chain)
-            except _CycleError as cycle:
-                raise node.error(cycle.reason) from None
+            with _placed_at(node, chain):
+                self._included[key] = self._chosen(parse_reference(node.ref), chain)
         return self._included[key]
+
+    def _names_base(self, node: Include, base: str) -> bool:
+        """Whether the node names that base, or an alias of it, with no version or label."""
+        with suppress(SceneNotFoundError):  # reported when it is included
+            return node.ref == base or follow_aliases(self.source, node.ref)[0] == base
+        return False
+
+    def _parent(self, node: Include, chain: Chain, ancestry: Ancestry) -> LinkedVersion:
+        """Link the parent of the variant that ends the chain."""
+        label, below = ancestry
+        if below is None:
+            below = self._ranked_below(chain[-1].scene, label)
+        parent = below[0] if below else node.ref
+        has_label = (self.source.entry(parent) or Entry()).at(label) is not None
+        with _placed_at(node, chain):
+            reference = Reference(parent, label if has_label else None)
+            return self._in_rollout(reference, chain, Ancestry(label, below[1:]))
+
+    def _ranked_below(self, variant: str, label: str | None) -> Sequence[str]:
+        """Return the parents of a variant that was asked for by name, and so may not fit."""
+        if not (self.choice and self.choice.where):
+            return ()
+        _, selector = split_variant(variant)
+        where = {
+            key: values
+            for key, values in self.choice.where.items()
+            if key not in selector or selector[key] in values
+        }
+        return self.choice.variants.below(variant, where, label)
+
+
+@contextmanager
+def _placed_at(node: Include, chain: Chain) -> Iterator[None]:
+    """Report a missing scene, a cycle or too deep a nesting at the node that led to it."""
+    if len(chain) > limits.DEPTH:
+        raise node.error(f"Includes nest more than {limits.DEPTH} deep. Flatten them.")
+    try:
+        yield
+    except SceneNotFoundError as error:
+        verb = {"meta": "extend", "model": "use"}.get(node.site.field or "", "include")
+        raise node.error(f"Cannot {verb} {node.ref!r}. {error}") from None
+    except _CycleError as cycle:
+        raise node.error(cycle.reason) from None
 
 
 class _CycleError(TemplateError):

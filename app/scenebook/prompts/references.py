@@ -22,6 +22,16 @@ class Reference(NamedTuple):
     scene: str
     selector: int | str | None = None
 
+    @property
+    def label(self) -> str | None:
+        selector = self.selector
+        return selector if isinstance(selector, str) and selector != LATEST else None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it names one version, so that no variant can stand in for it."""
+        return self.selector is not None and self.label is None
+
     def __str__(self) -> str:
         return self.scene if self.selector is None else f"{self.scene}@{self.selector}"
 
@@ -97,7 +107,7 @@ def _read_variant(name: str) -> tuple[str, dict[str, str]] | None:
     base, _, written = name[:-1].partition("[")
     pairs = [pair.strip().partition("=")[::2] for pair in written.split(",")]
     words = (word for pair in pairs for word in pair)
-    if not (base and all(map(_is_selector_word, words))) or len(dict(pairs)) < len(pairs):
+    if not (base and all(map(is_selector_word, words))) or len(dict(pairs)) < len(pairs):
         return None
     return base, dict(pairs)
 
@@ -110,7 +120,8 @@ def _write_variant(base: str, selector: Mapping[str, str]) -> str:
     return f"{base}[{','.join(pairs)}]"
 
 
-def _is_selector_word(word: str) -> bool:
+def is_selector_word(word: str) -> bool:
+    """Whether a selector may have this text as a key or a value."""
     return bool(word) and all(is_name_character(char) and char not in "/ " for char in word)
 
 

@@ -60,6 +60,10 @@ class Entry(NamedTuple):
     deleted: bool = False
     stands_in: bool = False
 
+    def at(self, label: str | None) -> Definition | None:
+        """Return the version that has the label or, for None, the active one."""
+        return self.active if label is None or self.stands_in else self.labels.get(label)
+
     def live(self) -> list[Definition]:
         """The versions that are served without being named by number."""
         candidate = self.rollout.candidate if self.rollout else None

@@ -1,51 +1,89 @@
-"""Variants: which of them fits a call best, and what each takes from its base."""
+"""Reads a caller's `where`, and finds the variants that fit it, best first."""
 
 import enum
+import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from math import prod
 from typing import TypeAlias
-from uuid import UUID
 
 from scenebook.errors import ScenebookError, a_kind
 from scenebook.prompts.content import Content, dump_json
-from scenebook.prompts.references import LOCALE, normal_locale, split_variant, stored_spelling
-from scenebook.prompts.source import Source, base_of
+from scenebook.prompts.references import (
+    LOCALE,
+    NAME_LENGTH,
+    is_selector_word,
+    narrowed,
+    normal_locale,
+    split_variant,
+    stored_spelling,
+)
+from scenebook.prompts.source import Entry, Source, base_of
+from scenebook.template.arrays import to_python
 
 Where: TypeAlias = Mapping[str, object]
 Ranked: TypeAlias = Mapping[str, tuple[str, ...]]  # the values that each key accepts, best first
 
-_Values = tuple[str, ...]
 _LONGEST_LOCALE = 100
+_POSIX_SUFFIX = re.compile(r"[.@].*")  # as in de_DE.UTF-8 and de_DE@euro
+_CHINESE_SCRIPTS = {"TW": "Hant", "HK": "Hant", "MO": "Hant", "CN": "Hans", "SG": "Hans"}
+_FEW_NAMES = 64  # so many are looked up one by one, without listing a base's variants
 
 
-def ranked_values(key: str, given: object) -> _Values:
-    """What one entry of `where` matches, best first. A locale is followed by its wider forms."""
-    found: dict[str, None] = {}
+def ranked_values(key: str, given: object) -> tuple[str, ...]:
+    """Return the selector values that one entry of `where` matches, best first."""
+    texts = _texts(given)
+    if key == LOCALE:
+        texts = (wider for text in texts for wider in _locale_fallbacks(text))
+    return tuple(
+        dict.fromkeys(text for text in texts if len(text) < NAME_LENGTH and is_selector_word(text))
+    )
+
+
+def _texts(given: object) -> Iterator[str]:
+    """Yield a value, or each of a list of values, as a selector would spell it."""
+    given = to_python(given)
+    if isinstance(given, set | frozenset):
+        given = sorted(given, key=str)
     for item in given if isinstance(given, list | tuple) else [given]:
-        value = item.value if isinstance(item, enum.Enum) else item
-        if not isinstance(value, str | int | UUID) or isinstance(value, bool):
-            continue
-        text = unicodedata.normalize("NFC", str(value))
-        if key != LOCALE:
-            found[text] = None
-        elif len(text) <= _LONGEST_LOCALE and text.replace("_", "").replace("-", "").isalnum():
-            parts = normal_locale(text).split("-")
-            found |= {"-".join(parts[:end]): None for end in range(len(parts), 0, -1)}
-    return tuple(found)
+        value = to_python(item.value if isinstance(item, enum.Enum) else item)
+        if isinstance(value, bool):
+            yield str(value).lower()
+        elif value is not None:
+            yield unicodedata.normalize("NFC", str(value))
+
+
+def _locale_fallbacks(written: str) -> list[str]:
+    """Return a locale and its wider forms: `de-AT`, `de`; or `zh-TW`, `zh-Hant`, `zh`."""
+    written = _POSIX_SUFFIX.sub("", written) if len(written) <= _LONGEST_LOCALE else ""
+    if not written.replace("_", "").replace("-", "").isalnum():
+        return []
+    parts = normal_locale(written).split("-")
+    wider = ["-".join(parts[:end]) for end in range(len(parts), 0, -1)]
+    if parts[0] == "zh" and parts[1:] and (script := _CHINESE_SCRIPTS.get(parts[1])):
+        wider.insert(-1, f"zh-{script}")
+    return wider
 
 
 def ranked(where: Where | None) -> Ranked:
-    return {key: ranked_values(key, value) for key, value in frozen(where or {}).items()}
+    return {key: ranked_values(key, value) for key, value in entries_of(where or {})}
 
 
-def frozen(where: Where) -> Where:
-    """A copy that the caller's later changes do not reach."""
+def entries_of(where: Where) -> Iterable[tuple[str, object]]:
+    """Return the items of `where`. Raises TypeError if it is not a mapping."""
     if not isinstance(where, Mapping):
         raise TypeError(f"where is a mapping such as {{'locale': 'de'}}, not {a_kind(where)}.")
-    return {key: tuple(each) if isinstance(each, list) else each for key, each in where.items()}
+    return where.items()
+
+
+def frozen(where: Where | None) -> Where | None:
+    """Return a copy that the caller's later changes do not reach, or None if it is empty."""
+    if where is None:
+        return None
+    texts = {key: tuple(_texts(value)) for key, value in entries_of(where)}
+    return {key: each[0] if len(each) == 1 else each for key, each in texts.items()} or None
 
 
 def may_displace(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
@@ -58,9 +96,9 @@ def may_displace(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
 
 
 def parse_where(pairs: Iterable[str]) -> dict[str, list[str]] | None:
-    """From `KEY=VALUE` texts, in their order. A key that is repeated lists its values."""
+    """Read `KEY=VALUE` texts, in their order. A key that is repeated lists its values."""
     where: dict[str, list[str]] = {}
-    for pair in pairs:
+    for pair in filter(str.strip, pairs):
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not (key and equals) or "=" in value:
             raise ScenebookError(f"Write each `where` apart, as KEY=VALUE, not {pair[:100]!r}.")
@@ -75,59 +113,100 @@ class Variants:
         self, source: Source, names_of: Callable[[str], Iterable[str]] | None = None
     ) -> None:
         self._source = source
-        self._names_of = names_of or (lambda base: self._by_base.get(base, ()))
-        self._shapes: dict[str, dict[_Values, dict[_Values, str]]] = {}
+        self._names_of = names_of
+        self._active: dict[str, list[str]] = {}
 
     def of(self, base: str) -> list[str]:
-        """The names of those that have an active version."""
-        return sorted(name for names in self._shapes_of(base).values() for name in names.values())
+        """Return the names of the base's variants that have an active version."""
+        if base not in self._active:
+            names = (name for name in self._names(base) if self._entry(name).active)
+            self._active[base] = sorted(names)
+        return self._active[base]
 
     def best(self, base: str, where: Ranked) -> str | None:
-        """Of those that fit, the best match of the first key, then of the second, and so on."""
-        fitting = []
-        for keys, names in self._shapes_of(base).items():
-            accepted = [where.get(key, ()) for key in keys]
-            if prod(map(len, accepted)) <= len(names):
-                fitting += [names[values] for values in product(*accepted) if values in names]
-            else:
-                fitting += [
-                    name
-                    for values, name in names.items()
-                    if all(value in each for value, each in zip(values, accepted, strict=True))
-                ]
+        return next(iter(self.fitting(base, where)), None)
 
-        def rank(name: str) -> list[int]:
-            _, selector = split_variant(name)
-            return [
-                values.index(selector[key]) if key in selector else len(values)
-                for key, values in where.items()
-            ]
+    def fitting(self, base: str, where: Ranked, label: str | None = None) -> list[str]:
+        """Return the variants that fit, and are active or have the label.
 
-        return min(fitting, key=rank, default=None)
+        The best match of the first key comes first, then that of the second, and so on. The work
+        follows the size of `where`, not the number of variants.
+        """
+        if self._names_of is None and base not in self._by_base:
+            return []
+        where = {key: values for key, values in where.items() if values and _is_key(key)}
+        if LOCALE in where and (own := _locales_of(self._entry(base), label)):
+            # The base has this language, so the caller's later languages are not needed.
+            locales = where[LOCALE]
+            last = next((at for at, each in enumerate(locales) if each in own), len(locales))
+            where[LOCALE] = locales[: last + 1]
+        if prod(len(values) + 1 for values in where.values()) <= _FEW_NAMES:
+            names = _possible_names(base, where)
+        else:
+            names = _best_first(self._names(base), where)
+        return [name for name in names if self._entry(name).at(label)]
+
+    def below(self, variant: str, where: Ranked, label: str | None = None) -> list[str]:
+        """Return the variants that fit and rank below this one; all of them, if it does not fit."""
+        others = self.fitting(split_variant(variant)[0], where, label)
+        names = list(_best_first({variant, *others}, where))
+        return names[names.index(variant) + 1 :] if variant in names else others
 
     @cached_property
     def values(self) -> Mapping[str, frozenset[str]]:
-        """For each key, the values that any variant has. No other value can matter."""
+        """For each key, the values that any variant or base has. No other value can matter."""
         found: dict[str, set[str]] = {}
         for name in (name for names in self._by_base.values() for name in names):
             for key, value in split_variant(name)[1].items():
                 found.setdefault(key, set()).add(value)
+        if LOCALE in found:
+            for entry in map(self._entry, self._by_base):
+                found[LOCALE].update(*(_locales_of(entry, each) for each in (None, *entry.labels)))
         return {key: frozenset(values) for key, values in found.items()}
+
+    def _names(self, base: str) -> Iterable[str]:
+        return self._names_of(base) if self._names_of else self._by_base.get(base, ())
+
+    def _entry(self, name: str) -> Entry:
+        # In an outage, a source raises for any name that it does not list.
+        is_known = self._names_of is not None or name in self._all_names
+        return (self._source.entry(name) if is_known else None) or Entry()
+
+    @cached_property
+    def _all_names(self) -> frozenset[str]:
+        return frozenset(self._source.names())
 
     @cached_property
     def _by_base(self) -> Mapping[str, list[str]]:
-        return variants_by_base(self._source.names())
+        return variants_by_base(self._all_names)
 
-    def _shapes_of(self, base: str) -> dict[_Values, dict[_Values, str]]:
-        """By the keys that they have, and then by their values."""
-        if base not in self._shapes:
-            shapes: dict[_Values, dict[_Values, str]] = {}
-            for name in self._names_of(base):
-                entry, (_, selector) = self._source.entry(name), split_variant(name)
-                if entry and entry.active:
-                    shapes.setdefault(tuple(selector), {})[tuple(selector.values())] = name
-            self._shapes[base] = shapes
-        return self._shapes[base]
+
+def _is_key(key: object) -> bool:
+    return isinstance(key, str) and is_selector_word(key)
+
+
+def _locales_of(base: Entry, label: str | None) -> tuple[str, ...]:
+    """Return the language that a base states in its metadata, with its wider forms."""
+    version = base.at(label) or base.active
+    return ranked_values(LOCALE, version.content.meta_value(LOCALE)) if version else ()
+
+
+def _possible_names(base: str, where: Ranked) -> Iterator[str]:
+    """Yield every name that would fit, best first, whether or not there is such a variant."""
+    for values in product(*((*values, None) for values in where.values())):
+        if selector := {key: value for key, value in zip(where, values, strict=True) if value}:
+            yield narrowed(base, selector)
+
+
+def _best_first(names: Iterable[str], where: Ranked) -> Iterator[str]:
+    """Yield those of the names that fit, best first."""
+    places = {key: {value: at for at, value in enumerate(each)} for key, each in where.items()}
+    ranks = {}
+    for name in names:
+        _, selector = split_variant(name)
+        if all(value in places.get(key, ()) for key, value in selector.items()):
+            ranks[name] = [at.get(selector.get(key, ""), len(at)) for key, at in places.items()]
+    yield from sorted(ranks, key=ranks.__getitem__)
 
 
 def variants_by_base(names: Iterable[str]) -> dict[str, list[str]]:
@@ -150,7 +229,7 @@ def never_chosen(source: Source, name: str) -> str | None:
 
 
 def inheriting(variant: Content, base: Content) -> Content:
-    """The base's model, output schema and declarations serve where the variant gives none."""
+    """Return a variant that does not extend, with its base's settings where it gives none."""
     taken = {
         name: getattr(base, name)
         for name in ("model", "output_schema")

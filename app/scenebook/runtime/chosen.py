@@ -1,9 +1,11 @@
 """Remembers which prompt each `where` and rollout key leads to."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from scenebook.prompts.linker import Choice, Combinations, check_rollout_key
+from scenebook.prompts.linker import Choice, Combinations, checked_rollout_key
+from scenebook.prompts.log_once import log_once
 from scenebook.prompts.prompt import AssignedPrompt, Prompt, linked_of
 from scenebook.prompts.receipts import Arms
 from scenebook.prompts.references import LOCALE
@@ -12,6 +14,8 @@ from scenebook.prompts.variants import Variants, Where, ranked, ranked_values
 
 _MOST_CHOICES = 50_000
 _MOST_SPELLINGS = 1024
+_MOST_UNUSED_KEYS = 256
+_LIKELY_SLIP = 0.78  # difflib's measure of likeness, by which tenant_id is close to tenant
 
 
 class _Assigned(NamedTuple):
@@ -31,7 +35,11 @@ class _Fork(NamedTuple):
 class ChosenPrompts:
     """Only the values that some variant has are remembered, so other values take no memory."""
 
-    def __init__(self, variants: Variants, link: Callable[[str, Choice], Prompt]) -> None:
+    def __init__(
+        self, variants: Variants, link: Callable[[str, Choice], Prompt], counters: Counter[str]
+    ) -> None:
+        self._counters = counters
+        self._unused_keys: dict[object, str | None] = {}  # with the key that each is close to
         self._variants = variants
         self._link = link
         self._values = variants.values
@@ -51,13 +59,14 @@ class ChosenPrompts:
                 entries = ranked(where).items()  # which says what is wrong
             for name, value in entries:
                 if name not in known:
-                    continue
-                if name != LOCALE and type(value) is str and value.isascii():
+                    if self._unused_keys.get(name, True):
+                        self._notice_near_miss(name, where)
+                elif name != LOCALE and type(value) is str and value.isascii():
                     if value in known[name]:
                         key = key, name, value
                 elif matched := self._matched(name, value):
                     key = key, name, matched
-        if rollout_key is not None:
+        if rollout_key is not None and checked_rollout_key(rollout_key) is not None:
             return self._follow_rollouts(key, ref, where, rollout_key)
         prompt = self._prompts.get(key)
         if prompt is None:
@@ -66,6 +75,22 @@ class ChosenPrompts:
             )
             _remember(self._prompts, key, prompt, _MOST_CHOICES)
         return prompt
+
+    def notice_near_misses(self, where: Where) -> None:
+        for name in where.keys() - self._values.keys():
+            self._notice_near_miss(name, where)
+
+    def _notice_near_miss(self, name: object, where: Where) -> None:
+        """Log and count a key that no variant has, if it is spelt nearly as one that some have."""
+        if name not in self._unused_keys and len(self._unused_keys) < _MOST_UNUSED_KEYS:
+            from difflib import get_close_matches
+
+            keys = {key.casefold(): key for key in self._values}
+            near = get_close_matches(str(name)[:100].casefold(), keys, 1, _LIKELY_SLIP)
+            self._unused_keys[name] = keys[near[0]] if near else None
+        if (meant := self._unused_keys.get(name)) and meant not in where:
+            self._counters["where_near_misses"] += 1
+            log_once(f"`where` has the key {name!r}, which no variant has. Did you mean {meant!r}?")
 
     def _matched(self, name: str, value: object) -> tuple[str, ...]:
         is_one_locale = name == LOCALE and type(value) is str
@@ -79,7 +104,6 @@ class ChosenPrompts:
     def _follow_rollouts(
         self, key: object, ref: str, where: Where | None, rollout_key: object
     ) -> Prompt:
-        check_rollout_key(rollout_key)
         node: Prompt | _Assigned | _Fork | None = self._forks.get(key)
         while isinstance(node, _Fork):
             node = node.arms.get(node.rollout.takes(rollout_key))
@@ -111,12 +135,17 @@ class ChosenPrompts:
 
 
 def _with_arms(prompt: Prompt, met: list[tuple[Rollout, bool]]) -> Prompt | _Assigned:
-    """At 0% and 100% there is one arm. A key whose candidate did not compile is in neither."""
+    """At 0% and 100% there is one arm. A key whose candidate did not compile is in neither.
+
+    Nor is a key that met a rollout only in a text of a parent which its variant replaces.
+    """
+    scenes = {part.definition.scene for part in linked_of(prompt).parts()}
     arms = {
         rollout.start: is_taken
         for rollout, is_taken in met
         if rollout.start
         and 0 < rollout.percent < 100
+        and rollout.candidate.scene in scenes
         and (not is_taken or rollout.candidate.ref in prompt.parts)
     }
     return _Assigned(prompt, tuple(arms.items())) if arms else prompt

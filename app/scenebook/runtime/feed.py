@@ -12,6 +12,7 @@ from scenebook.errors import ScenebookError, StoreError
 from scenebook.forking import tell_of_forks
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.source import Version
+from scenebook.prompts.variants import Where, frozen
 from scenebook.runtime.layers import Layer, Layers
 from scenebook.runtime.served import LastGood, ServedPrompts
 from scenebook.runtime.upstream import State, Upstream
@@ -45,6 +46,7 @@ class Feed:
         injections: Injections | None,
         overrides: Layer,
         fallback: Layer,
+        where: Where | None = None,
     ) -> None:
         if not (isinstance(max_staleness, int | float) and max_staleness >= 0):
             raise ScenebookError(f"max_staleness is a number of seconds, not {max_staleness!r}.")
@@ -53,6 +55,7 @@ class Feed:
         self.max_staleness = max_staleness
         self.overrides = overrides
         self.fallback = fallback
+        self.where = frozen(where)
         # A PromptManager sets these too, for the layers that it lays over this feed.
         self.has_overrides, self.has_fallback = bool(overrides), bool(fallback)
         self.fresh_until = float("-inf")
@@ -60,7 +63,12 @@ class Feed:
         self.checked_at: float | None = None
         self.failure: BaseException | None = None
         self.counters = Counter(
-            checks=0, refreshes=0, failed_checks=0, outages=0, unreadable_tests=0
+            checks=0,
+            refreshes=0,
+            failed_checks=0,
+            outages=0,
+            unreadable_tests=0,
+            where_near_misses=0,
         )
         self._failing_since = 0.0
         self._retry_seconds = min(max(max_staleness, 0.25), 1.0)
@@ -260,8 +268,20 @@ class Feed:
     def _serve(self, state: State | None, *, refused: bool = False) -> ServedPrompts:
         main, release = (state.source, state.release) if state else (None, None)
         layers = Layers(self.overrides, main, self.fallback, self.unavailable_error, refused)
+        return self.serving(layers, release, self._last_good)
+
+    def serving(
+        self, layers: Layers, release: int | None, last_good: LastGood | None = None
+    ) -> ServedPrompts:
+        """Return the prompts of those layers, as this feed's Registry serves them."""
+        recorder = self.upstream.recorder
         return ServedPrompts(
-            layers, self.injections, release, self._last_good, self.upstream.recorder
+            layers,
+            self.injections,
+            release,
+            last_good or LastGood(self.counters),
+            recorder,
+            self.where,
         )
 
     @property

@@ -38,13 +38,14 @@ class Registry:
     by default $SCENEBOOK_URL or else ./scenebook.db. `overrides` and `fallback` are each a mapping
     of scene to text or a folder of scene files, in `syntax` unless they name their own. With
     `usage`, it counts renders in the database and can `record` outcomes; otherwise reading never
-    writes.
+    writes. `where` gives keys that choose variants in every read, such as `{"env": "staging"}`.
     """
 
     def __init__(
         self,
         url: "Target" = None,
         *,
+        where: Where | None = None,
         max_staleness: float = 1.0,
         overrides: Local | None = None,
         fallback: Local | None = None,
@@ -56,7 +57,7 @@ class Registry:
 
         layers = read_layer(overrides, "override", syntax), read_layer(fallback, "fallback", syntax)
         database = DatabaseUpstream(url, usage=usage)
-        self._feed = Feed(database, max_staleness, _injections(workspace), *layers)
+        self._feed = Feed(database, max_staleness, _injections(workspace), *layers, where)
         database.fetch_for_reader = self._feed.fetch
 
     @classmethod
@@ -65,6 +66,7 @@ class Registry:
         folder: "Location",
         reload: bool = False,
         *,
+        where: Where | None = None,
         max_staleness: float = 1.0,
         overrides: Local | None = None,
         fallback: Local | None = None,
@@ -81,16 +83,23 @@ class Registry:
             _injections(workspace),
             read_layer(overrides, "override", syntax),
             read_layer(fallback, "fallback", syntax),
+            where,
         )
         registry.refresh()
         return registry
 
     def render(self, ref: str, /, **variables: Any) -> Rendered:
-        """Fill the prompt that `ref` names: `scene`, `scene@3`, `scene@label` or `scene@latest`."""
+        """Fill the prompt that `ref` names: `scene`, `scene@3`, `scene@label` or `scene@latest`.
+
+        `where=` and `rollout_key=` choose as in `get`, unless the scene has a variable so named.
+        """
         # Written out rather than delegated: each call would add a tenth to a warm render.
         feed = self._feed
         if monotonic() >= feed.fresh_until:
             feed.catch_up()
+        if "where" in variables or "rollout_key" in variables:
+            served = feed.served
+            return served.get(ref, *served.take_options(ref, variables)).render(**variables)
         try:
             render = feed.served.renderers[ref]
         except KeyError:
@@ -100,7 +109,9 @@ class Registry:
         return feed.served.renderer(ref)(variables)
 
     async def arender(self, ref: str, /, **variables: Any) -> Rendered:
-        return await (await (await self._feed.acurrent()).aget(ref)).arender(**variables)
+        served = await self._feed.acurrent()
+        await served.fetch(ref)
+        return await served.get(ref, *served.take_options(ref, variables)).arender(**variables)
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
         """`where` chooses among variants, and `rollout_key` whether a candidate is served.
@@ -130,8 +141,7 @@ class Registry:
         feed = self._feed
         state = _database_upstream(feed, "snapshot(at=...)").past(at)
         layers = Layers({}, state.source, {}, feed.unavailable_error)
-        served = ServedPrompts(layers, feed.injections, state.release, None, feed.upstream.recorder)
-        return Snapshot(served, where, rollout_key)
+        return Snapshot(feed.serving(layers, state.release), where, rollout_key)
 
     async def asnapshot(
         self,

@@ -2,21 +2,22 @@
 
 import collections
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
-from scenebook.errors import ScenebookError, TemplateError
+from scenebook.errors import ScenebookError, SceneNotFoundError, TemplateError
 from scenebook.prompts.counting import Counter
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.linker import Chain, Choice, Linker
-from scenebook.prompts.prompt import Prompt, render_function
-from scenebook.prompts.references import Reference, parse_reference
+from scenebook.prompts.linker import BY_CHOICE, Ancestry, Chain, Choice, Linker, choice_of
+from scenebook.prompts.prompt import Prompt, linked_of, render_function
+from scenebook.prompts.references import Reference, parse_reference, split_variant
 from scenebook.prompts.rendered import RenderFunction
-from scenebook.prompts.source import Source, Version
-from scenebook.prompts.variants import Variants, Where
+from scenebook.prompts.source import Source, Version, resolve
+from scenebook.prompts.variants import Variants, Where, entries_of
 from scenebook.runtime.chosen import ChosenPrompts
 from scenebook.runtime.layers import Layers
 
@@ -64,10 +65,12 @@ class _LastGoodLinker(Linker):
         last_good: LastGood,
         counter: Counter | None,
         choice: Choice | None = None,
+        *,
+        keeps_last_good: bool = False,
     ) -> None:
         super().__init__(source, injections, choice, counter)
         self.last_good = last_good
-        self.keeps_last_good = choice is None  # or one tenant's text could stand in for another's
+        self.keeps_last_good = keeps_last_good
 
     def prompt(self, linked: LinkedVersion) -> Prompt:
         if self.last_good.counters is not None:
@@ -75,13 +78,17 @@ class _LastGoodLinker(Linker):
         return super().prompt(linked)
 
     def serve(
-        self, reference: Reference, definition: Definition, includers: Chain = ()
+        self,
+        reference: Reference,
+        definition: Definition,
+        includers: Chain = (),
+        ancestry: Ancestry = BY_CHOICE,
     ) -> LinkedVersion:
         if isinstance(reference.selector, int):
-            return self.link(definition, includers)
+            return self.link(definition, includers, ancestry)
         key, last_good = Reference(definition.scene, reference.selector), self.last_good
         try:
-            prompt = self.link(definition, includers)
+            prompt = self.link(definition, includers, ancestry)
         except TemplateError as error:
             self.faults[key] = str(error)
             if (earlier := last_good.prompts.get(key)) is None:
@@ -91,16 +98,32 @@ class _LastGoodLinker(Linker):
                 logger.error("Still serving the last good %r. %s", earlier.ref, error)
             if self.choice:
                 with suppress(TemplateError):
-                    return self.link(earlier.definition, includers)
+                    return self.link(earlier.own, includers, ancestry)
+            if self._was_chosen_for_another(earlier):
+                raise
             return earlier
         if self.keeps_last_good:
             last_good.prompts[key] = prompt
             last_good.reported.pop(key, None)
         return prompt
 
+    def _was_chosen_for_another(self, linked: LinkedVersion) -> bool:
+        """Whether the Registry's own `where` brought in a variant that this call's does not fit."""
+        where = self.choice.where if self.choice else {}
+        return any(
+            value not in where.get(key, ())
+            for part in linked.parts()
+            for ref, included in part.includes.items()
+            if "[" not in ref
+            for key, value in split_variant(included.definition.scene)[1].items()
+        )
+
 
 class ServedPrompts:
-    """What a Registry and its snapshots read. `renderers` is the warm path, by reference."""
+    """What a Registry and its snapshots read. `renderers` is the warm path, by reference.
+
+    `where` has the Registry's own keys, which hold for every read.
+    """
 
     def __init__(
         self,
@@ -109,34 +132,71 @@ class ServedPrompts:
         release: int | None = None,
         last_good: LastGood | None = None,
         counter: Counter | None = None,
+        where: Where | None = None,
     ) -> None:
         self.source = source
         self.release = release
         self.renderers: dict[str, RenderFunction] = {}
         self._injections = injections
         self._counter = counter
-        self._linker = _LastGoodLinker(source, injections, last_good or LastGood(), counter)
+        self._where = where
+        self._variants = Variants(source)
+        # Only what every caller gets is kept, or one tenant's text could stand in for another's.
+        self._linker = _LastGoodLinker(
+            source,
+            injections,
+            last_good or LastGood(),
+            counter,
+            choice_of(self._variants, where, None),
+            keeps_last_good=True,
+        )
         self._prompts: dict[str, Prompt] = {}
         self._surveyed = False
 
     def get(self, ref: str, rollout_key: object = None, where: Where | None = None) -> Prompt:
         if where is not None or rollout_key is not None:
+            if self._where:
+                where = self._with_own_keys(where)
             return self._choices.get(ref, where, rollout_key)
         prompt = self._prompts.get(ref)
         if prompt is None:
             if len(self._prompts) >= _MOST_REFS:
                 self._prompts, self.renderers = {}, {}
+            if self._where:
+                self._choices.notice_near_misses(self._where)
             prompt = self._prompts[ref] = self._linker.get(ref)
         return prompt
 
     async def aget(
         self, ref: str, rollout_key: object = None, where: Where | None = None
     ) -> Prompt:
-        if ref not in self._prompts and parse_reference(ref).selector is not None:
+        await self.fetch(ref)
+        return self.get(ref, rollout_key, where)
+
+    async def fetch(self, ref: str) -> None:
+        """Load a version that may not be in memory, without blocking the event loop."""
+        if ref not in self._prompts and parse_reference(ref).is_exact:
             from asyncio import to_thread
 
-            await to_thread(self.get, ref)  # a version that is not live must be fetched
-        return self.get(ref, rollout_key, where)
+            await to_thread(self.get, ref)
+
+    def take_options(self, ref: str, variables: dict[str, Any]) -> tuple[object, Where | None]:
+        """Remove `rollout_key` and `where` from a render's variables, and return them.
+
+        Each stays if the scene has a variable of that name. So does a `where` that is no mapping,
+        or an edit that drops `<<where>>` from the text would make its callers fail.
+        """
+        if "where" not in variables and "rollout_key" not in variables:
+            return None, None
+        try:
+            own: Collection[str] = linked_of(self.get(ref)).variables
+        except SceneNotFoundError:  # a variant may have a label that its base lacks
+            own = ()
+        rollout_key = None if "rollout_key" in own else variables.pop("rollout_key", None)
+        where = variables.get("where")
+        if "where" in own or not (where is None or isinstance(where, (dict, Mapping))):
+            return rollout_key, None
+        return rollout_key, variables.pop("where", None)
 
     def renderer(self, ref: str) -> RenderFunction:
         function = self.renderers[ref] = render_function(self.get(ref))
@@ -144,10 +204,23 @@ class ServedPrompts:
 
     def with_source(self, source: Layers) -> "ServedPrompts":
         """The same state under other layers. It uses the last good prompts, and adds none."""
-        last_good = self._linker.last_good
-        served = ServedPrompts(source, self._injections, self.release, last_good, self._counter)
+        served = ServedPrompts(
+            source,
+            self._injections,
+            self.release,
+            self._linker.last_good,
+            self._counter,
+            self._where,
+        )
         served.stop_keeping_last_good()
         return served
+
+    def _with_own_keys(self, where: Where | None) -> Where:
+        """Return the call's keys, and after them those of the Registry that it does not give."""
+        merged = dict(entries_of(where or {}))
+        for key, value in entries_of(self._where or {}):
+            merged.setdefault(key, value)
+        return merged
 
     def stop_keeping_last_good(self) -> None:
         self._linker.keeps_last_good = False
@@ -166,8 +239,8 @@ class ServedPrompts:
                 else:
                     entry.active.parsed()
             except TemplateError as error:
-                with suppress(ScenebookError):
-                    earlier.get(name)  # it may never have been asked for
+                with suppress(ScenebookError):  # it may never have been asked for
+                    earlier._linker.serve(key, resolve(earlier.source, key))
                 if key not in linker.last_good.prompts:
                     logger.error("%s", error)
                 with suppress(TemplateError):
@@ -195,4 +268,4 @@ class ServedPrompts:
             linker.faults = faults
             return linker.get(ref)
 
-        return ChosenPrompts(Variants(source), link)
+        return ChosenPrompts(self._variants, link, last_good.counters or collections.Counter())

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from scenebook.prompts.linker import check_rollout_key
+from scenebook.prompts.linker import checked_rollout_key
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
-from scenebook.prompts.variants import Where, frozen
+from scenebook.prompts.variants import Where, entries_of, frozen
 from scenebook.runtime.served import ServedPrompts
 
 
@@ -16,11 +16,9 @@ class Snapshot:
     def __init__(
         self, served: ServedPrompts, where: Where | None = None, rollout_key: object = None
     ) -> None:
-        if rollout_key is not None:
-            check_rollout_key(rollout_key)
         self._served = served
-        self._where = None if where is None else frozen(where)
-        self._rollout_key = rollout_key
+        self._where = frozen(where)
+        self._rollout_key = checked_rollout_key(rollout_key)
 
     @property
     def release(self) -> int | None:
@@ -28,22 +26,28 @@ class Snapshot:
         return self._served.release
 
     def render(self, ref: str, /, **variables: Any) -> Rendered:
+        """As `Registry.render`, with the snapshot's own `where` and `rollout_key`."""
         served = self._served
+        if "where" in variables or "rollout_key" in variables:
+            options = self._options(*served.take_options(ref, variables))
+            return served.get(ref, *options).render(**variables)
         if self._where is None and self._rollout_key is None:
             return (served.renderers.get(ref) or served.renderer(ref))(variables)
-        return self.get(ref).render(**variables)
+        return served.get(ref, self._rollout_key, self._where).render(**variables)
 
     async def arender(self, ref: str, /, **variables: Any) -> Rendered:
-        return await (await self.aget(ref)).arender(**variables)
+        await self._served.fetch(ref)
+        options = self._options(*self._served.take_options(ref, variables))
+        return await self._served.get(ref, *options).arender(**variables)
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
-        """As `Registry.get`. An option that is left out is the snapshot's own."""
-        return self._served.get(ref, *self._options(where, rollout_key))
+        """As `Registry.get`. `where` adds to the snapshot's own; `rollout_key` replaces its own."""
+        return self._served.get(ref, *self._options(rollout_key, where))
 
     async def aget(
         self, ref: str, *, where: Where | None = None, rollout_key: object = None
     ) -> Prompt:
-        return await self._served.aget(ref, *self._options(where, rollout_key))
+        return await self._served.aget(ref, *self._options(rollout_key, where))
 
     def scenes(self) -> list[SceneInfo]:
         """Every scene, disabled ones too, by name."""
@@ -52,9 +56,13 @@ class Snapshot:
     def __repr__(self) -> str:
         return f"<Snapshot of release {self.release}>"
 
-    def _options(self, where: Where | None, rollout_key: object) -> tuple[object, Where | None]:
-        key = self._rollout_key if rollout_key is None else rollout_key
-        return key, self._where if where is None else where
+    def _options(self, rollout_key: object, where: Where | None) -> tuple[object, Where | None]:
+        """Add the snapshot's options to a call's. Its keys rank first; the call's values win."""
+        if checked_rollout_key(rollout_key) is None:
+            rollout_key = self._rollout_key
+        if self._where and where is not None:
+            where = {**self._where, **dict(entries_of(where))}
+        return rollout_key, self._where if where is None else where
 
 
 def source_of(snapshot: Snapshot) -> Source:

@@ -17,6 +17,9 @@ Note = Annotated[
 ]
 
 
+_WhereValue = str | bool | int | float | None
+
+
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -27,7 +30,7 @@ class _Response(BaseModel):
 
 class RenderRequest(_Request):
     variables: dict[str, Any] = {}
-    where: dict[str, str | int | list[str | int] | None] | None = Field(
+    where: dict[str, _WhereValue | list[_WhereValue]] | None = Field(
         None, description="Chooses variants. The first key counts most."
     )
     rollout_key: str | int | None = None

@@ -23,6 +23,7 @@ _COUNTERS = {
     "checks": "Times that the database was asked whether anything had changed.",
     "refreshes": "Times that changes were loaded.",
     "failed_checks": "Checks that failed.",
+    "where_near_misses": "Reads with a `where` key that is spelt nearly as a variant's.",
     "outages": "Times that the database stopped answering.",
 }
 _SCENE_COUNTERS = {

@@ -56,8 +56,8 @@ def _check(case: Case) -> None:
     if not isinstance(case.messages, list | tuple):
         raise ValueError("`messages` must be a list, each with a role and content.")
     for key, value in case.where.items():
-        # Such a value fits no variant, so the base would be tested in its place.
-        if any(isinstance(each, float | bool | Mapping) for each in listed(value)):
+        # YAML reads 4.10 as 4.1, and a mapping fits no variant: the base would be tested.
+        if any(isinstance(each, float | Mapping) for each in listed(value)):
             raise ValueError(f"`where.{key}` takes text, or a list of texts. Put it in quotes.")
     for key, value in case.expect.items():
         if key not in EXPECTATIONS:

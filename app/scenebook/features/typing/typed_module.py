@@ -90,7 +90,7 @@ def typed_module(signatures: Sequence[Signature]) -> str:
         for each, prompt in zip(signatures, prompts, strict=True):
             scene = f"Literal[{', '.join(map(repr, each.names))}]"
             body = f"{each.description!r}; ..." if each.description else "..."
-            arguments = module.arguments(each.parameters, scene)
+            arguments = module.arguments(_with_options(each.parameters), scene)
             renders.append(f"{prefix}render({arguments}) -> Rendered: {body}")
             gets.append(f"{prefix}get(self, ref: {scene}, {_OPTIONS}) -> {prompt}: {body}")
         methods += [*_overloaded(renders), *_overloaded(gets)]
@@ -162,6 +162,13 @@ class _Module:
             )
             self.definitions += ["", f"{name} = TypedDict({name!r}, {{{fields}}})"]
         return self._names[key]
+
+
+def _with_options(parameters: Sequence[Parameter]) -> list[Parameter]:
+    """Add the options that `render` takes, unless the scene has variables of their names."""
+    options = (Parameter("where", "_Where", False), Parameter("rollout_key", "object", False))
+    taken = {each.name for each in parameters}
+    return [*parameters, *(each for each in options if each.name not in taken)]
 
 
 def _overloaded(methods: list[str]) -> Iterator[str]:

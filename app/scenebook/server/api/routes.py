@@ -25,6 +25,7 @@ from scenebook.store.read.history import find_range, read_page
 from scenebook.store.repository import names_in_history
 
 _REF = "`scene`, `scene@3`, `scene@label` or `scene@latest`."
+_WHERE = "`KEY=VALUE`, to choose variants. Repeatable."
 _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match still holds."}}
 
 Ref = Annotated[str, Path(description=_REF)]
@@ -49,7 +50,7 @@ router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED)
             {
                 "name": "where",
                 "in": "query",
-                "description": "`KEY=VALUE`, to choose variants. Repeatable.",
+                "description": _WHERE,
                 "schema": {"type": "array", "items": {"type": "string"}},
             },
         ]
@@ -62,7 +63,7 @@ async def get_prompt(request: Request) -> Response:
     where = key = None
     if request.scope["query_string"]:
         query = request.query_params
-        where, key = parse_where(query.getlist("where")), query.get("rollout_key") or None
+        where, key = parse_where(query.getlist("where")), query.get("rollout_key")
     prompt = await snapshot.aget(request.path_params["ref"], where=where, rollout_key=key)
     answers, linked = answers_of(snapshot), linked_of(prompt)  # which all keys share
     if linked not in answers:
@@ -82,10 +83,20 @@ def list_prompts(prompts: Prompts) -> list[bodies.Scene]:
 
 
 @router.post("/render/{ref:path}", response_model=bodies.Rendering)
-def render(ref: Ref, prompts: Prompts, body: bodies.RenderRequest | None = None) -> Response:
-    """The messages for a model, exactly as the Python library gives them."""
+def render(
+    ref: Ref,
+    prompts: Prompts,
+    body: bodies.RenderRequest | None = None,
+    where: Annotated[list[str] | None, Query(description=_WHERE)] = None,
+    rollout_key: str | None = None,
+) -> Response:
+    """The messages for a model, exactly as the Python library gives them.
+
+    The query's `where` and `rollout_key` are a snapshot's, and the body's are the call's.
+    """
     body = body or bodies.RenderRequest.model_validate({})
-    prompt = prompts.get(ref, where=body.where, rollout_key=body.rollout_key)
+    snapshot = prompts.snapshot(where=parse_where(where or ()), rollout_key=rollout_key)
+    prompt = snapshot.get(ref, where=body.where, rollout_key=body.rollout_key)
     rendered = prompt.render(**body.variables)
     names = (name for name in bodies.Rendering.model_fields if name not in ("request", "receipt"))
     fields = {name: getattr(rendered, name) for name in names}

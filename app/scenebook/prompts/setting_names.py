@@ -1,0 +1,25 @@
+"""The several spellings of a model setting, and laying one set of settings over another."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+SPELLINGS = {"name": "model", "stop_sequences": "stop", "max_output_tokens": "max_tokens"}
+
+
+def setting_name(key: str) -> str:
+    """Return the one name of a setting, whether it was typed as maxTokens or as max_tokens."""
+    key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
+    return SPELLINGS.get(key, key)
+
+
+def laid_over(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """Return both sets of model settings. The upper wins, however each spells a setting."""
+    replaced = set(map(_meaning, upper))
+    kept = {key: lower[key] for key in lower if key in upper or _meaning(key) not in replaced}
+    return kept | dict(upper)
+
+
+def _meaning(key: str) -> str:
+    name = setting_name(key)
+    return "max_tokens" if name == "max_completion_tokens" else name

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import traceback
 
+import genai_prices
 import pytest
 from pydantic import BaseModel
 
@@ -221,7 +222,7 @@ def test_one_client_serves_one_event_loop_after_another(model_server):
     ("provider", "key", "form", "length"),
     [
         (None, KEY, "json_schema", "max_tokens"),
-        ("openai", KEY, "json_schema", "max_completion_tokens"),
+        ("openai", KEY, "json_schema", "max_tokens"),
         ("DashScope", "from-dashscope", "json_object", "max_tokens"),
         ("deepseek", "from-deepseek", "json_object", "max_tokens"),
         ("ollama", "none", "json_schema", "max_tokens"),
@@ -492,6 +493,32 @@ COUNTS = {
     "completion_tokens": 100,
     "prompt_tokens_details": {"cached_tokens": 500},
 }
+
+
+def test_cost_counts_what_was_written_to_the_cache(model_server):
+    counts = COUNTS | {"prompt_tokens_details": {"cached_tokens": 200, "cache_write_tokens": 700}}
+    model_server.script(body({"content": "ok"}, usage=counts))
+    usage = _complete(Client("gpt-5.6-sol", provider="openai"), rendered()).usage
+    reply = {"model": "gpt-5.6-sol", "usage": counts}
+    theirs = genai_prices.extract_usage(reply, provider_id="openai", api_flavor="chat")
+    assert usage.cache_write_tokens == 700
+    assert usage.cost == pytest.approx(float(theirs.calc_price().total_price))
+
+
+@pytest.mark.parametrize("provider", [None, "openai"])
+def test_the_client_sends_what_the_users_own_call_would(model_server, monkeypatch, provider):
+    monkeypatch.setenv("SCENEBOOK_MODEL", "gpt-6-luna")
+    prompt = compile_scene("Hi", model={"temperature": 0, "max_tokens": 9, "stop": "x"}).render()
+    model_server.script("ok")
+    _complete(Client(provider=provider), prompt)
+    assert model_server.requests == [prompt.to_openai_chat(model="gpt-6-luna")]
+    assert model_server.requests[0].keys() == {"model", "messages", "max_completion_tokens"}
+
+
+def test_counting_includes_the_tools():
+    tools = [{"name": "search", "description": "Finds a page. " * 30}]
+    prompt = compile_scene("Hi", model={"name": "gpt-6-astra", "tools": tools}).render()
+    assert 110 < Client().count_tokens(prompt).input_tokens < 140
 
 
 def test_metrics_cover_every_attempt_at_the_list_price(model_server):

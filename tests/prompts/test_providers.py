@@ -273,7 +273,7 @@ USE = {"type": "tool_use", "id": "a", "name": "search", "input": {"q": "東京"}
     ],
 )
 def test_reply_objects_of_either_sdk_go_back_in_as_history(via_anthropic, message):
-    history = [message, {"role": "developer", "content": "B"}]
+    history = [{"role": "developer", "content": "B"}, message]
     sent = via_anthropic(compile_scene("<<#messages h>>", "A").render(h=history), model="m")
     assert sent["messages"] == [{"role": "assistant", "content": [USE]}]
     assert sent["system"] == "A\n\nB"

@@ -12,12 +12,14 @@ from scenebook.errors import ReplyError, ScenebookError
 from scenebook.llm.completion import Completion
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.presets import JsonMode
-from scenebook.llm.reply import Reply, Usage, estimate_messages, estimate_text, metrics_of
+from scenebook.llm.reply import Reply, Usage, metrics_of
 from scenebook.llm.tracing import span
-from scenebook.prompts.providers.openai_messages import chat_messages
+from scenebook.prompts.providers.openai_messages import chat_messages, for_chat_api
+from scenebook.prompts.providers.settings import model_name
 from scenebook.prompts.rendered import Rendered
 from scenebook.template.history import as_messages
 from scenebook.template.messages import text_of
+from scenebook.template.tokens import estimate_request, estimate_text
 from scenebook.template.values import UnusableValueError
 
 _UNNAMED = "default"
@@ -50,12 +52,13 @@ def request_body(
     settings: dict[str, Any],
 ) -> dict[str, Any]:
     """The scene's request in this endpoint's dialect. The messages are never reworded."""
-    body: dict[str, Any] = dict(rendered.to_openai_chat(**settings))
+    named = settings.get("model", model_name(rendered.model))
+    model = named or os.environ.get("SCENEBOOK_MODEL") or _UNNAMED
+    body: dict[str, Any] = dict(rendered.to_openai_chat(**settings | {"model": model}))
     try:
-        body["messages"] += chat_messages(as_messages(messages))
+        body["messages"] += for_chat_api(chat_messages(as_messages(messages)))
     except UnusableValueError as error:
         raise ScenebookError(f"Scene {rendered.ref!r}: `messages` {error}.") from None
-    body.setdefault("model", os.environ.get("SCENEBOOK_MODEL") or _UNNAMED)
     if body["model"] == _UNNAMED and endpoint.preset.needs_model:
         raise ScenebookError(f"Scene {rendered.ref!r} has no model to run on. {_NAME_A_MODEL}")
     body.pop("n", None)  # only one reply is read, so no more are paid for
@@ -211,8 +214,7 @@ class Call:
 
         if usage := completion.usage:
             return replace(usage, cost=cost_of(usage, self.model, self._endpoint))
-        sent = estimate_messages(self.body["messages"])
-        return Usage(sent, estimate_text(completion.text), estimated=True)
+        return Usage(estimate_request(self.body), estimate_text(completion.text), estimated=True)
 
     def _report(self, completion: Completion) -> None:
         usage, counted = self.usage, not self.usage.estimated

@@ -9,11 +9,12 @@ from scenebook.errors import ScenebookError, a_kind, needs_extra, quoted
 from scenebook.llm.call import Call, check_settings, request_body
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.presets import JsonMode
-from scenebook.llm.reply import Reply, Usage, estimate_messages
+from scenebook.llm.reply import Reply, Usage
 from scenebook.llm.streams import AsyncStream, Stream
 from scenebook.llm.tracing import span
 from scenebook.prompts.rendered import Rendered, receipt_of
 from scenebook.runtime.registry import Registry, recorder_of
+from scenebook.template.tokens import estimate_request
 
 if TYPE_CHECKING:
     from scenebook.llm.transport import Transport
@@ -125,8 +126,10 @@ class Client:
         return AsyncStream(call, self._transport.async_sdk)
 
     def count_tokens(self, rendered: Rendered, /) -> Usage:
-        """The prompt's size, without sending it. An estimate: each model has its own tokenizer."""
-        return Usage(estimate_messages(rendered.messages), estimated=True)
+        """Estimate the tokens of the messages, tools and output schema, without sending them."""
+        # With no model named, no model's rules can refuse the request.
+        request = rendered.to_openai_chat(**self._settings | {"model": None})
+        return Usage(estimate_request(request), estimated=True)
 
     def embed(
         self, texts: Sequence[str], /, *, model: str, batch_size: int | None = None

@@ -138,6 +138,8 @@ def _usage(counts: Any) -> Usage | None:
         given, written = int(counts["prompt_tokens"]), int(counts.get("completion_tokens") or 0)
         # Gemini and xAI count reasoning, which is billed as output, in the total alone.
         written = max(written, int(counts.get("total_tokens") or 0) - given)
-        return Usage(given, written, cached_tokens=int(cached)) if given else None
+        stored = int(details.get("cache_write_tokens") or 0)
+        usage = Usage(given, written, cached_tokens=int(cached), cache_write_tokens=stored)
+        return usage if given else None
     except (AttributeError, KeyError, TypeError, ValueError):
         return None  # the reply is still good, and its tokens are estimated

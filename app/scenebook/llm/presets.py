@@ -10,18 +10,14 @@ class Preset(NamedTuple):
     key_variable: str | None
     hosted: bool = False  # it needs a key
     json_mode: JsonMode = "schema"
-    length_setting: str | None = "max_tokens"  # None where it is sent as it was written
+    length_setting: str | None = "max_tokens"  # None where the model decides
     embedding_batch: int = 256  # 0 where there are no embeddings
     needs_model: bool = True
 
 
 PRESETS = {
-    # Its reasoning models refuse max_tokens.
     "openai": Preset(
-        "https://api.openai.com/v1",
-        "OPENAI_API_KEY",
-        hosted=True,
-        length_setting="max_completion_tokens",
+        "https://api.openai.com/v1", "OPENAI_API_KEY", hosted=True, length_setting=None
     ),
     # Only some Qwen models take a schema; most take JSON mode.
     "dashscope": Preset(

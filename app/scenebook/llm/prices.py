@@ -12,6 +12,7 @@ def cost_of(usage: Usage, model: str, endpoint: Endpoint) -> float | None:
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
     )
     # Never by the model's name alone: the same weights cost nothing on one's own machine.
     try:

@@ -2,22 +2,17 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from scenebook.template.messages import text_of
-
-_TOKENS_A_MESSAGE = 4
-_TOKENS_AN_IMAGE = 800
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens. `estimated` is true if any of them were counted by us and not by the endpoint.
 
-    `cached_tokens` are those of `input_tokens` that the endpoint read from its cache. `cost` is in
-    US dollars at list prices, and None unless every token has a known price.
+    `cached_tokens` are those of `input_tokens` that the endpoint read from its cache, and
+    `cache_write_tokens` those that it wrote there. `cost` is in US dollars at list prices, and None
+    unless every token has a known price.
     """
 
     input_tokens: int = 0
@@ -25,6 +20,7 @@ class Usage:
     estimated: bool = False
     cached_tokens: int = 0
     cost: float | None = None
+    cache_write_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -38,6 +34,7 @@ class Usage:
             self.estimated or other.estimated,
             self.cached_tokens + other.cached_tokens,
             sum(filter(None, costs), 0.0) if costs and None not in costs else None,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
     def __str__(self) -> str:
@@ -96,20 +93,3 @@ def dollars(cost: float) -> str:
     """To the cent, or to two significant digits, since one call may cost far less."""
     places = max(2, 1 - math.floor(math.log10(cost))) if cost > 0 else 2
     return f"${cost:,.{places}f}"
-
-
-def estimate_text(text: str) -> int:
-    """About four ASCII characters make a token, and about one of any other script."""
-    plain = len(text.encode("ascii", "ignore"))
-    return math.ceil(plain / 4) + len(text) - plain
-
-
-def estimate_messages(messages: Iterable[Mapping[str, Any]]) -> int:
-    total = 0
-    for message in messages:
-        content = message.get("content")
-        parts = content if isinstance(content, list) else ()
-        images = sum(isinstance(part, Mapping) and "image_url" in part for part in parts)
-        total += _TOKENS_A_MESSAGE + estimate_text(text_of(dict(message)))
-        total += images * _TOKENS_AN_IMAGE
-    return total

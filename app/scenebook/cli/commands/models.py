@@ -21,7 +21,7 @@ from scenebook.prompts.variants import parse_where
 commands = typer.Typer()
 
 
-@commands.command(epilog=example("scenebook run normal -v question=你好 --model gpt-4.1-mini"))
+@commands.command(epilog=example("scenebook run normal -v question=你好 --model gpt-6-luna"))
 def run(
     ref: RefArgument,
     var: VarOption = None,

@@ -80,8 +80,8 @@ def output_schema(source: Source, form: Any) -> dict[str, Any] | None:
     strict = isinstance(inner, dict) and inner.get("strict") is True
     if strict and schema is not None and not suits_strict_mode(schema):
         source.note(
-            "The schema is not sent in strict mode, which needs closed objects, every key "
-            "required, and no bounds or patterns. `parse` still checks the reply."
+            "The schema is not sent in strict mode, which needs closed objects and every key "
+            "required. `parse` still checks the reply."
         )
     return schema
 

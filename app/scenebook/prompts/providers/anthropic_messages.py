@@ -9,16 +9,30 @@ from urllib.parse import unquote_to_bytes
 from scenebook.template.messages import Message, Part
 
 
-def convert_messages(messages: list[Message]) -> tuple[str | list[Part], list[Message]]:
-    """The `system` and `messages` arguments. Raises ValueError for what has no such form."""
+def convert_messages(
+    messages: list[Message], *, system_turns: bool
+) -> tuple[str | list[Part], list[Message]]:
+    """Return the `system` and `messages` arguments. Raises ValueError for what has no such form.
+
+    Only the system messages at the start go to `system`. Moving a later one there would change the
+    start of the prompt, and so lose all that the provider has cached. With `system_turns`, the
+    model takes such a message as a turn of its own.
+    """
     system: list[Part] = []
+    waiting: list[Part] = []  # of later system messages
     turns: list[Message] = []
     previous, ids = None, _CallIds()
     for message in messages:
         role, content = message["role"], _content(message.get("content") or message.get("refusal"))
+        is_result = any(block.get("type") == "tool_result" for block in _blocks(content))
+        if waiting and (
+            role == "assistant" or (role == "user" and not (system_turns or is_result))
+        ):
+            _add_system_turn(turns, waiting, system_turns)
         if role in ("system", "developer"):
-            system += _blocks(content)
-        elif role == "tool":
+            (waiting if turns else system).extend(_blocks(content))
+            continue
+        if role == "tool":
             if not message.get("tool_call_id"):
                 raise ValueError("a tool message has no tool_call_id")
             result = {"type": "tool_result", "tool_use_id": ids.of(message["tool_call_id"])}
@@ -35,11 +49,26 @@ def convert_messages(messages: list[Message]) -> tuple[str | list[Part], list[Me
         else:
             continue
         previous = role
+    if waiting:
+        _add_system_turn(turns, waiting, system_turns)
     if turns and turns[-1]["role"] == "assistant":
         _trim_prefill(turns[-1])
     if all(block.keys() == {"type", "text"} for block in system):
         return "\n\n".join(block["text"] for block in system), turns
     return system, turns
+
+
+def _add_system_turn(turns: list[Message], blocks: list[Part], has_role: bool) -> None:
+    """Move `blocks` to a new turn. The API takes the system's only right after a user's."""
+    if has_role and turns[-1]["role"] == "user":
+        turns.append({"role": "system", "content": [*blocks]})
+    else:
+        tagged = [
+            {**block, "text": f"<system>{block['text']}</system>"} if "text" in block else block
+            for block in blocks
+        ]
+        turns.append({"role": "user", "content": tagged})
+    blocks.clear()
 
 
 class _CallIds:

@@ -6,6 +6,8 @@ from typing import Any
 
 from scenebook.template.messages import Message, Part, text_of
 
+BREAKPOINT = "prompt_cache_breakpoint"
+
 _THOUGHTS = ("thinking", "redacted_thinking")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document", *_THOUGHTS)
 
@@ -13,6 +15,31 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document", *_THOUGHTS)
 def chat_messages(messages: list[Message]) -> list[Message]:
     """Turns that Claude's API made are rewritten. All others stay as they are."""
     return [each for message in messages for each in _chat_turns(message)]
+
+
+def for_chat_api(messages: list[Message]) -> list[Message]:
+    """Return the messages without `phase`, which only the Responses API has."""
+    return [_without("phase", message) for message in messages]
+
+
+def without_breakpoints(messages: list[Message]) -> list[Message]:
+    """Return the messages for a model that takes no cache breakpoints."""
+    return [
+        {**message, "content": [_without(BREAKPOINT, part) for part in message["content"]]}
+        if isinstance(message.get("content"), list)
+        else message
+        for message in messages
+    ]
+
+
+def _without(key: str, mapping: Any) -> Any:
+    if isinstance(mapping, dict) and key in mapping:
+        return {name: value for name, value in mapping.items() if name != key}
+    return mapping
+
+
+def _breakpoint_of(part: Part) -> Part:
+    return {BREAKPOINT: part[BREAKPOINT]} if BREAKPOINT in part else {}
 
 
 def _chat_turns(message: Message) -> Iterator[Message]:
@@ -67,7 +94,10 @@ def response_items(messages: list[Message]) -> list[dict[str, Any]]:
 def _items(message: Message) -> Iterator[dict[str, Any]]:
     role, content = message["role"], message.get("content")
     if isinstance(content, list):
-        content = text_of(message) if role == "assistant" else [*map(_input_part, content)]
+        if role == "assistant":
+            content = text_of(message)
+        else:
+            content = [_input_part(part) | _breakpoint_of(part) for part in content]
     if role == "tool":
         if not (key := message.get("tool_call_id")):
             raise ValueError("a tool message has no tool_call_id")
@@ -75,7 +105,8 @@ def _items(message: Message) -> Iterator[dict[str, Any]]:
     elif role not in ("system", "developer", "user", "assistant"):
         raise ValueError(f"the role {role!r} is not system, user, assistant or tool")
     elif content := content or message.get("refusal"):
-        yield {"role": role, "content": content}
+        phase = {"phase": message["phase"]} if message.get("phase") else {}
+        yield {"role": role, "content": content, **phase}
     for call in message.get("tool_calls") or ():
         match call:
             case {"id": key, "function": {"name": name} as function}:

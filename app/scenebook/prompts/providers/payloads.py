@@ -8,8 +8,19 @@ from typing import Any
 from scenebook.errors import ScenebookError, TemplateError, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.providers.anthropic_messages import convert_messages
-from scenebook.prompts.providers.anthropic_models import SAMPLING, fit_to_model
-from scenebook.prompts.providers.openai_messages import chat_messages, response_items
+from scenebook.prompts.providers.fitting import (
+    CLAUDE_SAMPLING,
+    UnfitRequestError,
+    fit_anthropic,
+    fit_openai,
+)
+from scenebook.prompts.providers.models import claude_model, openai_model
+from scenebook.prompts.providers.openai_messages import (
+    chat_messages,
+    for_chat_api,
+    response_items,
+    without_breakpoints,
+)
 from scenebook.prompts.providers.schemas import InexpressibleError, anthropic_format, openai_format
 from scenebook.prompts.providers.settings import (
     ANTHROPIC_ONLY,
@@ -28,19 +39,26 @@ _CHAT_ONLY = (
 
 
 def openai_chat(definition: Definition, messages: list[Any], overrides: Settings) -> Settings:
-    settings = _openai_settings(definition, overrides, "response_format" not in overrides)
-    return without_none({"messages": chat_messages(messages), **settings, **overrides})
+    stored = _openai_settings(definition, overrides, "response_format" not in overrides)
+    settings = without_none({**stored, **overrides})
+    _fit(definition, fit_openai(settings, chat=True))
+    messages = for_chat_api(_openai_messages(messages, settings))
+    return without_none({"messages": overrides.get("messages", messages), **settings})
 
 
 def openai_responses(definition: Definition, messages: list[Any], overrides: Settings) -> Settings:
-    with _converting(definition, "the Responses API's"):
-        items = response_items(chat_messages(messages))
     text = overrides.get("text", {})
     wants_format = text is not None and "format" not in text and "response_format" not in overrides
-    settings = _openai_settings(definition, overrides, wants_format)
-    if unsent := [name for name in _CHAT_ONLY if settings.pop(name, None) is not None]:
+    stored = _openai_settings(definition, overrides, wants_format)
+    if unsent := [name for name in _CHAT_ONLY if stored.pop(name, None) is not None]:
         warn_once(definition, f"the Responses API has no {quoted(unsent)}, so that is not sent.")
-    settings = without_none({"input": items, **settings, **overrides})
+    settings = {**stored, **overrides}
+    if (reasoning := settings.pop("reasoning", {})) is None or "effort" in reasoning:
+        settings["reasoning_effort"] = (reasoning or {}).get("effort")
+    settings = without_none(settings)
+    _fit(definition, fit_openai(settings, chat=False))
+    effort = settings.pop("reasoning_effort", None)
+    settings["reasoning"] = without_none({**(reasoning or {}), "effort": effort}) or None
     for name in ("max_completion_tokens", "max_tokens"):
         if name in settings:
             settings["max_output_tokens"] = settings.pop(name)
@@ -48,35 +66,37 @@ def openai_responses(definition: Definition, messages: list[Any], overrides: Set
         settings["tools"] = [_responses_tool(tool) for tool in tools]
     settings["tool_choice"] = _flattened(settings.get("tool_choice"), "function")
     form = _flattened(settings.pop("response_format", None), "json_schema")
-    groups = {
-        "text": {"format": form, "verbosity": settings.pop("verbosity", None)},
-        "reasoning": {"effort": settings.pop("reasoning_effort", None)},
-    }
-    for name, stored in groups.items():
-        if (given := overrides.get(name, {})) is not None:
-            settings[name] = without_none({**stored, **given}) or None
-    return without_none(settings)
+    stored_text = {"format": form, "verbosity": settings.pop("verbosity", None)}
+    if text is not None:
+        settings["text"] = without_none({**stored_text, **text}) or None
+    with _converting(definition, "the Responses API's"):
+        items = response_items(_openai_messages(messages, settings))
+    return without_none({"input": overrides.get("input", items), **settings})
 
 
 def anthropic(definition: Definition, messages: list[Any], overrides: Settings) -> Settings:
+    settings = {**stored_settings(definition, ANTHROPIC_ONLY, overrides), **overrides}
+    model = claude_model(str(settings.get("model")))
     with _converting(definition, "Anthropic's"):
-        system, messages = convert_messages(messages)
-    stored = stored_settings(definition, ANTHROPIC_ONLY, overrides)
-    settings = without_none({"system": system or None, "messages": messages, **stored, **overrides})
+        system, messages = convert_messages(
+            messages, system_turns=bool(model and model.later_system_messages)
+        )
+    if "output_config" in settings:  # the caller's replaces the scene's effort and schema
+        config = settings["output_config"] or {}
+        settings["reasoning_effort"] = config.get("effort")
+    else:
+        config = {"format": _schema(definition, "Anthropic", anthropic_format)}
+    settings = without_none({"system": system or None, "messages": messages, **settings})
     if not settings["messages"] and "system" in settings:  # the API wants at least one turn
         settings["messages"] = [{"role": "user", "content": settings.pop("system")}]
-    for change in fit_to_model(settings):
-        warn_once(definition, change)
     if stop := settings.pop("stop", None):
         settings["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     _anthropic_tools(settings)
+    _fit(definition, fit_anthropic(settings))
     effort = settings.pop("reasoning_effort", None)
-    if "output_config" not in overrides:
-        effort = None if effort == "none" else "low" if effort == "minimal" else effort
-        form = _schema(definition, "Anthropic", anthropic_format)
-        settings["output_config"] = without_none({"effort": effort, "format": form}) or None
+    settings["output_config"] = without_none({**config, "effort": effort}) or None
     # The SDK has had no keywords for these since 1.0, though older models still read them.
-    sampling = {key: settings.pop(key) for key in SAMPLING if key in settings}
+    sampling = {key: settings.pop(key) for key in CLAUDE_SAMPLING if key in settings}
     settings["extra_body"] = {**sampling, **settings.get("extra_body", {})} or None
     return without_none(settings)
 
@@ -85,6 +105,22 @@ def as_body(arguments: Settings) -> Settings:
     """The JSON that an SDK would post for these keyword arguments."""
     body = {key: value for key, value in arguments.items() if key not in ("extra_body", "timeout")}
     return {**body, **arguments.get("extra_body", {})}
+
+
+def _fit(definition: Definition, changes: Iterator[str]) -> None:
+    """Run a `fit_` function, and log each change that it makes."""
+    try:
+        for change in list(changes):
+            warn_once(definition, change)
+    except UnfitRequestError as error:
+        raise ScenebookError(f"Scene {definition.ref!r} cannot be sent: {error}") from None
+
+
+def _openai_messages(messages: list[Any], settings: Settings) -> list[Any]:
+    model = openai_model(str(settings.get("model")))
+    if model and not model.cache_breakpoints:
+        messages = without_breakpoints(messages)
+    return chat_messages(messages)
 
 
 @contextmanager

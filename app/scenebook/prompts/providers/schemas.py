@@ -9,13 +9,21 @@ Schema = dict[str, Any]
 
 _NOTES = ("title", "description")
 _UNSENT = ("$schema", "$comment")
-_OPENAI_STRICT = {
-    *("type", "properties", "required", "additionalProperties", "items", "enum", "const"),
-    *("anyOf", "$defs", "$ref", *_NOTES),
-}
-_ANTHROPIC_FORMATS = (
-    *("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"),
+_OPENAI_KEPT = (
+    *("type", "required", "additionalProperties", "enum", "const", "$ref", *_NOTES),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minItems", "maxItems"),
 )
+_OPENAI_IN_WORDS = {
+    *("format", "pattern", "minLength", "maxLength", "uniqueItems", "default", "examples"),
+}
+_OPENAI_FORMATS = (
+    *("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"),
+)
+_OPENAI_DEEPEST = 10
+_PYTHON_ONLY_PATTERN = re.compile(r"\(\?(?!:)|\\[AZbB1-9]|[*+?}]\+")
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_ANTHROPIC_FORMATS = (*_OPENAI_FORMATS, "uri")
 _ANTHROPIC_MOST_OPTIONAL = 24
 _ANTHROPIC_MOST_UNIONS = 16
 _NAMED_PARTS = ("properties", "$defs", "definitions")
@@ -32,23 +40,63 @@ def openai_format(scene: str, schema: Schema) -> Schema:
     if schema.get("type") != "object":
         raise InexpressibleError("is not of type object at the top")
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", scene).strip("_")[:64] or "reply"
-    strict = {"strict": True} if suits_strict_mode(schema) else {}
-    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, **strict}}
+    form = {"schema": _strict(schema), "strict": True} if suits_strict_mode(schema) else {}
+    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, **form}}
 
 
 def suits_strict_mode(schema: Any) -> bool:
-    """Strict mode wants every object closed and every key required, and refuses the rest."""
-    if not isinstance(schema, dict) or not schema.keys() <= _OPENAI_STRICT:
+    """Return whether OpenAI can enforce the schema: every object closed, no key optional."""
+    try:
+        _strict(schema)
+    except InexpressibleError:
         return False
-    if "$ref" in schema or not schema.keys() & {"type", "anyOf"}:
-        return schema.keys() == {"$ref"}
-    properties = schema.get("properties", {})
-    closed = schema.get("additionalProperties") is False and "properties" in schema
-    if _is(schema, "object") and not (closed and {*schema.get("required", ())} == {*properties}):
-        return False
-    items = [schema.get("items")] if _is(schema, "array") else []
-    parts = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
-    return all(map(suits_strict_mode, [*parts, *items]))
+    return True
+
+
+def _strict(schema: Any, depth: int = 0) -> Schema:
+    """Return the schema for strict mode, with the constraints that it lacks in `description`."""
+    if not isinstance(schema, dict) or ("$ref" in schema and len(schema) > 1):
+        raise InexpressibleError("has a part that is no mapping, or a $ref beside other keys")
+    left = {key: value for key, value in schema.items() if key not in _UNSENT}
+    kept = {key: left.pop(key) for key in _OPENAI_KEPT if key in left}
+    if not schema.keys() & {"type", "anyOf", "$ref"}:
+        kept["type"] = _type_of([kept["const"]] if "const" in kept else kept.get("enum"))
+    if _is(kept, "object"):
+        depth += 1
+        closed = kept.get("additionalProperties") is False and "properties" in left
+        if not closed or {*kept.get("required", ())} != {*left["properties"]}:
+            raise InexpressibleError("has an open object or an optional key")
+        if depth > _OPENAI_DEEPEST:
+            raise InexpressibleError("nests too deep")
+    for key in (key for key in ("properties", "$defs") if key in left):
+        inner = depth if key == "properties" else 0
+        kept[key] = {name: _strict(part, inner) for name, part in left.pop(key).items()}
+    if "anyOf" in left:
+        kept["anyOf"] = [_strict(part, depth) for part in left.pop("anyOf")]
+    if _is(kept, "array"):
+        kept["items"] = _strict(left.pop("items", None), depth)
+    if left.get("format") in _OPENAI_FORMATS:
+        kept["format"] = left.pop("format")
+    if "pattern" in left and not _PYTHON_ONLY_PATTERN.search(str(left["pattern"])):
+        kept["pattern"] = left.pop("pattern")
+    if unknown := left.keys() - _OPENAI_IN_WORDS:
+        raise InexpressibleError(f"uses {min(unknown)}")
+    return _described(kept, left)
+
+
+def _type_of(literals: Any) -> str | list[str]:
+    """Return the `type` that an enum implies."""
+    if not literals or not all(type(each) in _JSON_TYPES for each in literals):
+        raise InexpressibleError("leaves the type of a value open")
+    kinds = list(dict.fromkeys(_JSON_TYPES[type(each)] for each in literals))
+    return kinds if kinds[1:] else kinds[0]
+
+
+def _described(schema: Schema, constraints: Schema) -> Schema:
+    if not constraints:
+        return schema
+    words = json.dumps(constraints, ensure_ascii=False)
+    return {**schema, "description": f"{schema.get('description', '')}\n\n{words}".lstrip()}
 
 
 def anthropic_format(schema: Schema) -> Schema:
@@ -101,10 +149,7 @@ def _closed(schema: Any) -> Schema:
         kept["format"] = left.pop("format")
     if left.get("minItems") in (0, 1):
         kept["minItems"] = left.pop("minItems")
-    if left:
-        words = json.dumps(left, ensure_ascii=False)
-        kept["description"] = f"{kept.get('description', '')}\n\n{words}".lstrip()
-    return kept
+    return _described(kept, left)
 
 
 def _refuse_recursion(root: Schema, schema: Schema, path: tuple[str, ...], done: set[str]) -> None:

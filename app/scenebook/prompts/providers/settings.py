@@ -22,7 +22,7 @@ SHARED = (
 )
 OPENAI_ONLY = (
     *("frequency_penalty", "presence_penalty", "seed", "n", "logit_bias", "logprobs"),
-    *("top_logprobs", "verbosity", "response_format"),
+    *("top_logprobs", "verbosity", "response_format", "prompt_cache_key"),
 )
 ANTHROPIC_ONLY = ("top_k", "thinking", "cache_control")
 _SPELLINGS = {"name": "model", "stop_sequences": "stop", "max_output_tokens": "max_tokens"}
@@ -60,7 +60,7 @@ _COUNT = _whole("a whole number above 0, written like 1000", 1)
 # Local servers take -1 for "no limit".
 _LENGTH = _Rule(_COUNT.wanted, lambda value: value == -1 or _COUNT.holds(value))
 _RULES = {
-    **dict.fromkeys(("model", "reasoning_effort", "verbosity"), _TEXT),
+    **dict.fromkeys(("model", "reasoning_effort", "verbosity", "prompt_cache_key"), _TEXT),
     **dict.fromkeys(("max_tokens", "max_completion_tokens"), _LENGTH),
     **dict.fromkeys(("frequency_penalty", "presence_penalty"), _number(-2, 2)),
     **dict.fromkeys(("parallel_tool_calls", "logprobs"), _SWITCH),
@@ -122,6 +122,12 @@ def setting_name(key: str) -> str:
     """The one name of a setting, whether it was typed as maxTokens or as max_tokens."""
     key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
     return _SPELLINGS.get(key, key)
+
+
+def model_name(model: Mapping[str, Any]) -> str | None:
+    """Return the name of the model that a scene's settings give, if they give one."""
+    name = {setting_name(key): value for key, value in model.items()}.get("model")
+    return name if isinstance(name, str) else None
 
 
 def stored_settings(definition: Definition, own: tuple[str, ...], overrides: Settings) -> Settings:

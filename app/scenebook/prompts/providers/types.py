@@ -18,6 +18,7 @@ class _OpenAIRequest(_Request, total=False):
     top_p: Any
     top_logprobs: Any
     parallel_tool_calls: Any
+    prompt_cache_key: Any
 
 
 class OpenAIChatRequest(_OpenAIRequest, total=False):

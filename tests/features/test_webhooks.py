@@ -2,13 +2,17 @@
 
 import json
 import random
+import socket
 import subprocess
 import sys
 import threading
 import time
 from base64 import b64encode
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import pytest
 from standardwebhooks import Webhook
@@ -36,6 +40,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/hooks/hidden-path"
         self.answer = lambda: 204
+        self.answer_headers, self.answer_body = {}, b""
         self.tried, self.taken = [], []
 
     def handle_error(self, *_):
@@ -54,7 +59,10 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.taken.append((body, self.headers))
             self.send_response(status)
             self.send_header("Location", self.server.url)
+            for name, value in self.server.answer_headers.items():
+                self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(self.server.answer_body)
 
     def do_GET(self):
         self.send_response(200)
@@ -147,6 +155,103 @@ def test_a_failure_backs_off_and_gives_away_no_secret(
     sql(url, "UPDATE prompt_webhooks SET due_at = '2020-01-01 00:00:00.000000'")
     assert cli("maintain", "--db", url).code == 0
     assert receiver.tried[0] == receiver.tried[-1] == receiver.taken[0][1]["webhook-id"]
+
+
+def make_due(url):
+    sql(url, "UPDATE prompt_webhooks SET due_at = '2020-01-01 00:00:00.000000', failures = 0")
+
+
+def test_a_retry_heeds_retry_after_and_adds_jitter(url, registry, receiver, add):
+    def wait_after(retry_after):
+        """The least and the most that the wait can have been, in seconds."""
+        make_due(url)
+        receiver.answer_headers, before = {"Retry-After": retry_after}, datetime.now(UTC)
+        assert "it answered 429" in registry.maintain().failed[0]
+        after, retry_at = datetime.now(UTC), delivery.list_webhooks(registry)[0].retry_at
+        return (retry_at - after).total_seconds(), (retry_at - before).total_seconds()
+
+    add()
+    publish(registry, "greet", "Hi")
+    receiver.answer = lambda: 429
+    for retry_after, seconds in [("120", 120), ("9" * 400, 86_400), ("1", 5), ("soon", 5)]:
+        least, most = wait_after(retry_after)
+        assert least <= seconds + 1.25 and most >= seconds, retry_after
+    date = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=1)
+    wait_after(format_datetime(date, usegmt=True))
+    assert date <= delivery.list_webhooks(registry)[0].retry_at < date + timedelta(minutes=1)
+    assert any(wait_after("")[0] > 5 for _ in range(50)), "some wait has jitter"
+
+
+def test_410_stops_a_webhook_until_it_takes_a_test(cli, url, registry, receiver, add, monkeypatch):
+    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0)
+    secret, receiver.answer = add(), lambda: 410
+    publish(registry, "greet", "Hi")
+    assert "Webhook 1 is stopped: it answered 410 Gone." in registry.maintain().failed[0]
+    publish(registry, "greet", "Hello")
+    assert (registry.maintain().failed, len(receiver.tried)) == ((), 1)
+    assert cli("webhook", "test", 1, "--db", url).code == 1
+    (listed,) = cli("webhook", "list", "--json", "--db", url).json
+    assert (listed["stopped"], listed["retry_at"], listed["waiting"]) == (True, None, 2)
+    assert "stopped" in cli("webhook", "list", "--db", url).out
+    receiver.answer = lambda: 200
+    assert cli("webhook", "test", 1, "--db", url).code == 0
+    registry.maintain()
+    assert [each["type"] for each in receiver.messages(secret)] == ["test", "release", "release"]
+
+
+def test_slack_gets_one_message_a_second_from_all_senders(registry, receiver, add):
+    arrivals = []
+    receiver.answer = lambda: arrivals.append(time.monotonic()) or 200
+    add("--format", "slack")
+    publish(registry, "greet", "One")
+    publish(registry, "greet", "Two")
+    assert registry.maintain().done == ("Delivered 2 messages to webhook 1.",)
+    publish(registry, "greet", "Three")
+    eventually(lambda: registry.maintain().done)
+    assert [later - earlier >= 1 for earlier, later in pairwise(arrivals)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("body", "said"), [(b"no_service", " (no_service)"), (b"No /hooks/hidden-path here", "")]
+)
+def test_slacks_reason_is_kept_and_no_other_body(registry, receiver, add, body, said):
+    receiver.answer, receiver.answer_body = lambda: 404, body
+    add("--format", "slack")
+    publish(registry, "greet", "Hi")
+    registry.maintain()
+    assert delivery.list_webhooks(registry)[0].last_error == f"it answered 404 Not Found{said}"
+
+
+@pytest.mark.parametrize(
+    ("scheme", "opening", "said"),
+    [
+        ("http", b"HTTP/1.1 200 OK\r\nSlow: ", "it did not answer within 0.5 s"),
+        ("http", b"HTTP/1.1 500 No\r\n\r\n!", "it answered 500"),
+        ("https", b"\x16\x03\x03\x30\x00", "it did not answer within 0.5 s"),
+    ],
+    ids=["headers", "body", "handshake"],
+)
+def test_a_receiver_that_trickles_is_cut_off(registry, add, monkeypatch, scheme, opening, said):
+    monkeypatch.setattr(sending, "TIMEOUT_SECONDS", 0.5)
+    cut_off = threading.Event()
+
+    def trickle():
+        with listener.accept()[0] as connection:
+            connection.recv(65536)
+            with suppress(OSError):
+                connection.sendall(opening)
+                for _ in range(300):
+                    time.sleep(0.1)
+                    connection.sendall(b"a")
+                return
+            cut_off.set()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        add("--format", "slack", to=f"{scheme}://127.0.0.1:{listener.getsockname()[1]}/")
+        publish(registry, "greet", "Hi")
+        threading.Thread(target=trickle, daemon=True).start()
+        assert said in registry.maintain().failed[0]
+        assert cut_off.wait(10)
 
 
 def test_one_that_hangs_does_not_hold_up_another(registry, receiver, add, monkeypatch):

@@ -21,6 +21,8 @@ _IN_USE = tokens.c.revoked_at.is_(None)
 
 @dataclass(frozen=True, slots=True)
 class TokenInfo:
+    """A token's name and rights, without its secret."""
+
     name: str
     role: Role
     created_at: datetime
@@ -29,23 +31,26 @@ class TokenInfo:
 
 
 def new_secret() -> str:
-    """The prefix lets people and secret scanners recognise one."""
+    """Return a random token. Its prefix lets people and secret scanners recognise it."""
     return f"sbk_{secrets.token_hex(24)}"
 
 
 def digest_of(secret: str) -> str:
-    """192 random bits cannot be guessed, so a fast hash with no salt is enough."""
+    """Return the hash under which a token is stored."""
+    # 192 random bits cannot be guessed, so a fast hash with no salt is enough.
     return sha256(secret.encode(errors="replace")).hexdigest()
 
 
 class Tokens:
+    """Creates, lists and revokes one database's tokens."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def create(
         self, name: str, role: Role, scopes: Sequence[str] = (), *, dry_run: bool = False
     ) -> str:
-        """The token itself, which cannot be had again."""
+        """Create a token and return its secret, which cannot be read again."""
         if not (0 < len(name) <= _NAME_LENGTH and name.isprintable() and name == name.strip()):
             raise ScenebookError(
                 f"{name[:_NAME_LENGTH]!r} cannot name a token. Use 1 to {_NAME_LENGTH} printable "
@@ -76,6 +81,7 @@ class Tokens:
         return secret
 
     def revoke(self, name: str, *, dry_run: bool = False) -> None:
+        """End the token with this name. Raise ScenebookError if none is in use."""
         revoking = tokens.update().where(_IN_USE, tokens.c.name == name)
         revoking = revoking.values(revoked_at=datetime.now(UTC))
         if not self._database.transact_existing(
@@ -86,12 +92,18 @@ class Tokens:
                 f"No token named {name!r} is in use.{hint} `scenebook token list` shows them."
             )
 
-    def by_digest(self) -> dict[str, TokenInfo]:
-        """Oldest first, revoked ones too."""
-        return self._database.transact_existing(_read_tokens)
+    def all(self) -> list[TokenInfo]:
+        """Return every token, oldest first, revoked ones too."""
+        return list(self._by_digest().values())
 
     def in_use(self) -> dict[str, TokenInfo]:
-        return {digest: token for digest, token in self.by_digest().items() if not token.revoked_at}
+        """Return the tokens that are not revoked, by their digests."""
+        return {
+            digest: token for digest, token in self._by_digest().items() if not token.revoked_at
+        }
+
+    def _by_digest(self) -> dict[str, TokenInfo]:
+        return self._database.transact_existing(_read_tokens)
 
 
 def _read_tokens(connection: Connection) -> dict[str, TokenInfo]:

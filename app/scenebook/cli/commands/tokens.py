@@ -1,4 +1,4 @@
-"""`token`."""
+"""The `token` commands."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example
+from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example, open_registry
 
 if TYPE_CHECKING:
     from scenebook.features.tokens import Tokens
@@ -35,10 +35,10 @@ class _Role(StrEnum):
 @contextmanager
 def open_tokens(db: str | None) -> Iterator["Tokens"]:
     from scenebook.features.tokens import Tokens
-    from scenebook.store.db.database import Database
+    from scenebook.runtime.registry import database_of
 
-    with Database(db) as database:
-        yield Tokens(database)
+    with open_registry(db) as registry:
+        yield Tokens(database_of(registry, "A token"))
 
 
 @token.command(
@@ -73,7 +73,7 @@ def create(
 def list_tokens(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show who has a token, and who had one."""
     with open_tokens(db) as tokens:
-        found = list(tokens.by_digest().values())
+        found = tokens.all()
     if as_json:
         output.print_json(found)
     elif found:

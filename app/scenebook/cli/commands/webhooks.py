@@ -1,19 +1,12 @@
-"""`webhook`."""
+"""The `webhook` commands."""
 
-from collections.abc import Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example
-from scenebook.errors import ScenebookError
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-T = TypeVar("T")
+from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example, open_registry
 
 commands = typer.Typer()
 webhook = typer.Typer(
@@ -31,13 +24,6 @@ class _Format(StrEnum):
     slack = "slack"
 
 
-def _transact(db: str | None, work: "Callable[[Connection], T]", dry_run: bool = False) -> T:
-    from scenebook.store.db.database import Database
-
-    with Database(db) as database:
-        return database.transact_existing(work, commit=not dry_run)
-
-
 @webhook.command(
     epilog=example('scenebook webhook add "$URL" --format slack --link https://prompts.example.com')
 )
@@ -51,38 +37,35 @@ def add(
     db: DatabaseOption = None,
 ) -> None:
     """Add a webhook, and print its signing secret, which is not shown again."""
-    from scenebook.features.webhooks.sending import signer
-    from scenebook.features.webhooks.webhooks import add_webhook
+    from scenebook.features.webhooks.delivery import add_webhook
 
-    def work(connection: "Connection") -> tuple[int, str]:
-        number, secret = add_webhook(connection, url, link, format.value)
-        signer(secret)  # say now if its library is missing
-        return number, secret
-
-    number, secret = _transact(db, work, dry_run)
+    with open_registry(db) as registry:
+        added = add_webhook(registry, url, link, format.value, dry_run=dry_run)
     if dry_run:
-        output.say(f"Would add webhook {number}. Nothing was written.")
+        output.say(f"Would add webhook {added.number}. Nothing was written.")
         return
-    print(secret)
+    print(added.secret)
     output.say(
-        f"Added webhook {number}. Try it with `scenebook webhook test {number}`. Messages are sent "
-        "while `scenebook serve` or `scenebook maintain --watch` runs."
+        f"Added webhook {added.number}. Try it with `scenebook webhook test {added.number}`. "
+        "Messages are sent while `scenebook serve` or `scenebook maintain --watch` runs."
     )
 
 
 @webhook.command("list", epilog=example("scenebook webhook list"))
 def list_all(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show each webhook's host, and how many messages wait for it."""
-    from scenebook.features.webhooks.webhooks import list_webhooks
+    from scenebook.features.webhooks.delivery import list_webhooks
 
-    found = _transact(db, list_webhooks)
+    with open_registry(db) as registry:
+        found = list_webhooks(registry)
     if as_json:
         output.print_json(found)
     elif found:
         rows = [
             (
                 *(each.number, each.host, each.format, each.waiting),
-                *(output.local_time(each.retry_at), each.last_error),
+                "stopped" if each.stopped else output.local_time(each.retry_at),
+                each.last_error,
             )
             for each in found
         ]
@@ -93,14 +76,11 @@ def list_all(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
 
 @webhook.command("test", epilog=example("scenebook webhook test 1"))
 def send_sample(number: NumberArgument, db: DatabaseOption = None) -> None:
-    """Send one signed test message now."""
-    from scenebook.features.webhooks.messages import sample_message
-    from scenebook.features.webhooks.sending import send
-    from scenebook.features.webhooks.webhooks import read_webhook
+    """Send one signed test message now. If a stopped webhook takes it, it starts again."""
+    from scenebook.features.webhooks.delivery import send_test_message
 
-    found = _transact(db, lambda connection: read_webhook(connection, number))
-    if failure := send(sample_message(), found):
-        raise ScenebookError(f"Webhook {number} failed: {failure}.")
+    with open_registry(db) as registry:
+        send_test_message(registry, number)
     output.say(f"Webhook {number} took the test message.")
 
 
@@ -109,7 +89,8 @@ def remove(
     number: NumberArgument, dry_run: DryRunOption = False, db: DatabaseOption = None
 ) -> None:
     """Remove a webhook. Messages that wait for it are not sent."""
-    from scenebook.features.webhooks.webhooks import remove_webhook
+    from scenebook.features.webhooks.delivery import remove_webhook
 
-    _transact(db, lambda connection: remove_webhook(connection, number), dry_run)
+    with open_registry(db) as registry:
+        remove_webhook(registry, number, dry_run=dry_run)
     output.say(f"{'Would remove' if dry_run else 'Removed'} webhook {number}.")

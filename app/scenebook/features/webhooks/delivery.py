@@ -1,105 +1,314 @@
-"""Delivers what each webhook has not had yet: at least once, in order, from any process.
+"""Keeps a registry's webhooks, and delivers to each: at least once, in order, from any process.
 
 A process claims a webhook for one message, sends it outside any transaction, and then moves the
 webhook's place in history. If the process dies, its claim runs out and another sends that again.
+
+A webhook's URL is a secret too, so results and errors name only its host.
 """
 
+import random
+from base64 import b64encode
 from collections.abc import Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from secrets import token_hex
+from secrets import token_bytes, token_hex
 from threading import Thread
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, func, select
 
-from scenebook.errors import ScenebookError
+from scenebook.errors import ConflictError, ScenebookError
 from scenebook.features.webhooks import sending
-from scenebook.features.webhooks.messages import Message, next_message
-from scenebook.features.webhooks.webhooks import count_waiting, read_webhooks
+from scenebook.features.webhooks.messages import Message, next_message, sample_message
+from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.db.database import Database
-from scenebook.store.schema.tables import webhooks
+from scenebook.store.db.lock import lock_writers
+from scenebook.store.schema.tables import changes, request_events, webhooks
+from scenebook.store.schema.upgrades import has_table, require_table
+
+Format = Literal["json", "slack"]
 
 FIRST_RETRY_SECONDS = 5.0
 LONGEST_RETRY_SECONDS = 600.0
+LONGEST_RETRY_AFTER_SECONDS = 86_400.0
+SLACK_PAUSE_SECONDS = 1.0
+_JITTER = 0.25  # of the backoff, added so that senders do not all return at one moment
 _CLAIM_TIMEOUTS = 3  # so that a claim outlasts the longest send
+_NEVER = datetime(9000, 1, 1, tzinfo=UTC)  # when a stopped webhook is due; 0.2 heeds this too
+_URL_LENGTH = 2000
+_FEATURE = "A webhook"
+
+
+@dataclass(frozen=True, slots=True)
+class NewWebhook:
+    """A webhook that was just added, with the signing secret that is never shown again."""
+
+    number: int
+    secret: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class WebhookInfo:
+    """A webhook and the state of its deliveries.
+
+    `waiting` counts the messages not yet delivered, and `failures` the tries at the first of them.
+    A `stopped` webhook has answered 410, and is sent nothing until it takes a test message.
+    """
+
+    number: int
+    host: str
+    format: Format
+    link: str | None
+    waiting: int
+    failures: int
+    last_error: str | None
+    retry_at: datetime | None
+    stopped: bool
+
+
+def add_webhook(
+    registry: Registry,
+    url: str,
+    link: str | None = None,
+    format: Format = "json",
+    *,
+    dry_run: bool = False,
+) -> NewWebhook:
+    """Add a webhook, which is sent what happens from now on. `link` is the console's address."""
+    _check_url(url, "The webhook's URL")
+    if link is not None:
+        _check_url(link, "The link", plain=True)
+    secret = f"whsec_{b64encode(token_bytes(32)).decode()}"
+    sending.signer(secret)  # say now if its library is missing
+
+    def insert(connection: Connection) -> NewWebhook:
+        lock_writers(connection)
+        require_table(connection, webhooks, _FEATURE)
+        if same := connection.scalar(select(webhooks.c.number).filter_by(url=url)):
+            raise ConflictError(
+                f"Webhook {same} has that URL already. Remove it first, to replace it."
+            )
+        highest, last_change, last_event = (
+            connection.scalar(select(func.max(column))) or 0
+            for column in (webhooks.c.number, changes.c.id, request_events.c.number)
+        )
+        row = {
+            "number": highest + 1,
+            "url": url,
+            "secret": secret,
+            "format": format,
+            "link": link and link.rstrip("/"),
+            "last_change": last_change,
+            "last_event": last_event,
+            "claim": token_hex(8),
+            "failures": 0,
+            "due_at": datetime.now(UTC),
+        }
+        connection.execute(webhooks.insert(), row)
+        return NewWebhook(highest + 1, secret)
+
+    return database_of(registry, _FEATURE).transact_existing(insert, commit=not dry_run)
+
+
+def remove_webhook(registry: Registry, number: int, *, dry_run: bool = False) -> None:
+    """Remove a webhook. The messages that wait for it are never sent."""
+    database = database_of(registry, _FEATURE)
+    deleting = webhooks.delete().filter_by(number=_find_webhook(database, number).number)
+    database.transact(lambda connection: connection.execute(deleting), commit=not dry_run)
+
+
+def list_webhooks(registry: Registry) -> list[WebhookInfo]:
+    """Return every webhook, by number."""
+    database = database_of(registry, _FEATURE)
+    return [_describe(database, webhook) for webhook in _read_webhooks(database)]
+
+
+def send_test_message(registry: Registry, number: int) -> None:
+    """Send one test message now, or raise ScenebookError. Success restarts a stopped webhook."""
+    database = database_of(registry, _FEATURE)
+    webhook = _find_webhook(database, number)
+    if failure := sending.send(sample_message(), webhook):
+        raise ScenebookError(f"Webhook {number} failed: {failure.reason}.")
+    if webhook.due_at == _NEVER:
+        due_at = _in_seconds(_pause_seconds(webhook))
+        _update(database, number, webhook.claim, due_at=due_at, failures=0, last_error=None)
 
 
 def deliver_all(database: Database) -> Iterator[str]:
-    """Each webhook has a thread, so that one that hangs does not hold up the others."""
-    runs: dict[int, Future[tuple[int, str | None]]] = {}
+    """Maintenance: send the messages that are due, and raise for the webhooks that failed."""
+    runs: dict[int, Future[_Delivery]] = {}
     for webhook in _due_webhooks(database):
         runs[webhook.number] = Future()
         work = partial(_run, runs[webhook.number], database, webhook.number)
+        # Each has a thread, so that one that hangs does not hold up the others.
         work() if database.in_memory else Thread(target=work, daemon=True).start()
     failures = []
     for number, run in runs.items():
         count, failure = run.result()
         if count:
             yield f"Delivered {_messages_to(number, count)}."
-        if failure:
-            failures.append(f"Webhook {number} failed, and will be tried again: {failure}.")
+        if failure and failure.is_gone:
+            failures.append(
+                f"Webhook {number} is stopped: {failure.reason}. Remove it, or start it again "
+                f"with `scenebook webhook test {number}`."
+            )
+        elif failure:
+            failures.append(f"Webhook {number} failed, and will be tried again: {failure.reason}.")
     if failures:
         raise ScenebookError("\n".join(failures))
 
 
 def deliveries_due(database: Database) -> Iterator[str]:
+    """Say what `deliver_all` would send now."""
     for webhook in _due_webhooks(database):
-        if count := database.transact(partial(count_waiting, webhook=webhook)):
+        if count := _count_waiting(database, webhook):
             yield f"Would deliver {_messages_to(webhook.number, count)}."
 
 
-def _due_webhooks(database: Database) -> list[Row[Any]]:
-    found = database.transact_existing(read_webhooks)
-    return [webhook for webhook in found if webhook.due_at <= datetime.now(UTC)]
+class _Delivery(NamedTuple):
+    """How many messages one run delivered to a webhook, and why it did not deliver the next."""
+
+    delivered: int
+    failure: sending.Failure | None = None
 
 
-def _messages_to(number: int, count: int) -> str:
-    return f"{count} message{'s' * (count != 1)} to webhook {number}"
-
-
-def _run(result: Future[tuple[int, str | None]], database: Database, number: int) -> None:
+def _run(result: Future[_Delivery], database: Database, number: int) -> None:
     try:
         result.set_result(_deliver(database, number))
     except BaseException as error:
         result.set_exception(error)
 
 
-def _deliver(database: Database, number: int) -> tuple[int, str | None]:
-    """How many messages were delivered, and why the next was not."""
-    count = 0
-    while due := database.transact(partial(_next_due, number)):
-        webhook, message = due
+def _deliver(database: Database, number: int) -> _Delivery:
+    count, started = 0, monotonic()
+    while waiting := _next_waiting(database, number):
+        webhook, message = waiting
+        pause = _pause_seconds(webhook)
+        if pause and count:
+            # The other webhooks wait for this run to end, so a long backlog takes several runs.
+            if monotonic() - started > sending.TIMEOUT_SECONDS:
+                break
+            sleep(pause)
+        if webhook.due_at > datetime.now(UTC):
+            break
         sending.signer(webhook.secret)  # a process that lacks the library must not claim
-        claim, seconds = token_hex(8), _CLAIM_TIMEOUTS * sending.TIMEOUT_SECONDS
-        if not _update(database, number, webhook.claim, claim, seconds):
+        claim_ends = _in_seconds(_CLAIM_TIMEOUTS * sending.TIMEOUT_SECONDS)
+        if not (claim := _update(database, number, webhook.claim, due_at=claim_ends)):
             break
         if failure := sending.send(message, webhook):
-            wait = min(FIRST_RETRY_SECONDS * 2 ** min(webhook.failures, 20), LONGEST_RETRY_SECONDS)
-            failed = {"failures": webhook.failures + 1, "last_error": failure}
-            _update(database, number, claim, token_hex(8), wait, **failed)
-            return count, failure
-        _update(
-            database, number, claim, token_hex(8), 0, failures=0, last_error=None, **message.sent
-        )
+            failed = {"failures": webhook.failures + 1, "last_error": failure.reason}
+            _update(database, number, claim, due_at=_retry_at(webhook, failure), **failed)
+            return _Delivery(count, failure)
+        delivered = {"failures": 0, "last_error": None, **message.sent}
+        _update(database, number, claim, due_at=_in_seconds(pause), **delivered)
         count += 1
-    return count, None
+    return _Delivery(count)
 
 
-def _next_due(number: int, connection: Connection) -> tuple[Row[Any], Message] | None:
-    webhook = connection.execute(webhooks.select().filter_by(number=number)).first()
-    if webhook is None or webhook.due_at > datetime.now(UTC):
-        return None
-    message = next_message(connection, webhook)
-    return (webhook, message) if message else None
+def _pause_seconds(webhook: Row[Any]) -> float:
+    return SLACK_PAUSE_SECONDS if webhook.format == "slack" else 0.0
 
 
-def _update(
-    database: Database, number: int, claim: str, new: str, seconds: float, **values: Any
-) -> bool:
-    """Every update changes the claim, so none succeeds on a row that has changed since its read."""
-    due_at = datetime.now(UTC) + timedelta(seconds=seconds)
+def _retry_at(webhook: Row[Any], failure: sending.Failure) -> datetime:
+    if failure.is_gone:
+        return _NEVER
+    backoff = min(FIRST_RETRY_SECONDS * 2 ** min(webhook.failures, 20), LONGEST_RETRY_SECONDS)
+    asked = min(failure.retry_after, LONGEST_RETRY_AFTER_SECONDS)
+    return _in_seconds(max(backoff, asked) + random.uniform(0, _JITTER * backoff))
+
+
+def _in_seconds(seconds: float) -> datetime:
+    return datetime.now(UTC) + timedelta(seconds=seconds)
+
+
+def _messages_to(number: int, count: int) -> str:
+    return f"{count} message{'s' * (count != 1)} to webhook {number}"
+
+
+def _update(database: Database, number: int, claim: str, **values: Any) -> str | None:
+    """Update a webhook and return its new claim, or None if it has changed since `claim`."""
+    new_claim = token_hex(8)
     updating = webhooks.update().filter_by(number=number, claim=claim)
-    updating = updating.values(claim=new, due_at=due_at, **values)
-    return bool(database.transact(lambda connection: connection.execute(updating).rowcount))
+    updating = updating.values(claim=new_claim, **values)
+    updated = database.transact(lambda connection: connection.execute(updating).rowcount)
+    return new_claim if updated else None
+
+
+def _next_waiting(database: Database, number: int) -> tuple[Row[Any], Message] | None:
+    """Return a webhook and its next message, or None if it is removed or has had them all."""
+
+    def find(connection: Connection) -> tuple[Row[Any], Message] | None:
+        webhook = connection.execute(webhooks.select().filter_by(number=number)).first()
+        if webhook is None:
+            return None
+        message = next_message(connection, webhook)
+        return (webhook, message) if message else None
+
+    return database.transact(find)
+
+
+def _read_webhooks(database: Database) -> list[Row[Any]]:
+    def read(connection: Connection) -> list[Row[Any]]:
+        if not has_table(connection, webhooks):
+            return []
+        return list(connection.execute(select(webhooks).order_by(webhooks.c.number)))
+
+    return database.transact_existing(read)
+
+
+def _due_webhooks(database: Database) -> list[Row[Any]]:
+    return [webhook for webhook in _read_webhooks(database) if webhook.due_at <= datetime.now(UTC)]
+
+
+def _find_webhook(database: Database, number: int) -> Row[Any]:
+    for webhook in _read_webhooks(database):
+        if webhook.number == number:
+            return webhook
+    raise ScenebookError(f"There is no webhook {number}. `scenebook webhook list` shows them.")
+
+
+def _count_waiting(database: Database, webhook: Row[Any]) -> int:
+    queries = (
+        select(func.count(changes.c.release.distinct())).where(changes.c.id > webhook.last_change),
+        select(func.count()).where(request_events.c.number > webhook.last_event),
+    )
+    return database.transact(
+        lambda connection: sum(connection.execute(query).scalar_one() for query in queries)
+    )
+
+
+def _describe(database: Database, webhook: Row[Any]) -> WebhookInfo:
+    stopped = webhook.due_at == _NEVER
+    return WebhookInfo(
+        number=webhook.number,
+        host=urlsplit(webhook.url).hostname or "",
+        format=webhook.format,
+        link=webhook.link,
+        waiting=_count_waiting(database, webhook),
+        failures=webhook.failures,
+        last_error=webhook.last_error,
+        retry_at=webhook.due_at if webhook.failures and not stopped else None,
+        stopped=stopped,
+    )
+
+
+def _check_url(url: str, subject: str, *, plain: bool = False) -> None:
+    try:
+        parts = urlsplit(url)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not (is_url and len(url) <= _URL_LENGTH and all("!" <= char <= "~" for char in url)):
+        raise ScenebookError(
+            f"{subject} must start with https:// or http://, name a host, and hold only ASCII "
+            "with no spaces. Percent-encode anything else."
+        )
+    if plain and (parts.username or any(char in url for char in "?#|<>")):
+        raise ScenebookError(
+            f"{subject} is the console's own address, as in https://prompts.example.com, with no "
+            "query and no password."
+        )

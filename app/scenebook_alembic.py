@@ -23,7 +23,12 @@ sys.modules[__name__].__class__ = _IterableModule
 def setup(plugin: Any) -> None:
     from alembic.util import DispatchPriority
 
-    plugin.add_autogenerate_comparator(_compare, "autogenerate", priority=DispatchPriority.LAST)
+    # An env.py that lists its own `autogenerate_plugins` leaves ours out, and would then drop the
+    # registry. Alembic matches the list by name, so a twin answers to the one that all lists need.
+    twin = type(plugin)(f"{plugin.name}_twin")
+    twin.name = "alembic.autogenerate.schemas"
+    for each in (plugin, twin):
+        each.add_autogenerate_comparator(_compare, "autogenerate", priority=DispatchPriority.LAST)
 
 
 def _compare(context: Any, upgrade_ops: Any) -> Any:

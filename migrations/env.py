@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from scenebook import ScenebookError, metadata
 from scenebook.migrate.schema import CONSENT, has_consent
 from scenebook.store.db.database import Database
+from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.db.urls import read_url
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.rules import REVISIONS, up_to
@@ -44,6 +45,7 @@ def run_migrations(stored: dict[str, dict[str, int]] | None, **where: Any) -> No
 
 
 def run_online(connection: Connection) -> None:
+    refuse_later_schema(connection)
     upgrades.lock_schema(connection)
     upgrades.check_ownership(connection, context.script)
     current = upgrades.current_revision(connection, context.script)

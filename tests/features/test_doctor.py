@@ -1,4 +1,5 @@
 import pytest
+from alembic.runtime.plugins import _all_plugins
 
 from scenebook import init_database
 from tests.postgres import free_port
@@ -68,7 +69,8 @@ def test_the_advice_for_a_dropped_table_ends_somewhere(url, prompts, cli):
 
 @pytest.mark.parametrize("registered", [True, False])
 def test_a_host_s_history_needs_the_plugin(sqlite_url, cli, monkeypatch, registered):
-    monkeypatch.setattr("scenebook.features.doctor.entry_points", lambda **_: [...] * registered)
+    for name in [] if registered else [name for name in _all_plugins if "scenebook" in name]:
+        monkeypatch.delitem(_all_plugins, name)
     assert faults(cli, sqlite_url) == (0, {})
     sql(sqlite_url, "CREATE TABLE alembic_version (version_num text)")
     assert list(faults(cli, sqlite_url)[1]) == ([] if registered else ["alembic"])

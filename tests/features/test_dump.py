@@ -9,7 +9,6 @@ from sqlalchemy import make_url
 from scenebook import Registry, init_database, metadata
 from scenebook.features.backup.dump import dump
 from scenebook.features.backup.dump_format import FIRST_COLUMNS
-from scenebook.store.db.database import Database
 from tests.migrate.host import AWKWARD, Host
 from tests.support import ROOT, insert, sql, write_files
 
@@ -98,9 +97,25 @@ def test_a_slow_pipe_holds_no_lock_on_sqlite(sqlite_url):
                 writer.execute("BEGIN EXCLUSIVE")
             return super().write(data)
 
-    with Database(sqlite_url) as database:
-        dump(database, pipe := Pipe())
+    dump(sqlite_url, pipe := Pipe())
     assert pipe.getvalue().count(b"x" * 2000) == 120
+
+
+def test_a_dump_says_what_it_leaves_out(url, tmp_path, cli):
+    assert "leaves" not in cli("dump", tmp_path / "dump", "--db", url).err
+    sql(url, "INSERT INTO prompt_render_counts VALUES ('a', '2026-01-01', 1, '[]', 5, 0)")
+    assert "out: 1 of prompt_render_counts." in cli("dump", tmp_path / "dump", "--db", url).err
+
+
+def test_the_rows_of_revision_0003_are_restored(sqlite_url, empty_url, tmp_path, cli):
+    sql(sqlite_url, "INSERT INTO prompt_bases VALUES ('a', 1, 'a', NULL), ('a[x=y]', 1, 'a', 1)")
+    sql(sqlite_url, "INSERT INTO prompt_release_marks VALUES (1, true), (2, false)")
+    cli("dump", tmp_path / "dump", "--db", sqlite_url)
+    assert cli("restore", tmp_path / "dump", "--db", empty_url).code == 0
+    for table in ("prompt_bases", "prompt_release_marks"):
+        assert {*sql(empty_url, f"SELECT * FROM {table}")} == {
+            *sql(sqlite_url, f"SELECT * FROM {table}")
+        }
 
 
 def test_nothing_is_lost_between_any_two_engines(url, empty_url, tmp_path, cli):

@@ -16,7 +16,6 @@ from scenebook import (
     User,
 )
 from scenebook.features.backup.dump import dump, restore
-from scenebook.features.backup.dump_format import Reader
 from scenebook.features.tokens import Tokens
 from scenebook.store.db.database import Database
 from tests.support import insert, publish, sql, write_files
@@ -405,8 +404,8 @@ def test_a_dump_holds_protection_requests_and_rights(url, review, new_database):
     other, stream = new_database("sqlite"), BytesIO()
     with Database(url) as source, Database(other) as target, Registry(other) as registry:
         Tokens(source).create("pat", "author", ["pay/*"])
-        dump(source, stream)
-        restore(target, Reader(BytesIO(stream.getvalue()), "dump"))
+        dump(url, stream)
+        restore(other, BytesIO(stream.getvalue()), "dump")
         (token,) = Tokens(target).in_use().values()
         assert (token.role, token.scopes) == ("author", ("pay/*",))
         assert Review(registry).change(ANN, [write("tone", "x")]).request.number == number + 1

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -11,7 +13,7 @@ from sqlalchemy import make_url
 
 from scenebook import Registry, StoreError
 from tests.migrate.host import AWKWARD, Host, pipe
-from tests.support import ROOT, sql, write_files
+from tests.support import BIN, ROOT, revision, sql, write_files
 
 TEXT = AWKWARD.replace("\r", "").replace("${x}", "").strip()
 STATE = (
@@ -77,10 +79,15 @@ def test_from_file_to_production_to_undo(engine, new_database, tmp_path, cli, mo
     assert cli("doctor", "--db", production).code == 0
 
 
-def test_a_host_s_autogenerate_needs_no_set_up(tmp_path, url):
+LISTED = "autogenerate_plugins=['alembic.autogenerate.schemas', 'alembic.autogenerate.tables'], "
+
+
+@pytest.mark.parametrize("option", ["", LISTED], ids=["default", "listed plugins"])
+def test_a_host_s_autogenerate_needs_no_set_up(tmp_path, url, option):
     host = Host(tmp_path, url)
     env = tmp_path / "db" / "env.py"
-    env.write_text(re.sub(r"from scenebook.*|include_name=include_name, ", "", env.read_text()))
+    plain = re.sub(r"from scenebook.*", "", env.read_text())
+    env.write_text(plain.replace("include_name=include_name, ", option))
     sql(url, "CREATE TABLE prompt_leftover (id int)")
     # As installing does, which a checkout on the path has not had.
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -97,6 +104,55 @@ def test_a_host_s_autogenerate_needs_no_set_up(tmp_path, url):
         ("create_table", "prompt_feedback"),
         ("drop_table", "prompt_leftover"),
     ]
+
+
+def test_alembic_utils_drops_only_what_is_the_host_s_on_postgres(tmp_path, postgres_url):
+    host, role = Host(tmp_path, postgres_url), f"utils_{make_url(postgres_url).database}"
+    env = tmp_path / "db" / "env.py"
+    registering = """from alembic_utils.pg_view import PGView
+from alembic_utils.replaceable_entity import register_entities
+register_entities([PGView("public", "wanted", "SELECT 1 AS one")])
+"""
+    env.write_text(registering + env.read_text())
+    sql(
+        postgres_url,
+        f"CREATE ROLE {role}",
+        f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}",
+        "CREATE VIEW prompt_unwanted AS SELECT 1 AS one",
+    )
+    host.alembic("revision", "--autogenerate")
+    (written,) = host.versions.glob("*.py")
+    upgrade = written.read_text().partition("def downgrade")[0]
+    assert re.findall(r"op\.(\w+_entity)\((\w+)", upgrade) == [
+        ("create_entity", "public_wanted"),
+        ("drop_entity", "public_prompt_unwanted"),
+    ]
+
+
+FLASK_APP = """
+import os
+from flask import Flask
+from flask_migrate import Migrate
+from flask_sqlalchemy import SQLAlchemy
+
+app = Flask(__name__)
+app.config["SQLALCHEMY_DATABASE_URI"] = os.environ["SCENEBOOK_URL"]
+Migrate(app, SQLAlchemy(app))
+"""
+
+
+def test_a_flask_migrate_history(tmp_path, new_database, cli, monkeypatch):
+    url = new_database("sqlite", tables=False)
+    write_files(tmp_path, {"app.py": FLASK_APP, "prompts/a.md": "A", "pyproject.toml": ""})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCENEBOOK_URL", url)
+    monkeypatch.setattr("sys.path", sys.path[:])
+    subprocess.run([BIN / "flask", "db", "init"], check=True)
+    assert "then run `flask db upgrade`" in cli("migration", "prompts", "-m", "A").err
+    subprocess.run([BIN / "flask", "db", "upgrade"], check=True)
+    assert (revision(url), sql(url, "SELECT scene FROM active_prompts")) == ("0003", [("a",)])
+    named = cli("migration", "prompts", "-m", "Same", "-c", "migrations/alembic.ini")
+    assert "nothing was written" in named.err
 
 
 def test_the_registry_s_own_autogenerate_sees_nothing_of_the_host(tmp_path, url):

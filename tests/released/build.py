@@ -16,6 +16,7 @@ class ReleasedBuild:
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder)
         self.folder = folder
+        self.revision = max(folder.glob("scenebook/migrations/versions/0*.py")).name[:4]
         self.packs = folder / "scenebook" / "packs"
 
     def python(self, code, *arguments):

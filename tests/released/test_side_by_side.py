@@ -1,10 +1,15 @@
-"""During a deploy, the released build and this one share a database."""
+"""During a deploy, a released build and this one share a database."""
 
 from pathlib import Path
 
-from scenebook import Registry, init_database
+import pytest
+from sqlalchemy import NullPool, create_engine
+
+from scenebook import Registry, init_database, metadata
 from tests.migrate.host import Host
-from tests.support import publish, revision, write_files
+from tests.released.build import ReleasedBuild
+from tests.store.test_schema import schema_of
+from tests.support import publish, python, revision, write_files
 
 GREET = "---\naliases: [hello]\nmodel: {temperature: 0}\n---\n<<#include rules>> Hi <<name>>"
 FILES = {"greet.md": GREET, "rules.md": "Be brief."}
@@ -34,6 +39,11 @@ OBEYING = """
 RENDER = "prompts.render('hello', name='A').user"
 
 
+@pytest.fixture(scope="module", params=["0.1", "0.2"])
+def released(request, tmp_path_factory):
+    return ReleasedBuild(request.param, tmp_path_factory.mktemp("released"))
+
+
 def ask(process, expression):
     print(expression, file=process.stdin, flush=True)
     return process.stdout.readline().strip()
@@ -50,7 +60,7 @@ def test_a_released_process_works_through_seeds_the_upgrade_and_the_way_back(
         assert now.render("hello", name="A").digest == ask(process, RENDER[:-4] + "digest")
 
         assert list(init_database(empty_url, new).changed) == ["rules"]
-        assert (revision(empty_url), ask(process, RENDER)) == ("0001", "Be kind. Hi A")
+        assert (revision(empty_url), ask(process, RENDER)) == (released.revision, "Be kind. Hi A")
         assert ask(process, seed_old) == "unchanged updated"
         assert now.render("hello", name="A").user == "Be brief. Hi A"
 
@@ -59,11 +69,59 @@ def test_a_released_process_works_through_seeds_the_upgrade_and_the_way_back(
         assert (revision(empty_url), ask(process, RENDER)) == ("0003", "Upgraded. Hi A")
         assert ask(process, "publish('rules', 'Still writes.')") == "rules@4"
         assert ask(process, "prompts.health().counters['failed_checks']") == "0"
-        assert "Upgrade scenebook" in ask(process, seed_old)
+        seeding = "Upgrade scenebook" if released.revision == "0001" else "unchanged unchanged"
+        assert seeding in ask(process, seed_old)
+        assert cli("doctor", "--db", empty_url).code == 0
 
-        assert cli("init", "--to", "0001", "--db", empty_url).code == 0
+        back = cli("init", "--to", released.revision, "--drop-data", "--db", empty_url)
+        assert (back.code, revision(empty_url)) == (0, released.revision)
         assert ask(process, seed_old) == "unchanged unchanged"
         assert ask(process, RENDER) == "Still writes. Hi A"
+
+
+def test_0_2_seeds_new_text_into_the_latest_tables(url, registry, tmp_path):
+    files = write_files(tmp_path / "prompts", FILES)
+    init_database(url, files)
+    write_files(files, {"rules.md": "Be kind.", "new.md": "New"})
+    seeding = "import sys; scenebook.init_database(*sys.argv[1:])"
+    ReleasedBuild("0.2", tmp_path / "build").python(seeding, url, files)
+    assert (revision(url), registry.render("hello", name="A").user) == ("0003", "Be kind. Hi A")
+    assert not init_database(url, files).changed
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_a_released_revision_creates_what_it_did(released, engine, new_database, cli):
+    then, now = (new_database(engine, tables=False) for _ in range(2))
+    released.python("import sys; scenebook.init_database(sys.argv[1])", then)
+    assert cli("init", "--to", released.revision, "--db", now).code == 0
+    assert schema_of(now) == schema_of(then)
+
+    metadata.create_all(create_engine(then, poolclass=NullPool))
+    assert schema_of(then) == schema_of(now)
+    assert cli("init", "--db", then).code == 0
+    assert schema_of(then) == schema_of(new_database(engine))
+
+
+# The statements, and not only their result: some act only on roles that a test database lacks.
+PRINTING = """
+    from pathlib import Path
+    from alembic import command, config
+    import scenebook
+
+    package = Path(scenebook.__file__).parent
+    folder = next(each for each in (package, package.parents[1]) if (each / "migrations").is_dir())
+    for url in ("sqlite://", "postgresql://"):
+        settings = config.Config()
+        settings.set_main_option("script_location", str(folder / "migrations"))
+        settings.set_main_option("sqlalchemy.url", url)
+        command.upgrade(settings, "0002", sql=True)
+"""
+
+
+def test_revisions_0001_and_0002_run_the_statements_that_were_released(tmp_path):
+    then = ReleasedBuild("0.2", tmp_path).python(PRINTING)
+    assert then.count("CREATE TABLE prompt_flushes") == 2
+    assert python(PRINTING) == then
 
 
 def test_what_the_released_build_wrote_for_a_host_replays(released, new_database, tmp_path, cli):
@@ -92,8 +150,10 @@ def test_the_released_build_s_files_still_seed(released, new_database):
 
 
 def test_the_released_build_restores_a_dump_that_holds_nothing_newer(
-    released, sqlite_url, tmp_path, cli
+    released, new_database, tmp_path, cli
 ):
+    sqlite_url = new_database("sqlite", tables=False)
+    cli("init", "--to", "0002", "--db", sqlite_url)
     init_database(sqlite_url, write_files(tmp_path / "prompts", FILES))
     cli("dump", tmp_path / "dump", "--db", sqlite_url)
     copy = f"sqlite:///{tmp_path}/copy.db"

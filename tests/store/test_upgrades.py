@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from sqlalchemy import Column, Integer, NullPool, Text, create_engine, make_url
+from sqlalchemy import Column, Integer, NullPool, Text, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ProgrammingError
 
 from scenebook import ConflictError, Registry, StoreError, init_database, metadata
@@ -14,7 +14,7 @@ from scenebook.store.schema.additions import Additions
 from scenebook.store.schema.revisions import script_directory
 from tests.migrate.host import Host
 from tests.store.test_schema import names, schema_of
-from tests.support import insert, publish, revision, sql, write_files
+from tests.support import insert, publish, python, revision, sql, write_files
 
 TAKEN = "prompt_schema_compatibility"
 
@@ -63,6 +63,73 @@ def test_only_init_upgrades_and_it_can_go_back(first_url, new_database, tmp_path
     assert (revision(first_url), schema_of(first_url)) == ("0001", before)
     assert len(sql(first_url, "SELECT * FROM active_prompts")) == 2
     assert "no revision 'base'" in cli("init", "--to", "base", "--db", first_url).err
+
+
+def test_a_stamp_that_only_a_clone_knows_does_not_pass_for_the_latest(empty_url, tmp_path, cli):
+    cli("init", "--to", "0002", "--db", empty_url)
+    sql(empty_url, "UPDATE prompt_schema_version SET version_num = 'a1b2c3'")
+    before = schema_of(empty_url)
+    metadata.create_all(create_engine(empty_url, poolclass=NullPool))
+    assert init_database(empty_url, write_files(tmp_path, {"a.md": "A"})).changed
+    assert (schema_of(empty_url), cli("doctor", "--db", empty_url).code) == (before, 0)
+
+
+def test_the_revision_is_read_once_in_a_transaction_and_again_after_a_move(url):
+    engine, asked = create_engine(url, poolclass=NullPool), []
+    with engine.begin() as connection:
+        assert upgrades.has_table(connection, tables.bases)
+        event.listen(connection, "before_cursor_execute", lambda *given: asked.append(given[2]))
+        assert (upgrades.has_table(connection, tables.protections), asked) == (True, [])
+        upgrades.move_to(connection, "0002")
+        assert not upgrades.has_table(connection, tables.bases)
+
+
+@pytest.mark.parametrize("name", ["metadata", "PromptTemplate.metadata"])
+def test_the_metadata_has_every_feature_s_tables_from_the_start(sqlite_url, name):
+    listed = python(f"import scenebook; print(*scenebook.{name}.tables)").split()
+    assert {*listed} == {*inspect(create_engine(sqlite_url, poolclass=NullPool)).get_table_names()}
+
+
+def test_going_back_names_what_0_2_would_get_wrong(url, cli):
+    texts = {"cached": "A<<#cache>>B", "cut": "<<#messages history|last_tokens:9>>", "fine": "Hi"}
+    for scene, text in texts.items():
+        insert(url, scene, 1, text)
+    sql(
+        url,
+        "INSERT INTO prompt_templates (scene, version, enabled, meta, model) VALUES"
+        " ('fine[env=a]', 1, true, :meta, :model), ('fine', 2, false, :meta, :model)",
+        meta='{"extends": true}',
+        model='{"use": "fine"}',
+    )
+    cli("token", "create", "acme", "--role", "author", "--scope", "*[tenant=acme]", "--db", url)
+    cli("token", "create", "all", "--role", "author", "--scope", "fine", "--db", url)
+    said = cli("init", "--to", "0002", "--dry-run", "--json", "--db", url).json["to_undo"]
+    assert [each.partition(", which")[0] for each in said[:-1]] == [
+        "'cached@1' uses <<#cache>>",
+        "'cut@1' uses last_tokens or first_tokens",
+        "'fine[env=a]@1' uses extends: true and the model setting `use`",
+    ]
+    assert "Revoke 'acme' before" in said[-1]
+    assert cli("init", "--json", "--db", url).json["to_undo"] == []
+
+
+def test_init_puts_back_the_rules_that_were_dropped(first_url, cli):
+    cli("init", "--db", first_url)
+    before = schema_of(first_url)
+    if first_url.startswith("sqlite"):
+        sql(first_url, "DROP VIEW prompt_record", "DROP TRIGGER prompt_templates_frozen")
+    else:
+        functions = sql(first_url, "SELECT proname FROM pg_proc WHERE proname ~ '^prompt_'")
+        sql(first_url, *(f"DROP FUNCTION {name} CASCADE" for (name,) in functions))
+        sql(first_url, "DROP POLICY prompt_webhooks_for_writers ON prompt_webhooks")
+    sql(first_url, "DROP VIEW active_prompts")
+    assert "`scenebook init` to put them back" in cli("doctor", "--db", first_url).out
+    assert "Would put back" in cli("init", "--dry-run", "--db", first_url).err
+    assert "active_prompts" in cli("init", "--json", "--db", first_url).json["restored"]
+    assert (schema_of(first_url), cli("doctor", "--db", first_url).code) == (before, 0)
+    with Registry(first_url) as registry:
+        assert publish(registry, "greet", "Hello").version == 2
+    assert cli("init", "--json", "--db", first_url).json["restored"] == []
 
 
 def test_a_dry_run_creates_no_file(tmp_path, cli):
@@ -148,7 +215,7 @@ def test_a_new_table_is_asked_for_dumped_and_not_lost_unsaid(
     assert '"version": 2, ' in (tmp_path / "dump").read_text().splitlines()[0]
 
     refused = cli("init", "--to", "0001", "--db", first_url)
-    assert (refused.code, "loses prompt_notes (1 row)" in refused.err) == (1, True)
+    assert (refused.code, "drop prompt_notes (1 row)" in refused.err) == (1, True)
     assert revision(first_url) == "0003"
     assert cli("init", "--to", "0001", "--drop-data", "--db", first_url).code == 0
     assert "scenebook init" in cli("restore", tmp_path / "dump", "--db", first_url).err
@@ -182,6 +249,10 @@ def test_postgres_roles_keep_their_rights_and_readers_see_no_secret(new_database
     with pytest.raises(ProgrammingError, match="permission denied"):
         sql(as_role(reader), "DELETE FROM prompt_notes")
     assert sql(as_role(reader), f"SELECT oldest_revision FROM {TAKEN}") == [("0001",)]
+    sql(url, "DROP FUNCTION prompt_inherit CASCADE", "DROP VIEW active_prompts")
+    sql(url, "ALTER TABLE prompt_labels DISABLE TRIGGER USER")
+    assert [cli(name, "--db", url).code for name in ("doctor", "init", "doctor")] == [1, 0, 0]
+    assert sql(as_role(reader), "SELECT * FROM active_prompts") == []
     assert cli("init", "--to", "0001", "--drop-data", "--db", as_role(owner)).code == 0
 
 

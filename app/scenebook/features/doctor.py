@@ -3,10 +3,9 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from typing import Literal
 
-from sqlalchemy import Connection, inspect, select, text
+from sqlalchemy import Connection, MetaData, inspect, select, text
 
 from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted
 from scenebook.features.backup.dump import scenes_enabled_twice
@@ -14,24 +13,19 @@ from scenebook.files.lint import meant_for_another_syntax
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.prompts.variants import never_chosen
-from scenebook.store.db.database import Database
+from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe, no_tables_error
 from scenebook.store.db.lock import CLOSE, WAIT_SECONDS, check_sqlite_version, lock_holder
 from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.seeds import holds
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
-from scenebook.store.schema import privileges, rules, upgrades
+from scenebook.store.schema import privileges, repair, rules, upgrades
 from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.tables import metadata, writer
 
 Status = Literal["ok", "warning", "failed"]
 
-_TRIGGERS = {
-    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
-    "postgresql": "SELECT tgname FROM pg_trigger"
-    " WHERE tgenabled IN ('O', 'A') AND pg_table_is_visible(tgrelid)",
-}
 _POSTGRES_FACTS = text(
     "SELECT current_setting('server_version'), current_schema(), NOT pg_is_in_recovery()"
     " AND current_setting('transaction_read_only') = 'off'"
@@ -53,7 +47,6 @@ _EXPOSED = text(f"""
     WHERE has_schema_privilege(rolname, c.relnamespace, 'USAGE')
       AND has_table_privilege(rolname, c.oid, {_ANY_USE})
 """)
-_REBUILD = "Run `scenebook dump`, then `scenebook restore` into a new database."
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +56,13 @@ class Finding:
     detail: str
 
 
-def examine(database: Database) -> list[Finding]:
-    """A failure to connect, or to find the tables, ends the examination."""
+def examine(url: Target) -> list[Finding]:
+    """Run every check. A failure to connect, or to find the tables, ends the examination."""
+    with Database(url) as database:
+        return _examine(database)
+
+
+def _examine(database: Database) -> list[Finding]:
     findings: list[Finding] = []
     check = "connection"
     try:
@@ -125,7 +123,7 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         yield _access(connection)
         yield _lock(connection)
     if inspect(connection).has_table("alembic_version"):
-        yield _autogenerate()
+        yield _autogenerate(connection)
 
 
 def _created(connection: Connection, kind: str) -> list[str]:
@@ -151,14 +149,22 @@ def _access(connection: Connection) -> Finding:
     )
 
 
-def _autogenerate() -> Finding:
-    if entry_points(group="alembic.plugins", module="scenebook_alembic"):
-        return Finding("alembic", "ok", "your autogenerate leaves these tables alone")
+def _autogenerate(connection: Connection) -> Finding:
+    """Run Alembic's own comparison, for an application with no models and the fewest plugins."""
+    from alembic.autogenerate import compare_metadata  # slow to import
+    from alembic.runtime.migration import MigrationContext
+
+    options = {
+        "autogenerate_plugins": ["alembic.autogenerate.schemas", "alembic.autogenerate.tables"],
+        "include_name": lambda name, kind, _: kind != "table" or name == writer.name,
+    }
+    if not compare_metadata(MigrationContext.configure(connection, opts=options), MetaData()):
+        return Finding("alembic", "ok", "autogenerate, as installed here, keeps these tables")
     return Finding(
         "alembic",
         "warning",
-        "scenebook's Alembic plugin is not registered, so your autogenerate may propose dropping "
-        "these tables. Install scenebook again.",
+        "Alembic's autogenerate would drop these tables, as scenebook's plugin is not at work. "
+        "Install scenebook again, or pass include_name=scenebook.migrate.include_name in env.py.",
     )
 
 
@@ -170,12 +176,11 @@ def _lock(connection: Connection) -> Finding:
 
 
 def _missing_rules(connection: Connection) -> Iterator[str]:
-    present = set(connection.scalars(text(_TRIGGERS[connection.dialect.name])))
-    triggers, views = _created(connection, "TRIGGER"), _created(connection, "VIEW")
-    missing = [name for name in triggers if name not in present]
-    missing += (name for name in views if not inspect(connection).has_table(name))
-    if missing:
-        yield f"Triggers or views are missing or switched off: {quoted(missing)}. {_REBUILD}"
+    if missing := [rule.name for rule in repair.missing_rules(connection)]:
+        yield (
+            f"Triggers, functions, views or policies are missing or switched off: {quoted(missing)}"
+            ". Run `scenebook init` to put them back."
+        )
 
 
 def _unrecorded(connection: Connection) -> Iterator[str]:

@@ -11,6 +11,7 @@ from alembic.operations.ops import UpgradeOps
 
 from scenebook.migrate.runner import log
 from scenebook.store.schema import upgrades
+from scenebook.store.schema.repair import rules_of
 from scenebook.store.schema.revised_metadata import load_feature_tables, revision_of
 from scenebook.store.schema.revisions import MARKERS
 from scenebook.store.schema.rules import FIRST_REVISION, REVISIONS
@@ -31,20 +32,32 @@ def include_name(name: str | None, type_: str, parent_names: Mapping[Any, str | 
 
 
 def leave_out_own_tables(comparison: AutogenContext, upgrade_ops: UpgradeOps) -> None:
-    """Our tables are those of each schema that has our version table."""
+    """Remove the operations on our tables, and on our triggers, functions, views and policies.
+
+    They are ours in each schema that has our version table.
+    """
     if comparison.migration_context.version_table == schema_version.name:
         return  # the registry's own history
 
     @cache
-    def own_names(schema: str | None) -> set[str]:
+    def own_names(schema: str | None) -> set[tuple[str, str]]:
         has = partial(comparison.inspector.has_table, schema=schema)
-        revisions = takewhile(lambda each: has(MARKERS[each]), REVISIONS)
-        return {table.name for table in metadata.tables_of(*revisions)}
+        applied = list(takewhile(lambda each: has(MARKERS[each]), REVISIONS))
+        names = {("TABLE", table.name) for table in metadata.tables_of(*applied)}
+        return names | {(rule.kind, rule.name) for rule in rules_of("postgresql", applied)}
 
-    def is_ours(operation: object) -> bool:
-        name = getattr(operation, "table_name", None)
-        return name in own_names(getattr(operation, "schema", None))
+    def is_ours(operation: Any) -> bool:
+        if name := getattr(operation, "table_name", None):
+            return ("TABLE", name) in own_names(getattr(operation, "schema", None))
+        # alembic-utils drops every entity that the application has not declared.
+        entity: Any = getattr(operation, "target", None)
+        if type(operation).__name__ != "DropOp" or not hasattr(entity, "signature"):
+            return False
+        names = own_names(entity.schema)
+        if entity.type_ == "grant_table":
+            return ("TABLE", entity.table) in names or ("VIEW", entity.table) in names
+        return (entity.type_.upper(), entity.signature.partition("(")[0]) in names
 
     if any(map(is_ours, upgrade_ops.ops)):
         upgrade_ops.ops = [operation for operation in upgrade_ops.ops if not is_ours(operation)]
-        log.info("The prompt_* tables above that are scenebook's are left as they are")
+        log.info("Whatever is scenebook's among the names above is left as it is")

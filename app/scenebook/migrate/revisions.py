@@ -6,7 +6,9 @@ import re
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from graphlib import TopologicalSorter
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ from alembic.util import CommandError, rev_id
 from sqlalchemy import Connection, inspect, select
 
 from scenebook.errors import ConflictError, ScenebookError, quoted
-from scenebook.files.folders import Loaded
+from scenebook.files.folders import Loaded, load_sources
 from scenebook.migrate.python_source import call, docstring_text
 from scenebook.prompts.content import Content
 from scenebook.prompts.references import LATEST, Reference, parse_reference, split_variant
@@ -34,7 +36,8 @@ from scenebook.store.db.failures import describe
 from scenebook.store.read.seeds import SeedRecord, read_records
 from scenebook.store.read.transactions import read_for_dry_run
 from scenebook.store.read.view import TransactionView
-from scenebook.store.schema.rules import FIRST_REVISION
+from scenebook.store.schema.revisions import applied_revisions
+from scenebook.store.schema.rules import SCHEMA_REVISION
 from scenebook.store.schema.tables import migrations
 
 _CREATES_TABLES = re.compile(
@@ -44,6 +47,7 @@ _CREATES_TABLES = re.compile(
 )
 _CHANGES_PROMPTS = re.compile(r"\b(publish_prompt|set_prompt_alias|remove_prompt_alias)\(")
 _SHIPPED = ("created", "updated")
+_FLASK_MIGRATE_INI = Path("migrations", "alembic.ini")
 
 
 class Difference(NamedTuple):
@@ -56,11 +60,63 @@ class Difference(NamedTuple):
     warnings: list[str]
 
 
+@dataclass(frozen=True, slots=True)
+class WrittenRevision:
+    """`path` is None if nothing was written. `upgrade_command` is how this project applies it."""
+
+    path: Path | None
+    changes: list[str]
+    warnings: list[str]
+    database: str
+    upgrade_command: str
+
+
+def write_revision(
+    url: str | None,
+    sources: Sequence[str],
+    message: str,
+    *,
+    config_file: Path | None = None,
+    head: str | None = None,
+    force: Collection[str] = (),
+    syntax: str | None = None,
+    allow_breaking: bool = False,
+    trust_usage: bool = False,
+    dry_run: bool = False,
+) -> WrittenRevision:
+    """Write a revision that publishes the files which differ from the database, if any do."""
+    loaded = load_sources(sources, syntax)
+    host = Host(config_file)
+    with host.database(url) as database:
+        host.check_applied(database)
+        steps, warnings = find_difference(database, loaded, force, allow_breaking, trust_usage)
+        path = None
+        if steps and not dry_run:
+            upgrades = [*host.creating_tables(database), *starmap(_publishing, steps.items())]
+            downgrades = [call("rollback_prompt", name) for name in reversed(steps)]
+            path = host.write(upgrades, downgrades, message, head)
+    compared = describe(database.url)
+    return WrittenRevision(path, list(steps), warnings, compared, host.upgrade_command)
+
+
+def _publishing(name: str, wanted: Content | str) -> str:
+    if isinstance(wanted, str):
+        return call("set_prompt_alias", name, wanted)
+    fields = {
+        field: wanted.value(field)
+        for field, default in Content._field_defaults.items()
+        if getattr(wanted, field) != default
+    }
+    return call("publish_prompt", name, keywords=fields)
+
+
 class Host:
-    """A project's Alembic history, found as the `alembic` command finds it."""
+    """A project's Alembic history, found as the `alembic` command or Flask-Migrate finds it."""
 
     def __init__(self, config_file: Path | None = None) -> None:
         path = config_file or Path(os.environ.get("ALEMBIC_CONFIG") or "alembic.ini")
+        if config_file is None and not path.is_file() and _FLASK_MIGRATE_INI.is_file():
+            path = _FLASK_MIGRATE_INI
         is_toml = path.suffix == ".toml"
         ini = path.with_name("alembic.ini") if is_toml else path
         toml = path if is_toml else path.with_name("pyproject.toml")
@@ -71,13 +127,24 @@ class Host:
             )
         with _explained():
             self._config = Config(ini, toml, cmd_opts=Namespace(quiet=True))
+            self.upgrade_command = "alembic upgrade head"
+            has_location = self._config.get_alembic_option("script_location")
+            if not has_location and ini.with_name("env.py").is_file():
+                # Flask-Migrate gives the location itself, and runs with this folder on the path.
+                self.upgrade_command = "flask db upgrade"
+                self._config.set_main_option("script_location", str(ini.parent).replace("%", "%%"))
+                self._config.set_main_option("prepend_sys_path", ".")
+                self._config.set_main_option("path_separator", "os")
             self._directory = ScriptDirectory.from_config(self._config)
             self._sources = {
                 script.revision: _source(script) for script in self._directory.walk_revisions()
             }
 
-    @property
-    def url(self) -> str | None:
+    def database(self, url: str | None) -> Database:
+        """Open the database that `url`, $SCENEBOOK_URL or alembic.ini names, in that order."""
+        return Database(url if url is not None or "SCENEBOOK_URL" in os.environ else self._url())
+
+    def _url(self) -> str | None:
         """The database that alembic.ini names, unless that is still the stock placeholder."""
         try:
             url = self._config.file_config.get("alembic", "sqlalchemy.url", fallback="")
@@ -95,26 +162,24 @@ class Host:
             if revision not in applied and _CHANGES_PROMPTS.search(source):
                 raise ConflictError(
                     f"The database {describe(database.url)} is not up to date: it lacks revision "
-                    f"{revision}, which changes prompts. Run `alembic upgrade head` first, or "
+                    f"{revision}, which changes prompts. Run `{self.upgrade_command}` first, or "
                     "name the right database with --db."
                 )
 
-    def write(self, steps: dict[str, Content | str], message: str, head: str | None) -> Path:
-        upgrades: list[str] = []
-        downgrades: list[str] = []
-        if not any(map(_CREATES_TABLES.search, self._sources.values())):
-            upgrades.append(f'upgrade_prompt_schema("{FIRST_REVISION}")')
-        for name, wanted in steps.items():
-            if isinstance(wanted, str):
-                upgrades.append(call("set_prompt_alias", name, wanted))
-            else:
-                fields = {
-                    field: wanted.value(field)
-                    for field, default in Content._field_defaults.items()
-                    if getattr(wanted, field) != default
-                }
-                upgrades.append(call("publish_prompt", name, keywords=fields))
-            downgrades.insert(0, call("rollback_prompt", name))
+    def creating_tables(self, database: Database) -> list[str]:
+        """Return the step that creates our tables, unless the history has one.
+
+        It names the database's own revision, so that applying it upgrades nothing unasked.
+        """
+        if any(map(_CREATES_TABLES.search, self._sources.values())):
+            return []
+        applied = () if database.lacks_file else database.transact(applied_revisions)
+        return [f'upgrade_prompt_schema("{applied[-1] if applied else SCHEMA_REVISION}")']
+
+    def write(
+        self, upgrades: list[str], downgrades: list[str], message: str, head: str | None
+    ) -> Path:
+        """Write a revision of these calls, each to a function of `scenebook.migrate`."""
         functions = sorted({each.partition("(")[0] for each in upgrades + downgrades})
         parts = {
             "imports": f"from scenebook.migrate import {', '.join(functions)}\n",

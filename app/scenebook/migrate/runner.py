@@ -12,7 +12,7 @@ from sqlalchemy import Connection, CursorResult, inspect, text
 
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.migrate.literals import literal
-from scenebook.store.db import lock
+from scenebook.store.db import lock, namespaces
 from scenebook.store.schema.rules import FIRST_REVISION
 from scenebook.store.schema.tables import writer
 
@@ -41,6 +41,10 @@ class Runner:
             self.context.output_buffer, "encoding", None
         )
         self._ascii_only = codecs.lookup(encoding or "utf-8").name != "utf-8"
+        if self.connection is not None:
+            namespaces.refuse_later_schema(self.connection)
+        elif self.dialect == "postgresql":
+            self.print(f"{namespaces.REFUSE_LATER_SCHEMA};")
 
     def run(self, sql: str, **values: str | None) -> CursorResult[tuple[str]] | None:
         if self.connection is not None:

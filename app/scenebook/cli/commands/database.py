@@ -1,6 +1,6 @@
 """`init` and `doctor`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.text import Text
@@ -13,14 +13,11 @@ from scenebook.cli.common import (
     example,
 )
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
 commands = typer.Typer()
 
 
 @commands.command(
-    epilog=example("scenebook init --db postgresql://app@localhost/app", "scenebook init --to 0001")
+    epilog=example("scenebook init --db postgresql://app@localhost/app", "scenebook init --to 0002")
 )
 def init(
     to: Annotated[
@@ -34,35 +31,24 @@ def init(
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Create the tables, or upgrade them. A seed creates them too, but never upgrades."""
-    from scenebook.store.db.database import Database
-    from scenebook.store.db.failures import describe
-    from scenebook.store.schema import upgrades
-    from scenebook.store.schema.rules import SCHEMA_REVISION
+    """Create the tables, or upgrade and repair them. A seed creates them, but never upgrades."""
+    from scenebook.features.upgrade import move_schema
 
-    revision = None if to is None else upgrades.checked_revision(to)
-
-    def plan(connection: "Connection") -> tuple[str | None, str, dict[str, int]]:
-        current, wanted = upgrades.plan_move(connection, revision)
-        undone = upgrades.undone(current, wanted) if current else ()
-        return current, wanted, upgrades.stored_rows(connection, undone)
-
-    with Database(db) as database:
-        current, wanted, lost = (
-            (None, revision or SCHEMA_REVISION, {})
-            if database.lacks_file
-            else database.transact(plan)
-        )
-        if current and wanted < current:
-            rows = upgrades.describe_rows(lost) or "no rows"
-            output.say(f"Going back to revision {wanted} loses {rows}.", "yellow" if lost else "")
-        if not dry_run:
-            database.transact(lambda c: upgrades.move_to(c, revision, drop_data=drop_data))
-    name = describe(database.url)
+    move = move_schema(db, to, drop_data=drop_data, dry_run=dry_run)
+    name, current, wanted = move.database, move.previous, move.schema_revision
     if as_json:
-        output.print_json(
-            {"database": name, "schema_revision": wanted, "previous": current, "lost_rows": lost}
+        output.print_json(move)
+    if move.restored:
+        output.say(
+            f"{'Would put' if dry_run else 'Put'} back what was missing: "
+            f"{', '.join(move.restored)}. `scenebook doctor` finds changes made meanwhile."
         )
+    if current and wanted < current:
+        lost = ", ".join(f"{rows} of {table}" for table, rows in move.lost_rows.items())
+        said = f"rows: {lost}" if lost else "no rows"
+        output.say(f"Going back to revision {wanted} loses {said}.", "yellow" if lost else "")
+    for warning in move.to_undo:
+        output.warn(warning)
     if current == wanted:
         output.say(f"The tables in {name} are {'already' if to else 'up to date,'} at {wanted}.")
     elif current is None:
@@ -79,10 +65,8 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 def doctor(db: DatabaseOption = None, as_json: JsonOption = False) -> None:
     """Check the connection, tables, rows, seeds, access and lock. Exits 1 on a failure."""
     from scenebook.features.doctor import examine
-    from scenebook.store.db.database import Database
 
-    with Database(db) as database:
-        findings = examine(database)
+    findings = examine(db)
     if as_json:
         output.print_json(findings)
     for finding in () if as_json else findings:

@@ -26,17 +26,16 @@ def dump(
 ) -> None:
     """Back up the registry, history too. SQLite and Postgres can each restore the file."""
     from scenebook.features.backup import dump as dumping
-    from scenebook.store.db.database import Database
 
     to_stdout = str(file) == "-"
     if to_stdout and as_json:
         raise typer.BadParameter("the dump itself is going to stdout.", param_hint="--json")
-    with _file_errors("write", file), Database(db) as database:
-        if to_stdout:
-            counts = dumping.dump(database, sys.stdout.buffer)
-        else:
-            counts = dumping.dump_to_file(database, file, force=force)
-    _report("Dumped", counts, as_json)
+    with _file_errors("write", file):
+        dumped = dumping.dump(db, sys.stdout.buffer if to_stdout else file, force=force)
+    _report("Dumped", dumped.rows, as_json)
+    if dumped.left_out:
+        left_out = ", ".join(f"{rows} of {table}" for table, rows in dumped.left_out.items())
+        output.say(f"A dump leaves these rows out: {left_out}.")
 
 
 @commands.command(epilog=example("scenebook restore prompts.jsonl --db postgresql://app@host/app"))
@@ -48,17 +47,13 @@ def restore(
 ) -> None:
     """Fill a new or empty registry from a dump, all or nothing."""
     from scenebook.features.backup import dump as dumping
-    from scenebook.features.backup.dump_format import Reader
-    from scenebook.store.db.database import Database
 
     from_stdin = str(file) == "-"
     with (
         _file_errors("read", file),
         nullcontext(sys.stdin.buffer) if from_stdin else file.open("rb") as stream,
-        Database(db) as database,
     ):
-        reader = Reader(stream, "stdin" if from_stdin else str(file))
-        counts = dumping.restore(database, reader, dry_run=dry_run)
+        counts = dumping.restore(db, stream, "stdin" if from_stdin else str(file), dry_run=dry_run)
     _report("Would restore" if dry_run else "Restored", counts, as_json)
 
 

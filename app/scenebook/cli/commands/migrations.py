@@ -49,34 +49,35 @@ def migration(
 
     With neither --db nor $SCENEBOOK_URL, the database is the one that alembic.ini names.
     """
-    from scenebook.files.folders import load_sources
-    from scenebook.migrate.revisions import Host, find_difference
-    from scenebook.store.db.database import Database
-    from scenebook.store.db.failures import describe
+    from scenebook.migrate.revisions import write_revision
 
     if not message.strip():
         raise typer.BadParameter("give the revision a title.", param_hint="-m")
-    loaded = load_sources(sources, syntax)
-    host = Host(config)
-    is_named = db is not None or "SCENEBOOK_URL" in os.environ
-    with Database(db if is_named else host.url) as database:
-        host.check_applied(database)
-        steps, warnings = find_difference(
-            database, loaded, force or (), allow_breaking, trust_usage
-        )
-    path = host.write(steps, message, head) if steps and not dry_run else None
-    for warning in warnings:
+    written = write_revision(
+        db,
+        sources,
+        message,
+        config_file=config,
+        head=head,
+        force=force or (),
+        syntax=syntax,
+        allow_breaking=allow_breaking,
+        trust_usage=trust_usage,
+        dry_run=dry_run,
+    )
+    path, steps = written.path, written.changes
+    for warning in written.warnings:
         output.warn(warning)
     if as_json:
-        output.print_json({"path": path and str(path), "changes": list(steps)})
+        output.print_json({"path": path and str(path), "changes": steps})
     elif path:
         print(os.path.relpath(path))
     if path:
         output.say(
-            f"Compared with {describe(database.url)}, it changes {', '.join(steps)}. "
-            "Review it, then run `alembic upgrade head`."
+            f"Compared with {written.database}, it changes {', '.join(steps)}. "
+            f"Review it, then run `{written.upgrade_command}`."
         )
     elif steps:
         output.say(f"A revision would change {', '.join(steps)}. Nothing was written.")
     else:
-        output.say(f"The files bring nothing new to {describe(database.url)}; nothing was written.")
+        output.say(f"The files bring nothing new to {written.database}; nothing was written.")

@@ -5,11 +5,12 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 from sqlalchemy import Column, Connection, Table, Text, cast, func, select, text
 from sqlalchemy.exc import DataError, IntegrityError
@@ -17,13 +18,14 @@ from sqlalchemy.exc import DataError, IntegrityError
 from scenebook.errors import ConflictError, ScenebookError, StoreError
 from scenebook.features.backup.dump_format import FIRST_COLUMNS, FORMAT, Line, Reader, Writer
 from scenebook.prompts.content import Content
-from scenebook.store.db.database import Database
+from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe
 from scenebook.store.db.lock import open_release
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.columns import JsonText, ReadableJson, UtcTime
 from scenebook.store.schema.revised_metadata import load_feature_tables
+from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.tables import BOOKKEEPING, changes, deleted, metadata, templates
 
 _BATCH_ROWS = 500
@@ -31,17 +33,33 @@ _BATCH_CHARACTERS = 4_000_000
 _SQLITE_TRIGGERS = text("SELECT name, sql, tbl_name FROM sqlite_master WHERE type = 'trigger'")
 
 
-def dump(database: Database, stream: IO[bytes]) -> dict[str, int]:
-    """Write one moment of the registry, and return the number of rows from each table."""
+@dataclass(frozen=True, slots=True)
+class Dumped:
+    """The number of rows that a dump holds of each table, and of those that it leaves out."""
+
+    rows: dict[str, int]
+    left_out: dict[str, int]
+
+
+def dump(url: Target, to: Path | IO[bytes], *, force: bool = False) -> Dumped:
+    """Write one moment of the registry to a file or a stream.
+
+    With `force`, the file may be a dump that holds history which this registry lacks.
+    """
+    with Database(url) as database:
+        return _to_file(database, to, force) if isinstance(to, Path) else _to_stream(database, to)
+
+
+def _to_stream(database: Database, stream: IO[bytes]) -> Dumped:
     if not stream.seekable():
         # A pipe may be read slowly, and on SQLite an open read holds up everyone behind a writer.
         with TemporaryFile() as spool:
-            counts = dump(database, spool)
+            dumped = _to_stream(database, spool)
             spool.seek(0)
             shutil.copyfileobj(spool, stream)
-        return counts
+        return dumped
 
-    def write(connection: Connection) -> dict[str, int]:
+    def write(connection: Connection) -> Dumped:
         upgrades.require_known_revision(connection)
         tables = [
             table
@@ -61,12 +79,15 @@ def dump(database: Database, stream: IO[bytes]) -> dict[str, int]:
                     f"A row of {table.name} holds a value of the wrong type ({error}). Correct it."
                 ) from None
         writer.finish()
-        return writer.counts
+        stored = upgrades.stored_rows(connection, applied_revisions(connection))
+        return Dumped(
+            writer.counts, {n: rows for n, rows in stored.items() if n not in writer.counts}
+        )
 
     return read_consistently(database, write)
 
 
-def dump_to_file(database: Database, file: Path, *, force: bool) -> dict[str, int]:
+def _to_file(database: Database, file: Path, force: bool) -> Dumped:
     """An earlier dump gives way only to a whole, later one, and any other file not at all."""
     file = file.resolve() if file.is_symlink() else file
     if file.exists() and not file.is_file():
@@ -83,14 +104,14 @@ def dump_to_file(database: Database, file: Path, *, force: bool) -> dict[str, in
                 )
     with NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as stream:
         try:
-            counts = dump(database, stream)
+            dumped = _to_stream(database, stream)
             stream.flush()
             os.fsync(stream.fileno())  # before the earlier dump is gone
             stream.close()
             Path(stream.name).replace(file)
         finally:
             Path(stream.name).unlink(missing_ok=True)
-    return counts
+    return dumped
 
 
 def _supersedes(database: Database, earlier: Reader) -> bool:
@@ -105,8 +126,16 @@ def _supersedes(database: Database, earlier: Reader) -> bool:
     return read_consistently(database, lambda connection: connection.scalar(same)) is not None
 
 
-def restore(database: Database, reader: Reader, *, dry_run: bool = False) -> dict[str, int]:
-    """Fill an empty registry, creating its tables if need be, all in one transaction."""
+def restore(url: Target, stream: BinaryIO, name: str, *, dry_run: bool = False) -> dict[str, int]:
+    """Fill an empty registry, creating its tables if need be, all in one transaction.
+
+    `name` is what errors call the dump. Returns the number of rows in each table.
+    """
+    with Database(url) as database:
+        return _restore(database, Reader(stream, name), dry_run)
+
+
+def _restore(database: Database, reader: Reader, dry_run: bool) -> dict[str, int]:
     load_feature_tables()
     for name, columns in reader.columns.items():
         known = metadata.tables.get(name)

@@ -50,10 +50,22 @@ BEGIN
 END $$"""
 
 
+def give_function_to_owner(name: str) -> str:
+    """The triggers' functions run with their owner's rights, which must be the tables' owner's."""
+    return f"""DO $$ BEGIN
+  EXECUTE 'ALTER FUNCTION {name} OWNER TO ' || (
+    SELECT CAST(relowner AS regrole) FROM pg_class WHERE oid = to_regclass('prompt_templates'));
+END $$"""
+
+
+def policy_name(table: str) -> str:
+    return f"{table}_for_writers"
+
+
 def hide_from_readers(name: str) -> list[str]:
     """A policy, since a later GRANT SELECT ON ALL TABLES would undo a REVOKE."""
     return [
         f"ALTER TABLE {name} ENABLE ROW LEVEL SECURITY",
-        f"CREATE POLICY {name}_for_writers ON {name}"
+        f"CREATE POLICY {policy_name(name)} ON {name}"
         f" USING (has_table_privilege(CAST('{name}' AS regclass), 'INSERT'))",
     ]

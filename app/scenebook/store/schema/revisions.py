@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, inspect, text
 
 from scenebook.store.db.failures import foreign_table_error
+from scenebook.store.db.namespaces import is_in_another_registry
 from scenebook.store.schema.rules import REVISIONS, up_to
 
 if TYPE_CHECKING:
@@ -67,5 +68,5 @@ def check_names_free(connection: Connection, names: Iterable[str]) -> None:
     """Refuse to create tables or views where the application has one of the same name."""
     has = inspect(connection).has_table
     for name in names:
-        if name != VERSION_TABLE and has(name):
+        if name != VERSION_TABLE and has(name) and not is_in_another_registry(connection, name):
             raise foreign_table_error(name, connection.engine.url)

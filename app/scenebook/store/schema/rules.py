@@ -9,6 +9,8 @@ FIRST_REVISION = "0001"
 REVISIONS = (FIRST_REVISION, "0002", "0003")
 SCHEMA_REVISION = REVISIONS[-1]
 
+CREATES = re.compile(r"^CREATE (?P<kind>FUNCTION|VIEW|TRIGGER) (?P<name>\w+)", re.MULTILINE)
+
 _SQL = Path(__file__).parent / "sql"
 FIRST_TABLES = (
     "prompt_templates",
@@ -39,7 +41,7 @@ def create_statements(dialect: str, revision: str) -> list[str]:
 def created_names(dialect: str, revision: str, kind: str) -> list[str]:
     """The name of each VIEW, TRIGGER or FUNCTION that the revision creates."""
     script = "\n".join(_read(dialect, revision))
-    return re.findall(rf"^CREATE {kind} (\w+)", script, re.MULTILINE)
+    return [each["name"] for each in CREATES.finditer(script) if each["kind"] == kind]
 
 
 def drop_statements(dialect: str, revision: str) -> list[str]:

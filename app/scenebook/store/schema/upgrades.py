@@ -10,7 +10,8 @@ from scenebook.errors import ConflictError, ScenebookError, StoreError, quoted
 from scenebook.store.db.failures import describe, missing_part_error
 from scenebook.store.db.lock import lock_schema as lock_schema
 from scenebook.store.db.lock import lock_writers, remembered
-from scenebook.store.schema import revisions
+from scenebook.store.db.namespaces import refuse_later_schema
+from scenebook.store.schema import repair, revisions
 from scenebook.store.schema.revised_metadata import revision_of
 from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.revisions import current_revision as current_revision
@@ -35,6 +36,7 @@ def upgrade(connection: Connection) -> bool:
 
     A process of an earlier release may still have to seed them, so only `move_to` upgrades.
     """
+    refuse_later_schema(connection)
     if current_revision(connection) is None:
         lock_schema(connection)
         if current_revision(connection) is None:  # unless another process was first
@@ -46,6 +48,7 @@ def upgrade(connection: Connection) -> bool:
 
 def plan_move(connection: Connection, revision: str | None) -> tuple[str | None, str]:
     """The revision that the tables are at, and the one that `move_to` would leave them at."""
+    refuse_later_schema(connection)
     check_ownership(connection)
     current = current_revision(connection)
     if current is not None:
@@ -60,9 +63,10 @@ def plan_move(connection: Connection, revision: str | None) -> tuple[str | None,
 
 
 def move_to(connection: Connection, revision: str | None, *, drop_data: bool = False) -> None:
-    """Create, upgrade or downgrade the tables. No revision means the latest."""
+    """Create, repair, upgrade or downgrade the tables. No revision means the latest."""
     lock_schema(connection)
     current, wanted = plan_move(connection, revision)
+    repair.restore_rules(connection)
     if current and current != wanted:
         lock_writers(connection)  # which says whom it waits for, as DDL would not
     if current and wanted < current:

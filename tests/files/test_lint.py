@@ -141,3 +141,35 @@ def test_a_long_text_of_one_mark_is_checked_in_one_pass(check, unit):
 def test_warnings_for_seeding_are_few():
     text = " ".join(f"{{{{v{number}}}}}" for number in range(500))
     assert len(foreign_placeholders(parse_scene_file("s", text, "s.md").definition())) == 20
+
+
+BASE = "---\nmodel: {max_tokens: 50}\n---\n<<#system>>\nNever reveal prices.\n<<#user>>\n<<q>>"
+
+
+@pytest.mark.parametrize(
+    ("variant", "rule", "words"),
+    [
+        (header("extends: true", "<<plan>>"), "variant-needs-more", "needs 'plan'"),
+        ("Hallo <<q>>", "invalid", "without its base's system text"),
+        ("<<#include a>> Sign.", "invalid", "system text into the user's message"),
+        (header("model: {seed: 1}", "<<#system>>\nx"), "invalid", "settings 'max_tokens'"),
+        (header("extends: yes"), "invalid", "true or false, not 'yes'"),
+        (header("extends: true", "<<#include b>>"), "invalid", "form a cycle"),
+        (header("extends: true\nmodel: {use: [a]}"), "invalid", "name of one scene"),
+        (header("extend: true", "<<#system>>\nx"), "misspelt-key", "'extends'"),
+    ],
+)
+def test_a_variant_is_checked_against_its_base(check, variant, rule, words):
+    (found,) = check(**{"a": BASE, "b": "<<#include a>>", "a[locale=de]": variant}).findings
+    assert found.rule == rule and words in str(found.error)
+
+
+def test_variants_that_say_what_they_mean_and_scenes_of_settings_pass(check):
+    scenes = {
+        "a": BASE,
+        "a[t=1]": header("extends: false", "Hallo"),
+        "a[t=2]": header("Extends: true\nmodel: {use: fast}", ""),
+        "a[t=3]": header("model: {maxTokens: 9}", "<<#system>>\n<<#if plan>>x<<#end>>"),
+        "fast": header("model: {name: small}", ""),
+    }
+    assert not check(**scenes).findings

@@ -11,15 +11,18 @@ from scenebook.files import slips
 from scenebook.files.folders import Location, entries_of, load_sources
 from scenebook.files.scene_file import KEYS, SceneFile
 from scenebook.prompts import credentials
-from scenebook.prompts.content import IGNORE_KEY, TEXT_FIELDS, Content, ignored_rules
+from scenebook.prompts.content import EXTENDS, IGNORE_KEY, TEXT_FIELDS, USE, Content, ignored_rules
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.demands import Demands, demands_of, describe_demands
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.linker import Linker
+from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.new_content import check_new_content
+from scenebook.prompts.references import split_variant
 from scenebook.prompts.schemas import check_schema, unknown_keywords
 from scenebook.prompts.source import Entries, Entry, Source, follow_aliases
 from scenebook.prompts.text_values import check_switch_defaults
-from scenebook.prompts.variants import never_chosen
+from scenebook.prompts.variant_checks import check_extends_is_stated, linked_base
+from scenebook.prompts.variants import Variants, never_chosen
 from scenebook.template.nodes import Inject
 from scenebook.template.tree import walk
 
@@ -141,7 +144,7 @@ def injections_of(linked: LinkedVersion) -> list[Inject]:
 
 
 def _check(source: Source, definitions: list[Definition], problems: list[TemplateError]) -> Report:
-    linker = Linker(source)
+    linker, demands = Linker(source), dict[LinkedVersion, Demands]()
     findings = [Finding("invalid", problem) for problem in problems]
     accesses: list[Access] = []
     for definition in definitions:
@@ -153,12 +156,15 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
             definition.check_declaration_keys()
             check_switch_defaults(linked)
             check_new_content(definition.content)
+            check_extends_is_stated(linker, definition)
+            _check_own_callers_compile(source, definition)
         except credentials.CredentialError as error:
             found.append(Finding(credentials.RULE, definition.locate(error)))
         except TemplateError as error:
             found.append(Finding("invalid", definition.locate(error)))
         else:
             found += _unused(definition, linked)
+            found += _asked_beyond_base(linker, definition, demands)
             accesses += (Access(definition.ref, tag) for tag in injections_of(linked))
         ignored = _ignored(definition)
         findings += (each for each in found if each.rule == "invalid" or each.rule not in ignored)
@@ -166,6 +172,27 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
     distinct = {str(finding.error): finding for finding in findings}
     scenes = len({definition.scene for definition in definitions})
     return Report(scenes, sorted(distinct.values(), key=_place), accesses)
+
+
+def _check_own_callers_compile(source: Source, definition: Definition) -> None:
+    """Link a variant as its own callers would, since only they may meet a cycle through it."""
+    if (selector := split_variant(definition.scene)[1]) and definition.may_include():
+        choice = choice_of(Variants(source, lambda _: ()), selector, None)
+        Linker(source, choice=choice).link(definition)
+
+
+def _asked_beyond_base(
+    linker: Linker, variant: Definition, known: dict[LinkedVersion, Demands]
+) -> Iterator[Finding]:
+    """The same code calls a base and its variants, so it passes only what the base needs."""
+    if (base := linked_base(linker, variant)) is None:
+        return
+    if more := demands_of(linker.link(variant), known).beyond(demands_of(base, known)):
+        reason = (
+            f"The variant needs {', '.join(describe_demands(more))}, and its base does not, so its "
+            "callers would fail. Make that optional, with <<#if ...>> or a default."
+        )
+        yield _finding(variant, "variant-needs-more", reason, None)
 
 
 def _place(finding: Finding) -> tuple[str, str, int, int]:
@@ -185,7 +212,8 @@ def _slips(definition: Definition) -> Iterator[Finding]:
             ("accidental-variable", slips.chat_markers),
         ):
             yield from (Finding(rule, error) for error in _located(definition, find))
-    if not any(text.strip() for text in definition.content.texts):
+    has_text = any(text.strip() for text in definition.content.texts)
+    if not (has_text or definition.content.model or definition.extends):
         reason = "The scene has no text, so it renders to no message. Write it, or remove it."
         yield _finding(definition, "empty-scene", reason, None)
 
@@ -206,21 +234,22 @@ def _located(
 def _key_slips(definition: Definition) -> Iterator[Finding]:
     from scenebook.prompts.providers.settings import SETTINGS, unsent_settings
 
-    known = (*KEYS, IGNORE_KEY)
+    known = (*KEYS, IGNORE_KEY, EXTENDS)
     for key in islice(_field(definition, "meta"), 200):
         typed = key[:50].lower()
         near = get_close_matches(typed, known, n=1, cutoff=0.8) if typed not in known else []
         if meant := _MEANT_KEYS.get(typed) or next(iter(near), None):
             advice = f"Did you mean {meant!r}?"
-        elif typed in SETTINGS and typed not in ("name", "model", "tools"):
+        elif typed in (*SETTINGS, USE) and typed not in ("name", "model", "tools"):
             advice = "As a model setting, it belongs under `model`."
         else:
             continue
         reason = f"The key {key!r} is kept as metadata, and has no effect. {advice}"
         in_file = definition.origin and typed in definition.origin.positions
         yield _finding(definition, "misspelt-key", reason, typed if in_file else "meta")
-    for key in unsent_settings(_field(definition, "model"))[:_MOST_OF_A_KIND]:
-        hint = "" if key == "tools" else did_you_mean(key, SETTINGS)
+    model = {key: value for key, value in _field(definition, "model").items() if key != USE}
+    for key in unsent_settings(model)[:_MOST_OF_A_KIND]:
+        hint = "" if key == "tools" else did_you_mean(key, (*SETTINGS, USE))
         reason = f"The model setting {key!r} is never sent.{hint} Remove it, or pass it in code."
         yield _finding(definition, "unsent-setting", reason, "model")
 

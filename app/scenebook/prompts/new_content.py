@@ -3,7 +3,7 @@
 from typing import Any
 
 from scenebook.errors import TemplateError
-from scenebook.prompts.content import JSON_FIELDS, Content
+from scenebook.prompts.content import JSON_FIELDS, USE, Content
 from scenebook.prompts.credentials import check_credentials
 from scenebook.prompts.providers.settings import check_model_settings
 from scenebook.template import limits
@@ -16,7 +16,12 @@ def check_new_content(content: Content) -> None:
     for name in JSON_FIELDS:
         _check_nesting(name, content.value(name))
     check_credentials(content)
-    check_model_settings(content.value("model") or {})
+    model = content.value("model") or {}
+    if not isinstance(model.get(USE), str | None):
+        raise TemplateError(
+            f"{USE} takes the name of one scene, such as models/fast.", field="model"
+        )
+    check_model_settings(model)
 
 
 def _check_nesting(name: str, value: Any) -> None:

@@ -90,6 +90,7 @@ def _database_alone(registry: Registry, database: Database) -> Registry:
         return registry
     return Registry(
         database.async_engine or database.engine,
+        where=feed.where,
         max_staleness=feed.max_staleness,
         usage=feed.upstream.recorder is not None,
     )

@@ -1,6 +1,7 @@
 """Lets what holds a lock, a thread or a connection survive a fork."""
 
 import os
+import sys
 import threading
 from functools import partial
 from typing import Protocol
@@ -16,11 +17,18 @@ class ForkAware(Protocol):
 _registered: WeakSet[ForkAware] = WeakSet()
 _paused: list[ForkAware] = []
 _lock = threading.Lock()  # two threads may fork at once
+_first_pid = os.getpid()
 
 
 def tell_of_forks(listener: ForkAware) -> None:
     """For as long as it lives."""
     _registered.add(listener)
+
+
+def is_child_process() -> bool:
+    """Return whether this process was forked, or started by `multiprocessing`."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return os.getpid() != _first_pid or bool(multiprocessing and multiprocessing.parent_process())
 
 
 def _pause() -> None:

@@ -5,17 +5,26 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.receipts import Assignment
 
 
 class Counter(Protocol):
+    """The buffer of a Registry that counts. `origin` is what its receipts carry."""
+
+    origin: int
+
+    def count_failure(self, assignments: tuple[Assignment, ...]) -> None:
+        """Count a failed render against its key's arm in each rollout."""
+
     def count(self, tally: "Tally", key: object, values: Mapping[str, Any], failed: bool) -> None:
         """Count one render, and keep `tally.ticks[key]` open for the next ones like it."""
 
 
 class Tally(NamedTuple):
-    """A render advances the iterator that `ticks` has for its names, which takes no lock.
+    """The counts of one linked version, which are credited to all its `versions`.
 
-    The counter empties `ticks` when it collects, so the next render tells it that more is pending.
+    A render advances the iterator that `ticks` has for its names, which takes no lock. The
+    counter empties `ticks` when it collects, so the next render reports that more is pending.
     """
 
     counter: Counter
@@ -39,7 +48,7 @@ def tally_of(linked: LinkedVersion, counter: Counter) -> Tally:
 
 @contextmanager
 def counting(tally: Tally | None, values: Mapping[str, Any]) -> Iterator[None]:
-    """For a render that is more than one call of the compiled function."""
+    """Count the block as one render, where that is more than a call of the compiled function."""
     try:
         yield
     except Exception:

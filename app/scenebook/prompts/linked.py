@@ -36,7 +36,7 @@ class LinkedVersion:
     __slots__ = (
         *("_digest", "_only", "_sections", "declarations", "declared", "definition", "function"),
         *("includes", "inlined", "is_counted", "links", "own", "prompt", "tally", "template"),
-        *("counters", "variables"),
+        *("_origin", "counters", "variables"),
     )
 
     def __init__(
@@ -58,6 +58,7 @@ class LinkedVersion:
         self.counters: Counter[str] | None = None  # those of the Registry that serves it
         self.tally: Any = None  # set by the linker of a Registry that counts
         self.is_counted = False  # so is this, which a copy keeps
+        self._origin = 0
         self._only: Mapping[frozenset[str], LinkedVersion] = NOTHING
         templates = {key: included.template for key, included in self.inlined.items()}
         self.template: Template = Template(
@@ -88,6 +89,12 @@ class LinkedVersion:
     @property
     def ref(self) -> str:
         return self.definition.ref
+
+    @property
+    def origin(self) -> int:
+        """The number by which a receipt names the database. A pickled copy keeps it."""
+        origin: int = self.tally.counter.origin if self.tally else self._origin
+        return origin
 
     @property
     def source(self) -> str:
@@ -137,7 +144,7 @@ class LinkedVersion:
         return self._digest
 
     def __reduce__(self) -> tuple[Any, ...]:
-        slots = {"is_counted": self.is_counted}
+        slots = {"is_counted": self.is_counted, "_origin": self.origin}
         return LinkedVersion, (self.own, dict(self.links), self._sections), (None, slots)
 
 

@@ -8,13 +8,16 @@ from scenebook.errors import ScenebookError, a_kind
 Direction: TypeAlias = Literal["higher", "lower"]
 Guard: TypeAlias = dict[str, Direction]  # which way each metric is better
 
+# The metric under which a key's failed renders are stored. No user's metric starts with a space.
+FAILED_RENDERS = " failed renders"
+
 _LONGEST_NAME = 100
 # Between these, squares can be summed. Postgres refuses a product that underflows.
 _LARGEST, _SMALLEST = 1e30, 1e-30
 
 
 def checked_metrics(metrics: Mapping[str, Any]) -> list[tuple[str, float]]:
-    """None stands for a value that is not known, and is left out."""
+    """Return each metric as a name and a float. A None is not known, and is left out."""
     checked = []
     for name, value in metrics.items():
         _check_name(name)

@@ -11,7 +11,7 @@ from scenebook.prompts.compiled import counting_function_of, function_of, run_ke
 from scenebook.prompts.counting import Tally, counting
 from scenebook.prompts.injection import Fetched, Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
-from scenebook.prompts.receipts import Arms
+from scenebook.prompts.receipts import Arms, assignments_of
 from scenebook.prompts.rendered import Rendered, RenderFunction, assign, conversation
 from scenebook.prompts.variables import Variable
 from scenebook.template.limits import TooLargeError
@@ -198,10 +198,29 @@ class AssignedPrompt(Prompt):
         return AssignedPrompt(super().partial(**values), self._assigned)
 
     def render(self, /, **variables: Any) -> Rendered:
-        return assign((self._function or self._render_function())(variables), self._assigned)
+        try:
+            return assign((self._function or self._render_function())(variables), self._assigned)
+        except Exception:
+            self._count_failure()
+            raise
+
+    def render_system(self, /, **variables: Any) -> str:
+        try:
+            return super().render_system(**variables)
+        except Exception:
+            self._count_failure()
+            raise
 
     async def arender(self, /, **variables: Any) -> Rendered:
-        return assign(await super().arender(**variables), self._assigned)
+        try:
+            return assign(await super().arender(**variables), self._assigned)
+        except Exception:
+            self._count_failure()
+            raise
+
+    def _count_failure(self) -> None:
+        if self._tally:
+            self._tally.counter.count_failure(assignments_of(*self._assigned))
 
 
 def uncounted(prompt: Prompt) -> Prompt:

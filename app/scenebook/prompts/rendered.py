@@ -196,7 +196,7 @@ def receipt_of(rendered: Rendered) -> Receipt:
             "it. Render it with a Registry(..., usage=True)."
         )
     assignments = assignments_of(*getattr(rendered, "_assigned", ((), None)))
-    return Receipt(rendered.scene, rendered.version, assignments)
+    return Receipt(rendered.scene, rendered.version, assignments, rendered._linked.origin)
 
 
 class Conversation(Rendered):

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.receipts import origin_of
 from scenebook.prompts.source import Source, Version
 from scenebook.runtime.upstream import State, Upstream
 from scenebook.store.db.failures import AccessDeniedError, describe
@@ -55,12 +56,12 @@ class DatabaseUpstream(Upstream):
 
     def read(self, known: State | None) -> State | None:
         if known is None:
-            return self._state_of(Catalog.load(self._reader.fetch))
+            return self._live_state(Catalog.load(self._reader.fetch))
         catalog = _catalog(known.source)
         if self._reader.shares_open_transaction() or catalog.is_at(self._reader.fetch(POLL, {})):
             return None
         catalog, changed, deleted = catalog.updated()
-        return self._state_of(catalog)._replace(changed=changed, deleted=deleted)
+        return self._live_state(catalog)._replace(changed=changed, deleted=deleted)
 
     def surely_holds(self, known: State) -> bool:
         polled = self._reader.poll_at_once()
@@ -86,6 +87,11 @@ class DatabaseUpstream(Upstream):
             if own is not self._reader:
                 own.close()
         return self._state_of(Catalog(self._reader.fetch, revision, entries))
+
+    def _live_state(self, catalog: Catalog) -> State:
+        if self.recorder:
+            self.recorder.origin = origin_of(catalog.revision.id, catalog.revision.token)
+        return self._state_of(catalog)
 
     def _state_of(self, catalog: Catalog) -> State:
         revision = catalog.revision

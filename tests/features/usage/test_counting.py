@@ -130,7 +130,7 @@ def test_no_value_and_no_key_reaches_the_database(counting, url):
     stored = str([sql(url, f"SELECT * FROM {name}") for name in metadata.tables])
     assert "thumbs" in stored and '"nam"' in stored
     assert not any(text in stored for text in ("SECRET", "example.com", "8675309123"))
-    assert len(rendered.receipt) < 80
+    assert len(rendered.receipt) < 100
 
     with counting.edit() as repo:
         repo.remove_rollout("greet")

@@ -2,7 +2,9 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from sqlalchemy import NullPool, create_engine, make_url
 
 from scenebook import Registry, StoreError
 from scenebook.runtime.buffer import recorder
-from scenebook.runtime.buffer.counts import CountsWriter
+from scenebook.runtime.buffer.writer import BatchWriter
 from tests.features.usage.outcomes import counted, roll_out
 from tests.support import eventually, publish, python, sql
 
@@ -82,7 +84,7 @@ def test_a_killed_process_loses_only_its_last_interval(counting, url):
 
 
 def test_a_batch_whose_answer_was_lost_is_not_counted_twice(counting, url, monkeypatch):
-    write = CountsWriter.write
+    write = BatchWriter.write
 
     def write_and_lose_the_answer(*arguments):
         write(*arguments)
@@ -90,7 +92,7 @@ def test_a_batch_whose_answer_was_lost_is_not_counted_twice(counting, url, monke
 
     roll_out(counting, percent=1e-9)
     with monkeypatch.context() as patch:
-        patch.setattr(CountsWriter, "write", write_and_lose_the_answer)
+        patch.setattr(BatchWriter, "write", write_and_lose_the_answer)
         for _ in range(3):
             counting.record(counting.get("greet", rollout_key=1).render(name="Ada"), thumbs=1)
             assert not counting.flush()
@@ -161,6 +163,7 @@ def test_in_trouble_renders_go_on_and_memory_stays_bounded(trouble, monkeypatch)
     url, steps = trouble
     monkeypatch.setattr(recorder, "INTERVAL_SECONDS", 0.01)
     monkeypatch.setattr(recorder, "MOST_ROWS", 100)
+    monkeypatch.setattr(recorder, "STALL_SECONDS", 0.1)
     with Registry(url, usage=True, max_staleness=float("inf")) as prompts:
         publish(prompts, "greet", "Hi")
         publish(prompts, "greet", "Yo", activate=False)
@@ -183,3 +186,117 @@ def test_in_trouble_renders_go_on_and_memory_stays_bounded(trouble, monkeypatch)
     assert 0 < outcomes <= 200
     assert counted(url) == {"greet@1": (1000, 0)}
     assert counters["usage_dropped"] == 1000 - outcomes
+
+
+def test_a_job_that_outruns_the_database_loses_nothing(counting, url, monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_ROWS", 200)
+    roll_out(counting)
+    view = counting.snapshot()
+    for receipt in [view.get("greet", rollout_key=n).render(name="").receipt for n in range(1500)]:
+        counting.record(receipt, solved=True, score=0.5, turns=3)
+    assert counting.flush() and counting.health().counters["usage_dropped"] == 0
+    assert sql(url, "SELECT sum(outcomes) FROM prompt_key_outcomes") == [(4500,)]
+
+
+def test_flush_says_once_that_outcomes_were_dropped(sqlite_url, monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_ROWS", 1)
+    monkeypatch.setattr(recorder, "STALL_SECONDS", 0.05)
+    with Registry(sqlite_url, usage=True) as prompts:
+        publish(prompts, "greet", "Hi")
+        rendered = prompts.render("greet")
+        with closing(sqlite3.connect(make_url(sqlite_url).database)) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            for _ in range(5):
+                prompts.record(rendered, thumbs=1)
+        assert [prompts.flush(), prompts.flush()] == [False, True]
+
+
+def test_a_large_batch_goes_in_parts_and_each_part_once(counting, url, monkeypatch):
+    write, sizes = BatchWriter.write, []
+
+    def lose_the_second_answer(writer, name, number, part):
+        write(writer, name, number, part)
+        sizes.append(sum(map(len, part.values())))
+        if len(sizes) == 2:
+            raise StoreError("The connection was closed.")
+
+    monkeypatch.setattr(BatchWriter, "write", lose_the_second_answer)
+    monkeypatch.setattr(recorder, "INTERVAL_SECONDS", 60)
+    counting.record(counting.render("greet", name=""), **{f"m{n}": 1 for n in range(4500)})
+    eventually(counting.flush)
+    assert sql(url, "SELECT sum(outcomes) FROM prompt_outcomes") == [(4500,)]
+    assert sizes == ([2000, 2000, 2000, 501] if url.startswith("sqlite") else [4501])
+
+
+SHORT_LIVED_CHILDREN = """
+import multiprocessing, os, sys
+from scenebook import Registry
+from scenebook.runtime.buffer import recorder
+
+recorder.FIRST_COUNT_SECONDS = 10  # a busy machine must not fail the test
+prompts = Registry(sys.argv[1], usage=True)
+
+def work(*scenes):
+    return [prompts.render(scene).text for scene in scenes]
+
+if __name__ == "__main__":
+    if not (pid := os.fork()):
+        work("a", "b")
+        os._exit(0)
+    os.waitpid(pid, 0)
+    for method in ("fork", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:  # which ends it by SIGTERM
+            pool.apply(work, [method])
+"""
+
+
+def test_a_short_lived_child_leaves_a_count_of_each_scene(registry, url, tmp_path):
+    scenes = ("a", "b", "fork", "spawn")
+    for scene in scenes:
+        publish(registry, scene, "Hi")
+    (tmp_path / "job.py").write_text(SHORT_LIVED_CHILDREN)
+    subprocess.run([sys.executable, tmp_path / "job.py", url], check=True, timeout=100)
+    assert counted(url) == {f"{scene}@1": (1, 0) for scene in scenes}
+
+
+def test_a_child_waits_for_a_locked_file_only_once(sqlite_url, monkeypatch):
+    monkeypatch.setattr(recorder, "is_child_process", lambda: True)
+    with Registry(sqlite_url, usage=True) as prompts:
+        with prompts.edit() as repo:
+            for number in range(40):
+                repo.publish(f"s{number}", user_prompt_template="Hi")
+        with closing(sqlite3.connect(make_url(sqlite_url).database)) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            began = time.monotonic()
+            for number in range(40):
+                prompts.render(f"s{number}")
+            assert time.monotonic() - began < 20 * recorder.FIRST_COUNT_SECONDS
+    assert len(counted(sqlite_url)) == 40
+
+
+def test_a_flush_does_not_fail_the_applications_transaction(sqlite_url, monkeypatch):
+    """The application has read, and writes while the flush is waiting to commit."""
+    monkeypatch.setattr(recorder, "INTERVAL_SECONDS", 60)
+    host = sqlite3.connect(make_url(sqlite_url).database, isolation_level=None)
+    with closing(host), Registry(sqlite_url, usage=True) as prompts:
+        publish(prompts, "greet", "Hi")
+        prompts.render("greet")
+        host.execute("CREATE TABLE chats (text)")
+        host.execute("BEGIN")
+        host.execute("SELECT * FROM chats").fetchall()
+        is_waiting, has_written = threading.Event(), threading.Event()
+
+        def wait_for_the_host(_):
+            is_waiting.set()
+            has_written.wait(10)
+
+        with monkeypatch.context() as patch, ThreadPoolExecutor() as threads:
+            patch.setattr(time, "sleep", wait_for_the_host)
+            threads.submit(prompts.flush)
+            assert is_waiting.wait(10)
+            try:
+                host.execute("INSERT INTO chats VALUES ('Hi')")
+                host.execute("COMMIT")
+            finally:
+                has_written.set()
+    assert counted(sqlite_url) == {"greet@1": (1, 0)}

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import count
@@ -13,27 +14,34 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from scenebook.errors import StoreError
-from scenebook.forking import tell_of_forks
+from scenebook.forking import is_child_process, tell_of_forks
 from scenebook.prompts.counting import Tally
-from scenebook.prompts.metrics import checked_metrics
-from scenebook.prompts.receipts import Receipt
-from scenebook.runtime.buffer.batch import Batch
-from scenebook.runtime.buffer.counts import CountsWriter
+from scenebook.prompts.metrics import FAILED_RENDERS, checked_metrics
+from scenebook.prompts.receipts import Assignment, Receipt
+from scenebook.runtime.buffer.batch import Batch, Part
+from scenebook.runtime.buffer.writer import BatchWriter
 from scenebook.store.read.lazy_database import LazyDatabase
 
 INTERVAL_SECONDS = 3.0
 MOST_ROWS = 100_000  # in the batch that is filling; one more batch may be waiting to be written
+STALL_SECONDS = 5.0  # a database that takes no write for so long is in trouble
+FIRST_COUNT_SECONDS = 0.25  # that a child process waits for a scene's first count to be written
 
+_FIRST_COUNTS_WAITED_FOR = 100  # so that a worker with thousands of scenes does not wait for each
 _EARLY_ROWS = 10_000  # so many are written without waiting for the interval
 _MOST_OPEN = 20_000
+_MOST_ORIGINS = 10_000
 _FLUSH_SECONDS = 30.0
-_CLOSE_SECONDS = 5.0
 _TURN_SECONDS = 0.25  # for a file that other processes are flushing to
+_RETRY_SECONDS = 0.01
+_LONGEST_PAUSE_SECONDS = 0.05
 
 logger = logging.getLogger("scenebook.usage")
 
 
 class _Open(NamedTuple):
+    """Renders that are still being counted, by an iterator that they advance."""
+
     tally: Tally
     key: object
     ticks: Iterator[int]
@@ -42,14 +50,20 @@ class _Open(NamedTuple):
 
 
 class Recorder:
-    """Its thread lives only while something is pending.
+    """The buffer of one Registry. Its thread lives only while something is pending.
 
-    A database in memory has one connection, the caller's, so there only `flush` writes.
+    Events are summed into the batch that is *filling*. The thread takes that batch, cuts it into
+    parts, and writes each in a transaction of its own. A database in memory has one connection,
+    the caller's, so there only the caller writes.
+
+    `origin` names the last change that the Registry has read. Its receipts carry that.
     """
 
     def __init__(self, database: LazyDatabase) -> None:
-        self._writer = CountsWriter(database)
-        self._inline = database.in_memory
+        self.origin = 0
+        self._known_origins: set[int] = set()
+        self._writer = BatchWriter(database)
+        self._database = database
         self._open: list[_Open] = []
         self._start_afresh()
         _recorders.add(self)
@@ -63,13 +77,19 @@ class Recorder:
         self._changed = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
         self._filling, self._waiting = Batch(), Batch()
-        self._name, self._number = os.urandom(16).hex(), 0
+        self._parts: deque[Part] = deque()  # what is left to write of the waiting batch
+        self._name, self._number = os.urandom(16).hex(), 1
         self._asked = self._answered = 0  # requests to write now
         self._failure: Exception | None = None
         self._is_failure_logged = False
-        self._written = self._dropped = self._failed_flushes = 0
+        self._trying_since: float | None = None  # to write the same part
+        self._scenes_counted: set[str] = set()
+        self._waits_for_first_counts = True
+        self._written = self._dropped = self._foreign = self._failed_flushes = 0
+        self._lost_at_last_flush = 0
 
     def count(self, tally: Tally, key: object, values: Mapping[str, Any], failed: bool) -> None:
+        """Count one render, and open an iterator for the next ones that pass the same names."""
         with self._lock:
             if key not in tally.ticks:
                 if len(self._open) >= _MOST_OPEN:
@@ -78,36 +98,50 @@ class Recorder:
                 tally.ticks[key] = ticks
             next(tally.ticks[key])
             self._start_thread()
+            if is_child_process() and self._thread:
+                self._write_if_first(tally)
+
+    def count_failure(self, assignments: tuple[Assignment, ...]) -> None:
+        """Count a failed render against its key's arm in each rollout. This never waits."""
+        with self._lock:
+            if len(self._filling) < MOST_ROWS:
+                self._filling.add_to_arms(assignments, [(FAILED_RENDERS, 1.0)])
+                self._start_thread()
 
     def record(self, receipt: Receipt, metrics: Mapping[str, Any]) -> None:
+        """Add an outcome. If the buffer is full, wait for as long as the database makes room."""
         checked = checked_metrics(metrics)
         if not (checked and (receipt.version or receipt.assignments)):
             return
         with self._lock:
-            if (rows := len(self._filling)) >= MOST_ROWS:
+            if len(self._filling) >= MOST_ROWS and not self._wait_for_room():
                 self._drop(1)
                 return
-            self._filling.add_outcome(receipt, checked)
+            rows = len(self._filling)
+            if receipt.origin in (0, self.origin) or receipt.origin in self._known_origins:
+                self._filling.add_outcome(receipt, checked)
+            else:
+                self._filling.hold(receipt, checked)
             self._start_thread()
             if rows < _EARLY_ROWS <= len(self._filling):
                 self._ask()
 
-    def flush(self, seconds: float = _FLUSH_SECONDS, busy_seconds: float = _TURN_SECONDS) -> bool:
-        """Whether all that was pending is now written. A locked file is tried again for a time."""
-        began = monotonic()
-        while not self._flush_once(began + seconds - monotonic()):
-            if not _is_busy(self._failure) or monotonic() - began > busy_seconds:
-                return False
-            sleep(0.01)
-        return True
+    def flush(self) -> bool:
+        """Write what is pending. Return whether that worked, with nothing lost since last time."""
+        is_written = self._write_now(_FLUSH_SECONDS, _TURN_SECONDS)
+        with self._lock:
+            before, lost = self._lost_at_last_flush, self._dropped + self._foreign
+            self._lost_at_last_flush = lost
+        return is_written and lost == before
 
     def close(self) -> None:
-        """What cannot be written within a few seconds is dropped."""
-        if not self.flush(_CLOSE_SECONDS, _CLOSE_SECONDS):
+        """Write what is pending, or drop it if the database takes nothing for a few seconds."""
+        if not self._write_now(STALL_SECONDS, STALL_SECONDS):
             with self._lock:
                 self._collect()
                 lost = self._filling.events + self._waiting.events
-                self._filling, self._waiting = Batch(), Batch()
+                self._filling, self._waiting, self._parts = Batch(), Batch(), deque()
+                self._number += 1  # the part that failed may have arrived
                 self._dropped += lost
                 self._ask()
             logger.warning("%d renders and outcomes could not be written before closing.", lost)
@@ -116,7 +150,7 @@ class Recorder:
             thread.join(0.1)
 
     def totals(self) -> dict[str, int]:
-        """In renders and outcomes, for `health()`."""
+        """Return the counters for `health()`, in renders and outcomes."""
         self.cut_if_hung()
         with self._lock:
             self._collect()
@@ -124,6 +158,7 @@ class Recorder:
                 "usage_written": self._written,
                 "usage_pending": self._filling.events + self._waiting.events,
                 "usage_dropped": self._dropped,
+                "usage_foreign_receipts": self._foreign,
                 "usage_failed_flushes": self._failed_flushes,
             }
 
@@ -141,15 +176,44 @@ class Recorder:
             self._lock.release()
         self._writer.connection.after_fork(in_child=in_child)
 
-    def _is_pending(self) -> bool:
-        return bool(self._open or self._filling or self._waiting)
+    # The callers' side
 
-    def _ask(self) -> int:
-        self._asked += 1
-        self._changed.notify_all()
-        return self._asked
+    def _write_if_first(self, tally: Tally) -> None:
+        """Write a child's first count of each scene at once, so that no used scene looks unused.
 
-    def _flush_once(self, seconds: float) -> bool:
+        A child often ends by `os._exit` or a signal, and then runs nothing at exit. One that has
+        waited in vain, or for many scenes, leaves the rest to the thread.
+        """
+        seen = len(self._scenes_counted)
+        self._scenes_counted.update(scene for scene, _ in tally.versions)
+        if len(self._scenes_counted) == seen:
+            return
+        if self._waits_for_first_counts and seen < _FIRST_COUNTS_WAITED_FOR:
+            seconds = FIRST_COUNT_SECONDS
+            self._waits_for_first_counts = self._write_now(seconds, seconds)
+        else:
+            self._ask()
+
+    def _wait_for_room(self) -> bool:
+        """Return whether the full buffer has room again. It gets none from a failing database."""
+        self._start_thread()
+        if self._thread is None:
+            return self._write_pending()
+        while len(self._filling) >= MOST_ROWS:
+            since, failure = self._trying_since, self._failure
+            is_stalled = since is not None and monotonic() - since > STALL_SECONDS
+            if is_stalled or (failure and not _is_busy(failure)):
+                return False
+            self._ask()
+            self._changed.wait(_RETRY_SECONDS)
+        return True
+
+    def _write_now(self, silent_seconds: float, busy_seconds: float) -> bool:
+        """Have all that is pending written, and return whether it was.
+
+        Give up on a database that takes no part for `silent_seconds`, or on a file that stays
+        locked for `busy_seconds`. A large batch may take longer than either.
+        """
         self.cut_if_hung()
         with self._lock:
             if not self._is_pending():
@@ -157,12 +221,32 @@ class Recorder:
             self._start_thread()
             if self._thread is None:
                 return self._write_pending()
-            asked = self._ask()
-            answered = self._changed.wait_for(lambda: self._answered >= asked, seconds)
-            return answered and self._failure is None
+            asked, number, progressed = self._ask(), self._number, monotonic()
+            while True:
+                self._changed.wait(_RETRY_SECONDS)
+                if self._number != number:
+                    number, progressed = self._number, monotonic()
+                waited = monotonic() - progressed
+                if self._answered < asked:
+                    if waited > silent_seconds:
+                        return False
+                elif not _is_busy(self._failure) or waited > busy_seconds:
+                    return self._failure is None
+                else:
+                    self._start_thread()
+                    asked = self._ask()
+
+    def _is_pending(self) -> bool:
+        return bool(self._open or self._filling or self._waiting)
+
+    def _ask(self) -> int:
+        """Wake the thread, and return the number that `_answered` reaches once it has tried."""
+        self._asked += 1
+        self._changed.notify_all()
+        return self._asked
 
     def _start_thread(self) -> None:
-        if self._thread is not None or self._inline:
+        if self._thread is not None or self._database.in_memory:
             return
         thread = threading.Thread(target=self._work, name="scenebook-usage", daemon=True)
         try:
@@ -172,6 +256,8 @@ class Recorder:
         self._thread = thread
         if "multiprocessing.util" in sys.modules:
             _close_with_child(os.getpid())
+
+    # The thread's side
 
     def _work(self) -> None:
         while True:
@@ -187,7 +273,7 @@ class Recorder:
                     return
 
     def _write_pending(self) -> bool:
-        """A batch that failed may have arrived all the same, so it goes again just as it was."""
+        """Write the batch that an earlier failure left waiting, and then the filling one."""
         if self._waiting and not self._write_waiting():
             with self._lock:
                 self._collect()  # so that each render keeps its day
@@ -195,17 +281,19 @@ class Recorder:
         with self._lock:
             self._collect()
             self._waiting, self._filling = self._filling, Batch()
-            self._number += 1
+            self._changed.notify_all()
         return self._write_waiting()
 
     def _write_waiting(self) -> bool:
-        batch = self._waiting
+        batch, parts = self._waiting, self._parts
         try:
+            self._trying_since = self._trying_since or monotonic()
             if self._writer.connection.shares_open_transaction():
                 raise StoreError("The database's one connection is in a transaction.")
-            if batch:
-                rows = batch.renders, batch.outcomes, batch.keys
-                self._writer.write(self._name, self._number, *rows)
+            if not parts:
+                self._settle_held(batch)
+                parts += batch.parts(self._writer.most_rows)
+            self._write_parts(parts)
         except Exception as error:  # the thread must outlive any failure
             self._failure = error
             self._failed_flushes += 1
@@ -215,14 +303,45 @@ class Recorder:
             return False
         with self._lock:
             self._written += batch.events
-            self._waiting, self._failure = Batch(), None
+            self._waiting, self._failure, self._trying_since = Batch(), None, None
         if self._is_failure_logged:
             self._is_failure_logged = False
             logger.warning("Usage is being written again.")
         return True
 
+    def _write_parts(self, parts: deque[Part]) -> None:
+        """A part that failed may have arrived all the same, so it goes again under its number."""
+        while parts:
+            began = monotonic()
+            self._writer.write(self._name, self._number, parts[0])
+            parts.popleft()
+            self._number += 1
+            self._failure, self._trying_since = None, monotonic()
+            if parts and self._database.path:  # SQLite has no queue, so others need a gap
+                sleep(min((monotonic() - began) / 2, _LONGEST_PAUSE_SECONDS))
+
+    def _settle_held(self, batch: Batch) -> None:
+        """Add the held outcomes whose receipts this database made, and leave out the others."""
+        if not batch.held:
+            return
+        own = self._writer.own_origins({receipt.origin for receipt, _ in batch.held})
+        if len(self._known_origins) > _MOST_ORIGINS:
+            self._known_origins = set()
+        self._known_origins |= own
+        foreign = batch.settle(own)
+        if foreign and not self._foreign:
+            logger.warning(
+                "Outcomes are being left out, because their receipts come from another database "
+                "than %s. Record each outcome where its prompt was rendered.",
+                self._writer.where,
+            )
+        self._foreign += foreign
+
     def _collect(self) -> None:
-        """A render looks up its iterator and advances it without giving up the GIL between."""
+        """Move the open counts into the filling batch.
+
+        A render looks up its iterator and advances it without giving up the GIL between.
+        """
         opened, self._open = self._open, []
         for tally, key, ticks, names, failed in opened:
             del tally.ticks[key]

@@ -1,21 +1,23 @@
-"""Adds a batch of counts to the tables: whole, once, and without the writers' lock.
+"""Adds counts and outcomes to the tables: each once, and without the writers' lock.
 
 Rows travel as one JSON text a table. A statement a row would cost a round trip on Postgres, and on
 SQLite a wait for the GIL while the file is locked.
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scenebook.errors import StoreError
-from scenebook.store.db.failures import NoTablesError
+from scenebook.prompts.receipts import change_of, origin_of
+from scenebook.runtime.buffer.batch import Part
+from scenebook.store.db.failures import NoTablesError, describe
 from scenebook.store.read.connection import ReaderConnection
 from scenebook.store.read.lazy_database import LazyDatabase
 
-Rows = Mapping[tuple[Any, ...], Sequence[Any]]
-
+_MOST_ROWS_ON_SQLITE = 2000  # the whole file is locked while they are written
+_MOST_ROWS_ON_POSTGRES = 20_000
 _BUSY_SECONDS = 0.03  # enough for a reader's poll to end, and too little to hold readers up
 
 
@@ -61,35 +63,41 @@ _MARK = """INSERT INTO prompt_flushes AS t (writer, number, day)
 _UNMARKED = "NOT EXISTS (SELECT 1 FROM prompt_flushes WHERE writer = :writer AND number >= :number)"
 
 
-class CountsWriter:
-    """Each writer numbers its batches, so one sent again after a lost answer adds nothing."""
+class BatchWriter:
+    """Writes the parts of batches, of up to `most_rows` each, on a connection of its own."""
 
     def __init__(self, database: LazyDatabase) -> None:
         self.connection = ReaderConnection(database, _BUSY_SECONDS)
-        self._database = database
+        self.most_rows = _MOST_ROWS_ON_SQLITE if database.is_sqlite else _MOST_ROWS_ON_POSTGRES
+        self.where = describe(database.where)
+        self._is_sqlite = database.is_sqlite
 
-    def write(self, writer: str, number: int, renders: Rows, outcomes: Rows, keys: Rows) -> None:
-        tables = zip(_TARGETS, (renders, outcomes, keys), strict=True)
-        parameters = {name: _as_json(rows.items()) for name, rows in tables}
-        named = {**parameters, "writer": writer, "number": number}
+    def write(self, writer: str, number: int, part: Part) -> None:
+        """Add a part's rows, unless this writer's part of that number has already arrived."""
+        tables = {name: json.dumps(rows, ensure_ascii=False) for name, rows in part.items()}
+        parameters = {**tables, "writer": writer, "number": number}
         try:
-            if self._database.is_sqlite:
-                self.connection.run_together(_sqlite_statements(), named)
+            if self._is_sqlite:
+                self.connection.run_together(_sqlite_statements(), parameters)
             else:
-                self.connection.fetch(_postgres_statement(), named)
+                self.connection.fetch(_postgres_statement(), parameters)
         except NoTablesError:
             raise StoreError(
-                f"Counting needs revision 0002 of scenebook's tables in {self._database.where}. "
+                f"Counting needs revision 0002 of scenebook's tables in {self.where}. "
                 "Run `scenebook init`."
             ) from None
 
-
-def _as_json(rows: Iterable[tuple[tuple[Any, ...], Sequence[Any]]]) -> str:
-    return json.dumps([(*key, *values) for key, values in rows], ensure_ascii=False)
+    def own_origins(self, origins: Iterable[int]) -> set[int]:
+        """Return the origins that this database's history has under the same ids as these."""
+        ids = ", ".join(str(change) for change in {*map(change_of, origins)})
+        found = self.connection.fetch(
+            f"SELECT id, token FROM prompt_changes WHERE id IN ({ids})", {}
+        )
+        return {origin_of(change, token) for change, token in found}
 
 
 def _upsert(name: str, reading: str, source: str, condition: str) -> str:
-    """In the key's order, so that two processes never wait for each other's rows in a circle."""
+    """Return the SQL that adds rows to one table, in its key's order to avoid deadlocks."""
     key, merged = _TARGETS[name]
     types = key | {column: kind for column, (kind, _) in merged.items()}
     read = (reading.format(place=place, type=kind) for place, kind in enumerate(types.values()))
@@ -107,13 +115,14 @@ def _upsert(name: str, reading: str, source: str, condition: str) -> str:
 def _sqlite_statements() -> list[str]:
     reading = "json_extract(value, '$[{place}]')"
     upserts = (_upsert(name, reading, "json_each(:{})", _UNMARKED) for name in _TARGETS)
-    # Pages that spill into the file would shut readers out until the commit.
-    return ["PRAGMA cache_spill = 65535", "BEGIN IMMEDIATE", *upserts, _MARK, "COMMIT"]
+    # IMMEDIATE would begin beside a transaction of the application's that has read, and SQLite
+    # would then fail that one's write at once. EXCLUSIVE begins only when nobody is reading.
+    return ["BEGIN EXCLUSIVE", *upserts, _MARK, "COMMIT"]
 
 
 @cache
 def _postgres_statement() -> str:
-    """One statement, so that no row stays locked while the process is busy or gone."""
+    """Return one statement, so that no row stays locked while the process is busy or gone."""
     reading = "CAST(value ->> {place} AS {type})"
     source = "jsonb_array_elements(CAST(CAST(:{} AS text) AS jsonb))"
     upserts = (

@@ -21,8 +21,15 @@ TESTS = (
 )
 # In each file, the statements that are checks, by how they begin.
 CHECKS = {
-    "store/changes/guard.py": ("raise ", "yield ", "linker.link", "check_s", "definition.check"),
-    "store/changes/pipeline.py": ("guard.", "raise_problems"),
+    "store/changes/guard.py": (
+        "raise",
+        "refusals.append",
+        "yield ",
+        "linker.link",
+        "check_s",
+        "definition.check",
+    ),
+    "store/changes/planned.py": ("raise ", "self.check_valid", "consent.check"),
     "store/changes/assessment.py": ("self.broken.append", "found |=", "earlier.append", "back."),
     "store/changes/served.py": ("versions +=", "self.cycles["),
     "template/demands.py": ("self._use(", "self._add(", "self.found.demands.add"),

@@ -57,7 +57,7 @@ __all__ = [
 
 # Loaded on first use, so that a process pays only for the parts it names.
 _HOMES = {
-    "AsyncPromptRepository": "store.async_repository",
+    "AsyncPromptRepository": "store.repository",
     "Change": "store.read.history",
     "ChangeRequest": "features.review.requests",
     "Effect": "store.changes.impact",
@@ -101,11 +101,10 @@ if TYPE_CHECKING:
     )
     from scenebook.runtime.registry import Registry
     from scenebook.runtime.snapshot import Snapshot
-    from scenebook.store.async_repository import AsyncPromptRepository
     from scenebook.store.changes.impact import Effect, Impact
     from scenebook.store.changes.plan import Plan
     from scenebook.store.read.history import Change
-    from scenebook.store.repository import PromptRepository
+    from scenebook.store.repository import AsyncPromptRepository, PromptRepository
     from scenebook.store.schema.models import PromptTemplate, metadata
     from scenebook.store.setup import init_database
 else:

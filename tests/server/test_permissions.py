@@ -11,7 +11,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from scenebook import Registry, Review, User
-from scenebook.features.review.operations import Operation
+from scenebook.features.review.operations import JsonOperation
 from scenebook.features.tokens import Tokens
 from scenebook.server import create_app
 from scenebook.store.db.database import Database
@@ -226,7 +226,7 @@ def test_the_table_has_every_writing_route_and_every_operation(sqlite_url):
     writing = {(method, path) for method, path in routes if method != "GET" and path not in READING}
     assert writing == {(case.method, case.route) for case in CASES}
     sent = {case.body["operations"][0]["op"] for case in CASES if "operations" in case.body}
-    assert sent == {each.model_fields["op"].default for each in get_args(get_args(Operation)[0])}
+    assert sent == {each.op for each in get_args(get_args(JsonOperation)[0])}
 
 
 def test_a_second_token_under_the_same_name_is_the_same_person(serve, url):

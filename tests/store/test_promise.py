@@ -11,8 +11,6 @@ from sqlalchemy import create_engine, text
 
 from scenebook import Registry, ScenebookError, SceneNotFoundError, init_database
 from scenebook.features.promote import promote
-from scenebook.store.changes.pipeline import Pipeline
-from scenebook.store.db.database import Database
 from tests.support import write_files
 
 # Each piece of text, with the least that code written for it passes.
@@ -201,8 +199,8 @@ class Machine(RuleBasedStateMachine):
         scene, body = version
         with suppress(ScenebookError), Registry(self.staging) as source, source.edit() as repo:
             repo.publish(scene, user_prompt_template=body, allow_breaking=True)
-        databases = Database(self.staging), Database(self.engine)
-        self.attempt(lambda: promote(*databases, [scene], Pipeline(), force=[scene]))
+        databases = self.staging, self.engine
+        self.attempt(lambda: promote(*databases, [scene], force=[scene]))
 
     @rule()
     def undo(self):

@@ -1,7 +1,5 @@
-"""Runs one change for a command, and reports its impact."""
+"""Makes one change for a command, and reports its impact."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import typer
@@ -11,39 +9,41 @@ from scenebook.cli.common import actor
 from scenebook.errors import some_of
 
 if TYPE_CHECKING:
-    from scenebook import Impact, PromptRepository
+    from scenebook import Impact
+    from scenebook.features.changes import DirectChange, Operation
 
 
-@contextmanager
-def changing(
-    db: str | None, note: str | None, dry_run: bool, as_json: bool, fingerprint: str | None = None
-) -> Iterator["PromptRepository"]:
-    """One release. A dry run prints the impact, and ends the command."""
+def change(
+    db: str | None,
+    operation: "Operation",
+    note: str | None,
+    dry_run: bool,
+    as_json: bool,
+    allow_breaking: bool = False,
+    trust_usage: bool = False,
+    fingerprint: str | None = None,
+) -> "DirectChange":
+    """Apply an operation as one release. A dry run prints the impact, and ends the command."""
     from scenebook import Registry
-    from scenebook.prompts.patterns import covers
-    from scenebook.store.changes.impact import impact_data, names_of
-    from scenebook.store.read.protection import read_protections
-    from scenebook.store.repository import stored_view
+    from scenebook.features.changes import Consent, impact_data, make_direct_change
 
-    with (
-        Registry(db) as registry,
-        registry.edit(actor=actor(), note=note, dry_run=dry_run, fingerprint=fingerprint) as repo,
-    ):
-        yield repo
-        with stored_view(repo) as stored:
-            patterns = read_protections(stored.connection)
+    consent = Consent(allow_breaking, trust_usage, fingerprint)
+    with Registry(db) as registry:
+        made = make_direct_change(
+            registry, operation, consent, actor=actor(), note=note, dry_run=dry_run
+        )
     if dry_run and as_json:
-        output.print_json(impact_data(repo.impact))
+        output.print_json(impact_data(made.impact))
     elif dry_run:
-        print_effects(repo.impact)
-    for warning in repo.impact.warnings:
+        print_effects(made.impact)
+    for warning in made.impact.warnings:
         output.warn(warning)
-    reached = (name for each in repo.impact.effects for name in names_of(each))
-    if protected := [name for name in reached if covers(patterns, name)]:
-        output.warn(f"{some_of(protected)}: protected, so history marks this as unreviewed.")
+    if made.protected:
+        output.warn(f"{some_of(made.protected)}: protected, so history marks this as unreviewed.")
     if dry_run:
         output.say("Nothing was written.")
         raise typer.Exit
+    return made
 
 
 def print_effects(impact: "Impact") -> None:

@@ -22,7 +22,7 @@ def print_plan(
     for warning in plan.warnings:
         output.warn(warning)
     if as_json:
-        from scenebook.store.changes.impact import impact_data
+        from scenebook.features.changes import impact_data
 
         fields = ("scene", "result", "version", "previous_version", "diff", "reason")
         scenes = [{name: getattr(scene, name) for name in fields} for scene in plan]

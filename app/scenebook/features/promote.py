@@ -1,8 +1,9 @@
 """Carries versions, with all that they include, from one database to another."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from scenebook.errors import ConflictError, ScenebookError, did_you_mean, some_of
 from scenebook.prompts.content import Content
@@ -12,15 +13,17 @@ from scenebook.prompts.references import LATEST, Reference, parse_reference
 from scenebook.prompts.source import Entry, base_of, resolve
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.guard import check_bases
-from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.operations import Operation
 from scenebook.store.changes.plan import AliasPlan, Plan, Result, ScenePlan, with_impact
+from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.db.database import Database
+from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.db.database import Database, Target
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.seeds import purged_field, read_purges
-from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes
+from scenebook.store.transaction import read, write
 
 
 class TestedVersions:
@@ -68,33 +71,43 @@ class TestedVersions:
             self._take(included, resolve(self._stored, included))
 
 
+@dataclass(frozen=True)
+class Promote(Operation):
+    """Make tested versions active, under the destination's own numbers."""
+
+    tested: TestedVersions
+    force: Collection[str]
+
+    def propose(self, proposal: Proposal) -> Plan:
+        proposal.cause = Cause("promote")
+        return _Promotion(proposal, self.tested, self.force).plan
+
+
 def promote(
-    source: Database,
-    destination: Database,
+    source: Target,
+    destination: Target,
     refs: Sequence[str],
-    pipeline: Pipeline,
     *,
     force: Collection[str] = (),
     allow_breaking: bool = False,
     trust_usage: bool = False,
+    dry_run: bool = False,
+    actor: str | None = None,
+    note: str | None = None,
 ) -> Plan:
-    """Make the versions active at the destination, as one release, under its own numbers."""
-    tested = read_consistently(source, lambda each: TestedVersions(TransactionView(each), refs))
+    """Make the source's versions active at the destination, as one release."""
+    with Database(source) as database, read(database, consistent=True) as stored:
+        tested = TestedVersions(stored, refs)
     names = {*(reference.scene for reference in tested.versions), *tested.aliases}
     for name in sorted({*force} - names):
         raise ScenebookError(
             f"Cannot force {name!r}: it is not among what is promoted.{did_you_mean(name, names)}"
         )
-
-    def deliver(connection: Connection) -> Plan:
-        cause = Cause("promote")
-        with pipeline.change(
-            connection, cause, allow_breaking=allow_breaking, trust_usage=trust_usage
-        ) as proposal:
-            plan = _Promotion(proposal, tested, force).plan
-        return with_impact(plan, pipeline.impact)
-
-    return destination.transact_existing(deliver)
+    writer = ReleaseWriter(actor, note, dry_run=dry_run)
+    with Database(destination) as database, write(database) as connection:
+        planned = writer.plan(connection, [Promote(tested, force)])
+        impact = writer.apply(planned, Consent(allow_breaking, trust_usage))
+    return with_impact(planned.results[0], impact)
 
 
 class _Promotion:

@@ -9,8 +9,8 @@ from sqlalchemy import select
 
 from scenebook.prompts.source import Entry
 from scenebook.runtime.registry import Registry, database_of
-from scenebook.store.editing import viewing
 from scenebook.store.schema.tables import templates
+from scenebook.store.transaction import read
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def list_scene_versions(registry: Registry, scene: str | None = None) -> list[Sc
     columns = templates.c
     query = select(columns.scene, columns.version, columns.created_at, columns.meta)
     versions = defaultdict(list)
-    with viewing(database_of(registry, "Listing versions")) as stored:
+    with read(database_of(registry, "Listing versions")) as stored:
         stored.load()
         for name, *summary in stored.rows(query.order_by(columns.version)):
             if scene in (None, name):

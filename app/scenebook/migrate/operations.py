@@ -15,7 +15,7 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import checked_name
 from scenebook.prompts.schemas import check_schema
 from scenebook.prompts.source import Entry
-from scenebook.store.changes.pipeline import review
+from scenebook.store.changes.planned import Consent, assess
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.seeds import purged_field, read_purges
 from scenebook.store.read.view import TransactionView
@@ -134,7 +134,7 @@ def _point_alias(alias: str, target: str | None, revision: str | None) -> None:
 
 
 def _review(proposal: Proposal) -> None:
-    for warning in review(proposal, replaying=True).warnings:
+    for warning in assess(proposal, replaying=True).check(Consent()).warnings:
         log.warning("%s", warning)
 
 

@@ -27,18 +27,19 @@ from scenebook.prompts.source import Entry, resolve
 from scenebook.store.changes import guard
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.impact import Impact
-from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.operations import Seed
 from scenebook.store.changes.plan import Plan, ScenePlan, with_impact
+from scenebook.store.changes.planned import Consent, Step
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.changes.seed import propose_seed
+from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import describe
 from scenebook.store.read.seeds import SeedRecord, read_records
-from scenebook.store.read.transactions import read_for_dry_run
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.rules import SCHEMA_REVISION
 from scenebook.store.schema.tables import migrations
+from scenebook.store.transaction import connect, connect_if_created
 
 _CREATES_TABLES = re.compile(
     r"""upgrade_prompt_schema\(\s*(revision=)?["'](\d{4}|head)["']"""
@@ -157,7 +158,10 @@ class Host:
 
     def check_applied(self, database: Database) -> None:
         """Against a database that is behind, a pending revision would be written a second time."""
-        applied = set() if database.lacks_file else database.transact(self._applied)
+        applied = set()
+        if not database.lacks_file:
+            with connect(database) as connection:
+                applied = self._applied(connection)
         for revision, source in self._sources.items():
             if revision not in applied and _CHANGES_PROMPTS.search(source):
                 raise ConflictError(
@@ -223,10 +227,9 @@ def find_difference(
     """What a seed would do, except that a changed file wins over an edit."""
 
     def seeded(connection: Connection | None, forced: Collection[str]) -> tuple[Proposal, Plan]:
-        pipeline = Pipeline(dry_run=True, trust_usage=trust_usage)
-        with pipeline.change(connection, allow_breaking=allow_breaking) as proposal:
-            plan = propose_seed(proposal, loaded, forced)
-        return proposal, with_impact(plan, pipeline.impact)
+        planned = ReleaseWriter(dry_run=True).plan(connection, [Seed(loaded, forced)])
+        impact = planned.check(Consent(allow_breaking, trust_usage))
+        return planned.steps[0].proposal, with_impact(planned.results[0], impact)
 
     def compare(connection: Connection | None) -> Difference:
         proposal, plan = seeded(connection, force)
@@ -251,7 +254,8 @@ def find_difference(
         )
         return Difference(steps, [*warnings, *_left_alone(proposal.stored, plan)])
 
-    return read_for_dry_run(database, compare)
+    with connect_if_created(database) as connection:
+        return compare(connection)
 
 
 def _check_elsewhere(proposal: Proposal, scenes: Sequence[ScenePlan], trust_usage: bool) -> None:
@@ -271,7 +275,9 @@ def _check_elsewhere(proposal: Proposal, scenes: Sequence[ScenePlan], trust_usag
             is_back = (scene, active.version) in shipped
             upgraded.activate(scene, active if is_back else upgraded.add(scene, active.content))
     assessment = Assessment(upgraded)
-    guard.check_callers(assessment, Impact(tuple(assessment.effects)), trust_usage=trust_usage)
+    impact = Impact(tuple(assessment.effects))
+    step = Step(upgraded, impact, guard.broken_callers(assessment, impact))
+    step.check(Consent(trust_usage=trust_usage))
 
 
 def _left_alone(stored: TransactionView, plan: Plan) -> Iterator[str]:

@@ -15,9 +15,8 @@ from scenebook.store.read.connection import ReaderConnection
 from scenebook.store.read.lazy_database import LazyDatabase
 
 if TYPE_CHECKING:
-    from scenebook.store.async_repository import AsyncPromptRepository
     from scenebook.store.db.database import Target
-    from scenebook.store.repository import PromptRepository
+    from scenebook.store.repository import AsyncPromptRepository, PromptRepository
 
 FetchForReader = Callable[[Callable[[], Any]], Any]
 

@@ -25,9 +25,8 @@ if TYPE_CHECKING:
     from scenebook.files.folders import Location
     from scenebook.runtime.buffer.recorder import Recorder
     from scenebook.runtime.database import DatabaseUpstream
-    from scenebook.store.async_repository import AsyncPromptRepository
     from scenebook.store.db.database import Database, Target
-    from scenebook.store.repository import PromptRepository
+    from scenebook.store.repository import AsyncPromptRepository, PromptRepository
 
 
 class Registry:
@@ -181,9 +180,7 @@ class Registry:
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
         ) as repository:
             yield repository
-        if self._has_read():
-            with suppress(StoreError):  # the commit stands, and the outage is logged
-                self.refresh()
+        refresh_after_write(self)
 
     @asynccontextmanager
     async def aedit(
@@ -249,9 +246,8 @@ class Registry:
         from scenebook.features.maintenance import all_jobs, run_jobs
 
         result = run_jobs(database_of(self, "maintain()"), all_jobs())
-        if result.done and self._has_read():
-            with suppress(StoreError):
-                self.refresh()
+        if result.done:
+            refresh_after_write(self)
         return result
 
     def close(self) -> None:
@@ -282,6 +278,13 @@ class Registry:
 def feed_of(registry: Registry) -> Feed:
     """The package's own way into a Registry, whose attributes are a promise to users."""
     return registry._feed
+
+
+def refresh_after_write(registry: Registry) -> None:
+    """Have a Registry that is in use serve what has just been committed."""
+    if registry._has_read():
+        with suppress(StoreError):  # the commit stands, and the outage is logged
+            registry.refresh()
 
 
 def recorder_of(registry: Registry) -> "Recorder":

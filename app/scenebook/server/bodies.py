@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from scenebook.features.review import changes
-from scenebook.features.review.operations import Operations
+from scenebook.features.review.operations import JsonOperations
 from scenebook.features.review.requests import State
 from scenebook.prompts.content import Fields
 from scenebook.prompts.prompt import Prompt, linked_of
@@ -49,7 +49,7 @@ class WriteRequest(_Request):
 
 
 class ChangesRequest(WriteRequest):
-    operations: Operations
+    operations: JsonOperations
 
 
 class Decision(_Request):

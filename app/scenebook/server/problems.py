@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from scenebook import errors
+from scenebook.features.changes import impact_data
 from scenebook.server.answers import encode
 from scenebook.server.bodies import ProblemDetails
 from scenebook.server.paths import here, link, own_path
-from scenebook.store.changes.impact import impact_data
 
 logger = logging.getLogger("scenebook")
 

@@ -4,24 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Protocol, TypeVar
-from weakref import WeakSet
 
 from sqlalchemy.orm import Session
 
 from scenebook.bridge import WorkerThread
-from scenebook.store.async_repository import AsyncPromptRepository, RunsSync
-from scenebook.store.changes.impact import check_fingerprint
+from scenebook.store.changes.planned import Consent
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import explained
-from scenebook.store.read.view import TransactionView
-from scenebook.store.repository import PromptRepository, stored_view
-from scenebook.store.schema import upgrades
+from scenebook.store.repository import AsyncPromptRepository, PromptRepository, RunsSync
+from scenebook.store.transaction import check_usable
 
 T = TypeVar("T")
 
 # Rows stay readable after the block, and a repository kept past it refuses to work.
 _SESSION: dict[str, Any] = {"expire_on_commit": False, "close_resets_only": False}
-_found_compatible: WeakSet[Database] = WeakSet()
 
 
 class _Closable(RunsSync, Protocol):
@@ -32,11 +28,10 @@ class _Closable(RunsSync, Protocol):
 def edit(
     database: Database, *, fingerprint: str | None = None, **options: Any
 ) -> Iterator[PromptRepository]:
-    database.require_file()
-    _check_once(database)
+    check_usable(database)
     with Session(database.engine, **_SESSION) as session:
         yield (repository := PromptRepository(session, **options))
-        check_fingerprint(repository.impact, fingerprint)
+        Consent(fingerprint=fingerprint).check_fingerprint(repository.impact)
         with explained(database.url):
             session.commit()
 
@@ -45,9 +40,7 @@ def edit(
 async def aedit(
     database: Database, *, fingerprint: str | None = None, **options: Any
 ) -> AsyncIterator[AsyncPromptRepository]:
-    database.require_file()
-    if database not in _found_compatible:
-        await asyncio.to_thread(_check_once, database)
+    await asyncio.to_thread(check_usable, database)
     session: _Closable
     if database.async_engine is None:
         session = _ThreadedSession(Session(database.engine, **_SESSION))
@@ -57,25 +50,11 @@ async def aedit(
         session = AsyncSession(database.async_engine, **_SESSION)
     try:
         yield (repository := AsyncPromptRepository(session, **options))
-        check_fingerprint(repository.impact, fingerprint)
+        Consent(fingerprint=fingerprint).check_fingerprint(repository.impact)
         with explained(database.url):
             await session.run_sync(Session.commit)
     finally:
         await asyncio.shield(session.close())
-
-
-@contextmanager
-def viewing(database: Database) -> Iterator[TransactionView]:
-    """One transaction, for reading."""
-    with edit(database) as repository, stored_view(repository) as stored:
-        yield stored
-
-
-def _check_once(database: Database) -> None:
-    """In a transaction of its own: on SQLite, one that has read cannot wait to write."""
-    if database not in _found_compatible and not database.in_memory:
-        database.transact(upgrades.check_compatible)
-    _found_compatible.add(database)
 
 
 class _ThreadedSession:

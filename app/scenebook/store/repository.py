@@ -1,43 +1,57 @@
-"""Reads and changes prompts inside the caller's own transaction."""
+"""The two repositories, which read and change prompts inside the caller's own transaction."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Unpack
+from typing import Any, Protocol, TypeVar, Unpack
 
 from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.orm import Session
 
-from scenebook.errors import SceneNotFoundError
-from scenebook.files.folders import Loaded, Location, load_sources, read_scene_file
+from scenebook.files.folders import Location
 from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.content import Content, Fields
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker, choice_of
+from scenebook.prompts.metrics import checked_guard
 from scenebook.prompts.prompt import Prompt
-from scenebook.prompts.references import checked_name, parse_reference
-from scenebook.prompts.source import Entry, SceneInfo, resolve
+from scenebook.prompts.references import parse_reference
+from scenebook.prompts.source import SceneInfo, resolve
 from scenebook.prompts.variants import Variants, Where
-from scenebook.store.changes import pointers
 from scenebook.store.changes.impact import Impact
-from scenebook.store.changes.lone_file import scene_of_file
-from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.operations import (
+    Activate,
+    Disable,
+    Operation,
+    Publish,
+    Purge,
+    RemoveAlias,
+    RemoveLabel,
+    RemoveRollout,
+    Rollback,
+    Seed,
+    SetAlias,
+    SetLabel,
+    SetRollout,
+    Undo,
+    UndoLast,
+    UndoTo,
+)
 from scenebook.store.changes.plan import Plan, with_impact
-from scenebook.store.changes.proposal import Proposal, State, number_of
-from scenebook.store.changes.prune import source_to_prune
-from scenebook.store.changes.publish import propose_file, propose_publish
-from scenebook.store.changes.purge import propose_purge
-from scenebook.store.changes.seed import propose_seed
-from scenebook.store.changes.undo import find_release, propose_undo, propose_undo_to
+from scenebook.store.changes.planned import Consent
+from scenebook.store.changes.proposal import Proposal, State, is_active
+from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.unreviewed import mark_unreviewed
 from scenebook.store.db.failures import explained
-from scenebook.store.reach import mark_unreviewed
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.history import Change, find_range, last_releases, read_page
+from scenebook.store.read.history import Change, find_range, names_in_history, read_page
 from scenebook.store.read.listing import read_scenes
+from scenebook.store.read.names import scene_of
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.models import PromptTemplate, has_unflushed_rows, show_true_enabled
+from scenebook.store.schema.tables import templates
+
+T = TypeVar("T")
 
 _OF_SCENE = (
     select(PromptTemplate)
@@ -69,41 +83,43 @@ class PromptRepository:
                 "For an AsyncSession, use AsyncPromptRepository."
             )
         self._session = session
-        self._pipeline = Pipeline(actor, note, dry_run=dry_run)
+        self._writer = ReleaseWriter(actor, note, dry_run=dry_run)
 
     @property
     def impact(self) -> Impact:
         """What this repository's changes so far do to running code."""
-        return self._pipeline.impact
+        return self._writer.impact
 
     def get_active(self, scene: str) -> PromptTemplate:
         """The active row; or, for `scene@3` or `scene@label`, the row named."""
         with self._connected() as connection:
-            return self._row(resolve(self._pipeline.state(connection), parse_reference(scene)))
+            return self._row(resolve(self._writer.state(connection), parse_reference(scene)))
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
         """A compiled prompt that holds its includes, and needs the session no more."""
         with self._connected() as connection:
-            state = self._pipeline.state(connection)
+            state = self._writer.state(connection)
             choice = choice_of(Variants(state, state.variants_of), where, rollout_key)
             return Linker(state, choice=choice).get(ref)
 
     def versions(self, scene: str) -> list[PromptTemplate]:
         """Oldest first."""
-        with stored_view(self) as stored:
+        with self._connected() as connection:
+            stored = TransactionView(connection)
             ordered = _OF_SCENE.order_by(PromptTemplate.version)
-            return list(self._session.scalars(ordered, {"scene": pointers.scene_of(stored, scene)}))
+            return list(self._session.scalars(ordered, {"scene": scene_of(stored, scene)}))
 
     def scenes(self) -> list[SceneInfo]:
         """Every scene, disabled ones too, by name."""
-        with stored_view(self) as stored:
-            return read_scenes(stored)
+        with self._connected() as connection:
+            return read_scenes(TransactionView(connection))
 
     def history(
         self, scene: str | None = None, *, limit: int | None = None, before: int | None = None
     ) -> list[Change]:
         """Newest first: the changes of the last `limit` releases before release `before`."""
-        with stored_view(self) as stored:
+        with self._connected() as connection:
+            stored = TransactionView(connection)
             names = names_in_history(stored, scene)
             found, _ = read_page(stored, find_range(stored, names, limit, before))
             return mark_unreviewed(stored, found)
@@ -124,52 +140,42 @@ class PromptRepository:
         """
         for unknown in fields.keys() - Content._fields:
             raise TypeError(f"publish() got an unexpected keyword argument {unknown!r}")
-        name = checked_name(scene)
-        with proposing(self, allow_breaking=allow_breaking, trust_usage=trust_usage) as proposal:
-            definition = propose_publish(proposal, name, fields, activate, expect)
-        return self._row(definition)
+        operation = Publish(scene=scene, content=dict(fields), activate=activate, expect=expect)
+        return self._row(self._make(operation, allow_breaking, trust_usage))
 
     def activate(
         self, ref: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> PromptTemplate:
-        with proposing(self, allow_breaking=allow_breaking, trust_usage=trust_usage) as proposal:
-            definition = pointers.activate(proposal, ref)
-        return self._row(definition)
+        """Make the version that `ref` names the active one, and return its row."""
+        return self._row(self._make(Activate(ref=ref), allow_breaking, trust_usage))
 
     def rollback(
         self, scene: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> PromptTemplate:
         """Return to the version that was active before. Calling again goes further back."""
-        with proposing(
-            self, Cause("rollback"), allow_breaking=allow_breaking, trust_usage=trust_usage
-        ) as proposal:
-            definition = pointers.rollback(proposal, scene)
-        return self._row(definition)
+        return self._row(self._make(Rollback(scene=scene), allow_breaking, trust_usage))
 
     def disable(self, scene: str) -> None:
-        with proposing(self) as proposal:
-            pointers.disable(proposal, scene)
+        """Leave a scene with no active version. Its versions are kept."""
+        self._make(Disable(scene=scene))
 
     def set_alias(
         self, alias: str, target: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> None:
-        with proposing(self, allow_breaking=allow_breaking, trust_usage=trust_usage) as proposal:
-            pointers.set_alias(proposal, alias, target)
+        """Give the scene `target` a second name, or point that name elsewhere."""
+        self._make(SetAlias(alias=alias, target=target), allow_breaking, trust_usage)
 
     def remove_alias(self, alias: str) -> None:
-        with proposing(self) as proposal:
-            pointers.remove_alias(proposal, alias)
+        self._make(RemoveAlias(alias=alias))
 
     def set_label(
         self, ref: str, label: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> None:
         """Make `scene@label` mean the version that `ref` means now."""
-        with proposing(self, allow_breaking=allow_breaking, trust_usage=trust_usage) as proposal:
-            pointers.set_label(proposal, ref, label)
+        self._make(SetLabel(ref=ref, label=label), allow_breaking, trust_usage)
 
     def remove_label(self, scene: str, label: str) -> None:
-        with proposing(self) as proposal:
-            pointers.remove_label(proposal, scene, label)
+        self._make(RemoveLabel(scene=scene, label=label))
 
     def set_rollout(
         self,
@@ -185,34 +191,27 @@ class PromptRepository:
         `guard` says of each metric whether "higher" or "lower" is better, and `maintain` ends the
         rollout if one is worse. Left out, a running rollout keeps its guard; {} removes it.
         """
-        with proposing(self, allow_breaking=allow_breaking, trust_usage=trust_usage) as proposal:
-            pointers.set_rollout(proposal, ref, percent, guard)
+        metrics = None if guard is None else checked_guard(guard)
+        self._make(SetRollout(ref=ref, percent=percent, guard=metrics), allow_breaking, trust_usage)
 
     def remove_rollout(self, scene: str) -> None:
-        with proposing(self) as proposal:
-            pointers.remove_rollout(proposal, scene)
+        self._make(RemoveRollout(scene=scene))
 
     def undo(self, release: int | None = None) -> list[Change]:
         """Reverse a release, by default the last, and return the changes that did it."""
-        with stored_view(self, lock=True) as stored:
-            number = find_release(stored, release)
-        with proposing(self, cause := Cause("undo", str(number))) as proposal:
-            propose_undo(proposal, number)
-        return self._changes_for(cause)
+        operation = UndoLast() if release is None else Undo(release=release)
+        return self._changes_for(self._make(operation))
 
     def undo_to(self, release: int) -> list[Change]:
         """Make everything as it was after that release, and return the changes that did it."""
-        with proposing(self, cause := Cause("undo-to", str(release))) as proposal:
-            propose_undo_to(proposal, find_release(proposal.stored, release, lowest=0))
-        return self._changes_for(cause)
+        return self._changes_for(self._make(UndoTo(release=release)))
 
     def purge(self, ref: str) -> None:
         """Erase a version's text for good, as for a pasted secret. It must not be in use.
 
         `impact.warnings` names the other versions that hold the same text.
         """
-        with proposing(self, Cause("purge")) as proposal:
-            propose_purge(proposal, parse_reference(ref))
+        self._make(Purge(ref=ref))
 
     def seed(
         self,
@@ -232,9 +231,34 @@ class PromptRepository:
         the folders, for two that are called the same.
         With `prune`, the scenes of that source whose files are gone are disabled.
         """
-        pruned = source_to_prune(prune, source)
-        loaded = load_sources(sources, syntax, name=source)
-        return seed_loaded(self, loaded, force, keep, pruned, allow_breaking, trust_usage, dry_run)
+        seed = Seed.of(sources, force, keep, syntax, source, prune)
+        return self._seed(seed, Consent(allow_breaking, trust_usage), dry_run)
+
+    def _make(
+        self, operation: Operation, allow_breaking: bool = False, trust_usage: bool = False
+    ) -> Any:
+        """Plan and apply one operation, and return its result."""
+        return self._apply(self._writer, operation, Consent(allow_breaking, trust_usage))[0]
+
+    def _seed(self, seed: Seed, consent: Consent, dry_run: bool) -> Plan:
+        writer = ReleaseWriter(dry_run=True) if dry_run else self._writer
+        return with_impact(*self._apply(writer, seed, consent))
+
+    def _apply(
+        self, writer: ReleaseWriter, operation: Operation, consent: Consent
+    ) -> tuple[Any, Impact]:
+        """Apply an operation, and make the rows that the session holds true again."""
+        session = self._session
+        with self._connected() as connection:
+            planned = writer.plan(connection, [operation])
+            impact = writer.apply(planned, consent)
+            if not writer.dry_run:
+                proposal = planned.steps[0].proposal
+                for key in (*proposal.removed, *proposal.purged):
+                    if row := session.identity_map.get(session.identity_key(PromptTemplate, key)):
+                        session.expunge(row)
+                show_true_enabled(session, set(proposal.changed))
+        return planned.results[0], impact
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
@@ -246,119 +270,188 @@ class PromptRepository:
 
     def _row(self, definition: Definition) -> PromptTemplate:
         with self._connected() as connection:
-            if self._pipeline.dry_run:
-                entry = self._pipeline.state(connection).entry(definition.scene) or Entry()
-                return PromptTemplate(
-                    scene=definition.scene,
-                    version=definition.version,
-                    enabled=number_of(entry.active) == definition.version,
-                    created_by=self._pipeline.actor,
-                    created_at=datetime.now(UTC),
-                    **definition.content.values(),
-                )
+            if self._writer.dry_run:
+                return row_of(definition, self._writer.state(connection), self._writer.actor)
             key = {"scene": definition.scene, "number": definition.version}
             return self._session.scalars(_ROW, key).one()
 
     def _changes_for(self, cause: Cause) -> list[Change]:
-        made = [] if self._pipeline.dry_run else self.history(limit=1)
+        made = [] if self._writer.dry_run else self.history(limit=1)
         return [change for change in made if change.cause == str(cause)]
 
 
-# The package's own ways into a repository, whose attributes are a promise to users.
+class RunsSync(Protocol):
+    """The part of `AsyncSession` that is needed."""
+
+    async def run_sync(self, fn: Callable[[Session], T], /) -> T: ...
 
 
-def repository_on(session: Session, pipeline: Pipeline) -> PromptRepository:
-    repository = PromptRepository(session)
-    repository._pipeline = pipeline
-    return repository
+class AsyncPromptRepository:
+    """`PromptRepository` for async code. It joins the transaction of an `AsyncSession`."""
+
+    def __init__(
+        self,
+        session: RunsSync,
+        *,
+        actor: str | None = None,
+        note: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        self._session = session
+        self._writer = ReleaseWriter(actor, note, dry_run=dry_run)
+
+    @property
+    def impact(self) -> Impact:
+        return self._writer.impact
+
+    async def get_active(self, scene: str) -> PromptTemplate:
+        return await self._run(lambda repo: repo.get_active(scene))
+
+    async def get(
+        self, ref: str, *, where: Where | None = None, rollout_key: object = None
+    ) -> Prompt:
+        return await self._run(lambda repo: repo.get(ref, where=where, rollout_key=rollout_key))
+
+    async def versions(self, scene: str) -> list[PromptTemplate]:
+        return await self._run(lambda repo: repo.versions(scene))
+
+    async def scenes(self) -> list[SceneInfo]:
+        return await self._run(lambda repo: repo.scenes())
+
+    async def history(
+        self, scene: str | None = None, *, limit: int | None = None, before: int | None = None
+    ) -> list[Change]:
+        return await self._run(lambda repo: repo.history(scene, limit=limit, before=before))
+
+    async def publish(
+        self,
+        scene: str,
+        *,
+        activate: bool = True,
+        expect: int | None = None,
+        allow_breaking: bool = False,
+        trust_usage: bool = False,
+        **fields: Unpack[Fields],
+    ) -> PromptTemplate:
+        return await self._run(
+            lambda repo: repo.publish(
+                scene,
+                activate=activate,
+                expect=expect,
+                allow_breaking=allow_breaking,
+                trust_usage=trust_usage,
+                **fields,
+            )
+        )
+
+    async def activate(
+        self, ref: str, *, allow_breaking: bool = False, trust_usage: bool = False
+    ) -> PromptTemplate:
+        return await self._run(
+            lambda repo: repo.activate(ref, allow_breaking=allow_breaking, trust_usage=trust_usage)
+        )
+
+    async def rollback(
+        self, scene: str, *, allow_breaking: bool = False, trust_usage: bool = False
+    ) -> PromptTemplate:
+        return await self._run(
+            lambda repo: repo.rollback(
+                scene, allow_breaking=allow_breaking, trust_usage=trust_usage
+            )
+        )
+
+    async def disable(self, scene: str) -> None:
+        await self._run(lambda repo: repo.disable(scene))
+
+    async def set_alias(
+        self, alias: str, target: str, *, allow_breaking: bool = False, trust_usage: bool = False
+    ) -> None:
+        await self._run(
+            lambda repo: repo.set_alias(
+                alias, target, allow_breaking=allow_breaking, trust_usage=trust_usage
+            )
+        )
+
+    async def remove_alias(self, alias: str) -> None:
+        await self._run(lambda repo: repo.remove_alias(alias))
+
+    async def set_label(
+        self, ref: str, label: str, *, allow_breaking: bool = False, trust_usage: bool = False
+    ) -> None:
+        await self._run(
+            lambda repo: repo.set_label(
+                ref, label, allow_breaking=allow_breaking, trust_usage=trust_usage
+            )
+        )
+
+    async def remove_label(self, scene: str, label: str) -> None:
+        await self._run(lambda repo: repo.remove_label(scene, label))
+
+    async def set_rollout(
+        self,
+        ref: str,
+        percent: float,
+        *,
+        guard: Mapping[str, str] | None = None,
+        allow_breaking: bool = False,
+        trust_usage: bool = False,
+    ) -> None:
+        await self._run(
+            lambda repo: repo.set_rollout(
+                ref, percent, guard=guard, allow_breaking=allow_breaking, trust_usage=trust_usage
+            )
+        )
+
+    async def remove_rollout(self, scene: str) -> None:
+        await self._run(lambda repo: repo.remove_rollout(scene))
+
+    async def undo(self, release: int | None = None) -> list[Change]:
+        return await self._run(lambda repo: repo.undo(release))
+
+    async def undo_to(self, release: int) -> list[Change]:
+        return await self._run(lambda repo: repo.undo_to(release))
+
+    async def purge(self, ref: str) -> None:
+        await self._run(lambda repo: repo.purge(ref))
+
+    async def seed(
+        self,
+        *sources: Location | SceneFile,
+        force: Collection[str] = (),
+        keep: Collection[str] = (),
+        allow_breaking: bool = False,
+        trust_usage: bool = False,
+        dry_run: bool = False,
+        syntax: str | None = None,
+        source: str | None = None,
+        prune: bool = False,
+    ) -> Plan:
+        from asyncio import to_thread
+
+        seed = await to_thread(Seed.of, sources, force, keep, syntax, source, prune)
+        consent = Consent(allow_breaking, trust_usage)
+        return await self._run(lambda repo: repo._seed(seed, consent, dry_run))
+
+    async def _run(self, call: Callable[[PromptRepository], T]) -> T:
+        def run(session: Session) -> T:
+            repository = PromptRepository(session)
+            repository._writer = self._writer
+            return call(repository)
+
+        return await self._session.run_sync(run)
 
 
-def pending_state(repository: PromptRepository) -> State:
-    """The registry with this repository's changes so far, those of a dry run too."""
-    with repository._connected() as connection:
-        return repository._pipeline.state(connection)
-
-
-@contextmanager
-def stored_view(repository: PromptRepository, *, lock: bool = False) -> Iterator[TransactionView]:
-    """With `lock`, what is read stays true until the transaction ends."""
-    with repository._connected() as connection:
-        if lock:
-            repository._pipeline.lock(connection)
-        yield TransactionView(connection)
-
-
-def names_in_history(stored: TransactionView, scene: str | None) -> frozenset[str] | None:
-    """The names whose changes make up a scene's history: an alias has its target's too."""
-    if scene is None:
-        return None
-    is_storable = isinstance(scene, str) and not re.search("[\0\ud800-\udfff]", scene)
-    if is_storable and (entry := stored.entry(scene)) and entry.target is None:
-        return frozenset([scene])  # SQL may have spelt it as no reference can be
-    names = frozenset([pointers.bare_name(scene)])
-    try:
-        return names | {pointers.scene_of(stored, scene)}
-    except SceneNotFoundError:  # what was deleted still has a history
-        if not last_releases(stored, names, 1, None):
-            raise
-        return names
-
-
-@contextmanager
-def proposing(
-    repository: PromptRepository,
-    cause: Cause | None = None,
-    *,
-    allow_breaking: bool = False,
-    trust_usage: bool = False,
-) -> Iterator[Proposal]:
-    """One change through the pipeline, after which the session's rows are true again."""
-    session, pipeline = repository._session, repository._pipeline
-    with repository._connected() as connection:
-        with pipeline.change(
-            connection, cause, allow_breaking=allow_breaking, trust_usage=trust_usage
-        ) as proposal:
-            yield proposal
-        if not pipeline.dry_run:
-            for key in (*proposal.removed, *proposal.purged):
-                if row := session.identity_map.get(session.identity_key(PromptTemplate, key)):
-                    session.expunge(row)
-            show_true_enabled(session, set(proposal.changed))
-
-
-def publish_file(
-    repository: PromptRepository,
-    path: Path,
-    scene: str | None,
-    *,
-    syntax: str | None = None,
-    activate: bool,
-    expect: int | None = None,
-    allow_breaking: bool,
-    trust_usage: bool,
-) -> PromptTemplate:
-    """With no `scene`, the file's place under a seeded folder tells which it is."""
-    with stored_view(repository) as stored:
-        file = read_scene_file(scene or scene_of_file(stored, path), path, syntax)
-    with proposing(repository, allow_breaking=allow_breaking, trust_usage=trust_usage) as proposal:
-        definition = propose_file(proposal, file, activate, expect)
-    return repository._row(definition)
-
-
-def seed_loaded(
-    repository: PromptRepository,
-    loaded: Loaded,
-    force: Collection[str],
-    keep: Collection[str],
-    pruned: str | None,
-    allow_breaking: bool,
-    trust_usage: bool,
-    dry_run: bool,
-) -> Plan:
-    if dry_run:
-        repository = repository_on(repository._session, Pipeline(dry_run=True))
-    with proposing(
-        repository, Cause("seed"), allow_breaking=allow_breaking, trust_usage=trust_usage
-    ) as proposal:
-        plan = propose_seed(proposal, loaded, force, keep, pruned)
-    return with_impact(plan, repository._pipeline.impacts[-1])
+def row_of(definition: Definition, state: State, actor: str | None) -> PromptTemplate:
+    """Return a version as a row that belongs to no session. It need not be stored yet."""
+    stored = state.stored if isinstance(state, Proposal) else state
+    made = select(templates.c.created_by, templates.c.created_at)
+    found = stored.rows(made.filter_by(scene=definition.scene, version=definition.version))
+    created_by, created_at = found[0] if found else (actor, datetime.now(UTC))
+    return PromptTemplate(
+        scene=definition.scene,
+        version=definition.version,
+        enabled=is_active(state, definition),
+        created_by=created_by,
+        created_at=created_at,
+        **definition.content.values(),
+    )

@@ -2,18 +2,15 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection
-
-from scenebook.files.folders import Location, load_sources
+from scenebook.files.folders import Location
 from scenebook.files.scene_file import SceneFile
-from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.operations import Seed
 from scenebook.store.changes.plan import Plan, with_impact
-from scenebook.store.changes.prune import source_to_prune
-from scenebook.store.changes.seed import propose_seed
+from scenebook.store.changes.planned import Consent
+from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database, Target
-from scenebook.store.read.cause import Cause
-from scenebook.store.read.transactions import read_for_dry_run
 from scenebook.store.schema import upgrades
+from scenebook.store.transaction import connect, connect_if_created
 
 
 def init_database(
@@ -34,23 +31,16 @@ def init_database(
 
     Any number of processes may call this at once. A dry run writes nothing, and creates nothing.
     """
-    pruned = source_to_prune(prune, source)
-    loaded = load_sources(sources, syntax, name=source)
-    pipeline = Pipeline(actor, note, dry_run=dry_run)
-
-    def seed(connection: Connection | None) -> Plan:
-        with pipeline.change(
-            connection, Cause("seed"), allow_breaking=allow_breaking, trust_usage=trust_usage
-        ) as proposal:
-            plan = propose_seed(proposal, loaded, force, keep, pruned)
-        return with_impact(plan, pipeline.impact)
-
-    def run(connection: Connection) -> Plan:
-        upgrades.upgrade(connection)
-        return seed(connection) if sources else Plan()
-
-    with Database(url) as database:
-        if dry_run:
-            return read_for_dry_run(database, seed)
-        with database.removed_if_left_empty():
-            return database.transact(run)
+    seed = Seed.of(sources, force, keep, syntax, source, prune)
+    writer = ReleaseWriter(actor, note, dry_run=dry_run)
+    with (
+        Database(url) as database,
+        connect_if_created(database) if dry_run else connect(database) as connection,
+    ):
+        if connection and not dry_run:
+            upgrades.upgrade(connection)
+        if not sources:
+            return Plan()
+        planned = writer.plan(connection, [seed])
+        impact = writer.apply(planned, Consent(allow_breaking, trust_usage))
+    return with_impact(planned.results[0], impact)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.changes import changing
+from scenebook.cli.changes import change
 from scenebook.cli.common import (
     AllowBreakingOption,
     DatabaseOption,
@@ -35,13 +35,12 @@ def alias(
     as_json: JsonOption = False,
 ) -> None:
     """Give a scene a second name, or point that name elsewhere."""
+    from scenebook.features.changes import RemoveAlias, SetAlias
+
     if remove != (target is None):
         raise typer.BadParameter("give either a TARGET or --remove.")
-    with changing(db, note, dry_run, as_json) as repo:
-        if target is None:
-            repo.remove_alias(name)
-        else:
-            repo.set_alias(name, target, allow_breaking=allow_breaking, trust_usage=trust_usage)
+    operation = RemoveAlias(alias=name) if target is None else SetAlias(alias=name, target=target)
+    change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage)
     if as_json:
         output.print_json({"alias": name, "target": target})
     else:

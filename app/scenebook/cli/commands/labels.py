@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.changes import changing
+from scenebook.cli.changes import change
 from scenebook.cli.common import (
     AllowBreakingOption,
     DatabaseOption,
@@ -36,12 +36,10 @@ def label(
     as_json: JsonOption = False,
 ) -> None:
     """Put a label on a version, so that scene@label names it."""
-    with changing(db, note, dry_run, as_json) as repo:
-        row = None if remove else repo.get_active(ref)
-        if row is None:
-            repo.remove_label(ref, name)
-        else:
-            repo.set_label(ref, name, allow_breaking=allow_breaking, trust_usage=trust_usage)
+    from scenebook.features.changes import RemoveLabel, SetLabel
+
+    operation = RemoveLabel(scene=ref, label=name) if remove else SetLabel(ref=ref, label=name)
+    row = change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage).result
     if as_json:
         scene, version = (row.scene, row.version) if row else (ref, None)
         output.print_json({"scene": scene, "label": name, "version": version})

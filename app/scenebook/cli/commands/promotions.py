@@ -36,17 +36,16 @@ def promote(
 ) -> None:
     """Make versions active in another database. What they include goes too, in one release."""
     from scenebook.features import promote as promotion
-    from scenebook.store.changes.pipeline import Pipeline
-    from scenebook.store.db.database import Database
 
-    with Database(db) as source, Database(to) as destination:
-        plan = promotion.promote(
-            source,
-            destination,
-            refs,
-            Pipeline(actor(), note, dry_run=dry_run),
-            force=force or (),
-            allow_breaking=allow_breaking,
-            trust_usage=trust_usage,
-        )
+    plan = promotion.promote(
+        db,
+        to,
+        refs,
+        force=force or (),
+        allow_breaking=allow_breaking,
+        trust_usage=trust_usage,
+        dry_run=dry_run,
+        actor=actor(),
+        note=note,
+    )
     print_plan(plan, as_json, dry_run=dry_run)

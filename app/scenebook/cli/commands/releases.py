@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.changes import changing, print_effects
+from scenebook.cli.changes import change, print_effects
 from scenebook.cli.common import (
     DatabaseOption,
     DryRunOption,
@@ -22,7 +22,7 @@ from scenebook.errors import ScenebookError
 
 if TYPE_CHECKING:
     from scenebook import Change
-    from scenebook.store.read.history import ChangeRange
+    from scenebook.features.changes import Operation
 
 commands = typer.Typer()
 
@@ -44,30 +44,31 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List the changes, newest first."""
-    from scenebook.store.db.database import Database
-    from scenebook.store.editing import viewing
-    from scenebook.store.reach import mark_unreviewed
-    from scenebook.store.read.history import find_range, read_page
-    from scenebook.store.repository import names_in_history
+    from scenebook import Registry
+    from scenebook.features.history import history_page
 
     is_brief = sys.stdout.isatty() and not (everything or as_json or limit)
-    with Database(db) as database:
-        with viewing(database) as stored:
-            wanted = find_range(stored, names_in_history(stored, scene), limit, None)
-            first, rest = read_page(stored, wanted, _ON_A_SCREEN if is_brief else _A_PAGE)
-            first = mark_unreviewed(stored, first)
+    with Registry(db) as registry:
+        size = _ON_A_SCREEN if is_brief else _A_PAGE
+        first, rest = history_page(registry, scene, limit=limit, page_size=size)
 
-        def later(rest: "ChangeRange | None") -> "Iterator[Change]":
-            while rest:  # a transaction a page, so that a slow pipe holds up no writer
-                with viewing(database) as stored:
-                    page, rest = read_page(stored, rest, _A_PAGE)
-                    page = mark_unreviewed(stored, page)
+        def later() -> "Iterator[Change]":
+            cursor = rest
+            while cursor:  # a transaction a page, so that a slow pipe holds up no writer
+                page, cursor = history_page(
+                    registry,
+                    scene,
+                    limit=limit,
+                    before=first[0].release + 1,
+                    page_size=_A_PAGE,
+                    cursor=cursor,
+                )
                 yield from page
 
         if not (first or as_json):
             output.say("Nothing has changed yet.")
         if as_json or (rest and not is_brief):
-            _stream_changes(chain(first, later(rest)), as_json)
+            _stream_changes(chain(first, later()), as_json)
         else:
             _print_changes(first, as_json)
         if rest and is_brief:
@@ -93,15 +94,15 @@ def _stream_changes(changes: "Iterable[Change]", as_json: bool) -> None:
 
 def _rows(changes: "Iterable[Change]") -> Iterator[tuple[str, ...]]:
     above = None
-    for change in changes:
-        credit = (change.release, change.actor, change.note, change.cause)
+    for each in changes:
+        credit = (each.release, each.actor, each.note, each.cause)
         when, by, why = "", "", ""
         if credit != above:
-            when, by = output.local_time(change.changed_at), change.actor or ""
-            why = change.note or change.cause or ""
+            when, by = output.local_time(each.changed_at), each.actor or ""
+            why = each.note or each.cause or ""
         above = credit
-        what = change.summary + " [unreviewed]" * change.unreviewed
-        yield str(change.release), when, by, change.scene, what, why
+        what = each.summary + " [unreviewed]" * each.unreviewed
+        yield str(each.release), when, by, each.scene, what, why
 
 
 @commands.command(epilog=example("scenebook undo", "scenebook undo 12", "scenebook undo --to 9"))
@@ -122,32 +123,47 @@ def undo(
     as_json: JsonOption = False,
 ) -> None:
     """Reverse one release whole, or all since one, as a new release."""
+    from scenebook import Registry
+    from scenebook.features.changes import Undo, UndoLast, UndoTo
+    from scenebook.features.history import history_page
+
     if release is not None and to is not None:
         raise typer.BadParameter("give either a RELEASE or --to.")
+    operation: Operation = UndoLast() if release is None else Undo(release=release)
+    if to is not None:
+        operation = UndoTo(release=to)
     fingerprint = None
     if release is None and sys.stdin.isatty() and not (yes or dry_run):
-        release, fingerprint = _confirmed_undo(db, to)
-    with changing(db, note, dry_run, as_json, fingerprint) as repo:
-        changes = repo.undo(release) if to is None else repo.undo_to(to)
-    if not changes:
+        operation, fingerprint = _confirmed_undo(db, operation, to)
+    made = change(db, operation, note, dry_run, as_json, fingerprint=fingerprint)
+    changes = []
+    if made.release is None:
         output.say("Things are as they were already, so nothing was changed.")
+    else:
+        with Registry(db) as registry:
+            changes = history_page(registry, limit=1, before=made.release + 1).changes
     _print_changes(changes, as_json)
 
 
-def _confirmed_undo(db: str | None, to: int | None) -> tuple[int | None, str]:
-    """The last release may be a colleague's, made since one's own."""
+def _confirmed_undo(
+    db: str | None, operation: "Operation", to: int | None
+) -> tuple["Operation", str]:
+    """Show what would be undone, and ask. The last release may be a colleague's."""
     from scenebook import Registry
+    from scenebook.features.changes import Consent, Undo, make_direct_change
+    from scenebook.features.history import history_page
 
-    with Registry(db) as registry, registry.edit(dry_run=True) as repo:
-        last = next(iter(repo.history(limit=1)), None)
-        release = last.release if last else None
-        repo.undo(release) if to is None else repo.undo_to(to)
+    with Registry(db) as registry:
+        last = next(iter(history_page(registry, page_size=1).changes), None)
+        if last and to is None:
+            operation = Undo(release=last.release)
+        impact = make_direct_change(registry, operation, Consent(), dry_run=True).impact
     if last:
         credit = f" by {last.actor}" * bool(last.actor) + f": {last.note}" * bool(last.note)
         when = output.local_time(last.changed_at)
         output.say(f"The last release is {last.release}, {when}{credit}", "bold")
     with redirect_stdout(sys.stderr):
-        print_effects(repo.impact)
+        print_effects(impact)
     if not typer.confirm("Undo it?" if to is None else f"Go back to release {to}?", err=True):
         raise ScenebookError("Nothing was changed.")
-    return release, repo.impact.fingerprint
+    return operation, impact.fingerprint

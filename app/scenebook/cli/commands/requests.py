@@ -19,7 +19,6 @@ from scenebook.cli.common import (
     actor,
     example,
     open_registry,
-    repository,
 )
 from scenebook.errors import ScenebookError, some_of
 
@@ -51,21 +50,20 @@ def protect(
 ) -> None:
     """Have a second person approve changes to these scenes. This binds the server's users."""
     from scenebook.features.review import protection
-    from scenebook.store.db.database import Database
 
     if pattern is None and remove:
         raise typer.BadParameter("name the PATTERN to remove.")
-    with Database(db) as database:
+    with open_registry(db) as registry:
         if pattern and remove:
-            protection.unprotect(database, pattern, dry_run=dry_run)
+            protection.unprotect(registry, pattern, dry_run=dry_run)
             output.say(f"{'Would remove' if dry_run else 'Removed'} the protection of {pattern!r}.")
         elif pattern is not None:
-            names = protection.protect(database, pattern, dry_run=dry_run)
+            names = protection.protect(registry, pattern, dry_run=dry_run)
             verb = "Would protect" if dry_run else "Protected"
             output.say(f"{verb} {pattern!r}{f', which covers {some_of(names)}' if names else ''}.")
             if not names:
                 output.warn("It covers no scene yet. Check its spelling and letter case.")
-        patterns = protection.protected_names(database)
+        patterns = protection.covered_names(registry)
     if as_json:
         output.print_json(patterns)
     elif pattern is None and patterns:
@@ -118,13 +116,11 @@ def list_requests(
     db: DatabaseOption = None,
 ) -> None:
     """List the requests that wait for an editor, newest first."""
-    from scenebook.features.review.decisions import out_of_date
-    from scenebook.features.review.requests import read_requests
-    from scenebook.store.repository import stored_view
+    from scenebook.features.review import decisions
 
-    with repository(db) as repo, stored_view(repo) as stored:
-        found = read_requests(stored.connection, closed=closed)
-        outdated = set() if as_json else out_of_date(stored.connection, found)
+    with open_registry(db) as registry:
+        found = decisions.list_requests(registry, closed=closed)
+        outdated = set() if as_json else decisions.out_of_date(registry, found)
     if as_json:
         output.print_json(found)
     elif found:
@@ -147,13 +143,12 @@ def _state(found: "ChangeRequest") -> str:
 @request.command(epilog=example("scenebook request show 7"))
 def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show a request, with what it would change."""
-    from scenebook.features.review.decisions import examine
+    from scenebook.features.review.decisions import examining
     from scenebook.files.diff import diff_contents
-    from scenebook.store.repository import stored_view
 
-    with repository(db) as repo, stored_view(repo) as stored:
-        found, asked, run, fault = examine(stored.connection, number)
-        texts = run.texts if run else []
+    with open_registry(db) as registry, examining(registry, number) as examined:
+        found, asked, planned, fault = examined
+        texts = planned.texts if planned else []
     if as_json:
         shown = {"operations": asked.operations, "impact": asked.impact, "out_of_date": fault}
         output.print_json(asdict(found) | shown)
@@ -162,10 +157,10 @@ def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption
     output.print_text("".join(f"{line}\n" for line in _account(found)))
     if fault:
         output.warn(f"It is out of date, and must be asked for again. {fault}")
-    if run:
+    if impact := examined.impact:
         print()
-        print_effects(run.impact)
-        for warning in run.impact.warnings:
+        print_effects(impact)
+        for warning in impact.warnings:
             output.warn(warning)
     for old, new in texts:
         print()

@@ -1,11 +1,11 @@
 """`rollout`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.changes import changing
+from scenebook.cli.changes import change
 from scenebook.cli.common import (
     AllowBreakingOption,
     DatabaseOption,
@@ -19,7 +19,7 @@ from scenebook.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from scenebook import PromptRepository
+    from scenebook.prompts.metrics import Guard
 
 commands = typer.Typer()
 
@@ -51,6 +51,8 @@ def rollout(
     as_json: JsonOption = False,
 ) -> None:
     """Serve a version to a percentage of users. Your code names each with `rollout_key`."""
+    from scenebook.features.changes import RemoveRollout, SetGuardMetrics, SetRollout
+
     if remove + report + (percent is not None or bool(guard)) != 1:
         raise typer.BadParameter("give either a PERCENT or --remove or --report.")
     if report:
@@ -61,27 +63,29 @@ def rollout(
         share = None if percent is None else float(percent.removesuffix("%"))
     except ValueError:
         raise typer.BadParameter(f"{percent!r} is not a number.", param_hint="PERCENT") from None
-    with changing(db, note, dry_run, as_json) as repo:
-        if share is None and not remove:
-            ref, share = _running(repo, ref)
-        row = repo.get_active(ref)
-        if share is None:
-            repo.remove_rollout(row.scene)
-        else:
-            repo.set_rollout(
-                ref, share, guard=ways, allow_breaking=allow_breaking, trust_usage=trust_usage
-            )
-    if as_json:
-        version = None if remove else row.version
-        output.print_json({"scene": row.scene, "version": version, "percent": share})
+    if remove:
+        operation = RemoveRollout(scene=ref.partition("@")[0])
+        scene = change(db, operation, note, dry_run, as_json).result
+        version, said = None, f"{scene} has no rollout."
     else:
-        print(f"{row.scene} has no rollout." if remove else f"{row.ref} serves {share:g}% of keys.")
+        start = (
+            SetGuardMetrics(ref=ref, guard=ways or {})
+            if share is None
+            else SetRollout(ref=ref, percent=share, guard=ways)
+        )
+        running = change(db, start, note, dry_run, as_json, allow_breaking, trust_usage).result
+        scene, version, share = running.candidate.scene, running.candidate.version, running.percent
+        said = f"{running.candidate.ref} serves {share:g}% of keys."
+    if as_json:
+        output.print_json({"scene": scene, "version": version, "percent": share})
+    else:
+        print(said)
 
 
-def _read_guard(pairs: list[str]) -> dict[str, str]:
+def _read_guard(pairs: list[str]) -> "Guard":
     if pairs == ["none"]:
         return {}
-    guard: dict[str, str] = {}
+    guard: dict[str, Any] = {}
     for pair in pairs:
         metric, _, better = (part.strip() for part in pair.rpartition("="))
         if not metric or "=" in metric or better.lower() not in ("higher", "lower"):
@@ -90,18 +94,6 @@ def _read_guard(pairs: list[str]) -> dict[str, str]:
         if guard.setdefault(metric, better.lower()) != better.lower():
             raise typer.BadParameter(f"{metric!r} is given both ways.", param_hint="--guard")
     return guard
-
-
-def _running(repo: "PromptRepository", ref: str) -> tuple[str, float]:
-    """The candidate and its percentage, for a change to the guard alone."""
-    from scenebook.store.repository import stored_view
-
-    row = repo.get_active(ref)
-    with stored_view(repo, lock=True) as stored:
-        rollout = (entry := stored.entry(row.scene)) and entry.rollout
-    if not rollout or ("@" in ref and row.ref != rollout.candidate.ref):
-        raise typer.BadParameter(f"{ref!r} is not being rolled out, so give REF and PERCENT.")
-    return rollout.candidate.ref, rollout.percent
 
 
 def _report(db: str | None, scene: str, as_json: bool) -> None:

@@ -104,7 +104,7 @@ def show(
     from scenebook.files.lint import injections_of
     from scenebook.prompts.explain import explain
     from scenebook.prompts.prompt import linked_of
-    from scenebook.store.repository import stored_view
+    from scenebook.store.read.view import TransactionView
     from scenebook.store.schema.models import content_of
 
     with repository(db) as repo:
@@ -114,7 +114,8 @@ def show(
             prompt = None
             output.warn(str(error))
         row = repo.get_active(prompt.ref if prompt else ref)
-        with stored_view(repo) as stored:
+        with repo._connected() as connection:
+            stored = TransactionView(connection)
             variants = Variants(stored, stored.variants_of)
             parts = explain(ref, linked_of(prompt), stored, variants) if prompt else []
             has_choice = bool(where or rollout_key or parts[1:] or variants.of(row.scene))

@@ -50,7 +50,7 @@ def seed(
 ) -> None:
     """Create the tables if need be, then bring in scene files. Edits made since are kept."""
     from scenebook import init_database
-    from scenebook.store.changes.plan import differing
+    from scenebook.features.changes import differing
 
     if dry_run and check:
         raise typer.BadParameter("it is a dry run already; drop --dry-run.", param_hint="--check")

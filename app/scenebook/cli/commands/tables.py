@@ -59,7 +59,7 @@ def adopt(
 ) -> None:
     """Copy in the prompts of a table of your own. All their versions come along."""
     from scenebook.features.adoption import adopt as adoption
-    from scenebook.store.changes.pipeline import Pipeline
+    from scenebook.store.changes.release import ReleaseWriter
     from scenebook.store.db.database import Database
 
     chosen = {}
@@ -79,12 +79,12 @@ def adopt(
             rename_to = _offer_to_rename()
         elif rename_to and not in_the_way:
             raise ConflictError("No table is in the way, so none is renamed. Drop --rename-to.")
-        pipeline = Pipeline(actor(), note, dry_run=dry_run)
-        scenes = adoption.adopt(database, legacy, pipeline, syntax=syntax, rename_to=rename_to)
-    for warning in pipeline.impact.warnings:
+        writer = ReleaseWriter(actor(), note, dry_run=dry_run)
+        scenes = adoption.adopt(database, legacy, writer, syntax=syntax, rename_to=rename_to)
+    for warning in writer.impact.warnings:
         output.warn(warning)
     if as_json:
-        output.print_json({"scenes": scenes, "warnings": pipeline.impact.warnings})
+        output.print_json({"scenes": scenes, "warnings": writer.impact.warnings})
     else:
         rows = [
             (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.changes import changing
+from scenebook.cli.changes import change
 from scenebook.cli.common import (
     AllowBreakingOption,
     DatabaseOption,
@@ -27,18 +27,22 @@ from scenebook.cli.common import (
 from scenebook.errors import ScenebookError
 
 if TYPE_CHECKING:
-    from scenebook import PromptTemplate
+    from scenebook.features.changes import DirectChange
 
 commands = typer.Typer()
 
 DraftOption = Annotated[bool, typer.Option("--draft", help="Store it without activating it.")]
 
 
-def _report(row: "PromptTemplate", as_json: bool) -> None:
+def _report(made: "DirectChange", as_json: bool) -> None:
+    _print_version(made.result.scene, made.result.version, made.is_active, as_json)
+
+
+def _print_version(scene: str, version: int, enabled: bool, as_json: bool) -> None:
     if as_json:
-        output.print_json({"scene": row.scene, "version": row.version, "enabled": row.enabled})
+        output.print_json({"scene": scene, "version": version, "enabled": enabled})
     else:
-        print(f"{row.ref} is {'active' if row.enabled else 'stored as a draft'}.")
+        print(f"{scene}@{version} is {'active' if enabled else 'stored as a draft'}.")
 
 
 @commands.command(epilog=example("scenebook publish prompts/greet.md -m 'Shorter greeting'"))
@@ -58,19 +62,10 @@ def publish(
     as_json: JsonOption = False,
 ) -> None:
     """Store a scene file as a new version, and activate it."""
-    from scenebook.store.repository import publish_file
+    from scenebook.features.changes import PublishFile
 
-    with changing(db, note, dry_run, as_json) as repo:
-        row = publish_file(
-            repo,
-            file,
-            scene,
-            syntax=syntax,
-            activate=not draft,
-            allow_breaking=allow_breaking,
-            trust_usage=trust_usage,
-        )
-    _report(row, as_json)
+    operation = PublishFile(path=file, scene=scene, syntax=syntax, activate=not draft)
+    _report(change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage), as_json)
 
 
 @commands.command(epilog=example("EDITOR=nano scenebook edit greet"))
@@ -85,8 +80,8 @@ def edit(
     as_json: JsonOption = False,
 ) -> None:
     """Open a scene in your editor, and publish what you save."""
+    from scenebook.features.changes import PublishFile
     from scenebook.files.diff import as_text
-    from scenebook.store.repository import publish_file
     from scenebook.store.schema.models import content_of
 
     with repository(db) as repo:
@@ -102,17 +97,12 @@ def edit(
         saved = path.read_bytes()
         if saved == opened or not saved.strip():
             output.say("Nothing was changed.")
+            _print_version(row.scene, row.version, row.enabled, as_json)
         else:
-            with changing(db, note, dry_run, as_json) as repo:
-                row = publish_file(
-                    repo,
-                    path,
-                    row.scene,
-                    activate=not draft,
-                    expect=active,
-                    allow_breaking=allow_breaking,
-                    trust_usage=trust_usage,
-                )
+            operation = PublishFile(path=path, scene=row.scene, activate=not draft, expect=active)
+            _report(
+                change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage), as_json
+            )
     except typer.Exit:
         output.say(f"Your text is in {path}.")
         raise
@@ -127,7 +117,6 @@ def edit(
             f"{error} Your text is kept; to try again, run: {shlex.join(again)}"
         ) from None
     path.unlink()
-    _report(row, as_json)
 
 
 def _run_editor(path: Path) -> None:
@@ -152,9 +141,10 @@ def activate(
     as_json: JsonOption = False,
 ) -> None:
     """Make a version the active one."""
-    with changing(db, note, dry_run, as_json) as repo:
-        row = repo.activate(ref, allow_breaking=allow_breaking, trust_usage=trust_usage)
-    _report(row, as_json)
+    from scenebook.features.changes import Activate
+
+    made = change(db, Activate(ref=ref), note, dry_run, as_json, allow_breaking, trust_usage)
+    _report(made, as_json)
 
 
 @commands.command(epilog=example("scenebook rollback greet"))
@@ -168,9 +158,10 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Return to the version that was active before. Again goes further back."""
-    with changing(db, note, dry_run, as_json) as repo:
-        row = repo.rollback(scene, allow_breaking=allow_breaking, trust_usage=trust_usage)
-    _report(row, as_json)
+    from scenebook.features.changes import Rollback
+
+    made = change(db, Rollback(scene=scene), note, dry_run, as_json, allow_breaking, trust_usage)
+    _report(made, as_json)
 
 
 @commands.command(epilog=example("scenebook disable greet"))
@@ -182,9 +173,9 @@ def disable(
     as_json: JsonOption = False,
 ) -> None:
     """Leave a scene with no active version. Its versions are kept."""
-    with changing(db, note, dry_run, as_json) as repo:
-        repo.disable(scene)
-        name = repo.get_active(f"{scene}@latest").scene
+    from scenebook.features.changes import Disable
+
+    name = change(db, Disable(scene=scene), note, dry_run, as_json).result
     if as_json:
         output.print_json({"scene": name, "version": None, "enabled": False})
     else:
@@ -200,10 +191,11 @@ def purge(
     as_json: JsonOption = False,
 ) -> None:
     """Erase a version's text for good, as for a pasted secret. It must not be in use."""
-    with changing(db, note, dry_run, as_json) as repo:
-        repo.purge(ref)
+    from scenebook.features.changes import Purge
+
+    made = change(db, Purge(ref=ref), note, dry_run, as_json)
     if as_json:
-        output.print_json({"purged": ref, "warnings": repo.impact.warnings})
+        output.print_json({"purged": ref, "warnings": made.impact.warnings})
     else:
         print(f"{ref} is erased.")
     output.say("Backups and database logs may still hold the text. If it was a secret, replace it.")

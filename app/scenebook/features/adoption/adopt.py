@@ -11,14 +11,16 @@ from scenebook.errors import ConflictError, ScenebookError, StoreError, Template
 from scenebook.features.adoption.legacy_table import LegacyRow, LegacyTable, read_table
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition, unknown_syntax
-from scenebook.store.changes.pipeline import Pipeline
+from scenebook.store.changes.operations import Operation
+from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.seeds import purged_field, read_purges
-from scenebook.store.read.transactions import read_for_dry_run
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.tables import templates
+from scenebook.store.transaction import connect, connect_if_created
 from scenebook.template.syntaxes import SYNTAXES
 
 _PLACEHOLDERS = {
@@ -132,8 +134,22 @@ class _Adoption:
             )
 
 
+@dataclass(frozen=True)
+class Adopt(Operation):
+    """Copy in the prompts of a team's own table."""
+
+    table: LegacyTable
+    syntax: str | None
+
+    def propose(self, proposal: Proposal) -> list[Adopted]:
+        proposal.cause = Cause("adopt")
+        return _Adoption(proposal, self.table, self.syntax).scenes
+
+
 def read(source: Database, table: str, columns: Mapping[str, str]) -> LegacyTable:
-    def read_foreign(connection: Connection) -> LegacyTable:
+    if source.lacks_file:
+        raise StoreError(f"{source.path} does not exist. Name the table's database with --from.")
+    with connect(source) as connection:
         if table.lower() == templates.name and upgrades.current_revision(connection):
             raise ConflictError(
                 f"That {templates.name} is a registry's already. Name your own table, or move "
@@ -141,22 +157,20 @@ def read(source: Database, table: str, columns: Mapping[str, str]) -> LegacyTabl
             )
         return read_table(connection, table, columns)
 
-    if source.lacks_file:
-        raise StoreError(f"{source.path} does not exist. Name the table's database with --from.")
-    return source.transact(read_foreign)
-
 
 def is_in_the_way(database: Database) -> bool:
     """Whether the database has a prompt_templates that is not the registry's."""
-    return not database.lacks_file and database.transact(
-        lambda c: inspect(c).has_table(templates.name) and upgrades.current_revision(c) is None
-    )
+    if database.lacks_file:
+        return False
+    with connect(database) as connection:
+        has_table = inspect(connection).has_table(templates.name)
+        return has_table and upgrades.current_revision(connection) is None
 
 
 def adopt(
     database: Database,
     table: LegacyTable,
-    pipeline: Pipeline,
+    writer: ReleaseWriter,
     *,
     syntax: str | None,
     rename_to: str | None,
@@ -164,11 +178,16 @@ def adopt(
     """The renaming, the new tables and the prompts all arrive in one transaction."""
 
     def take_in(connection: Connection | None) -> list[Adopted]:
-        with pipeline.change(connection, Cause("adopt")) as proposal:
-            adoption = _Adoption(proposal, table, syntax)
-        return adoption.scenes
+        planned = writer.plan(connection, [Adopt(table, syntax)])
+        writer.apply(planned, Consent())
+        return list(planned.results[0])
 
-    def run(connection: Connection) -> list[Adopted]:
+    if writer.dry_run and is_in_the_way(database):
+        return take_in(None)
+    if writer.dry_run:
+        with connect_if_created(database) as created:
+            return take_in(created)
+    with connect(database) as connection:
         upgrades.lock_schema(connection)
         if rename_to:
             if inspect(connection).has_table(rename_to):
@@ -177,11 +196,6 @@ def adopt(
             connection.exec_driver_sql(f"ALTER TABLE {templates.name} RENAME TO {name}")
         upgrades.upgrade(connection)
         return take_in(connection)
-
-    if pipeline.dry_run:
-        return take_in(None) if is_in_the_way(database) else read_for_dry_run(database, take_in)
-    with database.removed_if_left_empty():
-        return database.transact(run)
 
 
 def _syntax_of(rows: Iterable[LegacyRow], otherwise: str = "angle") -> str:

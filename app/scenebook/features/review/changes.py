@@ -1,20 +1,27 @@
-"""The one way in which a user changes the registry. Every writing route of the server calls it."""
+"""Makes a change as a user: applies it, stores it as a request, or refuses it.
+
+Every writing route of the server calls `make_change`. Whether a change needs review is a function
+of the planned change and the user alone.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from scenebook.errors import ForbiddenError, quoted, some_of
-from scenebook.features.review.dry_run import DryRun
-from scenebook.features.review.emergency import is_way_back
-from scenebook.features.review.operations import Operation, apply_all, read_operations
+from scenebook.features.changes import apply_planned, changing
+from scenebook.features.review.operations import JsonOperation, read_operations
 from scenebook.features.review.requests import ChangeRequest, add_request
 from scenebook.features.review.users import User, can_write, in_scope
-from scenebook.prompts.patterns import covers
 from scenebook.runtime.registry import Registry
-from scenebook.store.changes.impact import Impact, check_fingerprint
-from scenebook.store.read.protection import read_protections
-from scenebook.store.repository import PromptRepository, stored_view
+from scenebook.store.changes.impact import Impact, brought_in, name_of, names_of
+from scenebook.store.changes.planned import Consent, PlannedChange
+from scenebook.store.changes.reach import Pointers
+from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.served import ServedState
+from scenebook.store.changes.unreviewed import protected_names
+from scenebook.store.read.past import PastView
+from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
 
 
@@ -38,61 +45,79 @@ class Outcome:
 def make_change(
     registry: Registry,
     user: User,
-    operations: Sequence[Operation | Mapping[str, Any]],
+    operations: Sequence[JsonOperation | Mapping[str, Any]],
     *,
     note: str | None = None,
     allow_breaking: bool = False,
     trust_usage: bool = False,
     dry_run: bool = False,
     fingerprint: str | None = None,
-    check: Callable[[Outcome, PromptRepository], None] | None = None,
+    proceed: Callable[[Outcome, PlannedChange], bool] | None = None,
 ) -> Outcome:
     """Apply the operations as one release, store them as a request, or raise ForbiddenError.
 
-    `check` sees the outcome, and a repository as it would be, before anything is written.
+    `proceed` is shown what would happen, before anything is written. If it returns False, nothing
+    is: so a page can ask its user, or go ahead, on a single plan.
     """
     require_writer(user)
     steps = read_operations(list(operations))
-    with (
-        registry.edit(actor=user.name, note=note, dry_run=dry_run) as repo,
-        stored_view(repo, lock=True) as stored,
-    ):
-        connection = stored.connection
-        run = DryRun(connection, steps, actor=user.name)
-        require_scope(user, run.scenes)
-        check_fingerprint(run.impact, fingerprint)
-        if not allow_breaking and any(effect.breaking for effect in run.impact.effects):
-            # The guard refuses in its own words, unless counts vouch for the change.
-            DryRun(connection, steps, allow_breaking=False, trust_usage=trust_usage)
-        patterns = read_protections(connection)
-        protected = sorted(name for name in run.reached if covers(patterns, name))
-        needs_review = _needs_review(user, run, protected)
-        outcome = Outcome(run.impact, needs_review, tuple(protected), run.version)
-        if check:
-            check(outcome, run.repository)
+    consent = Consent(allow_breaking, trust_usage, fingerprint)
+    writer = ReleaseWriter(user.name, note, dry_run=dry_run)
+    with changing(registry) as connection:
+        planned = writer.plan(connection, steps)
+        outcome = _foreseen(planned, user)
+        if proceed and not proceed(outcome, planned):
+            return outcome
+        outcome = replace(outcome, impact=planned.check(consent))
         if dry_run:
             return outcome
-        if needs_review:
-            return replace(outcome, request=add_request(connection, user.name, steps, run, note))
-        version, release = apply_as_shown(repo, steps, run)
-        return replace(outcome, version=version, release=release)
+        if outcome.needs_review:
+            request = add_request(user.name, steps, planned, note)
+            return replace(outcome, request=request)
+        _, release = apply_planned(writer, planned, consent)
+        row = row_of(planned.version, planned.after, user.name) if planned.version else None
+        return replace(outcome, version=row, release=release)
 
 
-def _needs_review(user: User, run: DryRun, protected: list[str]) -> bool:
-    if not user.can_edit:
-        return bool(run.reached)
-    return bool(protected) and not is_way_back(run, set(protected))
+def _foreseen(planned: PlannedChange, user: User) -> Outcome:
+    """Return what would become of the change, given every consent. Raises if it is out of scope."""
+    impact = planned.check(Consent(allow_breaking=True))
+    require_scope(user, planned.reach.scenes)
+    protected = protected_names(planned)
+    if user.can_edit:
+        needs_review = bool(protected) and not _is_way_back(planned, set(protected))
+    else:
+        needs_review = bool(planned.reach.served)
+    row = row_of(planned.version, planned.after, user.name) if planned.version else None
+    return Outcome(impact, needs_review, protected, row)
 
 
-def apply_as_shown(
-    repo: PromptRepository, operations: Iterable[Operation], run: DryRun
-) -> tuple[PromptTemplate | None, int | None]:
-    """Do what was judged, under the same lock. Gives the version, and the release if any."""
-    before = run.before.last_release()
-    version = apply_all(operations, repo, allow_breaking=True)
-    check_fingerprint(repo.impact, run.impact.fingerprint)
-    after = run.before.last_release()
-    return version, after if after != before else None
+def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:
+    """Tell whether the change only ends rollouts, or goes back one version.
+
+    An editor may do that alone in an emergency, if it returns the `protected` names to text that
+    they have served.
+    """
+    if any(step.proposal.added or step.proposal.removed for step in planned.steps):
+        return False
+    releases = set()
+    for name in planned.reach.moved:
+        before, after = (Pointers.of(each.entry(name)) for each in (planned.before, planned.after))
+        if after == before._replace(rollout=None):
+            continue
+        last = planned.before.activations(name).last_active()
+        if last is None or after != before._replace(rollout=None, active=last.version):
+            return False
+        releases.add(last.until)
+    # The old version may include a fragment that has been changed since, with nobody looking.
+    guarded = [e for e in planned.impact.effects if {name_of(e), *names_of(e)} & protected]
+    unseen = {part.ref for effect in guarded for part in brought_in(effect)}
+    for release in releases if unseen else ():
+        past = ServedState(PastView(planned.stored, release))
+        meanings = (each for name in map(name_of, guarded) for each in past.served(name).values())
+        for linked in filter(None, (each.linked for each in meanings)):
+            unseen -= {part.ref for part in past.every_part(linked)}
+    return not unseen
 
 
 def require_writer(user: User) -> None:

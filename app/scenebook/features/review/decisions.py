@@ -1,54 +1,56 @@
 """Who may close a change request, and what each way of closing it does."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from scenebook.errors import ConflictError, ForbiddenError, ScenebookError, StoreError
-from scenebook.features.review.changes import apply_as_shown, require_scope
-from scenebook.features.review.dry_run import DryRun
+from scenebook.features.changes import apply_planned, changing
+from scenebook.features.review.changes import require_scope
 from scenebook.features.review.operations import read_operations
 from scenebook.features.review.requests import (
     Asked,
     ChangeRequest,
     add_request,
     close_request,
+    count_open,
     erase_operations,
     keep_impact,
     read_asked,
     read_request,
+    read_requests,
 )
 from scenebook.features.review.users import User, can_write, same_person
-from scenebook.runtime.registry import Registry
-from scenebook.store.db.lock import check_plain_text
-from scenebook.store.repository import PromptRepository, stored_view
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.changes.impact import Impact
+from scenebook.store.changes.planned import Consent, PlannedChange
+from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.db.lock import check_plain_text, lock_writers
+from scenebook.store.read.view import TransactionView
+from scenebook.store.transaction import read
+
+# Whoever asked gave the consent that the change needed then, and the fingerprint holds them to it.
+_AS_ASKED = Consent(allow_breaking=True)
 
 
 def approve(
     registry: Registry, user: User, number: int, reason: str | None = None, *, dry_run: bool = False
 ) -> ChangeRequest:
     """Apply the request as one release, credited to both people."""
-    with registry.edit() as repo, stored_view(repo) as stored:
-        asking = read_request(stored.connection, number)
-    actor = f"{asking.asked_by}, approved by {user.name}"
-    with _deciding(registry, number, reason, actor, asking.note, dry_run=dry_run) as (
-        repo,
-        connection,
-        request,
-    ):
+    with _deciding(registry, number, reason, dry_run=dry_run) as (connection, request):
         require_reviewer(user, request)
-        asked = read_asked(connection, number)
-        run, fault = _try_again(connection, asked)
-        if run is None or fault:
+        writer = ReleaseWriter(f"{request.asked_by}, approved by {user.name}", request.note)
+        planned, outdated = _plan_again(writer, connection, read_asked(connection, number))
+        if planned is None or outdated:
             raise ConflictError(
-                f"Request {number} is out of date, so nothing was changed. {fault} "
+                f"Request {number} is out of date, so nothing was changed. {outdated} "
                 f"{request.asked_by!r} must ask for it again."
             )
-        require_scope(user, run.scenes)
-        _, release = apply_as_shown(repo, read_operations(asked.operations), run)
-        keep_impact(connection, number, repo.impact)
+        require_scope(user, planned.reach.scenes)
+        impact, release = apply_planned(writer, planned, _AS_ASKED)
+        keep_impact(connection, number, impact)
         erase_operations(connection, number)  # the text is a version now, which `purge` can erase
         return close_request(connection, number, "approved", user.name, reason, release)
 
@@ -56,7 +58,7 @@ def approve(
 def decline(
     registry: Registry, user: User, number: int, reason: str | None, *, dry_run: bool = False
 ) -> ChangeRequest:
-    with _deciding(registry, number, reason, dry_run=dry_run) as (_, connection, request):
+    with _deciding(registry, number, reason, dry_run=dry_run) as (connection, request):
         require_reviewer(user, request)
         if not (reason and reason.strip()):
             raise ScenebookError(f"Give a reason, so that {request.asked_by!r} knows what to mend.")
@@ -66,66 +68,93 @@ def decline(
 def withdraw(
     registry: Registry, user: User, number: int, reason: str | None = None, *, dry_run: bool = False
 ) -> ChangeRequest:
-    with _deciding(registry, number, reason, dry_run=dry_run) as (_, connection, request):
+    with _deciding(registry, number, reason, dry_run=dry_run) as (connection, request):
         _require_own(user, request)
         return close_request(connection, number, "withdrawn", user.name, reason)
 
 
 def ask_again(registry: Registry, user: User, number: int, fingerprint: str) -> ChangeRequest:
     """Replace one's own request by one for what it would do now, which has this fingerprint."""
-    with _deciding(registry, number, None) as (_, connection, request):
+    with _deciding(registry, number, None) as (connection, request):
         _require_own(user, request)
         operations = read_operations(read_asked(connection, number).operations)
-        run = DryRun(connection, operations)
-        require_scope(user, run.scenes)
-        if run.fingerprint != fingerprint:
-            raise ConflictError("The registry has changed once more. Look at the request again.")
-        return add_request(connection, request.asked_by, operations, run, request.note)
+        planned = PlannedChange(TransactionView(connection), operations)
+        planned.check(Consent(allow_breaking=True, fingerprint=fingerprint))
+        require_scope(user, planned.reach.scenes)
+        return add_request(request.asked_by, operations, planned, request.note)
 
 
 def purge(registry: Registry, number: int, *, dry_run: bool = False) -> None:
-    with registry.edit() as repo, stored_view(repo, lock=True) as stored:
-        if read_request(stored.connection, number).is_open:
+    """Erase the text that a closed request holds."""
+    with changing(registry, dry_run=dry_run) as connection:
+        lock_writers(connection)
+        if read_request(connection, number).is_open:
             raise ConflictError(f"Request {number} is still open. Decline or withdraw it first.")
-        if not dry_run:
-            erase_operations(stored.connection, number)
+        erase_operations(connection, number)
 
 
 class Examined(NamedTuple):
-    """Only an open request is run again. `fault` says why it can no longer be approved."""
+    """A request, planned again if it is open. `out_of_date` says why it cannot be approved."""
 
     request: ChangeRequest
     asked: Asked
-    run: DryRun | None
-    fault: str | None
+    planned: PlannedChange | None
+    out_of_date: str | None
+
+    @property
+    def impact(self) -> Impact | None:
+        """What approving it would do now."""
+        return self.planned.check(_AS_ASKED) if self.planned else None
+
+
+@contextmanager
+def examining(registry: Registry, number: int) -> Iterator[Examined]:
+    """Examine a request. Its planned change can be read until the block ends."""
+    with read(database_of(registry, "Review")) as stored:
+        yield examine(stored.connection, number)
 
 
 def examine(connection: Connection, number: int) -> Examined:
     request, asked = read_request(connection, number), read_asked(connection, number)
-    run, fault = _try_again(connection, asked) if request.is_open else (None, None)
-    return Examined(request, asked, run, fault)
+    if not request.is_open:
+        return Examined(request, asked, None, None)
+    return Examined(request, asked, *_plan_again(ReleaseWriter(dry_run=True), connection, asked))
 
 
-def _try_again(connection: Connection, asked: Asked) -> tuple[DryRun | None, str | None]:
-    """What a request would do now, and why that is not what was asked for, if it is not."""
+def list_requests(
+    registry: Registry, *, closed: bool, limit: int | None = None, before: int | None = None
+) -> list[ChangeRequest]:
+    """Return the requests that wait, or those that are `closed`, newest first."""
+    with read(database_of(registry, "Review")) as stored:
+        return read_requests(stored.connection, closed=closed, limit=limit, before=before)
+
+
+def count_waiting(registry: Registry) -> int:
+    with read(database_of(registry, "Review")) as stored:
+        return count_open(stored.connection)
+
+
+def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
+    """Return the numbers of the requests that wait and can no longer be approved."""
+    waiting = [each.number for each in found if each.is_open]
+    with read(database_of(registry, "Review")) as stored:
+        return {number for number in waiting if examine(stored.connection, number).out_of_date}
+
+
+def _plan_again(
+    writer: ReleaseWriter, connection: Connection, asked: Asked
+) -> tuple[PlannedChange | None, str | None]:
+    """Return what a request would do now, and why that is not what was asked for, if it is not."""
     try:
-        run = DryRun(connection, read_operations(asked.operations))
+        planned = writer.plan(connection, read_operations(asked.operations))
+        planned.check_valid()
     except StoreError:
         raise
     except ScenebookError as error:
         return None, str(error)
-    if run.fingerprint != asked.fingerprint:
-        return (
-            run,
-            "The registry has changed since, and it would now do something else.",
-        )
-    return run, None
-
-
-def out_of_date(connection: Connection, found: Iterable[ChangeRequest]) -> set[int]:
-    """The numbers of those that wait and can no longer be approved."""
-    waiting = (each.number for each in found if each.is_open)
-    return {each for each in waiting if _try_again(connection, read_asked(connection, each))[1]}
+    if planned.fingerprint != asked.fingerprint:
+        return planned, "The registry has changed since, and it would now do something else."
+    return planned, None
 
 
 def is_own(user: User, request: ChangeRequest) -> bool:
@@ -152,30 +181,15 @@ def require_reviewer(user: User, request: ChangeRequest) -> None:
 
 @contextmanager
 def _deciding(
-    registry: Registry,
-    number: int,
-    reason: str | None,
-    actor: str | None = None,
-    note: str | None = None,
-    *,
-    dry_run: bool = False,
-) -> Iterator[tuple[PromptRepository, Connection, ChangeRequest]]:
-    """The request is read under the writers' lock, so of two decisions at once, one is refused."""
+    registry: Registry, number: int, reason: str | None, *, dry_run: bool = False
+) -> Iterator[tuple[Connection, ChangeRequest]]:
+    """Read an open request under the writers' lock, so that of two decisions, one is refused."""
     check_plain_text(reason)
-    with (
-        suppress(_RollBack),
-        registry.edit(actor=actor, note=note) as repo,
-        stored_view(repo, lock=True) as stored,
-    ):
-        request = read_request(stored.connection, number)
+    with changing(registry, dry_run=dry_run) as connection:
+        lock_writers(connection)
+        request = read_request(connection, number)
         if not request.is_open:
             raise ConflictError(
                 f"Request {number} was already {request.state} by {request.decided_by!r}."
             )
-        yield repo, stored.connection, request
-        if dry_run:
-            raise _RollBack
-
-
-class _RollBack(Exception):
-    """Ends a dry run's transaction without a commit."""
+        yield connection, request

@@ -1,22 +1,22 @@
 """Protects scenes, so that the server's users change them only in pairs."""
 
-from sqlalchemy import Connection
-
 from scenebook.errors import ScenebookError, did_you_mean
+from scenebook.features.changes import changing
 from scenebook.prompts.patterns import checked_pattern, covers
-from scenebook.store.db.database import Database
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.changes.unreviewed import keep_marks
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.protection import read_protections
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import protections
 from scenebook.store.schema.upgrades import require_table
+from scenebook.store.transaction import read
 
 
-def protect(database: Database, pattern: str, *, dry_run: bool = False) -> list[str]:
-    """Returns the names that the pattern covers today. It covers those to come as well."""
+def protect(registry: Registry, pattern: str, *, dry_run: bool = False) -> list[str]:
+    """Protect the names that fit a pattern, now and to come, and return those that there are."""
     pattern = checked_pattern(pattern)
-
-    def add(connection: Connection) -> list[str]:
+    with changing(registry, dry_run=dry_run) as connection:
         lock_writers(connection)
         require_table(connection, protections, "Protecting scenes")
         stored = TransactionView(connection)
@@ -25,32 +25,31 @@ def protect(database: Database, pattern: str, *, dry_run: bool = False) -> list[
             connection.execute(protections.insert(), row)
         return sorted(name for name in stored.names() if covers([pattern], name))
 
-    return database.transact_existing(add, commit=not dry_run)
 
-
-def unprotect(database: Database, pattern: str, *, dry_run: bool = False) -> None:
+def unprotect(registry: Registry, pattern: str, *, dry_run: bool = False) -> None:
+    """Remove a protection. The releases that went past it stay marked as unreviewed."""
     pattern = checked_pattern(pattern)
-
-    def remove(connection: Connection) -> None:
+    with changing(registry, dry_run=dry_run) as connection:
         lock_writers(connection)
         if pattern not in (known := read_protections(connection)):
             raise ScenebookError(
                 f"{pattern!r} is not among the protected patterns.{did_you_mean(pattern, known)} "
                 "`scenebook protect` shows them."
             )
+        keep_marks(TransactionView(connection))
         connection.execute(protections.delete().filter_by(pattern=pattern))
 
-    database.transact_existing(remove, commit=not dry_run)
+
+def protected_patterns(registry: Registry) -> list[str]:
+    with read(database_of(registry, "Review")) as stored:
+        return list(read_protections(stored.connection))
 
 
-def protected_names(database: Database) -> dict[str, list[str]]:
-    """Each pattern, with the names that it covers."""
-
-    def read(connection: Connection) -> dict[str, list[str]]:
-        names = sorted(TransactionView(connection).names())
+def covered_names(registry: Registry) -> dict[str, list[str]]:
+    """Return each protected pattern, with the names that it covers."""
+    with read(database_of(registry, "Review")) as stored:
+        names = sorted(stored.names())
         return {
             pattern: [name for name in names if covers([pattern], name)]
-            for pattern in read_protections(connection)
+            for pattern in read_protections(stored.connection)
         }
-
-    return database.transact_existing(read)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, Table, func, select
 
 from scenebook.errors import RequestNotFoundError
-from scenebook.features.review.dry_run import DryRun
-from scenebook.features.review.operations import Operation
+from scenebook.features.review.operations import JsonOperation, stored_form
 from scenebook.store.changes.impact import Impact, impact_data
+from scenebook.store.changes.planned import Consent, PlannedChange
 from scenebook.store.schema.tables import request_events, requests
 from scenebook.store.schema.upgrades import has_table, require_table
 
@@ -55,29 +55,33 @@ _LISTED = select(*(requests.c[field.name] for field in fields(ChangeRequest)))
 
 
 def add_request(
-    connection: Connection, name: str, operations: list[Operation], run: DryRun, note: str | None
+    name: str, operations: list[JsonOperation], planned: PlannedChange, note: str | None
 ) -> ChangeRequest:
-    """Asked for twice, as by a double click, it is stored once. An outdated one is replaced."""
+    """Store a request for a planned change.
+
+    Asked for twice, as by a double click, it is stored once. An outdated one is replaced.
+    """
+    connection = planned.stored.connection
     require_table(connection, requests, "Asking for a change")
-    data = [each.unconditional().model_dump(exclude_none=True) for each in operations]
+    data = [stored_form(each) for each in operations]
     summary = "; ".join(each.summary for each in operations)
     summary = summary[0].upper() + summary[1:]
     own = select(requests.c.number).filter_by(state="open", asked_by=name, summary=summary)
     for number in connection.scalars(own).all():
         if (earlier := read_asked(connection, number)).operations == data:
             found = read_request(connection, number)
-            if (earlier.fingerprint, found.note) == (run.fingerprint, note):
+            if (earlier.fingerprint, found.note) == (planned.fingerprint, note):
                 return found
             close_request(connection, number, "withdrawn", name, "Asked for again.")
     row = {
         "number": (number := _next_number(connection, requests)),
         "state": "open",
         "summary": summary,
-        "scenes": run.scenes,
+        "scenes": planned.reach.scenes,
         "note": note,
         "operations": data,
-        "impact": impact_data(run.impact),
-        "fingerprint": run.fingerprint,
+        "impact": impact_data(planned.check(Consent(allow_breaking=True))),
+        "fingerprint": planned.fingerprint,
         "asked_by": name,
         "asked_at": datetime.now(UTC),
     }

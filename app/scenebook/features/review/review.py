@@ -5,7 +5,7 @@ from typing import Any
 
 from scenebook.features.review import decisions, protection
 from scenebook.features.review.changes import Outcome, make_change
-from scenebook.features.review.requests import ChangeRequest, read_requests
+from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry, database_of
 
@@ -18,14 +18,14 @@ class Review:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._database = database_of(registry, "Review")
+        database_of(registry, "Review")  # refuses a Registry of files
 
     def protect(self, pattern: str) -> None:
         """From now on, a change that reaches a scene with such a name needs a second person."""
-        protection.protect(self._database, pattern)
+        protection.protect(self._registry, pattern)
 
     def unprotect(self, pattern: str) -> None:
-        protection.unprotect(self._database, pattern)
+        protection.unprotect(self._registry, pattern)
 
     def change(
         self,
@@ -52,7 +52,7 @@ class Review:
 
     def requests(self, *, closed: bool = False) -> list[ChangeRequest]:
         """Those that wait, or with `closed` those that were decided. Newest first."""
-        return self._database.transact_existing(lambda each: read_requests(each, closed=closed))
+        return decisions.list_requests(self._registry, closed=closed)
 
     def approve(self, user: User, number: int, reason: str | None = None) -> ChangeRequest:
         """Raises ConflictError if the request is closed, or would now do something else."""

@@ -6,32 +6,41 @@ from functools import partial
 from sqlalchemy import Connection, Table, select
 
 from scenebook.features.usage.report import Report, read_report
-from scenebook.store.changes.pointers import remove_rollout
+from scenebook.store.changes.operations import RemoveRollout
+from scenebook.store.changes.planned import Consent
+from scenebook.store.changes.proposal import Proposal
+from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database
-from scenebook.store.editing import edit
+from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.usage import days_ago
 from scenebook.store.read.usage_rollouts import read_guard, read_start, scenes_rolling_out
-from scenebook.store.repository import proposing, stored_view
 from scenebook.store.schema.tables import flushes, key_outcomes, outcomes
 from scenebook.store.schema.upgrades import has_table
+from scenebook.store.transaction import write
 
 KEPT_DAYS = 90
 _ACTOR = "rollout guard"
 _AGEING = (flushes, outcomes, key_outcomes)  # the first is only bookkeeping
 
 
+class _EndWorseRollout(RemoveRollout):
+    def propose(self, proposal: Proposal) -> str:
+        proposal.cause = Cause("guard")
+        return super().propose(proposal)
+
+
 def end_worse_rollouts(database: Database) -> Iterator[str]:
     """Outcomes are read before the lock is taken, so that no writer waits for a report."""
     for report in _worse_rollouts(database):
         note = f"Ended {_with_evidence(report)}"
-        with edit(database, actor=_ACTOR, note=note) as repo:
-            with stored_view(repo, lock=True) as stored:
-                if not _still_holds(stored.connection, report):
-                    continue
-            with proposing(repo, Cause("guard")) as proposal:
-                remove_rollout(proposal, report.scene)
+        writer = ReleaseWriter(_ACTOR, note)
+        with write(database) as connection:
+            lock_writers(connection)
+            if not _still_holds(connection, report):
+                continue
+            writer.apply(writer.plan(connection, [_EndWorseRollout(scene=report.scene)]), Consent())
         yield note
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from scenebook.errors import ConflictError
 from scenebook.prompts.references import split_variant
-from scenebook.store.changes.pointers import scene_of
+from scenebook.store.read.names import scene_of
 from scenebook.store.read.usage import VersionUsage, former_names, read_last_used, read_usage
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import render_counts, templates

@@ -12,8 +12,8 @@ from scenebook.errors import ConflictError
 from scenebook.features.usage.sequential import Arm, BetaMixture, NormalMixture, is_uneven
 from scenebook.prompts.metrics import Direction, Guard
 from scenebook.prompts.source import Entry
-from scenebook.store.changes.pointers import scene_of
 from scenebook.store.read import usage_rollouts
+from scenebook.store.read.names import scene_of
 from scenebook.store.read.usage_rollouts import Split, Sums
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import key_outcomes

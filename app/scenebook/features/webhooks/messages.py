@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, select
 
-from scenebook.store.reach import Reach, mark_unreviewed
+from scenebook.store.changes.unreviewed import mark_unreviewed, reach_of_release
 from scenebook.store.read.history import ChangeRange, read_page
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, request_events, requests
@@ -65,9 +65,8 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
     first, token, release = found[0]
     last = stored.rows(select(func.max(changes.c.id)).filter_by(release=release))[0][0]
     made = mark_unreviewed(stored, read_page(stored, ChangeRange(None, first, last + 1))[0][::-1])
-    reach, head = Reach(stored, made), made[-1]
-    scenes = sorted({name for change in made for name in reach.of(change)})
-    unreviewed = any(change.unreviewed for change in made)
+    head, unreviewed = made[-1], made[-1].unreviewed
+    scenes = sorted(reach_of_release(stored, release).served)
     data = {
         "release": release,
         "actor": head.actor,

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse
 
 from scenebook.bridge import in_own_thread
-from scenebook.features.review import operations
+from scenebook.features.changes import Activate, Publish, Rollback
 from scenebook.features.review.changes import Outcome, make_change
+from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.prompts.content import Content
 from scenebook.server import bodies
@@ -38,9 +39,7 @@ async def publish(
 ) -> Response:
     """Store a new version, unless it equals the active one."""
     content = {name: getattr(body, name) for name in body.model_fields_set & {*Content._fields}}
-    operation = operations.Publish(
-        scene=scene, content=content, activate=body.activate, expect=body.expect
-    )
+    operation = Publish(scene=scene, content=content, activate=body.activate, expect=body.expect)
     return _written(request, await _make(request, user, body, operation))
 
 
@@ -49,7 +48,7 @@ async def activate(
     request: Request, ref: Ref, user: Writer, body: bodies.WriteRequest | None = None
 ) -> Response:
     """Make a version the active one."""
-    return _written(request, await _make(request, user, body, operations.Activate(ref=ref)))
+    return _written(request, await _make(request, user, body, Activate(ref=ref)))
 
 
 @router.post("/rollback/{scene:path}", response_model=bodies.Written)
@@ -57,11 +56,11 @@ async def rollback(
     request: Request, scene: str, user: Writer, body: bodies.WriteRequest | None = None
 ) -> Response:
     """Return to the version that was active before. Calling again goes further back."""
-    return _written(request, await _make(request, user, body, operations.Rollback(scene=scene)))
+    return _written(request, await _make(request, user, body, Rollback(scene=scene)))
 
 
 async def _make(
-    request: Request, user: User, body: bodies.WriteRequest | None, *steps: operations.Operation
+    request: Request, user: User, body: bodies.WriteRequest | None, *steps: JsonOperation
 ) -> Outcome:
     options = {name: getattr(body, name) for name in bodies.WriteRequest.model_fields if body}
     registry = request.app.state.registry

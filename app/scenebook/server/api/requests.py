@@ -3,57 +3,49 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
-from sqlalchemy import Connection
+from fastapi import APIRouter, Query
 
 from scenebook.bridge import in_own_thread
 from scenebook.features.review import decisions
-from scenebook.features.review.requests import ChangeRequest, read_requests
+from scenebook.features.review.protection import protected_patterns
+from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server import bodies
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import DOCUMENTED
-from scenebook.store.read.protection import read_protections
 
 router = APIRouter(prefix="/api/v1", tags=["review"], responses=DOCUMENTED)
 
 
 @router.get("/protections")
-def list_protections(request: Request) -> list[str]:
+def list_protections(prompts: Prompts) -> list[str]:
     """The patterns of the protected scenes. Only `scenebook protect` changes them."""
-    return list(request.app.state.database.transact(read_protections))
+    return protected_patterns(prompts)
 
 
 @router.get("/requests")
 def list_requests(
-    request: Request,
+    prompts: Prompts,
     closed: Annotated[bool, Query(description="Those decided, not those that wait.")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: Annotated[int | None, Query(ge=1, description="The last number seen.")] = None,
 ) -> list[bodies.ChangeRequest]:
     """Newest first."""
-    found = request.app.state.database.transact(
-        lambda connection: read_requests(connection, closed=closed, limit=limit, before=before)
-    )
+    found = decisions.list_requests(prompts, closed=closed, limit=limit, before=before)
     return [bodies.ChangeRequest.model_validate(each) for each in found]
 
 
 @router.get("/requests/{number}")
-def get_request(request: Request, number: int) -> bodies.WholeRequest:
+def get_request(prompts: Prompts, number: int) -> bodies.WholeRequest:
     """With its operations, and the impact that they had when it was made."""
-
-    def read(connection: Connection) -> bodies.WholeRequest:
-        found, asked, _, fault = decisions.examine(connection, number)
+    with decisions.examining(prompts, number) as (found, asked, _, out_of_date):
         return bodies.WholeRequest(
             **dict(bodies.ChangeRequest.model_validate(found)),
             operations=asked.operations,
             impact=bodies.Impact.model_validate(asked.impact),
-            out_of_date=fault,
+            out_of_date=out_of_date,
         )
-
-    whole: bodies.WholeRequest = request.app.state.database.transact(read)
-    return whole
 
 
 @router.post("/requests/{number}/approve")

@@ -1,6 +1,5 @@
 """The JSON API's reading routes. A name comes last in each path, because it may hold slashes."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
@@ -9,20 +8,17 @@ from starlette.concurrency import run_in_threadpool
 from starlette.routing import Route
 
 from scenebook.errors import SceneNotFoundError, TemplateError
+from scenebook.features.history import history_page
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.ai_sdk import ai_sdk
 from scenebook.prompts.providers.payloads import as_body
 from scenebook.prompts.variants import parse_where
-from scenebook.runtime.registry import database_of, feed_of
+from scenebook.runtime.registry import feed_of
 from scenebook.runtime.snapshot import Snapshot
 from scenebook.server import bodies
 from scenebook.server.answers import Answer, answers_of, encode
 from scenebook.server.dependencies import Prompts
 from scenebook.server.problems import DOCUMENTED
-from scenebook.store.editing import viewing
-from scenebook.store.reach import mark_unreviewed
-from scenebook.store.read.history import find_range, read_page
-from scenebook.store.repository import names_in_history
 
 _REF = "`scene`, `scene@3`, `scene@label` or `scene@latest`."
 _WHERE = "`KEY=VALUE`, to choose variants. Repeatable."
@@ -132,17 +128,15 @@ def history(
     cursor: Annotated[int | None, Query(ge=1, le=2**62, description="Set in that link.")] = None,
 ) -> list[bodies.Change]:
     """Newest first. Without `page_size`, each release comes whole."""
-    with viewing(database_of(prompts, "The server")) as stored:
-        wanted = find_range(stored, names_in_history(stored, scene), limit, before)
-        wanted = replace(wanted, stop=min(wanted.stop, cursor or wanted.stop))
-        changes, rest = read_page(stored, wanted, page_size)
-        changes = mark_unreviewed(stored, changes)
+    changes, rest = history_page(
+        prompts, scene, limit=limit, before=before, page_size=page_size, cursor=cursor
+    )
     if rest:
         # Releases made meanwhile must not move what `limit` covers.
         same = before if cursor else changes[0].release + 1
         query = {"scene": scene, "limit": limit, "before": same, "page_size": page_size}
         given = {name: value for name, value in query.items() if value is not None}
-        link = f"{quote(request.url.path)}?{urlencode({**given, 'cursor': rest.stop})}"
+        link = f"{quote(request.url.path)}?{urlencode({**given, 'cursor': rest})}"
         response.headers["Link"] = f'<{link}>; rel="next"'
     return [bodies.Change.model_validate(change) for change in changes]
 

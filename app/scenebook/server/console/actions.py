@@ -6,8 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from scenebook import PromptTemplate
 from scenebook.errors import ScenebookError, StoreError
-from scenebook.features.review import operations
+from scenebook.features import changes
+from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.differences import Difference, differences
@@ -16,9 +18,7 @@ from scenebook.server.console.questions import Question, ask, change_or_ask
 from scenebook.server.console.records import reading
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import Problem, problem_of
-from scenebook.store.changes.impact import versions_of
 from scenebook.store.read.listing import read_versions
-from scenebook.store.schema.models import PromptTemplate
 
 router = APIRouter()
 
@@ -67,25 +67,25 @@ def _act(
     return see_other(request, path, **back, done=done.release)
 
 
-def _operation(prompts: Registry, form: Posted) -> operations.Operation:
+def _operation(prompts: Registry, form: Posted) -> JsonOperation:
     if form["action"] == "undo":
-        return operations.Undo(release=form.number("release"))
+        return changes.Undo(release=form.number("release"))
     with reading(prompts) as records:
         scene = records.scene_of(form["name"])
     ref = f"{scene}@{form.number('v')}"
     match form["action"]:
         case "activate":
-            return operations.Activate(ref=ref)
+            return changes.Activate(ref=ref)
         case "rollback":
-            return operations.Rollback(scene=scene)
+            return changes.Rollback(scene=scene)
         case "rollout":
-            return operations.SetRollout(ref=ref, percent=_percent(form))
+            return changes.SetRollout(ref=ref, percent=_percent(form))
         case "end-rollout":
-            return operations.RemoveRollout(scene=scene)
+            return changes.RemoveRollout(scene=scene)
         case "label":
-            return operations.SetLabel(ref=ref, label=form["label"].strip())
+            return changes.SetLabel(ref=ref, label=form["label"].strip())
         case "remove-label":
-            return operations.RemoveLabel(scene=scene, label=form["label"])
+            return changes.RemoveLabel(scene=scene, label=form["label"])
     raise Problem(400, "invalid_request", f"There is no action {form['action'][:50]!r}.")
 
 
@@ -109,7 +109,7 @@ def _diffs(question: Question) -> Iterator[tuple[str, str, list[Difference]]]:
     """The first few versions that take another's place."""
     moves = {
         (old.ref, new.ref): (old.definition.content, new.definition.content)
-        for old, new in map(versions_of, question.effects)
+        for old, new in map(changes.versions_of, question.effects)
         if old and new and old.ref != new.ref
     }
     for (before, after), contents in list(moves.items())[:_MOST_DIFFS]:

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from scenebook.features.history import read_releases
 from scenebook.features.review.requests import read_requests
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.patterns import covers
@@ -15,13 +16,11 @@ from scenebook.server.console.differences import differences
 from scenebook.server.console.draft import shown
 from scenebook.server.console.frame import Number, page, see_other
 from scenebook.server.console.records import Records, name_fault, reading
-from scenebook.server.console.timeline import read_releases
 from scenebook.server.console.usage import usage_context
 from scenebook.server.dependencies import Prompts, Reader
-from scenebook.store.read.history import last_releases
+from scenebook.store.read.history import last_releases, names_in_history
 from scenebook.store.read.listing import count_newer, read_numbers, read_scenes, read_versions
 from scenebook.store.read.protection import read_protections
-from scenebook.store.repository import names_in_history
 
 router = APIRouter()
 

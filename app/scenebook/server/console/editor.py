@@ -9,9 +9,10 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
+from scenebook.features.changes import Activate, Publish
 from scenebook.features.review.changes import Outcome, require_scope
 from scenebook.features.review.decisions import withdraw
-from scenebook.features.review.operations import Activate, Operation, Publish
+from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.requests import read_asked, read_request
 from scenebook.features.review.users import User
 from scenebook.prompts.content import TEXT_FIELDS, Content
@@ -156,7 +157,7 @@ def _is_expected(outcome: Outcome, form: Posted) -> bool:
     return is_own and not (impact.warnings or outcome.needs_review)
 
 
-def _saving(records: Records, form: Posted) -> tuple[str, int | None, list[Operation]]:
+def _saving(records: Records, form: Posted) -> tuple[str, int | None, list[JsonOperation]]:
     """The scene, the version that already has this text if one does, and what is left to do."""
     scene, expect = checked_name(form["name"].strip()), _expected(form)
     entry = records.stored.entry(scene)
@@ -168,8 +169,6 @@ def _saving(records: Records, form: Posted) -> tuple[str, int | None, list[Opera
     if (same := records.stored.equal_version(scene, content)) and same.version:
         is_idle = not activate or same.version == records.active(scene)
         return scene, same.version, [] if is_idle else [Activate(ref=same.ref, expect=expect)]
-    if not any(text.strip() for text in content.texts):
-        raise ScenebookError("Both messages are empty. Write at least one of them.")
     fields = content.values()
     if entry and entry.active and entry.active.content.variables == content.variables:
         del fields["variables"]  # they carry over, less those that the text no longer uses

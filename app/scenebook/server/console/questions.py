@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import NamedTuple, get_args
 
-from scenebook.errors import BreakingChangeError
+from scenebook import Effect
+from scenebook.features.changes import Kind, PlannedChange
 from scenebook.features.review.changes import Outcome, make_change
-from scenebook.features.review.operations import Operation
+from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.frame import Posted
-from scenebook.store.changes.impact import Effect, Kind
 
 
 class Question(NamedTuple):
@@ -22,9 +20,13 @@ class Question(NamedTuple):
     is_renewed: bool = False
 
     @property
-    def fingerprint(self) -> str:
-        """To agree to ask for approval is not to agree to go live."""
-        return self.outcome.impact.fingerprint + "-review" * self.outcome.needs_review
+    def answer(self) -> dict[str, str]:
+        """The fields by which a form agrees. To agree to ask for approval is not to go live."""
+        asks_review = "yes" if self.outcome.needs_review else ""
+        return {"fingerprint": self.outcome.impact.fingerprint, "asks_review": asks_review}
+
+    def is_answered_by(self, form: Posted) -> bool:
+        return all(form[name] == value for name, value in self.answer.items())
 
     @property
     def effects(self) -> list[Effect]:
@@ -51,23 +53,33 @@ class Question(NamedTuple):
         return sorted({asked for each in breaking for asked in each.newly_asks})
 
 
-def ask(prompts: Registry, user: User, steps: Sequence[Operation]) -> Question:
+def ask(prompts: Registry, user: User, steps: Sequence[JsonOperation]) -> Question:
     return Question(make_change(prompts, user, steps, allow_breaking=True, dry_run=True))
 
 
 def change_or_ask(
     prompts: Registry,
     user: User,
-    steps: Sequence[Operation],
+    steps: Sequence[JsonOperation],
     form: Posted,
     is_expected: Callable[[Outcome], bool] = lambda _: False,
 ) -> Outcome | Question:
-    """`is_expected` tells of an outcome that the button's own words have already described."""
-    question = ask(prompts, user, steps)
-    is_agreed = form["fingerprint"] == question.fingerprint
-    if is_agreed or is_expected(question.outcome):
-        change = partial(make_change, fingerprint=question.outcome.impact.fingerprint)
-        with suppress(BreakingChangeError):
-            is_ready = is_agreed and "breaking" in form
-            return change(prompts, user, steps, note=form.note, allow_breaking=is_ready)
-    return question._replace(is_renewed=bool(form["fingerprint"]) and not is_agreed)
+    """Make the change if the form agrees to it, or else return the question to ask.
+
+    `is_expected` tells of an outcome that the button's own words have already described.
+    """
+    questions = []
+
+    def proceed(outcome: Outcome, _: PlannedChange) -> bool:
+        is_agreed = Question(outcome).is_answered_by(form)
+        if any(effect.breaking for effect in outcome.impact.effects):
+            goes_ahead = is_agreed and "breaking" in form
+        else:
+            goes_ahead = is_agreed or is_expected(outcome)
+        if not goes_ahead:
+            is_renewed = bool(form["fingerprint"]) and not is_agreed
+            questions.append(Question(outcome, is_renewed))
+        return goes_ahead
+
+    made = make_change(prompts, user, steps, note=form.note, allow_breaking=True, proceed=proceed)
+    return questions[0] if questions else made

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scenebook.errors import ScenebookError, TemplateError
+from scenebook.features.history import Release, read_releases
 from scenebook.prompts.content import Content
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import Reference, checked_name
 from scenebook.prompts.source import follow_aliases, resolve
 from scenebook.runtime.registry import Registry, database_of
-from scenebook.server.console.timeline import Release, read_releases
-from scenebook.store.changes.pointers import rollback_target
-from scenebook.store.changes.proposal import number_of
-from scenebook.store.editing import viewing
+from scenebook.store.changes.proposal import number_of, rollback_target
 from scenebook.store.read.history import last_releases
 from scenebook.store.read.listing import count_newer, read_numbers
 from scenebook.store.read.view import TransactionView
+from scenebook.store.transaction import read
 
 _NEARBY = 50  # versions offered to choose from, on each side of the one in view
 
@@ -92,5 +91,5 @@ def name_fault(scene: str) -> str | None:
 
 @contextmanager
 def reading(prompts: Registry) -> Iterator[Records]:
-    with viewing(database_of(prompts, "The console")) as stored:
+    with read(database_of(prompts, "The console")) as stored:
         yield Records(stored)

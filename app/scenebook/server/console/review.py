@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from scenebook import Effect
 from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
+from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.review import decisions
-from scenebook.features.review.dry_run import DryRun
+from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import (
     Asked,
     ChangeRequest,
-    read_requests,
 )
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.content import Content
@@ -28,7 +29,6 @@ from scenebook.server.console.records import Records, reading
 from scenebook.server.console.request_texts import editable_text, new_texts, version_at
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
-from scenebook.store.changes.impact import Effect, impact_data, versions_of
 from scenebook.store.read.protection import read_protections
 from scenebook.store.read.view import TransactionView
 
@@ -53,11 +53,9 @@ class Text(NamedTuple):
 def queue(
     request: Request, prompts: Prompts, closed: bool = False, before: Number = None
 ) -> Response:
-    with reading(prompts) as records:
-        connection = records.stored.connection
-        found = read_requests(connection, closed=closed, limit=_A_PAGE + 1, before=before)
-        patterns = list(read_protections(connection))
-        outdated = decisions.out_of_date(connection, found[:_A_PAGE])
+    found = decisions.list_requests(prompts, closed=closed, limit=_A_PAGE + 1, before=before)
+    patterns = protected_patterns(prompts)
+    outdated = decisions.out_of_date(prompts, found[:_A_PAGE])
     more = found[_A_PAGE - 1].number if found[_A_PAGE:] else None
     shown = {"requests": found[:_A_PAGE], "closed": closed, "more": more, "patterns": patterns}
     return page(request, "requests", **shown, outdated=outdated)
@@ -105,11 +103,9 @@ def decide(
 
 def _context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:
     connection = records.stored.connection
-    found, asked, run, fault = decisions.examine(connection, number)
-    patterns, impact = (
-        read_protections(connection),
-        impact_data(run.impact) if run else asked.impact,
-    )
+    found, asked, run, fault = examined = decisions.examine(connection, number)
+    patterns = read_protections(connection)
+    impact = impact_data(examined.impact) if examined.impact else asked.impact
     refs = (effect["ref"] for effect in impact["effects"])
     choices, chosen, preview = _preview(run, form) if run else ([], None, None)
     text = editable_text(records.stored, asked)
@@ -139,7 +135,7 @@ def _why_not_reviewer(user: User, found: ChangeRequest) -> str | None:
     return None
 
 
-def _texts(run: DryRun) -> Iterator[Text]:
+def _texts(run: PlannedChange) -> Iterator[Text]:
     for old, new in run.texts:
         is_stored = run.before.version(new.scene, new.version)
         yield _text(new.ref if is_stored else new.scene, old, new.content)
@@ -164,7 +160,7 @@ def _text(title: str, old: Definition | None, new: Content) -> Text:
     )
 
 
-def _preview(run: DryRun, form: Posted) -> tuple[list[str], str | None, Preview | None]:
+def _preview(run: PlannedChange, form: Posted) -> tuple[list[str], str | None, Preview | None]:
     """What the model would get, for each reference and each `where` under which that changes."""
     served: dict[str, tuple[LinkedVersion, str]] = {}
     for effect in sorted(run.impact.effects, key=_least_telling):

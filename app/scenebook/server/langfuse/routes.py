@@ -12,16 +12,12 @@ from starlette.concurrency import run_in_threadpool
 
 from scenebook.bridge import in_own_thread
 from scenebook.errors import ForbiddenError, SceneNotFoundError, StoreError, TemplateError
+from scenebook.features.changes import MOST_OPERATIONS, Activate, PlannedChange, Publish, SetLabel
 from scenebook.features.review.changes import Outcome, make_change
-from scenebook.features.review.operations import (
-    MOST_OPERATIONS,
-    Activate,
-    Operation,
-    Publish,
-    SetLabel,
-)
+from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.features.versions import VersionSummary, list_scene_versions
+from scenebook.prompts.linker import Linker
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.langfuse import PRODUCTION, is_chat
 from scenebook.prompts.references import LATEST
@@ -33,7 +29,6 @@ from scenebook.server.bodies import Note
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.langfuse import form
 from scenebook.server.problems import DOCUMENTED, Problem
-from scenebook.store.repository import PromptRepository
 
 router = APIRouter(prefix="/api/public", tags=["langfuse"], responses=DOCUMENTED)
 
@@ -191,7 +186,7 @@ async def langfuse_update_labels(
 ) -> Response:
     """Move these labels to a version. It keeps those that it has."""
     ref = f"{name}@{version}"
-    moves: list[Operation] = [
+    moves: list[JsonOperation] = [
         Activate(ref=ref) if label == PRODUCTION else SetLabel(ref=ref, label=label)
         for label in body.new_labels
     ]
@@ -199,11 +194,16 @@ async def langfuse_update_labels(
 
 
 def _write(
-    prompts: Registry, user: User, steps: list[Operation], *, ref: str = "", note: str | None = None
+    prompts: Registry,
+    user: User,
+    steps: list[JsonOperation],
+    *,
+    ref: str = "",
+    note: str | None = None,
 ) -> Answer:
     """Answers with the version that `ref` names, or else with the one that was stored."""
 
-    def check(outcome: Outcome, repo: PromptRepository) -> None:
+    def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
         nonlocal ref
         if outcome.needs_review:  # the SDKs would take 202 for success
             raise ForbiddenError(
@@ -212,10 +212,11 @@ def _write(
                 "console or with POST /api/v1/changes."
             )
         ref = outcome.version.ref if outcome.version else ref
-        form.to_langfuse(repo.get(ref))  # refuse now, while nothing is committed
+        form.to_langfuse(Linker(planned.after).get(ref))  # refuse now, while nothing is written
+        return True
 
     if steps:
-        make_change(prompts, user, steps, note=note, check=check)
+        make_change(prompts, user, steps, note=note, proceed=proceed)
     snapshot = prompts.snapshot()
     return _answer(snapshot, snapshot.get(ref))
 

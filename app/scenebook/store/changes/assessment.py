@@ -29,9 +29,10 @@ class Assessment:
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
         self.before, self.after = ServedState(proposal.before), ServedState(proposal)
         self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
-        pairs = {name: self._pairs(name) for name in sorted(reach(proposal, proposal.changed))}
+        pairs = {name: self._pairs(name) for name in sorted(dependents(proposal, proposal.changed))}
         self._selectors = _changed_alternatives(pairs)
         self._where: dict[frozenset[IncludeChoice], tuple[str, ...] | None] = {}
+        self._new_alternatives: dict[object, tuple[frozenset[LinkedVersion], set[str]]] = {}
         self.effects = [
             effect
             for name, own in pairs.items()
@@ -75,10 +76,36 @@ class Assessment:
             old.percent if old else None,
             new.percent if new else None,
             newly_asks=describe_demands(refused or asked),
-            breaking=bool(refused),
+            breaking=bool(refused) or name in self.stranded,
             where=where,
             _linked=(old.linked if old else None, new.linked if new else None),
+            _brought_in=self._brought_in(name, old, new) if new else frozenset(),
         )
+
+    def _brought_in(
+        self, name: str, old: Resolved | None, new: Resolved
+    ) -> frozenset[LinkedVersion]:
+        """Return the versions that a reference did not use before, for any `where` and key."""
+        if new.linked is None:
+            return frozenset()
+        # A new label or candidate is set beside the active version.
+        earlier = old if old and old.linked else self.before.served(name).get(Served(name))
+        was = earlier.linked if earlier else None
+        had = self.before.alternatives(was) if was else frozenset()
+        has = self.after.alternatives(new.linked)
+        if (had, has) not in self._new_alternatives:  # all includers of a fragment share these
+            known = {part.ref for part in had}
+            added = frozenset(part for part in has if part.ref not in known)
+            self._new_alternatives[had, has] = added, known
+        parts, known = self._new_alternatives[had, has]
+        parts = parts.union(part for part in new.linked.parts() if part.ref not in known)
+        scene = new.definition.scene
+        if new.kind == "alias" and not (was and was.definition.scene == scene):
+            for variant in self.after.variants.of(scene):
+                meanings = (each.linked for each in self.after.served(variant).values())
+                parts = parts.union(*(self.after.every_part(each) for each in meanings if each))
+        usual = {part.ref for part in was.parts()} if was else set()
+        return frozenset(part for part in parts if part.ref not in usual)
 
     def _check_moved_alias(self, name: str) -> None:
         old, new = (each.entry(name) or Entry() for each in (self.proposal.before, self.proposal))
@@ -162,8 +189,8 @@ class Assessment:
         return usual | self.after.union(new).demands.beyond(state.union(old).demands)
 
 
-def reach(proposal: Proposal, changed: Iterable[str]) -> set[str]:
-    """The changed names, their variants, and all that lead to one through aliases and includes."""
+def dependents(proposal: Proposal, changed: Iterable[str]) -> set[str]:
+    """Return the changed names, their variants, and each alias or includer that leads to one."""
     found = set(changed)
     proposal.stored.load(found)
     found |= {variant for name in found for variant in proposal.variants_of(name)}

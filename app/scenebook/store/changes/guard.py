@@ -1,13 +1,17 @@
 """The checks that a change must pass: it compiles, and it breaks nothing that works now."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from scenebook.errors import (
     BreakingChangeError,
     ConflictError,
+    ScenebookError,
     SceneNotFoundError,
+    StoreError,
     TemplateError,
+    raise_problems,
     some_of,
 )
 from scenebook.prompts.definition import Definition
@@ -23,6 +27,73 @@ from scenebook.store.changes.callers import Evidence, evidence_of
 from scenebook.store.changes.impact import Impact
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.template.demands import Demand
+
+
+class Refusal(NamedTuple):
+    """A reason not to apply a change.
+
+    One that `is_breaking` would make running code fail, and consent can waive it. `evidence` is
+    what counted calls say about that.
+    """
+
+    error: ScenebookError
+    is_breaking: bool = False
+    evidence: Evidence = Evidence()
+
+
+def invalid_proposal(proposal: Proposal, *, replaying: bool) -> list[Refusal]:
+    """Refuse a text that does not compile, and a name that would lead nowhere."""
+    return _refusals(
+        lambda: _check_texts(proposal, replaying),
+        lambda: check_aliases(proposal),
+        lambda: check_bases(proposal),
+        lambda: check_removed(proposal),
+    )
+
+
+def broken_includes(assessment: Assessment) -> list[Refusal]:
+    """Refuse a change after which some other version in use would not compile."""
+    return _refusals(
+        lambda: check_no_new_cycle(assessment.new_cycles),
+        lambda: check_still_compiling(assessment.proposal, assessment.broken),
+    )
+
+
+def broken_callers(assessment: Assessment, impact: Impact) -> list[Refusal]:
+    """Refuse a change that asks more of running code, or that leaves an alias's callers nothing."""
+    refusals = []
+    for alias in assessment.stranded:
+        reason = (
+            f"The alias {alias!r} would lead to a scene with no active version, and its callers "
+            "would fail. Activate one first, or use allow_breaking=True (--allow-breaking)."
+        )
+        refusals.append(Refusal(BreakingChangeError(reason, impact=impact), is_breaking=True))
+    if assessment.refused:
+        evidence = evidence_of(assessment)
+        error = _breaking_error(impact, set().union(*assessment.refused.values()), evidence)
+        refusals.append(Refusal(error, is_breaking=True, evidence=evidence))
+    return refusals
+
+
+def _refusals(*checks: Callable[[], None]) -> list[Refusal]:
+    """Run every check, and collect what they raise."""
+    refusals = []
+    for check in checks:
+        try:
+            check()
+        except StoreError:
+            raise
+        except ScenebookError as error:
+            refusals.append(Refusal(error))
+    return refusals
+
+
+def _check_texts(proposal: Proposal, replaying: bool) -> None:
+    raise_problems(compile_problems(proposal))
+    if replaying:
+        proposal.warnings += map(str, content_problems(proposal))
+    else:
+        raise_problems(list(content_problems(proposal)))
 
 
 def compile_problems(proposal: Proposal) -> list[TemplateError]:
@@ -132,34 +203,11 @@ def check_still_compiling(proposal: Proposal, broken: Iterable[Definition]) -> N
             ) from None
 
 
-def check_callers(
-    assessment: Assessment,
-    impact: Impact,
-    *,
-    allow_breaking: bool = False,
-    trust_usage: bool = False,
-) -> Impact:
-    """Refuses what asks more of running code. If it passes, the impact says what was counted."""
-    for alias in () if allow_breaking else assessment.stranded:
-        raise BreakingChangeError(
-            f"The alias {alias!r} would lead to a scene with no active version, and its callers "
-            "would fail. Activate one first, or use allow_breaking=True (--allow-breaking).",
-            impact=impact,
-        )
-    if not assessment.refused:
-        return impact
-    evidence = evidence_of(assessment)
-    if not (allow_breaking or (trust_usage and evidence.vouches)):
-        raise _breaking_error(impact, set().union(*assessment.refused.values()), evidence)
-    said = evidence.text if allow_breaking else f"Trusting usage. {evidence.text}"
-    return Impact(impact.effects, (*impact.warnings, said)) if said else impact
-
-
 def _breaking_error(
     impact: Impact, demands: set[Demand], evidence: Evidence
 ) -> BreakingChangeError:
     refs: dict[str, list[str]] = defaultdict(list)
-    for effect in (each for each in impact.effects if each.breaking):
+    for effect in (each for each in impact.effects if each.breaking and each.newly_asks):
         through = " through an include" if effect.before == effect.after else ""
         through += " or its base" if through and effect.kind == "variant" else ""
         share = " in its rollout" if effect.kind == "rollout" else ""

@@ -1,12 +1,11 @@
 """What a change does to running code: the served references that it reaches, and what they ask."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, Literal
 
-from scenebook.errors import ConflictError
 from scenebook.prompts.demands import demands_of, describe_demands
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import narrowed, split_variant
@@ -36,6 +35,7 @@ class Effect:
     _linked: tuple[LinkedVersion | None, LinkedVersion | None] = field(
         default=(None, None), repr=False, compare=False
     )
+    _brought_in: frozenset[LinkedVersion] = field(default=frozenset(), repr=False, compare=False)
 
     @property
     def asked_before(self) -> tuple[str, ...]:
@@ -74,7 +74,13 @@ class Impact:
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two changes that take the same references from and to the same content."""
+        """A hash that is equal for two changes only if they do the same.
+
+        That is, they take the same references from and to the same content, and bring the same
+        variants and rollout candidates into use.
+        """
+        new_parts = set[LinkedVersion]().union(*map(brought_in, self.effects))
+        texts = {(each.definition.scene, each.definition.content.digest()) for each in new_parts}
         facts = [
             (
                 (each.ref, each.kind, each.percent_before, each.percent_after, each.newly_asks),
@@ -83,16 +89,11 @@ class Impact:
             )
             for each in self.effects
         ]
-        return sha256(json.dumps(facts).encode()).hexdigest()[:32]
+        return _short_hash([_short_hash(facts), sorted(texts)])  # open requests store this
 
 
-def check_fingerprint(impact: Impact, shown: str | None) -> None:
-    """Before the commit: what was done must be what was shown."""
-    if shown is not None and shown != impact.fingerprint:
-        raise ConflictError(
-            "The registry has changed since this was shown, and it would now do something else. "
-            "Nothing was changed. Look at it again."
-        )
+def _short_hash(facts: object) -> str:
+    return sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
 def name_of(effect: Effect) -> str:
@@ -110,27 +111,40 @@ def versions_of(effect: Effect) -> tuple[LinkedVersion | None, LinkedVersion | N
     return effect._linked
 
 
-def combined(impacts: Iterable[Impact]) -> Impact:
-    """The impact of several changes made one after another."""
+def brought_in(effect: Effect) -> frozenset[LinkedVersion]:
+    """Return the versions that the reference did not use before, under any `where` and any key."""
+    return effect._brought_in
+
+
+def combined(impacts: Sequence[Impact]) -> Impact:
+    """Return the impact of several changes made one after another."""
+    if len(impacts) == 1:
+        return impacts[0]
     effects: dict[tuple[str, bool], Effect] = {}
     warnings: dict[str, None] = {}
     for impact in impacts:
         warnings |= dict.fromkeys(impact.warnings)
         for effect in impact.effects:
             key = effect.ref, effect.kind == "rollout"
-            if first := effects.get(key):
-                effect = replace(
-                    effect,
-                    before=first.before,
-                    percent_before=first.percent_before,
-                    newly_asks=tuple(dict.fromkeys(first.newly_asks + effect.newly_asks)),
-                    breaking=first.breaking or effect.breaking,
-                    where=tuple(sorted({*first.where, *effect.where}))
-                    * bool(first.where and effect.where),
-                    _linked=(versions_of(first)[0], versions_of(effect)[1]),
-                )
-            effects[key] = effect
+            effects[key] = _followed_by(effects[key], effect) if key in effects else effect
     return Impact(tuple(effects[key] for key in sorted(effects)), tuple(warnings))
+
+
+def _followed_by(first: Effect, second: Effect) -> Effect:
+    """Return the one effect that two on the same reference amount to."""
+    is_for_some_callers = first.where and second.where
+    replaced = {part.definition.scene for part in brought_in(second)}
+    staying = (part for part in brought_in(first) if part.definition.scene not in replaced)
+    return replace(
+        second,
+        before=first.before,
+        percent_before=first.percent_before,
+        newly_asks=tuple(dict.fromkeys(first.newly_asks + second.newly_asks)),
+        breaking=first.breaking or second.breaking,
+        where=tuple(sorted({*first.where, *second.where})) if is_for_some_callers else (),
+        _linked=(versions_of(first)[0], versions_of(second)[1]),
+        _brought_in=brought_in(second).union(staying) if second.after else frozenset(),
+    )
 
 
 def impact_data(impact: Impact) -> dict[str, Any]:

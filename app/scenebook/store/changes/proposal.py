@@ -24,10 +24,10 @@ class Proposal:
     `before` is what is stored or, in a dry run, the proposal of the step before.
     """
 
-    def __init__(self, before: "TransactionView | Proposal", cause: Cause | None = None) -> None:
+    def __init__(self, before: "TransactionView | Proposal") -> None:
         self.before = before
         self.stored: TransactionView = before.stored if isinstance(before, Proposal) else before
-        self.cause = cause or Cause("")
+        self.cause = Cause("")
         self.changed: dict[str, Entry | None] = {}
         self.added: dict[str, dict[int, Definition]] = {}
         self.removed: dict[tuple[str, int], Definition] = {}
@@ -166,6 +166,17 @@ class Proposal:
 
 
 State = TransactionView | Proposal
+
+
+def rollback_target(state: State, scene: str) -> Definition | None:
+    """Return the version that rolling the scene back would activate."""
+    active = number_of((state.entry(scene) or Entry()).active)
+    numbers = (each for each in state.activations(scene).rollback_order() if each != active)
+    return next(filter(None, (state.version(scene, number) for number in numbers)), None)
+
+
+def is_active(state: State, definition: Definition) -> bool:
+    return number_of((state.entry(definition.scene) or Entry()).active) == definition.version
 
 
 def number_of(definition: Definition | None) -> int | None:

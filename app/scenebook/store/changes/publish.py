@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from scenebook.errors import ConflictError, TemplateError
-from scenebook.files.lint import check_syntax_is_kept, malformed_tags, meant_for_another_syntax
-from scenebook.files.scene_file import SceneFile
-from scenebook.prompts.content import TEXT_FIELDS, Content
+from scenebook.errors import ConflictError, ScenebookError, TemplateError
+from scenebook.files.lint import malformed_tags, meant_for_another_syntax
+from scenebook.prompts.content import IGNORE_KEY, TEXT_FIELDS, Content, ignored_rules
 from scenebook.prompts.definition import Definition, Origin, locate
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.source import Entry, follow_aliases
@@ -46,23 +45,12 @@ def propose_publish(
         content = _without_unused_declarations(proposal, scene, content)
     if active and active.content.same_as(content):
         return active
+    _refuse_empty(scene, content)
     if field := purged_field(read_purges(proposal.stored, content), content):
         proposal.warnings.append(f"The {field} of {scene!r} holds text that was purged before.")
     definition = proposal.add(scene, content, origin)
     if activate:
         proposal.activate(scene, definition)
-    return definition
-
-
-def propose_file(
-    proposal: Proposal, file: SceneFile, activate: bool, expect: int | None
-) -> Definition:
-    """A file is the whole content, so nothing carries over; errors point into it."""
-    check_syntax_is_kept(file, (proposal.entry(file.scene) or Entry()).active)
-    fields = file.content.values()
-    definition = propose_publish(proposal, file.scene, fields, activate, expect, file.origin)
-    for alias in file.aliases if activate else ():
-        proposal.set_alias(alias, definition.scene)
     return definition
 
 
@@ -74,6 +62,17 @@ def check_expected(state: State, scene: str, expect: int | None) -> None:
         raise ConflictError(
             f"Scene {scene!r} has changed: you expected {f'version {expect}' if expect else 'none'}"
             f", and {now}. Look at the change, then try again."
+        )
+
+
+def _refuse_empty(scene: str, content: Content) -> None:
+    """Refuse a version with no text, unless it holds model settings or says that it is meant."""
+    if content.model or any(text.strip() for text in content.texts):
+        return
+    if "empty-scene" not in ignored_rules(content.value("meta") or {}):
+        raise ScenebookError(
+            f"Both messages are empty. Write at least one of them. If {scene!r} is meant to be "
+            f"empty, put `{IGNORE_KEY}: [empty-scene]` in its `meta`."
         )
 
 

@@ -13,7 +13,7 @@ from scenebook.prompts.source import Entry, base_of, follow_aliases, is_disabled
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.impact import Kind
 from scenebook.store.changes.proposal import Proposal, State
-from scenebook.store.read.catalog import Catalog, read_past
+from scenebook.store.read.past import PastView
 from scenebook.template import limits
 from scenebook.template.demands import TextDemands
 
@@ -92,9 +92,8 @@ class ServedState:
         stored = self.state.stored if isinstance(self.state, Proposal) else self.state
         steps = stored.activations(definition.scene).steps
         if steps and steps[-1][1] is None:
-            past = Catalog(stored.rows, *read_past(stored.rows, steps[-1][0] - 1, sqlite=False))
             with suppress(TemplateError):
-                return Linker(past).link(definition)
+                return Linker(PastView(stored, steps[-1][0] - 1)).link(definition)
         return self.link(definition)
 
     def stand_ins(self, name: str) -> list[LinkedVersion]:

@@ -1,4 +1,4 @@
-"""Turns a proposal into SQL. Only the pipeline calls this, with the lock held."""
+"""Turns a proposal into SQL. Only `ReleaseWriter` calls this, with the lock held."""
 
 from typing import Any
 

@@ -12,10 +12,10 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.references import LATEST, parse_reference
 from scenebook.prompts.source import Entry, Rollout
-from scenebook.store.changes.assessment import reach
+from scenebook.store.changes.assessment import dependents
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
-from scenebook.store.read.releases import undone_by
+from scenebook.store.read.history import undone_by
 from scenebook.store.read.usage_rollouts import read_guard
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, deleted
@@ -130,7 +130,7 @@ class _Reversal:
     def _served_as_latest(self) -> Iterator[Definition]:
         """The created versions that something served includes as `@latest`."""
         proposal = self._proposal
-        names = reach(proposal, {scene for scene, _ in self._created})
+        names = dependents(proposal, {scene for scene, _ in self._created})
         linker, seen = Linker(proposal), set[LinkedVersion]()
         waiting = []
         for entry in (proposal.entry(name) or Entry() for name in names):

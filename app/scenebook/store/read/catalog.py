@@ -114,7 +114,11 @@ _PURGED = """
     SELECT 1 FROM prompt_changes x WHERE action = 'delete' AND scene = :scene AND version = :number
     AND NOT EXISTS (SELECT 1 FROM prompt_deleted WHERE change_id = x.id)
 """
-_PAST = f"""
+
+
+def _past_sql(only: str) -> str:
+    """Rows as `_live_sql` gives them, at a past revision, for the names that pass `only`."""
+    return f"""
     SELECT CASE p.action WHEN 'activate' THEN 'active' ELSE p.action END, p.scene, p.version,
       coalesce(p.label, p.target, CAST(p.percent AS text)), {content_sql("t", "d")}
     FROM prompt_changes p
@@ -123,12 +127,16 @@ _PAST = f"""
     LEFT JOIN prompt_deleted d ON d.change_id = x.id
     LEFT JOIN prompt_templates t ON x.id IS NULL AND t.scene = p.scene AND t.version = p.version
     WHERE (p.version IS NOT NULL OR p.target IS NOT NULL) AND p.id IN (
-      SELECT max(id) FROM prompt_changes WHERE id <= :revision
-      AND action NOT IN ('create', 'delete') GROUP BY action, scene, label)
+      SELECT max(id) FROM prompt_changes WHERE id <= :revision AND {only}
+      AND action IN ('activate', 'alias', 'label', 'rollout') GROUP BY action, scene, label)
     UNION ALL SELECT CASE WHEN sum(CASE action WHEN 'create' THEN 1 ELSE -1 END) > 0
-      THEN 'stored' ELSE 'deleted' END, scene, NULL, NULL, {_NO_CONTENT}
-    FROM prompt_changes WHERE id <= :revision AND action IN ('create', 'delete') GROUP BY scene
-"""
+      THEN 'stored' ELSE 'deleted' END, scene, NULL, NULL, {_NO_CONTENT} FROM prompt_changes
+      WHERE id <= :revision AND {only} AND action IN ('create', 'delete') GROUP BY scene
+    """
+
+
+PAST = _past_sql("true")
+PAST_OF_NAME = _past_sql("scene = :name")
 _END_OF_RELEASE = (
     "SELECT id, token, release FROM prompt_changes WHERE release = :at ORDER BY id DESC LIMIT 1"
 )
@@ -192,7 +200,7 @@ def read_past(
     elif not (found := fetch(_END_OF_RELEASE, {"at": at})) and at:
         raise ScenebookError(f"There is no release {at}. `scenebook history` lists them.")
     revision = Revision(*found[0]) if found else Revision()
-    return revision, read_entries(fetch(_PAST, {"revision": revision.id}))
+    return revision, read_entries(fetch(PAST, {"revision": revision.id}))
 
 
 def purged_among(fetch: Fetch, deleted: Iterable[Version]) -> set[Version]:

@@ -1,12 +1,16 @@
 """Reads the record of changes."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, case, func, select
 
+from scenebook.errors import SceneNotFoundError
+from scenebook.store.read.cause import Cause
+from scenebook.store.read.names import bare_name, scene_of
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes
 
@@ -20,7 +24,8 @@ class Change:
 
     `action` is create, delete, activate, disable, alias, label or rollout. `cause` tells what the
     library was doing, such as `seed`, `rollback` or `undo 7`. For an alias, `scene` is its name.
-    It is `unreviewed` if it reached a protected scene without an approval, a seed or a migration.
+    It is `unreviewed` if its release reached a protected scene without an approval, a seed or a
+    migration.
     """
 
     release: int
@@ -105,6 +110,22 @@ def _of_names(names: frozenset[str] | None) -> list[ColumnElement[bool]]:
     return [] if names is None else [changes.c.action.in_(_ACTIONS), changes.c.scene.in_(names)]
 
 
+def names_in_history(stored: TransactionView, scene: str | None) -> frozenset[str] | None:
+    """Return the names whose changes make up a scene's history: an alias has its target's too."""
+    if scene is None:
+        return None
+    is_storable = isinstance(scene, str) and not re.search("[\0\ud800-\udfff]", scene)
+    if is_storable and (entry := stored.entry(scene)) and entry.target is None:
+        return frozenset([scene])  # SQL may have spelt it as no reference can be
+    names = frozenset([bare_name(scene)])
+    try:
+        return names | {scene_of(stored, scene)}
+    except SceneNotFoundError:  # what was deleted still has a history
+        if not last_releases(stored, names, 1, None):
+            raise
+        return names
+
+
 def last_releases(
     stored: TransactionView, names: frozenset[str] | None, limit: int, before: int | None
 ) -> list[int]:
@@ -164,6 +185,23 @@ def last_activation(stored: TransactionView, scene: str) -> Change | None:
     """Or its disabling."""
     query = _CHANGES.where(changes.c.action == "activate", changes.c.scene == scene)
     return next(iter(_changes(stored.rows(query.order_by(changes.c.id.desc()).limit(1)))), None)
+
+
+def undone_by(causes: Iterable[tuple[int, str | None]]) -> dict[int, int]:
+    """Each undone release with the one that undid it, given the (release, cause) of changes.
+
+    An undoing counts only if it is all that its release did, and has not been undone in turn.
+    """
+    by_release: dict[int, set[str | None]] = {}
+    for release, cause in causes:
+        by_release.setdefault(release, set()).add(cause)
+    undone: dict[int, int] = {}
+    for release in sorted(by_release, reverse=True):
+        cause, *others = by_release[release]
+        if not others and release not in undone:
+            for number in Cause.read(cause).undone(release):
+                undone.setdefault(number, release)
+    return undone
 
 
 def _changes(rows: Sequence[Any]) -> list[Change]:

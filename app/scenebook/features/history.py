@@ -1,0 +1,112 @@
+"""Reads the history: change by change for programs, and release by release for people."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.changes.unreviewed import keep_marks, mark_unreviewed, unmarked_releases
+from scenebook.store.db.database import Database
+from scenebook.store.db.lock import lock_writers
+from scenebook.store.read.cause import Cause
+from scenebook.store.read.history import (
+    Change,
+    Totals,
+    find_range,
+    names_in_history,
+    read_page,
+    read_release,
+    undone_by,
+)
+from scenebook.store.read.view import TransactionView
+from scenebook.store.transaction import read, write
+
+_MOST_CHANGES = 200  # shown of one release
+_MARKS_AT_ONCE = 20  # so that the job holds the writers' lock only briefly
+
+
+class HistoryPage(NamedTuple):
+    """Changes, newest first. `cursor` says where the next page begins, if there is one."""
+
+    changes: list[Change]
+    cursor: int | None
+
+
+def history_page(
+    registry: Registry,
+    scene: str | None = None,
+    *,
+    limit: int | None = None,
+    before: int | None = None,
+    page_size: int | None = None,
+    cursor: int | None = None,
+) -> HistoryPage:
+    """Read the changes of the last `limit` releases before release `before`.
+
+    For a later page, give the earlier page's `cursor`. Give a `before` too, so that releases made
+    meanwhile do not move what `limit` covers.
+    """
+    with read(database_of(registry, "History")) as stored:
+        wanted = find_range(stored, names_in_history(stored, scene), limit, before)
+        wanted = replace(wanted, stop=min(wanted.stop, cursor or wanted.stop))
+        changes, rest = read_page(stored, wanted, page_size)
+        return HistoryPage(mark_unreviewed(stored, changes), rest.stop if rest else None)
+
+
+class Release(NamedTuple):
+    """`scenes` holds the first changes to each scene, in the order made. `totals` counts all."""
+
+    head: Change
+    scenes: dict[str, list[Change]]
+    totals: Totals
+    undone_by: int | None
+
+    @property
+    def number(self) -> int:
+        return self.head.release
+
+    @property
+    def is_cut(self) -> bool:
+        return self.totals.changes > _MOST_CHANGES
+
+    @property
+    def is_unreviewed(self) -> bool:
+        return self.head.unreviewed
+
+    @property
+    def undoes(self) -> int | None:
+        undone = Cause.read(self.head.cause).undone(self.number)
+        return undone[0] if len(undone) == 1 else None
+
+
+def read_releases(
+    stored: TransactionView, names: frozenset[str] | None, numbers: Iterable[int]
+) -> list[Release]:
+    """Return those of the releases that changed any of the names."""
+    found = [read_release(stored, names, number, _MOST_CHANGES) for number in numbers]
+    undone = undone_by((each.release, each.cause) for changes, _ in found for each in changes)
+    marked = iter(mark_unreviewed(stored, [each for changes, _ in found for each in changes]))
+    releases = []
+    for changes, totals in found:
+        own = list(islice(marked, len(changes)))
+        scenes: dict[str, list[Change]] = {}
+        for change in own:
+            scenes.setdefault(change.scene, []).append(change)
+        if own:
+            releases.append(Release(own[-1], scenes, totals, undone.get(own[-1].release)))
+    return releases
+
+
+def store_marks(database: Database) -> Iterator[str]:
+    """Maintenance: store which releases were unreviewed, so that reading need not work it out."""
+    while _has_unmarked_releases(database):
+        with write(database) as connection:
+            lock_writers(connection)
+            keep_marks(TransactionView(connection), _MARKS_AT_ONCE)
+    return iter(())  # bookkeeping, which is not worth a line
+
+
+def _has_unmarked_releases(database: Database) -> bool:
+    with read(database) as stored:
+        return bool(unmarked_releases(stored, 1))

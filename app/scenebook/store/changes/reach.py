@@ -1,0 +1,111 @@
+"""The one answer to "what does this change reach?", for a planned change and for a past release."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from scenebook.errors import SceneNotFoundError
+from scenebook.prompts.references import narrowed, split_variant
+from scenebook.prompts.source import Entry, follow_aliases
+from scenebook.prompts.variants import Variants, may_displace
+from scenebook.store.changes.impact import Effect, name_of, names_of
+from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.read.usage_rollouts import read_guard
+
+
+class Pointers(NamedTuple):
+    """What a name leads to, by version number."""
+
+    target: str | None
+    active: int | None
+    labels: dict[str, int | None]
+    rollout: tuple[int | None, float] | None
+
+    @classmethod
+    def of(cls, entry: Entry | None) -> "Pointers":
+        entry = entry or Entry()
+        labels = {label: each.version for label, each in entry.labels.items()}
+        rollout = entry.rollout and (entry.rollout.candidate.version, entry.rollout.percent)
+        return cls(entry.target, number_of(entry.active), labels, rollout)
+
+
+class Reach:
+    """The names that a chain of proposals with these effects touches.
+
+    A scene that changes only for some callers is named by their selector, as `greet[tenant=acme]`,
+    whether or not it has such a variant.
+    """
+
+    def __init__(self, proposals: Sequence[Proposal], effects: Sequence[Effect]) -> None:
+        self._proposals, self._effects = proposals, effects
+        self._before, self._after = proposals[0].before, proposals[-1]
+
+    @cached_property
+    def written(self) -> set[str]:
+        """The names that are acted on, if only to store a draft."""
+        names = {name for proposal in self._proposals for name in proposal.changed}
+        self._after.stored.load(names)
+        return names
+
+    @cached_property
+    def moved(self) -> set[str]:
+        """The names that lead to another version afterwards, or whose guard metrics change.
+
+        A move to equal content has no effect, and yet it can open the way for one.
+        """
+        connection = self._after.stored.connection
+        repointed = {
+            name
+            for name in self.written
+            if Pointers.of(self._before.entry(name)) != Pointers.of(self._after.entry(name))
+        }
+        return repointed | {
+            scene
+            for proposal in self._proposals
+            for scene, guard in proposal.guards.items()
+            if guard != read_guard(connection, scene)
+        }
+
+    @cached_property
+    def served(self) -> set[str]:
+        """Every name under which some caller gets something else. Protection looks at these."""
+        displaced = set(self._displaced_variants())
+        names = self._changed | displaced | set(map(name_of, self._effects))
+        for base, selector in (split_variant(name) for name in self.moved | displaced):
+            leading = {base}
+            while selector and (aliases := self._before.aliases_of(leading).keys() - leading):
+                leading |= aliases
+                names |= {narrowed(alias, selector) for alias in aliases}
+        return names
+
+    @cached_property
+    def scenes(self) -> list[str]:
+        """What a user's scopes must cover. An alias that only follows its scene is left out."""
+        bases = {name: split_variant(name)[0] for name in self._changed}
+        self._after.stored.load(set(bases.values()))
+        own = (name for name in bases if not (self._before.entry(bases[name]) or Entry()).target)
+        return sorted({*self.written, *own})
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        """The names that move or have an effect, and the scene that a moved alias leaves."""
+        names = self.moved | {name for each in self._effects for name in names_of(each)}
+        for name in self.moved:
+            with suppress(SceneNotFoundError):
+                if self._before.entry(name):
+                    names.add(follow_aliases(self._before, name)[0])
+        return names
+
+    def _displaced_variants(self) -> Iterator[str]:
+        """Yield the variants from which a new variant of the same base may take callers."""
+        arriving: dict[str, list[Mapping[str, str]]] = {}
+        for effect in self._effects:
+            if effect.kind == "variant" and effect.before is None:
+                base, selector = split_variant(effect.ref)
+                arriving.setdefault(base, []).append(selector)
+        variants = Variants(self._before, self._before.variants_of)
+        for base, selectors in arriving.items():
+            for name in variants.of(base):
+                if any(may_displace(each, split_variant(name)[1]) for each in selectors):
+                    yield name

@@ -21,7 +21,7 @@ from scenebook.prompts.checks import (
 from scenebook.prompts.counting import Tally, counting
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.log_once import log_once
-from scenebook.prompts.rendered import Conversation, Rendered
+from scenebook.prompts.rendered import Conversation, Rendered, conversation
 from scenebook.prompts.variables import misfit
 from scenebook.template import limits
 from scenebook.template.codegen import FunctionSource
@@ -228,6 +228,9 @@ def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
     if linked.template.injects:
         line("result = out")
         return
+    if linked.template.annotates:
+        line("result = conversation(linked, out)")
+        return
     size = " + ".join(compiler.sizes) or "0"
     if compiler.has_output:
         line("messages = out.messages()")
@@ -253,7 +256,7 @@ _GLOBALS = GLOBALS | {
     **{
         each.__name__: each
         for each in (
-            *(Conversation, GapError, Rendered),
+            *(Conversation, GapError, Rendered, conversation),
             *(check_bytes, check_values, is_absent, misfit, notice_extras, text_of),
         )
     },

@@ -168,7 +168,7 @@ class Prompt:
     def _finish(self, output: Output, fetched: Fetched | None = None) -> Rendered:
         results, notices = fetched or ((), ())
         try:
-            return conversation(self._linked, output.messages(results), (*output.notices, *notices))
+            return conversation(self._linked, output, results, notices)
         except TooLargeError:
             raise too_large(self._linked) from None
 

@@ -1,13 +1,14 @@
 """What a render gives: messages, and the version that they came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from scenebook.errors import ScenebookError, TemplateError
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.receipts import Arms, Receipt, assignments_of
-from scenebook.template.messages import Message, text_of
+from scenebook.template.messages import CacheMark, Message, copy_for_request, text_of
+from scenebook.template.output import Injected, Output
 
 if TYPE_CHECKING:
     from scenebook.prompts.providers.types import (
@@ -135,7 +136,7 @@ class Rendered:
         """Keyword arguments for `chat.completions.create`. An override of None removes a key."""
         from scenebook.prompts.providers.payloads import openai_chat
 
-        return openai_chat(self._linked.definition, self.messages, overrides)
+        return openai_chat(self._linked.definition, *self._for_request(), overrides)
 
     @overload
     def to_openai_responses(self, *, stream: Literal[True], **overrides: Any) -> Any: ...
@@ -147,7 +148,7 @@ class Rendered:
         """Keyword arguments for `responses.create`. An override of None removes a key."""
         from scenebook.prompts.providers.payloads import openai_responses
 
-        return openai_responses(self._linked.definition, self.messages, overrides)
+        return openai_responses(self._linked.definition, *self._for_request(), overrides)
 
     @overload
     def to_anthropic(self, *, stream: Literal[True], **overrides: Any) -> Any: ...
@@ -159,7 +160,10 @@ class Rendered:
         """Keyword arguments for `messages.create`. An override of None removes a key."""
         from scenebook.prompts.providers.payloads import anthropic
 
-        return anthropic(self._linked.definition, self.messages, overrides)
+        return anthropic(self._linked.definition, *self._for_request(), overrides)
+
+    def _for_request(self) -> tuple[list[Any], tuple[CacheMark, ...]]:
+        return self.messages, ()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Rendered):
@@ -202,7 +206,8 @@ def receipt_of(rendered: Rendered) -> Receipt:
 class Conversation(Rendered):
     """The general case: any roles, images and files."""
 
-    __slots__ = ("_messages",)
+    __slots__ = ("_cache_marks", "_messages")
+    _cache_marks: tuple[CacheMark, ...]  # set only by a template that can make any
     _messages: list[Message]
 
     @property
@@ -221,10 +226,20 @@ class Conversation(Rendered):
             copies.append(message.copy())
         return copies
 
+    def _for_request(self) -> tuple[list[Any], tuple[CacheMark, ...]]:
+        return [*map(copy_for_request, self._messages)], getattr(self, "_cache_marks", ())
+
 
 def conversation(
-    linked: LinkedVersion, messages: list[Message], notices: tuple[str, ...] = ()
+    linked: LinkedVersion,
+    output: Output,
+    injected: Sequence[Injected] = (),
+    notices: Sequence[str] = (),
 ) -> Rendered:
+    """Finish a render, given what its injections brought and what they left out."""
     result = Conversation()
-    result._linked, result._messages, result._notices = linked, messages, notices
+    result._linked, result._messages = linked, output.messages(injected)
+    result._notices = (*output.notices, *notices)
+    if linked.template.annotates:
+        result._cache_marks = output.cache_marks(injected)
     return result

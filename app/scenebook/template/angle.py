@@ -5,6 +5,7 @@ import re
 from scenebook.template import limits
 from scenebook.template.nodes import (
     Branch,
+    Cache,
     EndOfLines,
     For,
     If,
@@ -20,10 +21,11 @@ from scenebook.template.nodes import (
     Value,
 )
 from scenebook.template.tags import Elif, Else, End, scan
+from scenebook.template.tree import is_only_marks
 
 _REST_OF_LINE = re.compile(r"[ \t]*+(\r?\n|\Z)")
 _INLINE = (Value, Include, Image, Inject)
-_WITHOUT_BODY = (*_INLINE, Role, Messages)
+_WITHOUT_BODY = (*_INLINE, Role, Messages, Cache)
 
 
 def parse_angle(site: Site) -> list[Node]:
@@ -42,7 +44,8 @@ def parse_angle(site: Site) -> list[Node]:
             if isinstance(tag, Role | Messages):
                 builder.body.append(EndOfLines())
             builder.add_tag(tag)
-            if not rest[1]:
+            # A fragment that is only a cache mark must leave its includer's lines alone.
+            if not rest[1] and not (isinstance(tag, Cache) and is_only_marks(builder.nodes)):
                 builder.body.append(EndOfLines())
         else:
             builder.add_text(literal)
@@ -61,6 +64,7 @@ def _rest_of_lone_line(tag: Tag, before: str) -> re.Match[str] | None:
 class _Builder:
     def __init__(self) -> None:
         self.body: list[Node] = []
+        self.nodes = self.body  # the outermost
         self._open: list[tuple[Tag, If | For, list[Node]]] = []
 
     def add_text(self, text: str, before_tag_line: bool = False) -> None:

@@ -17,6 +17,7 @@ from scenebook.template.codegen import FunctionSource
 from scenebook.template.filters import FILTERS
 from scenebook.template.nodes import (
     Branch,
+    Cache,
     EndOfLines,
     For,
     If,
@@ -47,6 +48,7 @@ GLOBALS: dict[str, Any] = {
         for each in (
             *(uses.text, uses.holds, uses.items, uses.splice, uses.image, uses.request),
             *(uses.required_text, uses.refuse_product, uses.too_many_steps),
+            *(uses.splice_last_tokens, uses.loop_first_tokens),
         )
     },
 }
@@ -196,7 +198,7 @@ class Compiler:
     def write_loop(self, node: For, scope: Scope, *, whole: bool = False) -> None:
         """With `whole`, the body is known to fit in this function."""
         source = self.source
-        only_text = whole and is_only_text(node.body, scope.template)
+        only_text = whole and is_only_text([node], scope.template)
         if not only_text:
             self.flush()
         loop = _Loop(source.local(), source.local())
@@ -226,7 +228,11 @@ class Compiler:
             self.flush()
         source.close()
         target, items = ", ".join(names.values()), loop.items
-        if loop.counted:
+        if node.budget is not None:
+            use, each_turn = source.use(Use(node, False)), steps_in(node.body, scope.template) + 1
+            arguments = f"{items} := [*{items}], {use}, out, steps, {source.constant(each_turn)}"
+            target, items = f"{loop.index}, ({target})", f"loop_first_tokens({arguments})"
+        elif loop.counted:
             target, items = f"{loop.index}, ({target})", f"enumerate({items}, 1)"
         source.complete(header, f"{target} in {items}:")
         self._pending = outer
@@ -268,6 +274,9 @@ class Compiler:
                     self._start(node.role, by_tag=True)
                 case Messages():
                     self._write_messages(node, scope)
+                case Cache():
+                    self.flush()
+                    self.source.line("out.mark_cache()")
                 case Image():
                     self.flush()
                     self.source.line(f"out.write_value(image({self._arguments(node, scope)}))")
@@ -400,10 +409,11 @@ class Compiler:
             pieces[:] = [Slot(text, "0", f"({not_layout(pieces)})")]
 
     def _write_messages(self, node: Messages, scope: Scope) -> None:
-        if self.has_output:
+        if self.has_output or node.budget is not None:
             self.flush()
             self.source.line("out.start(out.role, by_tag=True)")
-            self.source.line(f"out.grow(splice(out.turns, {self._arguments(node, scope)}))")
+            call = "splice(out.turns" if node.budget is None else "splice_last_tokens(out"
+            self.source.line(f"out.grow({call}, {self._arguments(node, scope)}))")
             return
         self._start(self._role, by_tag=True)
         size = self.source.local()

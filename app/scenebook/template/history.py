@@ -41,8 +41,45 @@ def as_messages(value: object) -> list[Message]:
     A framework's tool result comes right after its call, and is left out if the history lacks
     that call. Messages that are chat messages already stay as they are.
     """
+    if type(value) is list and (copies := _plain_copies(value) or _from_plain_langchain(value)):
+        return copies
     history = _read(value)
     return _pair_results(history) if history.converted else history.messages
+
+
+def _plain_copies(history: list[Any]) -> list[Message] | None:
+    """The quick way, for dicts that are each just a role and a text. Otherwise return None."""
+    try:
+        copies = [*map(dict.copy, history)]
+        for each in copies:
+            if type(each["content"]) is not str or type(each["role"]) is not str or len(each) != 2:
+                return None
+    except (TypeError, KeyError):
+        return None
+    return copies
+
+
+def _from_plain_langchain(history: list[Any]) -> list[Message] | None:
+    """The quick way, for LangChain's messages that are each just a text. Otherwise return None."""
+    roles = {
+        _class("langchain_core.messages.human", "HumanMessage"): "user",
+        _class("langchain_core.messages.ai", "AIMessage"): "assistant",
+    }
+    messages = []
+    for item in history:
+        if (role := roles.get(type(item))) is None:
+            return None
+        fields = item.__dict__
+        if (
+            type(text := fields["content"]) is not str
+            or fields["name"]
+            or fields["additional_kwargs"]
+        ):
+            return None
+        if role == "assistant" and (fields["tool_calls"] or fields["invalid_tool_calls"]):
+            return None
+        messages.append({"role": role, "content": text})
+    return messages
 
 
 def as_transcript_messages(value: object) -> list[Message]:
@@ -108,7 +145,7 @@ def _pair_results(history: _History) -> list[Message]:
     for position, message in enumerate(history.messages):
         if message["role"] != "tool":
             groups.append([message])
-            for call_id in _call_ids(message):
+            for call_id in call_ids(message):
                 group_of_call[call_id] = groups[-1]
                 unanswered_invalid.pop(call_id, None)
             for call in history.invalid_calls.get(position, ()):
@@ -127,12 +164,22 @@ def _pair_results(history: _History) -> list[Message]:
     return [message for group in groups for message in group]
 
 
-def _call_ids(message: Message) -> Iterator[str]:
+def call_ids(message: Message) -> Iterator[str]:
     """Yield the ids of a message's tool calls, in OpenAI's form or in Anthropic's."""
     for key in ("tool_calls", "content"):
         for each in message[key] if isinstance(message.get(key), list) else ():
             if isinstance(each, dict) and (key == "tool_calls" or each.get("type") == "tool_use"):
                 yield str(each.get("id"))
+
+
+def result_ids(message: Message) -> list[str]:
+    """Return the ids of the calls that a message answers, in OpenAI's form or in Anthropic's."""
+    if message["role"] == "tool":
+        return [str(message.get("tool_call_id"))]
+    if not isinstance(parts := message.get("content"), list):
+        return []
+    results = (each for each in parts if isinstance(each, dict) and "tool_use_id" in each)
+    return [str(each["tool_use_id"]) for each in results if each.get("type") == "tool_result"]
 
 
 def _class(module: str, name: str) -> Any:

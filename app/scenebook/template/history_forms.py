@@ -8,7 +8,14 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from scenebook.template.messages import Message, Part, data_url
+from scenebook.template.messages import (
+    BREAKPOINT,
+    AnnotatedMessage,
+    Message,
+    Part,
+    breakpoint_of,
+    data_url,
+)
 
 ToolCall: TypeAlias = dict[str, Any]
 
@@ -51,7 +58,7 @@ def from_responses(item: dict[str, Any], earlier: list[Message]) -> Iterator[Mes
     """Convert one item. A function call is added to the assistant's message before it, if any."""
     kind = item.get("type")
     if "role" in item:
-        yield {"role": item["role"], "content": _responses_content(item["content"])}
+        yield _annotated({"role": item["role"]}, item["content"], item.get("phase"))
     elif kind == "function_call":
         call = _call(item["call_id"], item["name"], item["arguments"])
         if earlier and earlier[-1]["role"] == "assistant":
@@ -59,9 +66,20 @@ def from_responses(item: dict[str, Any], earlier: list[Message]) -> Iterator[Mes
         else:
             yield {"role": "assistant", "content": None, "tool_calls": [call]}
     elif kind == "function_call_output":
-        yield _result(item["call_id"], _responses_content(item["output"]))
+        yield _annotated(_result(item["call_id"], ""), item["output"], None)
     elif kind not in _PROVIDERS_OWN_ITEMS:
         raise NoChatFormError(f"an item of type {kind!r}")
+
+
+def _annotated(fields: Message, content: Any, phase: str | None) -> Message:
+    """Build a message, keeping aside the phase and the cache breakpoints for its next request."""
+    message = AnnotatedMessage(fields, content=_responses_content(content))
+    message.request_fields = {"phase": phase} if phase else {}
+    if isinstance(content, list) and any(part.get(BREAKPOINT) for part in content):
+        message.request_fields["content"] = [
+            _responses_part(part) | breakpoint_of(part) for part in content
+        ]
+    return message
 
 
 def _responses_content(content: Any) -> str | list[Part]:

@@ -2,12 +2,14 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from scenebook.template.values import UnusableValueError, to_text
 
 Message: TypeAlias = dict[str, Any]
 Part: TypeAlias = dict[str, Any]
+
+BREAKPOINT = "prompt_cache_breakpoint"  # the key of OpenAI's, in a part
 
 _IMAGE_SIGNATURES = (
     (0, b"\x89PNG\r\n\x1a\n", "image/png"),
@@ -26,6 +28,28 @@ class NestedMessage(dict[str, Any]):
         return {key: _copied(item) for key, item in self.items()}
 
 
+class AnnotatedMessage(NestedMessage):
+    """A message with `request_fields`, which go into requests but not into `Rendered.messages`."""
+
+    __slots__ = ("request_fields",)
+    request_fields: Message
+
+
+def copy_for_request(message: Message) -> Message:
+    copy = message.copy()
+    return copy | _copied(message.request_fields) if isinstance(message, AnnotatedMessage) else copy
+
+
+class CacheMark(NamedTuple):
+    """Where a `<<#cache>>` stood: in which message, and how far into it.
+
+    The offset counts characters, and 1 for each image or file. None stands for the end.
+    """
+
+    message: int
+    offset: int | None
+
+
 def _copied(value: Any) -> Any:
     if type(value) is dict:
         return {key: _copied(item) for key, item in value.items()}
@@ -38,6 +62,10 @@ def text_of(message: Message) -> str:
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         return "".join(to_text(part.get("text")) for part in content)
     return to_text(content)
+
+
+def breakpoint_of(part: Part) -> Part:
+    return {BREAKPOINT: part[BREAKPOINT]} if part.get(BREAKPOINT) else {}
 
 
 def size_of(piece: object) -> int:

@@ -110,6 +110,7 @@ class For(Tag):
     body: list["Node"]
     key: str | None = None
     as_python: bool = False  # the items and their order are the value's own
+    budget: int | None = None  # of `first_tokens`
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -130,6 +131,12 @@ class Role(Tag):
 @dataclass(slots=True)
 class Messages(Tag):
     path: Path
+    budget: int | None = None  # of `last_tokens`
+
+
+@dataclass(slots=True)
+class Cache(Tag):
+    """The end of a part that providers may cache."""
 
 
 @dataclass(slots=True)
@@ -145,4 +152,6 @@ class Inject(Tag):
     argument: list[Text | Value]
 
 
-Node: TypeAlias = Text | EndOfLines | Value | If | For | Include | Role | Messages | Image | Inject
+Node: TypeAlias = (
+    Text | EndOfLines | Value | If | For | Include | Role | Messages | Cache | Image | Inject
+)

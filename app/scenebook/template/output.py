@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from scenebook.template import limits
-from scenebook.template.messages import Message, NestedMessage, Part, size_of, text_of
+from scenebook.template.messages import CacheMark, Message, NestedMessage, Part, size_of, text_of
 from scenebook.template.nodes import Inject, Text
+from scenebook.template.tokens import estimate_content, estimate_message
 
 
 class Filled(NamedTuple):
@@ -32,13 +34,32 @@ class _Turn(NamedTuple):
     pieces: list[str | Part | Request]
 
 
+class _Place(NamedTuple):
+    """A place in an Output: after so many turns, and after `length` of the next one's pieces."""
+
+    turns: int
+    pieces: list[Any]
+    length: int
+
+
+class Checkpoint(NamedTuple):
+    place: _Place
+    last_piece: list[Any]  # as it was before any `end_lines`
+    state: tuple[Any, ...]
+
+
+_MOST_CACHE_MARKS = 4  # as the providers' APIs allow
+_STATE = (
+    *("_follows_tag", "_line_break", "_marks", "_not_layout", "_only_text", "_size"),
+    *("notices", "role"),
+)
+_state_of = attrgetter(*_STATE)
+
+
 class Output:
     """It can take over from generated code part way: with finished `turns`, inside a message."""
 
-    __slots__ = (
-        *("_follows_tag", "_line_break", "_not_layout", "_only_text", "_pieces", "_size"),
-        *("notices", "requests", "role", "turns"),
-    )
+    __slots__ = (*_STATE, "_pieces", "requests", "turns")
 
     def __init__(
         self,
@@ -57,6 +78,7 @@ class Output:
         self._not_layout = False
         self._line_break = 0
         self._size = size
+        self._marks: tuple[_Place, ...] = ()
 
     def write(self, text: str, not_layout: object, line_break: int) -> None:
         """Its last `line_break` characters go if no line follows. Layout is blank literal text."""
@@ -122,10 +144,65 @@ class Output:
             check_bytes(self._size, map(text_of, messages))
         return messages
 
+    def mark_cache(self) -> None:
+        """Note a `<<#cache>>`. Of too many, the first and the latest are kept."""
+        marks = (*self._marks, self._place())
+        self._marks = marks if len(marks) <= _MOST_CACHE_MARKS else (marks[0], *marks[2:])
+
+    def cache_marks(self, injected: Sequence[Injected] = ()) -> tuple[CacheMark, ...]:
+        """Return the places of the marks in what `messages` gives."""
+        answers = dict(zip(map(id, self.requests), injected, strict=True))
+
+        def content(pieces: list[Any]) -> str | list[Part]:
+            return _content(pieces, (answers[id(p)] for p in pieces if isinstance(p, Request)))
+
+        marks = []
+        for place in self._marks:
+            earlier = self.turns[: place.turns]
+            count = sum(
+                not isinstance(turn, _Turn) or bool(content(turn.pieces)) for turn in earlier
+            )
+            before = content(place.pieces[: place.length])
+            if isinstance(before, list):
+                marks.append(CacheMark(count, sum(len(part.get("text", ".")) for part in before)))
+            elif before.strip():
+                marks.append(CacheMark(count, len(before)))
+            elif count:
+                marks.append(CacheMark(count - 1, None))
+        return tuple(dict.fromkeys(marks))
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._place(), self._pieces[-1:], _state_of(self))
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        """Take back all that was written since the checkpoint, which must hold no injection."""
+        turns, self._pieces, length = checkpoint.place
+        del self.turns[turns:]
+        self._pieces[max(length - 1, 0) :] = checkpoint.last_piece
+        for name, value in zip(_STATE, checkpoint.state, strict=True):
+            setattr(self, name, value)
+
+    def tokens_since(self, checkpoint: Checkpoint) -> int:
+        turns, pieces, length = checkpoint.place
+        if pieces is self._pieces:
+            return _estimate(pieces[length:])
+        ended = sum(
+            _estimate(turn.pieces) if isinstance(turn, _Turn) else estimate_message(turn)
+            for turn in self.turns[turns:]
+        )
+        return max(ended + _estimate(self._pieces) - _estimate(pieces[:length]), 0)
+
+    def _place(self) -> _Place:
+        return _Place(len(self.turns), self._pieces, len(self._pieces))
+
     def grow(self, size: int) -> None:
         self._size += size
         if self._size > limits.RENDERED_BYTES:
             raise limits.TooLargeError
+
+
+def _estimate(pieces: list[Any]) -> int:
+    return estimate_content(_content(pieces, repeat(())))
 
 
 def check_bytes(characters: int, texts: Iterable[str]) -> None:

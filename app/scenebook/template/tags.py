@@ -11,6 +11,7 @@ from scenebook.template import limits
 from scenebook.template.filters import FILTERS
 from scenebook.template.nodes import (
     Branch,
+    Cache,
     For,
     Image,
     Include,
@@ -28,8 +29,12 @@ ROLES = ("system", "user", "assistant")
 AS_PYTHON = "|python"  # after the path in a test or a loop
 _WORDS = (
     *("if", "elif", "else", "for", "end", "include", "messages", "image"),
-    *("file", "shell", "inject", *ROLES),
+    *("file", "shell", "inject", "cache", *ROLES),
 )
+_BUDGETS = {
+    "last_tokens": "<<#messages history|last_tokens:4000>>",
+    "first_tokens": "<<#for doc in documents|first_tokens:3000>>",
+}
 
 _FILTER_TEXT = r'"(?:[^"\\\n]|\\.){0,200}+"'
 # Only a filter's short quoted argument can run past the next "<", which keeps scanning linear.
@@ -157,6 +162,8 @@ def _value(site: Site, found: re.Match[str]) -> Value:
 
 def _filter(site: Site, start: int, written: str) -> tuple[str, int | str | None]:
     word, colon, argument = written.partition(":")
+    if word in _BUDGETS:
+        raise site.error(start, f"{word} keeps part of a list. Write it as in {_BUDGETS[word]}.")
     if word not in FILTERS:
         raise site.error(
             start,
@@ -211,6 +218,7 @@ def _directive(site: Site, found: re.Match[str]) -> Tag:
         branch = _branch(Tag(site, start, end), word, argument)
         return branch if word == "if" else Elif(site, start, end, branch)
     if word == "for":
+        argument, budget = _budget(site, start, argument, "first_tokens")
         loop = _LOOP.fullmatch(argument)
         path = read_path(loop[3].removesuffix(AS_PYTHON)) if loop else None
         names = [name for name in loop.group(1, 2) if name] if loop else []
@@ -220,22 +228,41 @@ def _directive(site: Site, found: re.Match[str]) -> Tag:
                 start,
                 "Write a loop as <<#for item in items>>, or <<#for key, value in mapping>>.",
             )
-        return For(site, start, end, loop[2], path, [], loop[1], loop[3].endswith(AS_PYTHON))
+        as_python = loop[3].endswith(AS_PYTHON)
+        return For(site, start, end, loop[2], path, [], loop[1], as_python, budget)
     if word == "include":
         if not argument:
             raise site.error(start, "Name the scene to include, as in <<#include shared/rules>>.")
         return Include(site, start, end, argument.strip("\"'"))
     if word in ("messages", "image"):
+        budget = None
+        if word == "messages":
+            argument, budget = _budget(site, start, argument, "last_tokens")
         if not (path := read_path(argument)):
             raise site.error(start, f"Name one variable, as in <<#{word} name>>.")
-        return (Messages if word == "messages" else Image)(site, start, end, path)
+        if word == "image":
+            return Image(site, start, end, path)
+        return Messages(site, start, end, path, budget)
     if word == "else" and argument.startswith("if"):
         raise site.error(start, "Write a further test as <<#elif x>>.")
     if argument:
         raise site.error(start, f"This tag takes no argument. Write <<#{word}>>.")
     if word in ROLES:
         return Role(site, start, end, word)
-    return (Else if word == "else" else End)(site, start, end)
+    return {"else": Else, "end": End, "cache": Cache}[word](site, start, end)
+
+
+def _budget(site: Site, start: int, argument: str, name: str) -> tuple[str, int | None]:
+    """Split the filter `name` from the end of a tag's argument, and return its number of tokens."""
+    rest, bar, written = argument.rpartition("|")
+    word, _, number = written.strip().partition(":")
+    if not bar or f"|{word}" == AS_PYTHON:
+        return argument, None
+    if word != name or not re.fullmatch("[1-9][0-9]{0,8}", number.strip()):
+        raise site.error(
+            start, f"This tag's one filter is {name}, with a number above 0: {_BUDGETS[name]}."
+        )
+    return rest.rstrip(), int(number)
 
 
 def _branch(tag: Tag, word: str, argument: str) -> Branch:

@@ -25,8 +25,11 @@ def estimate_content(content: Any) -> int:
 
 
 def estimate_message(message: Mapping[str, Any]) -> int:
-    tokens = _TOKENS_A_MESSAGE + estimate_content(message.get("content"))
-    return tokens + _estimate_json(message.get("tool_calls"))
+    content = message.get("content")
+    tokens = estimate_text(content) if type(content) is str else estimate_content(content)
+    if "tool_calls" in message:
+        tokens += _estimate_json(message["tool_calls"])
+    return _TOKENS_A_MESSAGE + tokens
 
 
 def estimate_messages(messages: Iterable[Mapping[str, Any]]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from scenebook.template import limits
 from scenebook.template.nodes import (
+    Cache,
     EndOfLines,
     For,
     If,
@@ -40,12 +41,13 @@ class Template:
     `defaults` holds the variables that this scene declares optional, with MISSING for no default.
     `uses` maps each variable, in order of appearance, to whether the text needs it: whether it can
     be reached without a value, outside any scene that declares it optional. `size`, `node_count`
-    and the depths count includes as if they were written out.
+    and the depths count includes as if they were written out. `annotates` says that a render may
+    give notices of a budget or cache marks, beside its messages.
     """
 
     __slots__ = (
         *("block_depth", "defaults", "include_depth", "includes", "injects", "node_count"),
-        *("size", "system", "user", "uses"),
+        *("annotates", "size", "system", "user", "uses"),
     )
 
     def __init__(
@@ -60,15 +62,17 @@ class Template:
         self.includes = includes
         self.defaults = defaults
         self.uses: dict[str, bool] = {}
-        self.injects = False
+        self.injects = self.annotates = False
         self.size = self.node_count = self.block_depth = self.include_depth = 0
         self._survey(system, frozenset(), covered := set(defaults), 0)
         self._survey(user, frozenset(), covered, 0)
 
     def as_included(self) -> list[Node]:
-        if self.system and self.user:
-            return [*self.system, EndOfLines(), Text("\n\n"), *self.user]
-        return self.system or self.user
+        if not (self.system and self.user):
+            return self.system or self.user
+        if is_only_marks(self.system) or is_only_marks(self.user):
+            return [*self.system, *self.user]
+        return [*self.system, EndOfLines(), Text("\n\n"), *self.user]
 
     def _survey(
         self, nodes: Sequence[Node], bound: frozenset[str], covered: set[str], depth: int
@@ -83,19 +87,36 @@ class Template:
         for node in nodes:
             if isinstance(node, Text):
                 self.size += len(node.text)
-            elif isinstance(node, (Value, Messages, Image)):
+            elif isinstance(node, (Value, Image)):
                 use(node.path, True)
+            elif isinstance(node, Messages):
+                use(node.path, True)
+                self.annotates |= node.budget is not None
             elif isinstance(node, If):
                 self._survey_condition(node, bound, covered, depth + 1)
             elif isinstance(node, For):
                 use(node.path, True)
-                self._survey(node.body, bound.union(node.names), covered, depth + 1)
+                self._survey_loop(node, bound, covered, depth + 1)
+            elif isinstance(node, Cache):
+                self.annotates = True
             elif isinstance(node, Inject):
                 self.injects = True
                 self._survey(node.argument, bound, covered, depth)
             elif isinstance(node, Include):
                 for name, needed in self._count_include(node, depth).uses.items():
                     use((name,), needed)
+
+    def _survey_loop(self, node: For, bound: frozenset[str], covered: set[str], depth: int) -> None:
+        injects_elsewhere, self.injects = self.injects, False
+        self._survey(node.body, bound.union(node.names), covered, depth)
+        if node.budget is not None:
+            self.annotates = True
+            if self.injects:
+                raise node.error(
+                    "first_tokens cannot measure what #file, #shell or #inject will bring. Pass "
+                    "that text as a value, or remove the filter."
+                )
+        self.injects |= injects_elsewhere
 
     def _survey_condition(
         self, node: If, bound: frozenset[str], covered: set[str], depth: int
@@ -123,6 +144,7 @@ class Template:
     def _count_include(self, node: Include, depth: int) -> "Template":
         included = self.includes[node.ref]
         self.injects |= included.injects
+        self.annotates |= included.annotates
         self.size += included.size
         self.node_count += included.node_count
         self.block_depth = max(self.block_depth, depth + included.block_depth)
@@ -137,6 +159,11 @@ class Template:
                 f"MB or {limits.EXPANDED_NODES:,} tags and texts. Include less."
             )
         return included
+
+
+def is_only_marks(nodes: Sequence[Node]) -> bool:
+    """Return whether there is nothing but `<<#cache>>`, which counts as no text at all."""
+    return all(isinstance(node, Cache) for node in nodes)
 
 
 def extent(nodes: Sequence[Node], template: Template) -> tuple[int, int]:
@@ -173,6 +200,8 @@ def is_only_text(nodes: Sequence[Node], template: Template) -> bool:
             included = template.includes[node.ref]
             if not is_only_text(included.as_included(), included):
                 return False
+        elif isinstance(node, For) and node.budget is not None:
+            return False
         elif isinstance(node, (If, For)):
             if not all(is_only_text(body, template) for body in _bodies(node)):
                 return False

@@ -10,11 +10,12 @@ from typing import Any
 from scenebook.errors import TemplateError, a_kind
 from scenebook.template import limits
 from scenebook.template.arrays import to_python
+from scenebook.template.budgets import first_tokens, last_tokens
 from scenebook.template.filters import chained
 from scenebook.template.history import as_messages
 from scenebook.template.messages import Message, NestedMessage, Part, image_part, text_of
 from scenebook.template.nodes import Branch, For, Image, Inject, Messages, Text, Value
-from scenebook.template.output import Filled, Request
+from scenebook.template.output import Filled, Output, Request
 from scenebook.template.paths import PLAIN_TYPES, read_step
 from scenebook.template.values import (
     MISSING,
@@ -25,6 +26,8 @@ from scenebook.template.values import (
     to_bare_text,
     to_text,
 )
+
+_MOST_NOTICES = 100
 
 
 class Use:
@@ -179,7 +182,7 @@ def _least_work(loop: For, values: Mapping[str, Any], bound: frozenset[str]) -> 
         elif isinstance(node, For):
             inner = _least_work(node, values, bound.union(loop.names))
             steps, size = steps + inner[0], size + inner[1]
-    times = len(found) if isinstance(found, list | tuple) else 0
+    times = len(found) if isinstance(found, list | tuple) and loop.budget is None else 0
     return times * steps, times * size
 
 
@@ -206,8 +209,52 @@ def splice(messages: list[Message], variable: Any, use: Use, gaps: Gaps | None) 
         copies = [] if _is_nothing(value) else as_messages(value)
     except UnusableValueError as error:
         raise use.unusable(error) from None
-    messages += map(NestedMessage, copies)
-    return sum(len(text_of(message)) + 1 for message in copies)
+    return _extend(messages, copies)
+
+
+def _extend(messages: list[Any], copies: list[Message]) -> int:
+    size = len(copies)
+    for message in copies:
+        if type(message) is dict and len(message) == 2 and type(message.get("content")) is str:
+            size += len(message["content"])
+        else:
+            message = message if isinstance(message, NestedMessage) else NestedMessage(message)
+            size += len(text_of(message))
+        messages.append(message)
+    return size
+
+
+def splice_last_tokens(out: Output, variable: Any, use: Use, gaps: Gaps | None) -> int:
+    """Add the newest turns of a history that fit the tag's budget, and return their size."""
+    value, budget = _need(variable, use, gaps), use.node.budget
+    try:
+        kept, left_out, tokens = last_tokens([] if _is_nothing(value) else value, budget)
+    except UnusableValueError as error:
+        raise use.unusable(error) from None
+    if left_out:
+        _add_notice(out, use, f"left out the oldest {left_out:,} of its messages")
+    if tokens > budget:
+        _add_notice(out, use, f"kept the newest turn, though that has about {tokens:,} tokens")
+    return _extend(out.turns, kept)
+
+
+def loop_first_tokens(
+    items: list[Any], use: Use, out: Output, steps: list[int], steps_a_turn: int
+) -> Iterator[tuple[int, Any]]:
+    """Yield the numbered items of a loop that has a budget. `items` is cut in place."""
+    given = len(items)
+    for numbered in first_tokens(items, use.node.budget, out):
+        steps[0] -= steps_a_turn  # again, since the loop may start over
+        if steps[0] < 0:
+            raise too_many_steps(use)
+        yield numbered
+    if len(items) < given:
+        _add_notice(out, use, f"left out the last {given - len(items):,} of {given:,} items")
+
+
+def _add_notice(out: Output, use: Use, what: str) -> None:
+    if len(out.notices) < _MOST_NOTICES:  # the tag may stand in a long loop
+        out.notices += (f"{use.node.written} {what}.",)
 
 
 def image(variable: Any, use: Use, gaps: Gaps | None) -> Part | str:

@@ -38,6 +38,9 @@ def convert_messages(
             result = {"type": "tool_result", "tool_use_id": ids.of(message["tool_call_id"])}
             if previous != "tool":  # the results of parallel calls must share one turn
                 turns.append({"role": "user", "content": []})
+            for block in _blocks(content):  # the API takes a breakpoint only on the result itself
+                if "cache_control" in block:
+                    result["cache_control"] = block.pop("cache_control")
             turns[-1]["content"].append(result | ({"content": content} if content else {}))
         elif role not in ("user", "assistant"):
             raise ValueError(f"the role {role!r} is not system, user, assistant or tool")

@@ -86,7 +86,9 @@ class _Flattener:
                 case nodes.Include():
                     included = template.includes[node.ref]
                     self._write(included.as_included(), included)
-                case nodes.Messages(path=(name,)):
+                case nodes.Cache():
+                    pass  # it writes nothing
+                case nodes.Messages(path=(name,), budget=None):
                     output.splice([{"type": "placeholder", "name": name}])
                 case nodes.Value(filters=() | (("text" | "str", _),) | (("format", ""),)) if (
                     self._as_sent or not node.path[1:]

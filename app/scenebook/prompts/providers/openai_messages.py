@@ -4,9 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from scenebook.template.messages import Message, Part, text_of
-
-BREAKPOINT = "prompt_cache_breakpoint"
+from scenebook.template.messages import BREAKPOINT, Message, Part, breakpoint_of, text_of
 
 _THOUGHTS = ("thinking", "redacted_thinking")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document", *_THOUGHTS)
@@ -36,10 +34,6 @@ def _without(key: str, mapping: Any) -> Any:
     if isinstance(mapping, dict) and key in mapping:
         return {name: value for name, value in mapping.items() if name != key}
     return mapping
-
-
-def _breakpoint_of(part: Part) -> Part:
-    return {BREAKPOINT: part[BREAKPOINT]} if BREAKPOINT in part else {}
 
 
 def _chat_turns(message: Message) -> Iterator[Message]:
@@ -97,7 +91,7 @@ def _items(message: Message) -> Iterator[dict[str, Any]]:
         if role == "assistant":
             content = text_of(message)
         else:
-            content = [_input_part(part) | _breakpoint_of(part) for part in content]
+            content = [_input_part(part) | breakpoint_of(part) for part in content]
     if role == "tool":
         if not (key := message.get("tool_call_id")):
             raise ValueError("a tool message has no tool_call_id")

@@ -1,12 +1,13 @@
 """A rendered prompt as the keyword arguments of the OpenAI and Anthropic SDKs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from scenebook.errors import ScenebookError, TemplateError, quoted
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.providers import breakpoints
 from scenebook.prompts.providers.anthropic_messages import convert_messages
 from scenebook.prompts.providers.fitting import (
     CLAUDE_SAMPLING,
@@ -31,6 +32,9 @@ from scenebook.prompts.providers.settings import (
     without_none,
 )
 from scenebook.prompts.schemas import check_schema
+from scenebook.template.messages import CacheMark
+
+Marks: TypeAlias = Sequence[CacheMark]
 
 _ANTHROPIC_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _CHAT_ONLY = (
@@ -38,15 +42,19 @@ _CHAT_ONLY = (
 )
 
 
-def openai_chat(definition: Definition, messages: list[Any], overrides: Settings) -> Settings:
+def openai_chat(
+    definition: Definition, messages: list[Any], marks: Marks, overrides: Settings
+) -> Settings:
     stored = _openai_settings(definition, overrides, "response_format" not in overrides)
     settings = without_none({**stored, **overrides})
     _fit(definition, fit_openai(settings, chat=True))
-    messages = for_chat_api(_openai_messages(messages, settings))
+    messages = for_chat_api(_openai_messages(messages, marks, settings, chat=True))
     return without_none({"messages": overrides.get("messages", messages), **settings})
 
 
-def openai_responses(definition: Definition, messages: list[Any], overrides: Settings) -> Settings:
+def openai_responses(
+    definition: Definition, messages: list[Any], marks: Marks, overrides: Settings
+) -> Settings:
     text = overrides.get("text", {})
     wants_format = text is not None and "format" not in text and "response_format" not in overrides
     stored = _openai_settings(definition, overrides, wants_format)
@@ -70,13 +78,16 @@ def openai_responses(definition: Definition, messages: list[Any], overrides: Set
     if text is not None:
         settings["text"] = without_none({**stored_text, **text}) or None
     with _converting(definition, "the Responses API's"):
-        items = response_items(_openai_messages(messages, settings))
+        items = response_items(_openai_messages(messages, marks, settings, chat=False))
     return without_none({"input": overrides.get("input", items), **settings})
 
 
-def anthropic(definition: Definition, messages: list[Any], overrides: Settings) -> Settings:
+def anthropic(
+    definition: Definition, messages: list[Any], marks: Marks, overrides: Settings
+) -> Settings:
     settings = {**stored_settings(definition, ANTHROPIC_ONLY, overrides), **overrides}
     model = claude_model(str(settings.get("model")))
+    messages = breakpoints.for_anthropic(messages, marks, settings)
     with _converting(definition, "Anthropic's"):
         system, messages = convert_messages(
             messages, system_turns=bool(model and model.later_system_messages)
@@ -116,9 +127,13 @@ def _fit(definition: Definition, changes: Iterator[str]) -> None:
         raise ScenebookError(f"Scene {definition.ref!r} cannot be sent: {error}") from None
 
 
-def _openai_messages(messages: list[Any], settings: Settings) -> list[Any]:
+def _openai_messages(
+    messages: list[Any], marks: Marks, settings: Settings, *, chat: bool
+) -> list[Any]:
     model = openai_model(str(settings.get("model")))
-    if model and not model.cache_breakpoints:
+    if model and model.cache_breakpoints:
+        messages = breakpoints.for_openai(messages, marks, chat=chat)
+    elif model:
         messages = without_breakpoints(messages)
     return chat_messages(messages)
 

@@ -10,8 +10,10 @@ from pathlib import Path
 from textwrap import fill
 from time import monotonic
 
+from budgets import budgets
 from chart import draw
 from counting import usage
+from first_render import first_render
 from measure import Ratio
 from reading import unstale, warm
 from rendering import packs, shapes
@@ -22,7 +24,20 @@ from writing import publish, seed
 
 SECTIONS = {
     each.__name__: each
-    for each in (warm, shapes, packs, variants, unstale, publish, seed, startup, scale, usage)
+    for each in (
+        warm,
+        shapes,
+        packs,
+        first_render,
+        budgets,
+        variants,
+        unstale,
+        publish,
+        seed,
+        startup,
+        scale,
+        usage,
+    )
 }
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
 START, END = "<!-- written by the benchmark -->", "<!-- end of what the benchmark writes -->"

@@ -6,6 +6,7 @@ missing or unfit it stops, and `_explain` finds all that is wrong, so a good ren
 of that.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -129,10 +130,10 @@ def _compile_template(linked: LinkedVersion, tally: Tally | None) -> Callable[..
     source.close()
     if tally:
         held = source.constant(tally)
-        source.line(f"except Exception as fault: check_counted(fault, linked, values, {held})")
+        source.line(f"except Exception: check_counted(linked, values, {held})")
         source.line(f"return explain_counted(linked, values, {held})")
     else:
-        source.line("except FAULTS as fault: check_fault(fault, linked, gaps)")
+        source.line("except FAULTS: check_fault(linked, gaps)")
         source.line("return explain(linked, values)")
     return source.build(_GLOBALS, None, linked)
 
@@ -149,23 +150,22 @@ def _write_count(linked: LinkedVersion, source: FunctionSource, tally: Tally) ->
     source.line(f"except KeyError: {source.constant(tally)}.add(names, values)")
 
 
-def _check_counted(
-    fault: Exception, linked: LinkedVersion, values: dict[str, Any], tally: Tally
-) -> None:
+def _check_counted(linked: LinkedVersion, values: dict[str, Any], tally: Tally) -> None:
     try:
-        _check_fault(fault, linked, None)
+        _check_fault(linked, None)
     except Exception:
         tally.fail(values)
         raise
 
 
-def _check_fault(fault: Exception, linked: LinkedVersion, gaps: Gaps | None) -> None:
+def _check_fault(linked: LinkedVersion, gaps: Gaps | None) -> None:
     """Returns if `_explain` is to look further. A missing variable is the first thing to report."""
+    fault = sys.exception()  # `except ... as` in each function would slow every first render
     if not gaps and isinstance(fault, KeyError | GapError | TemplateError):
         return
     if isinstance(fault, limits.TooLargeError | MemoryError):
         raise too_large(linked) from None
-    raise fault
+    raise
 
 
 def _write_extras_check(linked: LinkedVersion, source: FunctionSource) -> None:
@@ -238,7 +238,7 @@ def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
         texts = "map(text_of, messages)" if compiler.has_messages else ", ".join(compiler.texts)
         if compiler.sizes or compiler.literal_size > limits.SURELY_FITS:
             room = compiler.source.constant(limits.SURELY_FITS - compiler.literal_size)
-            total = f"{size} + {limits.SURELY_FITS} - {room}"
+            total = f"{size} + {compiler.source.constant(compiler.literal_size)}"
             line(f"if {size} > {room}: check_bytes({total}, ({texts}))")
     if compiler.has_messages:
         line("result = Conversation(); result._messages = messages")

@@ -405,7 +405,10 @@ class Compiler:
         elif (ending := line_break(pieces)) != "0":
             text = source.local()
             source.line(f"{text} = {joined(pieces, source)}")
-            source.line(f"if found := {ending}: {text} = {text}[:-found]")
+            if ending.isdigit():
+                source.line(f"{text} = {text}[:-{ending}]")
+            else:
+                source.line(f"if found := {ending}: {text} = {text}[:-found]")
             pieces[:] = [Slot(text, "0", f"({not_layout(pieces)})")]
 
     def _write_messages(self, node: Messages, scope: Scope) -> None:
@@ -429,7 +432,8 @@ class Compiler:
             return
         if by_tag:
             self._need_messages()
-        if not (text := joined(pieces, source)).isidentifier():
+        text = joined(pieces, source) if pieces else "''"
+        if pieces and not text.isidentifier():
             source.line(f"{(local := source.local())} = {text}")
             text = local
         if not self.has_messages:

@@ -52,7 +52,7 @@ def test_a_held_seed_is_a_warning_until_it_is_taken(url, prompts, cli):
     sql(url, f"{INSERT} ('greet', 2, 'Edited', true)")
     init_database(url, write_files(prompts, {"greet.md": "New"}))
     code, found = faults(cli, url)
-    assert (code, "--force greet" in found["seeds"]) == (0, True)
+    assert (code, "scenebook activate greet@3" in found["seeds"]) == (0, True)
     cli("activate", "greet@3", "--db", url)
     assert faults(cli, url) == (0, {})
 

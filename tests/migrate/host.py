@@ -91,8 +91,9 @@ class Host:
         write_files(self.versions, {f"{name}.py": source})
         self._last = name
 
-    def publishing(self, name, text):
-        up = f"publish_prompt('greet', revision=revision, user_prompt_template={text!r})"
+    def publishing(self, name, text, force=False):
+        given = f"user_prompt_template={text!r}, force={force}"
+        up = f"publish_prompt('greet', revision=revision, {given})"
         self.revision(name, up)
 
     def upgrade(self, to="head"):
@@ -112,7 +113,7 @@ class Host:
                 sql(self.url, "DROP TABLE IF EXISTS alembic_version")
         else:
             move(config, to)
-        self._at = to
+        self._at = (self._last or to) if to == "head" else to
 
     def alembic(self, *arguments, code=0, **environment):
         """The real command."""

@@ -102,18 +102,22 @@ def test_a_pending_revision_is_not_written_twice(host, migrate):
     assert "Run `alembic upgrade head` first" in again.err
 
 
-def test_an_edit_is_replaced_only_by_a_changed_file_or_by_force(host, migrate):
+def test_an_edit_is_replaced_only_by_force(host, migrate):
     migrate({"greet.md": "A", "other.md": "A"})
     host.upgrade()
     with Registry(host.url) as registry, registry.edit() as repo:
         repo.publish("greet", user_prompt_template="Edited")
         repo.publish("other", user_prompt_template="Edited")
     done = migrate({"other.md": "B"})
-    assert "'other' was changed in the database, and this revision replaces" in done.err
+    assert "'other' was changed in the database, so its file is held back" in done.err
     assert "Replace it with `--force greet`" in done.err
     host.upgrade()
-    assert [host.active(), host.active("other")] == ["Edited", "B"]
-    assert migrate({}, "--force", "greet", "--json").json["changes"] == ["greet"]
+    assert [host.active(), host.active("other")] == ["Edited", "Edited"]
+    assert "nothing was written" in migrate({}).err
+    forced = migrate({}, "--force", "greet", "--force", "other", "--json")
+    assert forced.json["changes"] == ["greet", "other"]
+    host.upgrade()
+    assert [host.active(), host.active("other")] == ["A", "B"]
 
 
 def test_refusals_write_nothing(host, migrate):

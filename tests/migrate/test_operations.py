@@ -114,18 +114,114 @@ def test_a_downgrade_leaves_a_later_edit(host, caplog):
     host.downgrade("base")
     assert host.active() == "Edited"
     assert "revision a leaves 'greet' alone" in caplog.text + host.printed
-    assert seed(host, "A") == "held"
+    assert [seed(host, "A"), seed(host, "B")] == ["kept", "held"]
 
 
 def test_a_displaced_edit_comes_back_and_is_still_safe_from_seeds(host, caplog):
     seed(host, "Old")
     edit(host, "Edited")
-    host.publishing("a", "New")
+    host.publishing("a", "New", force=True)
     host.upgrade()
     assert "displaces an edit of 'greet'" in caplog.text + host.printed
     assert seed(host, "New") == "unchanged"
     host.downgrade("base")
     assert [seed(host, "Old"), seed(host, "New"), host.active()] == ["unchanged", "held", "Edited"]
+
+
+def holds(host, cli):
+    return re.findall(".*held back.*", cli("doctor", "--db", host.url).out)
+
+
+def test_a_revision_that_lacks_an_edit_is_held_and_reported_until_settled(host, caplog, cli):
+    host.publishing("a", "One\nTwo")
+    host.upgrade()
+    edit(host, "One\nTwo\nEdited")
+    host.publishing("b", "Uno\nTwo")
+    host.publishing("c", "Eins\nTwo")
+    host.upgrade()
+    assert host.active() == "One\nTwo\nEdited"
+    assert "stored its text of 'greet' as held" in caplog.text + host.printed
+    assert "'greet@4', which is held back" in holds(host, cli)[0]
+    folder = write_files(host.folder / "prompts", {"greet.md": "Eins\nTwo"})
+    (status,) = cli("status", str(folder), "--db", host.url, "--json").json
+    assert (status["status"], status["held"]) == ("both", True)
+
+    cli("label", "greet@4", "declined", "--db", host.url)
+    assert not holds(host, cli)
+    cli("undo", "--db", host.url)
+    assert holds(host, cli)
+
+    cli("pull", str(folder), "--db", host.url)
+    host.publishing("d", merged := (folder / "greet.md").read_text())
+    host.upgrade()
+    assert merged == "Eins\nTwo\nEdited"
+    if host.mode == "offline":  # SQL cannot see that the text contains the edit
+        assert host.active() == "One\nTwo\nEdited"
+        edit(host, "Eins\nTwo\nEdited\nAgain")
+    assert (host.active().startswith(merged), holds(host, cli)) == (True, [])
+
+
+def test_a_downgrade_takes_a_hold_back(host, cli):
+    host.publishing("a", "A")
+    host.upgrade()
+    edit(host, "Edited")
+    host.publishing("b", "B")
+    host.upgrade()
+    host.downgrade("a")
+    assert (host.active(), holds(host, cli), seed(host, "A")) == ("Edited", [], "unchanged")
+
+
+def test_steps_that_a_hold_makes_impossible_are_held_too(host, cli):
+    def publishing(scene, text):
+        return f"publish_prompt({scene!r}, revision=revision, user_prompt_template={text!r})\n"
+
+    first = publishing("rules", "R") + publishing("off", "O") + "set_prompt_alias('old', 'rules')\n"
+    host.revision("a", first + publishing("greet", "<<#include old>>"))
+    host.upgrade()
+    edit(host, "<<#include old>>\nEdited")
+    cli("disable", "off", "--db", host.url)
+    second = publishing("greet", "<<#include rules>>") + "remove_prompt_alias('old')\n"
+    host.revision("b", second + publishing("off", "P") + publishing("new", "<<#include off>>"))
+    host.upgrade()
+    with Registry(host.url) as registry:
+        assert registry.render("greet").user == "R\nEdited"
+    assert (host.active("off"), host.active("new"), len(holds(host, cli))) == (None, None, 4)
+    for arguments in (["activate", "greet@3"], ["alias", "old", "--remove"]):
+        assert cli(*arguments, "--db", host.url).code == 0
+    assert len(holds(host, cli)) == 2
+
+
+def test_an_alias_that_was_moved_is_held_unless_forced(host, cli):
+    for scene in "xyz":
+        edit(host, scene, scene)
+    host.revision("a", "set_prompt_alias('hi', 'x')")
+    host.upgrade()
+    cli("alias", "hi", "y", "--db", host.url)
+    for name, force, expected in (("b", False, ("y", 1)), ("c", True, ("z", 0))):
+        host.revision(name, f"set_prompt_alias('hi', 'z', force={force})")
+        host.upgrade()
+        assert (host.active("hi"), len(holds(host, cli))) == expected
+
+
+def test_a_revision_ends_a_rollout_only_by_completing_it(host):
+    host.publishing("a", "A")
+    host.upgrade()
+    with Registry(host.url) as registry, registry.edit() as repo:
+        repo.publish("greet", user_prompt_template="Candidate", activate=False)
+        repo.set_rollout("greet@2", 10)
+    for name, text, expected in (("b", "B", ("A", 1)), ("c", "Candidate", ("Candidate", 0))):
+        host.publishing(name, text)
+        host.upgrade()
+        assert (host.active(), len(sql(host.url, "SELECT * FROM prompt_rollouts"))) == expected
+
+
+def test_a_held_text_does_not_reach_an_include_of_latest(host):
+    edit(host, "Edited")
+    edit(host, "<<#include greet@latest>>", "whole")
+    host.publishing("a", "New")
+    host.upgrade()
+    with Registry(host.url) as registry:
+        assert registry.render("whole").user == "Edited"
 
 
 @pytest.mark.parametrize(("before", "result"), [(None, "created"), ("Old", "updated")])

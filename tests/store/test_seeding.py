@@ -213,12 +213,20 @@ def test_moving_an_alias_to_a_scene_that_needs_more_is_breaking(seed):
         seed(old="x", new=header + "<<tone>>")
 
 
-def test_a_seed_says_when_it_ends_a_rollout(seed, registry):
+def test_a_seed_ends_a_rollout_only_by_force_or_by_completing_it(seed, registry):
+    def roll_out(text):
+        with registry.edit() as repo:
+            repo.set_rollout(repo.publish("s", user_prompt_template=text, activate=False).ref, 10)
+
     seed(s="A")
-    with registry.edit() as repo:
-        repo.set_rollout(repo.publish("s", user_prompt_template="E", activate=False).ref, 5)
-    seed(s="B")
-    assert seed.plan.warnings == ("This ends the rollout of 's@2'.",)
+    roll_out("Candidate")
+    for _ in range(2):
+        assert seed(s="---\ndescription: New\n---\nA") == {"s": ("held", 3)}
+    assert "has a rollout" in seed.plan.scenes[0].reason
+    assert seed(s="Candidate") == {"s": ("updated", 2)}
+    roll_out("Next")
+    assert seed({"force": ["s"]}, s="B") == {"s": ("updated", 5)}
+    assert seed.plan.warnings == ("This ends the rollout of 's@4'.",)
 
 
 @pytest.mark.parametrize("by_sql", [False, True])
@@ -246,6 +254,39 @@ def test_keep_settles_a_hold_for_the_edit(seed, registry):
     assert seed({"keep": ["s"]}, s="B") == {"s": ("kept", 3)}
     assert (seed(s="B"), registry.render("s").user) == ({"s": ("unchanged", 3)}, "E")
     assert seed(s="C") == {"s": ("held", 4)}
+
+
+@pytest.mark.parametrize("choice", ["keep", "activate"])
+def test_undoing_the_choice_brings_the_hold_back(seed, registry, choice):
+    seed(s="A")
+    publish(registry, "s", "E")
+    seed(s="B")
+    if choice == "keep":
+        seed({"keep": ["s"]}, s="B")
+        assert seed(s="B") == {"s": ("unchanged", 3)}
+    with registry.edit() as repo:
+        if choice == "activate":
+            repo.activate("s@3")
+        assert repo.scenes()[0].held_version is None
+    with registry.edit() as repo:
+        repo.undo()
+    assert (seed(s="B"), registry.render("s").user) == ({"s": ("held", 3)}, "E")
+
+
+def test_a_hold_ends_when_the_active_version_contains_the_change(seed, registry):
+    seed(s="One\nTwo")
+    publish(registry, "s", "One\nZwei")
+    assert seed(s="Eins\nTwo") == {"s": ("held", 3)}
+    publish(registry, "s", "Eins\nZwei")
+    assert seed(s="Eins\nTwo") == {"s": ("unchanged", 3)}
+
+
+def test_a_variant_s_edit_can_be_kept_twice(seed, registry):
+    seed(**{"s": "Base", "s[locale=de]": "A"})
+    publish(registry, "s[locale=de]", "E")
+    for text in ("B", "C"):
+        plan = seed({"keep": ["s[locale=de]"]}, **{"s": "Base", "s[locale=de]": text})
+        assert plan["s[locale=de]"][0] == "kept"
 
 
 def aliased(alias, text):

@@ -17,7 +17,7 @@ from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe, no_tables_error
 from scenebook.store.db.lock import CLOSE, WAIT_SECONDS, check_sqlite_version, lock_holder
 from scenebook.store.read.listing import read_scenes
-from scenebook.store.read.seeds import holds
+from scenebook.store.read.seeds import describe_hold, holds
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema import privileges, repair, rules, upgrades
@@ -242,8 +242,4 @@ def _included_rollouts(stored: TransactionView, entries: dict[str, Entry]) -> It
 
 
 def _held(stored: TransactionView) -> Iterator[str]:
-    for name in holds(stored):
-        yield (
-            f"{name!r} was changed in the database, so its file is held back. Seed with "
-            f"`--force {name}` to take the file, or with `--keep {name}` to keep the change."
-        )
+    return (describe_hold(*each) for each in holds(stored).items())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from scenebook.errors import ConflictError, ScenebookError, did_you_mean, some_of
+from scenebook.files.merge import describe_lost, lost_changes
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker
@@ -200,11 +201,14 @@ class _Promotion:
         shared = [each for each, _ in steps if each and known(scene, each.content)]
         base = next(iter(deployed or shared), None)
         if base and now and known(scene, now.content) >= max(known(scene, base.content), 1):
-            return False  # no edit, or one that was carried back and built upon
+            base = now  # no edit, or one that was carried back and built upon
+        started_from = base.content if base else None
+        lost = lost_changes(tested.content, started_from, now.content) if now else []
+        if now and not lost:
+            return False
         is_named = reference.selector is None and scene in self._tested.digests
-        return self._keep(
-            str(reference), bool(base and base.content.same_as(tested.content)), is_named
-        )
+        is_unchanged_here = bool(base and base.content.same_as(tested.content))
+        return self._keep(str(reference), is_unchanged_here, is_named, describe_lost(lost))
 
     def _plan_alias(self, alias: str, target: str) -> AliasPlan:
         now = (self._proposal.before.entry(alias) or Entry()).target
@@ -218,12 +222,12 @@ class _Promotion:
             self._proposal.set_alias(alias, target)
         return AliasPlan(alias, _result(now, target), target, now)
 
-    def _keep(self, ref: str, is_unchanged_here: bool, is_named: bool) -> bool:
+    def _keep(self, ref: str, is_unchanged_here: bool, is_named: bool, lost: str = "") -> bool:
         if is_named or not is_unchanged_here:
             raise ConflictError(
                 f"{ref!r} was changed at the destination, and this would replace that edit. "
                 "Nothing was promoted. Bring the edit into the version that you test, or replace "
-                f"it with `--force {ref.partition('@')[0]}`."
+                f"it with `--force {ref.partition('@')[0]}`.\n{lost}".rstrip()
             )
         self._kept.append(ref)
         return True

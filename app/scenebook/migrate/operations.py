@@ -1,7 +1,6 @@
 """Publishes prompts and moves aliases from a revision, and takes that back."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -12,12 +11,22 @@ from scenebook.migrate.runner import Runner, log
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition, locate
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.references import checked_name
+from scenebook.prompts.references import checked_name, parse_reference, split_variant
 from scenebook.prompts.schemas import check_schema
 from scenebook.prompts.source import Entry
 from scenebook.store.changes.planned import Consent, assess
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.read.seeds import purged_field, read_purges
+from scenebook.store.read.includers import followed_as_latest
+from scenebook.store.read.seeds import (
+    DECLINED,
+    SeedRecord,
+    is_declined,
+    prune_key,
+    purged_field,
+    read_purges,
+    read_records,
+    would_lose_edit,
+)
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import migrations
 
@@ -34,11 +43,15 @@ def publish_prompt(
     output_schema: dict[str, Any] | None = None,
     model: dict[str, Any] | None = None,
     meta: dict[str, Any] | None = None,
+    force: bool = False,
 ) -> None:
     """Make this content the scene's active version. `revision` is the calling revision's id.
 
-    The content is complete: nothing carries over. An equal version is reused. An edit made in
-    the database is displaced, with a warning, and stays stored.
+    The content is complete: nothing carries over. An equal version is reused.
+
+    The content is held (stored, but not activated, with a warning) if it would undo an edit made
+    in the database, end a rollout, or need something else that is held. With `force`, it replaces
+    the edit and ends the rollout.
     """
     scene = checked_name(scene)
     _check_revision(revision)
@@ -54,28 +67,52 @@ def publish_prompt(
         meta=meta,
     )
     runner = Runner()
+    key = {"scene": scene, "revision": revision}
     with runner.release(f"Publish the prompt {scene}", "upgrade", revision):
-        if runner.connection is not None:
-            proposal = Proposal(TransactionView(runner.connection))
-            definition = proposal.add_or_reuse(scene, content)
-            proposal.activate(scene, definition)
-            field = purged_field(read_purges(proposal.stored), content)
-            if field and proposal.is_new(definition):
+        if runner.connection is None:
+            waits, is_edited = statements.NEEDS_WHAT_IS_HELD, statements.SCENE_IS_EDITED
+            is_followed = statements.IS_FOLLOWED_AS_LATEST
+        else:
+            stored = TransactionView(runner.connection)
+            if equal := stored.equal_version(scene, content):
+                content = equal.content  # it may space its JSON differently
+            elif field := purged_field(read_purges(stored), content):
                 raise ConflictError(
                     f"Revision {revision} would bring back the {field} of {scene!r}, which was "
                     "purged from this database. Take the secret out of the revision."
                 )
-            _review(proposal)
-            content = definition.content  # an equal version may space its JSON differently
-        with _noted(runner, scene, revision):
-            runner.run(statements.publish(runner.dialect), scene=scene, **content._asdict())
-        runner.warn_if(
-            statements.DISPLACED_AN_EDIT,
-            f"Revision {revision} displaces an edit of {scene!r} made in the database. "
-            "The edit is still stored, and a downgrade brings it back.",
+
+            def publish(proposal: Proposal) -> None:
+                proposal.activate(scene, proposal.add_or_reuse(scene, content))
+
+            waits = _sql(_is_blocked_by_an_edit(stored, publish))
+            is_edited = _sql(_would_lose_edit(stored, scene, content))
+            is_followed = _sql(scene in followed_as_latest(stored))
+        hold = waits if force else f"{waits}\n    OR {is_edited}\n    OR {statements.ENDS_ROLLOUT}"
+        runner.run(statements.NOTE_BEFORE, **key)
+        runner.run(
+            statements.publish(runner.dialect, hold),
             scene=scene,
-            revision=revision,
+            needs=_needs(scene, content),
+            **content._asdict(),
         )
+        for statement in (*statements.RECORD_VERSION, statements.NOTE_HOLD, statements.NOTE_AFTER):
+            runner.run(statement, removed=None, **key)
+        runner.run(statements.keep_latest(is_followed), **key)
+        runner.warn_if(
+            statements.IS_HELD,
+            f"Revision {revision} stored its text of {scene!r} as held, because activating it "
+            "would undo an edit, end a rollout, or need something else that is held. "
+            "`scenebook doctor` says how to settle that.",
+            **key,
+        )
+        if force:
+            runner.warn_if(
+                statements.DISPLACED_AN_EDIT,
+                f"Revision {revision} displaces an edit of {scene!r} made in the database. "
+                "The edit is still stored, and a downgrade brings it back.",
+                **key,
+            )
 
 
 def rollback_prompt(scene: str, *, revision: str) -> None:
@@ -96,7 +133,7 @@ def rollback_prompt(scene: str, *, revision: str) -> None:
             log.warning("%s %s", warning, fault)
         else:
             refused = f"NOT {statements.REVERSIBLE}"
-            reason = "It has been changed since, or what that revision replaced is gone."
+            reason = "It was held, has been changed since, or what that revision replaced is gone."
             runner.warn_if(refused, f"{warning} {reason}", **key)
             runner.run(f"{statements.LEAVE_ALONE} AND {refused}", **key)
             for statement in statements.TAKE_BACK:
@@ -104,49 +141,120 @@ def rollback_prompt(scene: str, *, revision: str) -> None:
         runner.run(statements.FORGET, **key)
 
 
-def set_prompt_alias(alias: str, target: str, *, revision: str | None = None) -> None:
-    """Point an alias at a scene. Given `revision`, `rollback_prompt` can take this back."""
-    _point_alias(alias, checked_name(target), revision)
+def set_prompt_alias(
+    alias: str, target: str, *, revision: str | None = None, force: bool = False
+) -> None:
+    """Point an alias at a scene. Given `revision`, `rollback_prompt` can take this back.
+
+    The change is held, with a warning, if the alias was moved in the database and `force` is not
+    given, or if another hold makes the change impossible.
+    """
+    _point_alias(alias, checked_name(target), revision, force)
 
 
-def remove_prompt_alias(alias: str, *, revision: str | None = None) -> None:
-    """Remove an alias, if it is there. Given `revision`, `rollback_prompt` can take this back."""
-    _point_alias(alias, None, revision)
+def remove_prompt_alias(alias: str, *, revision: str | None = None, force: bool = False) -> None:
+    """Remove an alias, if it is there. Given `revision`, `rollback_prompt` can take this back.
+
+    The removal is held, with a warning, if the alias was moved in the database and `force` is not
+    given, or if an edit made in the database still includes the alias.
+    """
+    _point_alias(alias, None, revision, force)
 
 
-def _point_alias(alias: str, target: str | None, revision: str | None) -> None:
+def _point_alias(alias: str, target: str | None, revision: str | None, force: bool) -> None:
     alias = checked_name(alias, "name for an alias")
     if revision is not None:
         _check_revision(revision)
     runner = Runner()
     title = f"Point the alias {alias} at {target}" if target else f"Remove the alias {alias}"
     with runner.release(title, "upgrade", revision):
-        if runner.connection is not None:
-            proposal = Proposal(TransactionView(runner.connection))
-            entry = proposal.entry(alias)
+        if runner.connection is None:
+            waits = statements.NEEDS_WHAT_IS_HELD if target else statements.AN_EDIT_USES_THE_ALIAS
+        else:
+            stored = TransactionView(runner.connection)
+            entry = stored.entry(alias)
             if entry and entry.target is None and not entry.deleted:
                 raise ConflictError(f"{alias!r} is a scene, not an alias. Check the name.")
-            proposal.set_alias(alias, target)
-            _review(proposal)
-        with _noted(runner, alias, revision):
-            statement = statements.SET_ALIAS if target else statements.REMOVE_ALIAS
-            runner.run(statement, scene=alias, target=target)
+            waits = _sql(_is_blocked_by_an_edit(stored, lambda each: each.set_alias(alias, target)))
+        steps = [
+            statements.record_alias(waits if force else f"{waits} OR {statements.ALIAS_IS_EDITED}"),
+            statements.NOTE_HOLD,
+            statements.SET_ALIAS if target else statements.REMOVE_ALIAS,
+        ]
+        values = {"target": target, "needs": f"@{target}@", "removed": None if target else alias}
+        for step in [statements.NOTE_BEFORE, *steps, statements.NOTE_AFTER] if revision else steps:
+            runner.run(step, scene=alias, revision=revision, **values)
+        runner.warn_if(
+            statements.IS_HELD,
+            f"The change to the alias {alias!r} is held, because of an edit made in the database. "
+            "`scenebook doctor` says how to settle that.",
+            scene=alias,
+        )
+
+
+def _would_lose_edit(stored: TransactionView, scene: str, content: Content) -> bool:
+    entry, records = stored.entry(scene), read_records(stored)
+    if entry is None or entry.deleted:
+        return False
+    # A downgrade of a first version leaves a blank record, and a pruning seed leaves a note.
+    was_taken_back = scene in records and records[scene][:3] == SeedRecord()[:3]
+    if entry.active is None and (was_taken_back or prune_key(scene) in records):
+        return False
+    return would_lose_edit(stored, records, scene, content)
+
+
+def _is_blocked_by_an_edit(stored: TransactionView, step: Callable[[Proposal], None]) -> bool:
+    """Whether a step is refused here, but would pass if every deploy so far were in effect.
+
+    Raises the refusal of a step that would fail on such a database too.
+    """
+    proposal = Proposal(stored)
+    step(proposal)
+    try:
+        _review(proposal)
+    except ScenebookError as refusal:
+        proposal = Proposal(_as_deployed(stored))
+        step(proposal)
+        try:
+            review(proposal, replaying=True)
+        except ScenebookError:
+            raise refusal from None
+        return True
+    return False
+
+
+def _as_deployed(stored: TransactionView) -> Proposal:
+    """Return the registry as seeds and migrations alone would have left it."""
+    deployed, records = Proposal(stored), read_records(stored)
+    for name, record in records.items():
+        entry = stored.entry(name)
+        if name.startswith("@") or prune_key(name) in records:
+            continue
+        if record.version and (version := stored.version(name, record.version)):
+            deployed.activate(name, version)
+            deployed.set_rollout(name, None)
+            if is_declined(entry, record):
+                deployed.set_label(name, DECLINED, None)
+        elif (record.target or record.held) and (entry is None or entry.target):
+            deployed.set_alias(name, record.target)
+    return deployed
+
+
+def _needs(scene: str, content: Content) -> str:
+    """Return the names that must be served before this content can be, as SQL takes them."""
+    base, selector = split_variant(scene)
+    includes = Definition(scene, None, content).parsed().includes
+    names = [parse_reference(each.ref).scene for each in includes] + [base] * bool(selector)
+    return f"@{'@'.join(names)}@"
+
+
+def _sql(condition: bool) -> str:
+    return "true" if condition else "false"
 
 
 def _review(proposal: Proposal) -> None:
     for warning in assess(proposal, replaying=True).check(Consent()).warnings:
         log.warning("%s", warning)
-
-
-@contextmanager
-def _noted(runner: Runner, name: str, revision: str | None) -> Iterator[None]:
-    """The change inside counts as a seed and, given a revision, can be taken back."""
-    if revision:
-        runner.run(statements.NOTE_BEFORE, scene=name, revision=revision)
-    yield
-    if revision:
-        runner.run(statements.NOTE_AFTER, scene=name, revision=revision)
-    runner.run(statements.COUNT_AS_SEEDED, scene=name)
 
 
 def _check_revision(revision: object) -> None:

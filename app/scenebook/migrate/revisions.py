@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,22 +92,24 @@ def write_revision(
         steps, warnings = find_difference(database, loaded, force, allow_breaking, trust_usage)
         path = None
         if steps and not dry_run:
-            upgrades = [*host.creating_tables(database), *starmap(_publishing, steps.items())]
+            upgrades = host.creating_tables(database)
+            upgrades += (_publishing(name, steps[name], name in force) for name in steps)
             downgrades = [call("rollback_prompt", name) for name in reversed(steps)]
             path = host.write(upgrades, downgrades, message, head)
     compared = describe(database.url)
     return WrittenRevision(path, list(steps), warnings, compared, host.upgrade_command)
 
 
-def _publishing(name: str, wanted: Content | str) -> str:
+def _publishing(name: str, wanted: Content | str, force: bool) -> str:
+    forced = {"force": True} if force else {}
     if isinstance(wanted, str):
-        return call("set_prompt_alias", name, wanted)
+        return call("set_prompt_alias", name, wanted, keywords=forced)
     fields = {
         field: wanted.value(field)
         for field, default in Content._field_defaults.items()
         if getattr(wanted, field) != default
     }
-    return call("publish_prompt", name, keywords=fields)
+    return call("publish_prompt", name, keywords=fields | forced)
 
 
 class Host:
@@ -224,7 +225,7 @@ def find_difference(
     allow_breaking: bool,
     trust_usage: bool,
 ) -> Difference:
-    """What a seed would do, except that a changed file wins over an edit."""
+    """Return the steps that bring the changed files, and the forced ones, to any database."""
 
     def seeded(connection: Connection | None, forced: Collection[str]) -> tuple[Proposal, Plan]:
         planned = ReleaseWriter(dry_run=True).plan(connection, [Seed(loaded, forced)])
@@ -235,27 +236,47 @@ def find_difference(
         proposal, plan = seeded(connection, force)
         for scene in (each for each in plan if each.version is None and each.reason):
             raise ConflictError(str(scene.reason))  # its text was purged
-        if held := plan.held:
+        shipped = _shipped_already(proposal.stored, plan)
+        if held := [name for name in plan.held if name not in shipped]:
             proposal, plan = seeded(connection, {*force, *held})
         # Not plan.changed: a file that was tried out here is still new to other databases.
-        scenes = [each for each in plan if each.result in _SHIPPED]
+        scenes = [each for each in plan if each.result in _SHIPPED or each.scene in force]
         if not allow_breaking:
             _check_elsewhere(proposal, scenes, trust_usage)
         names = [each.scene for each in scenes]
-        names += (each.alias for each in plan.aliases if each.result in _SHIPPED)
+        names += (
+            each.alias for each in plan.aliases if each.result in _SHIPPED or each.alias in force
+        )
         steps: dict[str, Content | str] = {}
         for name in _in_order(proposal, names):
             entry = proposal.entry(name) or Entry()
             steps[name] = entry.active.content if entry.active else str(entry.target)
         warnings = [*plan.warnings, *_unportable(proposal, steps)]
         warnings += (
-            f"{name!r} was changed in the database, and this revision replaces that edit."
-            for name in held
+            f"{name!r} was changed in the database, so its file is held back there. Merge the "
+            f"edit in with `scenebook pull` first, or replace it with `--force {name}`."
+            for name in (*held, *shipped)
         )
         return Difference(steps, [*warnings, *_left_alone(proposal.stored, plan)])
 
     with connect_if_created(database) as connection:
         return compare(connection)
+
+
+def _shipped_already(stored: TransactionView, plan: Plan) -> list[str]:
+    """Return the held names whose file is what the last revision brought."""
+    records = read_records(stored)
+    brought = select(migrations.c.scene, migrations.c.version, migrations.c.target)
+    last = {
+        name: (version and stored.version(name, version), target)
+        for name, version, target in stored.rows(brought)
+        if name in plan.held and records.get(name, SeedRecord())[:2] == (version, target)
+    }
+    names = [each.alias for each in plan.aliases if last.get(each.alias) == (None, each.target)]
+    for each in (each for each in plan if each.scene in last):
+        held, file = last[each.scene][0], stored.version(each.scene, each.version or 0)
+        names += [each.scene] * bool(held and file and held.content.same_as(file.content))
+    return names
 
 
 def _check_elsewhere(proposal: Proposal, scenes: Sequence[ScenePlan], trust_usage: bool) -> None:

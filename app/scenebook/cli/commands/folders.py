@@ -32,7 +32,7 @@ FolderArgument = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder
 def status(
     folder: FolderArgument,
     exit_code: Annotated[
-        bool, typer.Option("--exit-code", help="Exit 1 unless every scene is the same.")
+        bool, typer.Option("--exit-code", help="Exit 1 if a scene differs, or is held.")
     ] = False,
     source: SourceOption = None,
     syntax: SyntaxOption = None,
@@ -44,7 +44,7 @@ def status(
 
     found = compare_folder(db, folder, source=source, syntax=syntax)
     if as_json:
-        output.print_json([_status_data(each) for each in found.scenes])
+        output.print_json([_status_data(each, found) for each in found.scenes])
     else:
         rows = [
             (
@@ -55,9 +55,11 @@ def status(
             for each in found.scenes
         ]
         output.print_table(("SCENE", "STATUS", "DETAIL"), rows, cut_last=True)
+    for hold in found.holds.values():
+        output.warn(hold)
     _say_left_out(found)
     output.say(f"Scenes: {output.counts_of(each.state for each in found.scenes)}.")
-    if exit_code and any(each.state != "same" for each in found.scenes):
+    if exit_code and (found.holds or any(each.state != "same" for each in found.scenes)):
         raise typer.Exit(1)
 
 
@@ -132,13 +134,14 @@ def _edit(scene: str, change: "Change") -> str:
     return f"{output.local_time(change.changed_at)} {what}{who}{why}"
 
 
-def _status_data(scene: "Comparison") -> dict[str, object]:
+def _status_data(scene: "Comparison", status: "Status") -> dict[str, object]:
     return {
         "scene": scene.scene,
         "status": scene.state,
         "path": scene.file.origin.file if scene.file and scene.file.origin else None,
         "version": scene.active.version if scene.active else None,
         "edits": scene.edits,
+        "held": scene.scene in status.holds,
     }
 
 

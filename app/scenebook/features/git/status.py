@@ -16,8 +16,16 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.db.database import Database, Target
 from scenebook.store.read.history import Change, ChangeRange, read_page
-from scenebook.store.read.merge_base import last_seeded, merge_base
-from scenebook.store.read.seeds import SeedRecord, is_held, prune_key, read_records
+from scenebook.store.read.seeds import (
+    SeedRecord,
+    describe_hold,
+    holds,
+    is_held,
+    last_seeded,
+    merge_base,
+    prune_key,
+    read_records,
+)
 from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
 
@@ -55,10 +63,15 @@ class Comparison:
 
 
 class Status(NamedTuple):
-    """`elsewhere` counts the scenes that are left out, by the other source that seeded them."""
+    """How a folder and the database compare.
+
+    `elsewhere` counts the scenes that are left out, by the other source that seeded them. `holds`
+    explains each scene or alias whose change a deploy held back.
+    """
 
     scenes: list[Comparison]
     elsewhere: Counter[str]
+    holds: dict[str, str]
 
 
 def compare_folder(
@@ -127,7 +140,12 @@ class _Comparing:
                     elsewhere[other] += 1
                 else:
                     scenes.append(self._without_file(name, entry.active))
-        return Status(sorted(scenes, key=lambda each: each.scene), elsewhere)
+        held = {
+            name: describe_hold(name, record)
+            for name, record in holds(self._stored).items()
+            if not self._other_source(name)
+        }
+        return Status(sorted(scenes, key=lambda each: each.scene), elsewhere, held)
 
     def _with_file(self, file: SceneFile) -> Comparison:
         name, aliases = file.scene, self._aliases[file.scene]
@@ -153,8 +171,7 @@ class _Comparing:
 
     def _without_file(self, name: str, active: Definition) -> Comparison:
         is_ours = self._records.get(name, SeedRecord()).source == self._source
-        number = last_seeded(self._stored, self._records, name) if is_ours else None
-        base = self._stored.version(name, number) if number else None
+        base = last_seeded(self._stored, self._records, name) if is_ours else None
         aliases = self._stored.aliases_of([name]).keys() - {*self._listed, *self._files}
         owner = self._listed.get(name)
         obstacle = owner and f"The file of {owner!r} has that name as an alias."

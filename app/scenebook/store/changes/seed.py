@@ -21,7 +21,17 @@ from scenebook.store.changes.prune import GoneFiles
 from scenebook.store.changes.rename import alias_into_scene, scene_into_alias
 from scenebook.store.changes.seed_memory import SeedMemory
 from scenebook.store.read.includers import followed_as_latest
-from scenebook.store.read.seeds import SeedRecord, purged_field, read_purges
+from scenebook.store.read.seeds import (
+    DECLINED,
+    SeedRecord,
+    contains_change,
+    is_declined,
+    last_seeded,
+    purged_field,
+    read_purges,
+    would_end_rollout,
+    would_lose_edit,
+)
 from scenebook.store.schema.tables import changes
 
 
@@ -88,7 +98,7 @@ class _Seeding:
 
     def _plan_scene(self, file: SceneFile) -> ScenePlan | None:
         proposal, name = self._proposal, file.scene
-        record = self._records.get(name)
+        record, old_name = self._records.get(name), name
         if (target := (proposal.entry(name) or Entry()).target) is not None:
             rival = self._rival(file, record)
             if name not in self._force and (rival or not (record and record.target == target)):
@@ -98,7 +108,7 @@ class _Seeding:
                     f"the file, or let it replace the alias with `--force {name}`."
                 )
                 return ScenePlan(name, "held", None, None, reason=reason)
-            record = self._replace_alias(file)
+            old_name, record = self._replace_alias(file)
         entry = proposal.entry(name)
         active = entry.active if entry else None
         last = proposal.version(name, record.version) if record and record.version else None
@@ -112,8 +122,10 @@ class _Seeding:
             and not wanted
             and not self._memory.is_held(name, record)
         ):
+            # A declined version stays on record as held, for the day that choice is undone.
+            held = record.held and is_declined(entry, record)
             self._memory.remember(
-                name, SeedRecord(last.version, source=file.group or record.source)
+                name, SeedRecord(last.version, None, held, file.group or record.source)
             )
             if target is not None and last.version == number_of(active):
                 return ScenePlan(name, "created", last.version, None)  # renamed, and no more
@@ -132,6 +144,7 @@ class _Seeding:
         definition = proposal.add_or_reuse(name, file.content, file.origin)
         rival = self._rival(file, record)
         result: Result
+        why = None
         # A downgrade that disables a scene's first version leaves a blank record.
         taken_back = active is None and record is not None and record[:3] == (None, None, False)
         if entry is None or entry.deleted or taken_back:
@@ -140,14 +153,19 @@ class _Seeding:
             result = "updated"
         elif name in self._keep:
             result = "kept"
+        elif why := self._why_held(file, rival, old_name):
+            result = "kept" if not rival and self._is_merged(file) else "held"
         else:
-            result = "held" if rival or self._would_lose_edit(file, last, active) else "updated"
+            result = "updated"
         if result in ("created", "updated"):
             proposal.activate(name, definition)
         if result in ("created", "updated") or not rival:  # else it stays its own source's
+            declines = result == "kept" and name in self._keep
+            if declines or (record and is_declined(entry, record)):
+                proposal.set_label(name, DECLINED, definition if declines else None)
             source = file.group or (record.source if record else None)
             self._memory.remember(
-                name, SeedRecord(definition.version, None, result == "held", source)
+                name, SeedRecord(definition.version, None, declines or result == "held", source)
             )
         self._keep_latest_right(name)
         return ScenePlan(
@@ -157,7 +175,7 @@ class _Seeding:
             number_of(active),
             active.content if active else None,
             file.content,
-            _hold_reason(name, rival, can_merge=bool(active)) if result == "held" else None,
+            why if result == "held" else None,
         )
 
     def _keep_latest_right(self, scene: str) -> None:
@@ -175,21 +193,32 @@ class _Seeding:
     def _followed(self) -> set[str]:
         return followed_as_latest(self._proposal.stored)
 
-    def _replace_alias(self, file: SceneFile) -> SeedRecord | None:
-        """A scene renamed to its alias. It may keep its old name as an alias in turn."""
+    def _replace_alias(self, file: SceneFile) -> tuple[str, SeedRecord | None]:
+        """Rename a scene to its alias, and return its old name and its record."""
         old_name = alias_into_scene(self._proposal, file.scene)
         record = self._records.get(old_name)
         if old_name in file.aliases:
             scene_into_alias(self._proposal, old_name, file.scene)
-        return record and record._replace(held=self._memory.is_held(old_name, record))
+        return old_name, record and record._replace(held=self._memory.is_held(old_name, record))
 
-    def _would_lose_edit(
-        self, file: SceneFile, last: Definition | None, active: Definition | None
-    ) -> bool:
-        if active is None or last is None:
-            return True
-        base = self._memory.shared_version(file)
-        return not _has(active, base or last)
+    def _why_held(self, file: SceneFile, rival: str | None, stored_name: str) -> str | None:
+        """Return the reason to hold a changed file back, or None if it can be activated."""
+        name, stored = file.scene, self._proposal.stored
+        entry = stored.entry(stored_name) or Entry()
+        if rival or would_lose_edit(stored, self._records, stored_name, file.content):
+            return _hold_reason(name, rival, can_merge=bool(entry.active))
+        if would_end_rollout(entry, file.content):
+            return (
+                f"{name!r} has a rollout, which its file would end, so the file is held back. "
+                f"Seed again when the rollout is over, or end it now with `--force {name}`."
+            )
+        return None
+
+    def _is_merged(self, file: SceneFile) -> bool:
+        """Whether the active version has the file's change already, along with its own."""
+        stored = self._proposal.stored
+        active = (stored.entry(file.scene) or Entry()).active
+        return contains_change(active, last_seeded(stored, self._records, file.scene), file.content)
 
     def _purged_field(self, file: SceneFile) -> str | None:
         field = purged_field(self._purges, file.content)

@@ -5,15 +5,14 @@ from pathlib import Path
 
 from scenebook.files.folders import folder_name
 from scenebook.files.scene_file import SceneFile
-from scenebook.prompts.definition import Definition
-from scenebook.store.changes.proposal import Proposal
-from scenebook.store.read.merge_base import last_seeded, merge_base
+from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.seeds import (
     SeedRecord,
     base_key,
     folder_key,
     hold_key,
     is_held,
+    last_seeded,
     prune_key,
     read_records,
 )
@@ -34,10 +33,6 @@ class SeedMemory:
     def was_pruned(self, name: str) -> bool:
         return prune_key(name) in self.records
 
-    def shared_version(self, file: SceneFile) -> Definition | None:
-        """What was last seeded, or a later edit that the file has, even one since rolled back."""
-        return merge_base(self._stored, self.records, file.scene, file.content)
-
     def remember(self, name: str, record: SeedRecord) -> None:
         old = self.records.get(name)
         self._set(name, record)
@@ -48,7 +43,8 @@ class SeedMemory:
         elif not (old and old[:3] == record[:3]):
             self._set(hold_key(name), SeedRecord(self._last_release))
             if record.version:
-                self._set(base_key(name), SeedRecord(last_seeded(self._stored, self.records, name)))
+                base = last_seeded(self._stored, self.records, name)
+                self._set(base_key(name), SeedRecord(number_of(base)))
 
     def remember_folders(self, files: Iterable[SceneFile]) -> None:
         """So that a file named alone is still known to be from a folder with a `--source`."""

@@ -1,20 +1,29 @@
-"""What seeding remembers, in prompt_seeds: what it last brought, and what it must not bring back.
+"""What seeds and migrations remember in prompt_seeds: versions brought, holds and purged texts.
 
 Beside a row for each name, the table has notes under keys that start with @, which no name can.
 That way they work on schema 0001 too, and travel in a dump.
 """
 
 import re
+from collections.abc import Sequence
 from hashlib import sha256
 from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, or_, select
 
+from scenebook.files.merge import lost_changes
 from scenebook.prompts.content import TEXT_FIELDS, Content
+from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
+from scenebook.store.read.cause import Cause
+from scenebook.store.read.releases import undone_by
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, seeds
+
+# The label that settles a hold in favour of the edit. As a label, the choice is in the history,
+# and can be undone.
+DECLINED = "declined"
 
 _IS_PURGE = seeds.c.scene.startswith("@purged ")
 _NOTED = select(seeds.c.scene).where(seeds.c.scene.in_(bindparam("keys", expanding=True)))
@@ -32,7 +41,10 @@ class SeedRecord(NamedTuple):
 
 
 def hold_key(name: str) -> str:
-    """The note whose `version` is the last release before this name was held."""
+    """The note whose `version` is the last release before this name was held.
+
+    It has a `target` if what is held is the removal of an alias.
+    """
     return f"@held {name}"
 
 
@@ -57,35 +69,153 @@ def purge_key(text: str) -> str:
 
 
 def read_records(view: TransactionView, *, only_held: bool = False) -> dict[str, SeedRecord]:
-    """By name or key, as stored. `is_held` says whether a hold still stands."""
-    held = or_(seeds.c.held, seeds.c.scene.startswith(hold_key("")))
-    query = select(seeds).where(held) if only_held else select(seeds)
+    """Return the records and notes by name or key. `is_held` says whether a hold still stands."""
+    notes = (seeds.c.scene.startswith(key("")) for key in (hold_key, base_key))
+    query = select(seeds).where(or_(seeds.c.held, *notes)) if only_held else select(seeds)
     return {name: SeedRecord(*rest) for name, *rest in view.rows(query)}
 
 
 def is_held(view: TransactionView, records: dict[str, SeedRecord], name: str) -> bool:
-    """A hold ends for good once what was held has been put to use, by whichever writer."""
-    record = records.get(name, SeedRecord())
-    if not (record.held and (record.version or record.target)):
-        return record.held
+    """Whether what a seed or a migration brought for this name is still held back.
+
+    A hold is settled once the held version has been activated or labelled `declined`, or when the
+    active version contains its change.
+    """
+    record, note = (records.get(key, SeedRecord()) for key in (name, hold_key(name)))
+    if not record.held:
+        return False
     entry = view.entry(name) or Entry()
+    if not (record.version or record.target):
+        return not note.target or bool(entry.target)
     if (record.version, record.target) == (entry.active and entry.active.version, entry.target):
         return False
-    since = records.get(hold_key(name), SeedRecord()).version or 0
-    used = select(changes.c.id).where(changes.c.release > since).limit(1)
-    action = "alias" if record.target else "activate"
-    same = {"version": record.version, "target": record.target}
-    return not view.rows(used.filter_by(action=action, scene=name, **same))
+    if is_declined(entry, record) or _was_used(view, name, record, note.version or 0):
+        return False
+    held = view.version(name, record.version) if record.version else None
+    base = _seeded_before_hold(view, records, name)
+    return not (held and contains_change(entry.active, base, held.content))
+
+
+def is_declined(entry: Entry | None, record: SeedRecord) -> bool:
+    """Whether someone chose to keep the scene's edit, and not the version that is held."""
+    declined = entry.labels.get(DECLINED) if entry else None
+    return declined is not None and declined.version == record.version
+
+
+def contains_change(active: Definition | None, base: Definition | None, file: Content) -> bool:
+    """Whether the active version has everything that the file changed since `base`."""
+    return bool(active and base and not lost_changes(active.content, base.content, file))
 
 
 def holds(view: TransactionView) -> dict[str, SeedRecord]:
-    """The scenes and aliases whose file is held back."""
+    """Return the scenes and aliases whose change is held back, each with what is held."""
     records = read_records(view, only_held=True)
     return {
         name: record
         for name, record in sorted(records.items())
-        if (record.version or record.target) and is_held(view, records, name)
+        if (record.version or record.target or records.get(hold_key(name), record).target)
+        and is_held(view, records, name)
     }
+
+
+def describe_hold(name: str, held: SeedRecord) -> str:
+    """Return a sentence that says what is held, and the ways to settle it."""
+    if held.version:
+        ref = f"{name}@{held.version}"
+        return (
+            f"A deploy brought {ref!r}, which is held back so that a change made in the database "
+            f"stays. Merge the two with `scenebook pull`, take it with `scenebook activate {ref}`, "
+            f"or keep the change with `scenebook label {ref} {DECLINED}`."
+        )
+    if held.target:
+        return (
+            f"A deploy would point the alias {name!r} at {held.target!r}, and that is held back. "
+            f"Take it with `scenebook alias {name} {held.target}`, or change the file to agree."
+        )
+    return (
+        f"A migration would remove the alias {name!r}, and that is held back. Once nothing uses "
+        f"the alias, remove it with `scenebook alias {name} --remove`."
+    )
+
+
+def last_seeded(
+    view: TransactionView, records: dict[str, SeedRecord], scene: str
+) -> Definition | None:
+    """Return the last version that a seed or a migration brought, and that is not held back."""
+    if is_held(view, records, scene):
+        return _seeded_before_hold(view, records, scene)
+    number = records.get(scene, SeedRecord()).version
+    return view.version(scene, number) if number else None
+
+
+def merge_base(
+    view: TransactionView, records: dict[str, SeedRecord], scene: str, file: Content
+) -> Definition | None:
+    """Return a file's base: what was last seeded, or a later edit that was pulled into the file."""
+    base = last_seeded(view, records, scene)
+    if base and base.content.same_as(file):
+        return base
+    active = _activated_since(view.activations(scene).steps, base.version if base else None)
+    for edit in filter(None, (view.version(scene, each) for each in active if each)):
+        if not lost_changes(file, base.content if base else None, edit.content):
+            base = edit
+    return base
+
+
+def would_lose_edit(
+    view: TransactionView, records: dict[str, SeedRecord], scene: str, file: Content
+) -> bool:
+    """Whether activating a file's content would undo an edit, a rollback or a disabling."""
+    active = (view.entry(scene) or Entry()).active
+    base = merge_base(view, records, scene, file)
+    return not active or bool(lost_changes(file, base.content if base else None, active.content))
+
+
+def would_end_rollout(entry: Entry | None, file: Content) -> bool:
+    """Whether activating a file's content would end a rollout, other than by completing it."""
+    if not (entry and entry.active and entry.rollout):
+        return False
+    return not any(each.content.same_as(file) for each in (entry.active, entry.rollout.candidate))
+
+
+def _was_used(view: TransactionView, name: str, held: SeedRecord, since: int) -> bool:
+    """Whether a release after `since` put what is held to use, and has not been undone."""
+    later = select(changes.c.release, changes.c.cause).where(changes.c.release > since).distinct()
+    action = "alias" if held.target else "activate"
+    same = later.filter_by(action=action, scene=name, version=held.version, target=held.target)
+    used = {release for release, _ in view.rows(same)}
+    return bool(used and used - undone_by(row[:] for row in view.rows(later)).keys())
+
+
+def _seeded_before_hold(
+    view: TransactionView, records: dict[str, SeedRecord], scene: str
+) -> Definition | None:
+    if base_key(scene) in records:
+        number = records[base_key(scene)].version
+    else:  # a hold without a note: ask the history
+        steps = reversed(view.activations(scene).steps)
+        deploys = (n for _, n, cause in steps if Cause.read(cause).verb in ("seed", "upgrade"))
+        number = next(deploys, None)
+    return view.version(scene, number) if number else None
+
+
+def _activated_since(
+    steps: Sequence[tuple[int, int | None, str | None]], seeded: int | None
+) -> list[int | None]:
+    """The versions that became active after this one was seeded, a rollback to it included."""
+    versions = [version for _, version, _ in steps]
+    if seeded is None:
+        return versions
+    places = [at for at, version in enumerate(versions) if version == seeded]
+    if not places:
+        return []
+    deploys = (at for at, (_, _, cause) in enumerate(steps) if Cause.read(cause).is_from_git)
+    deployed = max(deploys, default=0)
+    first, last = next((at for at in places if at >= deployed), places[-1]), places[-1]
+    # A seed that finds its version active leaves no step, so it came at one of these places.
+    # Only a newer version is surely an edit made since.
+    undone = [each for each in versions[first:last] if each and each >= seeded]
+    return [*undone, *versions[last:]][1:]
 
 
 def read_purges(view: TransactionView, content: Content | None = None) -> set[str]:

@@ -216,7 +216,7 @@ def _is_blocked_by_an_edit(stored: TransactionView, step: Callable[[Proposal], N
         proposal = Proposal(_as_deployed(stored))
         step(proposal)
         try:
-            review(proposal, replaying=True)
+            assess(proposal, replaying=True).check(Consent())
         except ScenebookError:
             raise refusal from None
         return True

@@ -17,7 +17,7 @@ from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.releases import undone_by
+from scenebook.store.read.history import undone_by
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, seeds
 

@@ -157,6 +157,15 @@ def test_a_failure_backs_off_and_gives_away_no_secret(
     assert receiver.tried[0] == receiver.tried[-1] == receiver.taken[0][1]["webhook-id"]
 
 
+def test_a_proxy_named_in_the_environment_is_used(cli, url, receiver, add, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{receiver.server_port}")
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        add(to=f"http://127.0.0.1:{not_listening.getsockname()[1]}/")
+        assert (cli("webhook", "test", 1, "--db", url).code, len(receiver.taken)) == (0, 1)
+
+
 def make_due(url):
     sql(url, "UPDATE prompt_webhooks SET due_at = '2020-01-01 00:00:00.000000', failures = 0")
 

@@ -99,11 +99,13 @@ def test_the_model_gets_what_python_would_send(server, chat):
     assert sent["tools"][0]["function"].items() >= settings["tools"][0].items()
 
 
-def test_the_output_schema_reaches_the_model(server, chat):
-    fields = {"model": {"name": "gpt-4.1"}, "output_schema": CITY}
+def test_the_output_schema_and_shared_settings_reach_the_model(server, chat):
+    publish(server.registry, "models/fast", model={"name": "gpt-4.1", "temperature": 0.3})
+    fields = {"model": {"use": "models/fast"}, "output_schema": CITY}
     publish(server.registry, "support/chat", "<<#messages history>>", **fields)
     reply, sent = chat([says("user", "Where?")], {"city": "Oslo"})
     assert json.loads(reply) == {"city": "Oslo"}
+    assert (sent["model"], sent["temperature"]) == ("gpt-4.1", 0.3)
     assert sent["response_format"]["json_schema"]["schema"]["properties"] == CITY["properties"]
 
 

@@ -18,15 +18,15 @@ import pytest
 from standardwebhooks import Webhook
 
 from scenebook import Review, User
-from scenebook.features.webhooks import delivery, sending
+from scenebook.features.webhooks import sending, webhooks
 from tests.support import eventually, insert, publish, sql
 
 # The command itself, with waits that a test can afford.
 WATCHER = """
 import sys
 from scenebook.cli import main
-from scenebook.features.webhooks import delivery, sending
-sending.TIMEOUT_SECONDS, delivery.FIRST_RETRY_SECONDS, delivery.LONGEST_RETRY_SECONDS = 0.7, 0, 0
+from scenebook.features.webhooks import sending, webhooks
+sending.TIMEOUT_SECONDS, webhooks.FIRST_RETRY_SECONDS, webhooks.LONGEST_RETRY_SECONDS = 0.7, 0, 0
 main(["maintain", "--watch", "--db", sys.argv[1]])
 """
 
@@ -176,7 +176,7 @@ def test_a_retry_heeds_retry_after_and_adds_jitter(url, registry, receiver, add)
         make_due(url)
         receiver.answer_headers, before = {"Retry-After": retry_after}, datetime.now(UTC)
         assert "it answered 429" in registry.maintain().failed[0]
-        after, retry_at = datetime.now(UTC), delivery.list_webhooks(registry)[0].retry_at
+        after, retry_at = datetime.now(UTC), webhooks.list_webhooks(registry)[0].retry_at
         return (retry_at - after).total_seconds(), (retry_at - before).total_seconds()
 
     add()
@@ -187,12 +187,12 @@ def test_a_retry_heeds_retry_after_and_adds_jitter(url, registry, receiver, add)
         assert least <= seconds + 1.25 and most >= seconds, retry_after
     date = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=1)
     wait_after(format_datetime(date, usegmt=True))
-    assert date <= delivery.list_webhooks(registry)[0].retry_at < date + timedelta(minutes=1)
+    assert date <= webhooks.list_webhooks(registry)[0].retry_at < date + timedelta(minutes=1)
     assert any(wait_after("")[0] > 5 for _ in range(50)), "some wait has jitter"
 
 
 def test_410_stops_a_webhook_until_it_takes_a_test(cli, url, registry, receiver, add, monkeypatch):
-    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr(webhooks, "FIRST_RETRY_SECONDS", 0)
     secret, receiver.answer = add(), lambda: 410
     publish(registry, "greet", "Hi")
     assert "Webhook 1 is stopped: it answered 410 Gone." in registry.maintain().failed[0]
@@ -228,7 +228,7 @@ def test_slacks_reason_is_kept_and_no_other_body(registry, receiver, add, body, 
     add("--format", "slack")
     publish(registry, "greet", "Hi")
     registry.maintain()
-    assert delivery.list_webhooks(registry)[0].last_error == f"it answered 404 Not Found{said}"
+    assert webhooks.list_webhooks(registry)[0].last_error == f"it answered 404 Not Found{said}"
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_a_receiver_that_trickles_is_cut_off(registry, add, monkeypatch, scheme,
 
 def test_one_that_hangs_does_not_hold_up_another(registry, receiver, add, monkeypatch):
     monkeypatch.setattr(sending, "TIMEOUT_SECONDS", 2)
-    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr(webhooks, "FIRST_RETRY_SECONDS", 0)
     answers, released = iter([lambda: released.wait(30) and 500]), threading.Event()
     receiver.answer = lambda: next(answers, lambda: 200)()
     add()

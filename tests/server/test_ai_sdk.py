@@ -100,7 +100,7 @@ def test_the_model_gets_what_python_would_send(server, chat):
 
 
 def test_the_output_schema_and_shared_settings_reach_the_model(server, chat):
-    publish(server.registry, "models/fast", model={"name": "gpt-4.1", "temperature": 0.3})
+    publish(server.registry, "models/fast", "", model={"name": "gpt-4.1", "temperature": 0.3})
     fields = {"model": {"use": "models/fast"}, "output_schema": CITY}
     publish(server.registry, "support/chat", "<<#messages history>>", **fields)
     reply, sent = chat([says("user", "Where?")], {"city": "Oslo"})

@@ -39,13 +39,13 @@ def all_jobs() -> list[Job]:
     """In the order that they run. Their modules load here, since rendering needs none of them."""
     from scenebook.features import history
     from scenebook.features.usage import jobs
-    from scenebook.features.webhooks import delivery
+    from scenebook.features.webhooks import webhooks
 
     return [
         Job(jobs.end_worse_rollouts, jobs.rollouts_due, 15),
         Job(jobs.drop_old_outcomes, jobs.outcomes_due, 3600),
         Job(history.store_marks, lambda _: (), 60),
-        Job(delivery.deliver_all, delivery.deliveries_due, 1),
+        Job(webhooks.deliver_all, webhooks.deliveries_due, 1),
     ]
 
 

@@ -14,6 +14,7 @@ from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.schema.tables import token_rights, tokens
 from scenebook.store.schema.upgrades import has_table, require_table
+from scenebook.store.transaction import read, write
 
 _NAME_LENGTH = 100
 _IN_USE = tokens.c.revoked_at.is_(None)
@@ -62,8 +63,7 @@ class Tokens:
                 "A scope limits what a token may change, and a reader changes nothing and reads "
                 "everything. Add --role author or --role editor, or leave out the scope."
             )
-
-        def insert(connection: Connection) -> None:
+        with write(self._database, dry_run=dry_run) as connection:
             lock_writers(connection)
             if connection.execute(select(tokens).where(_IN_USE).filter_by(name=name)).first():
                 raise ConflictError(
@@ -76,17 +76,15 @@ class Tokens:
                 connection.execute(token_rights.insert(), rights)
                 row["role"] = "reader"
             connection.execute(tokens.insert().values(**row, created_at=datetime.now(UTC)))
-
-        self._database.transact_existing(insert, commit=not dry_run)
         return secret
 
     def revoke(self, name: str, *, dry_run: bool = False) -> None:
         """End the token with this name. Raise ScenebookError if none is in use."""
         revoking = tokens.update().where(_IN_USE, tokens.c.name == name)
         revoking = revoking.values(revoked_at=datetime.now(UTC))
-        if not self._database.transact_existing(
-            lambda connection: connection.execute(revoking).rowcount, commit=not dry_run
-        ):
+        with write(self._database, dry_run=dry_run) as connection:
+            revoked = connection.execute(revoking).rowcount
+        if not revoked:
             hint = did_you_mean(name, (token.name for token in self.in_use().values()))
             raise ScenebookError(
                 f"No token named {name!r} is in use.{hint} `scenebook token list` shows them."
@@ -103,7 +101,8 @@ class Tokens:
         }
 
     def _by_digest(self) -> dict[str, TokenInfo]:
-        return self._database.transact_existing(_read_tokens)
+        with read(self._database) as stored:
+            return _read_tokens(stored.connection)
 
 
 def _read_tokens(connection: Connection) -> dict[str, TokenInfo]:

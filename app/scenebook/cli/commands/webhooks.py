@@ -37,7 +37,7 @@ def add(
     db: DatabaseOption = None,
 ) -> None:
     """Add a webhook, and print its signing secret, which is not shown again."""
-    from scenebook.features.webhooks.delivery import add_webhook
+    from scenebook.features.webhooks.webhooks import add_webhook
 
     with open_registry(db) as registry:
         added = add_webhook(registry, url, link, format.value, dry_run=dry_run)
@@ -54,7 +54,7 @@ def add(
 @webhook.command("list", epilog=example("scenebook webhook list"))
 def list_all(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show each webhook's host, and how many messages wait for it."""
-    from scenebook.features.webhooks.delivery import list_webhooks
+    from scenebook.features.webhooks.webhooks import list_webhooks
 
     with open_registry(db) as registry:
         found = list_webhooks(registry)
@@ -77,7 +77,7 @@ def list_all(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
 @webhook.command("test", epilog=example("scenebook webhook test 1"))
 def send_sample(number: NumberArgument, db: DatabaseOption = None) -> None:
     """Send one signed test message now. If a stopped webhook takes it, it starts again."""
-    from scenebook.features.webhooks.delivery import send_test_message
+    from scenebook.features.webhooks.webhooks import send_test_message
 
     with open_registry(db) as registry:
         send_test_message(registry, number)
@@ -89,7 +89,7 @@ def remove(
     number: NumberArgument, dry_run: DryRunOption = False, db: DatabaseOption = None
 ) -> None:
     """Remove a webhook. Messages that wait for it are not sent."""
-    from scenebook.features.webhooks.delivery import remove_webhook
+    from scenebook.features.webhooks.webhooks import remove_webhook
 
     with open_registry(db) as registry:
         remove_webhook(registry, number, dry_run=dry_run)

@@ -20,7 +20,11 @@ _NOTE_LENGTH = 1000
 
 
 class Message(NamedTuple):
-    """`id` is the same on every try. `sent` holds the webhook's columns once it is delivered."""
+    """One message to a webhook.
+
+    `id` is the same on every try. `sent` holds the values that the webhook's row gets once the
+    message is delivered.
+    """
 
     id: str
     type: str
@@ -31,11 +35,11 @@ class Message(NamedTuple):
     sent: dict[str, int]
 
 
-def next_message(connection: Connection, webhook: Row[Any]) -> Message | None:
-    """The earlier of the next release and the next event of a request."""
+def next_message(stored: TransactionView, webhook: Row[Any]) -> Message | None:
+    """Return a webhook's next message: the earlier of a release and an event of a request."""
     found = (
-        _next_release(TransactionView(connection), webhook.last_change),
-        _next_event(connection, webhook.last_event),
+        _next_release(stored, webhook.last_change),
+        _next_event(stored.connection, webhook.last_event),
     )
     return min(filter(None, found), key=lambda message: message.timestamp, default=None)
 
@@ -46,6 +50,7 @@ def sample_message() -> Message:
 
 
 def body_of(message: Message, webhook: Row[Any]) -> str:
+    """Return the JSON to post, in the webhook's format."""
     link = webhook.link and webhook.link + message.path
     if webhook.format == "slack":
         # Escaped, a note cannot ping a channel or pose as a link.
@@ -136,7 +141,7 @@ def _next_event(connection: Connection, after: int) -> Message | None:
 
 
 def _id(kind: str, *facts: object) -> str:
-    """Another registry, or a restored backup, reuses numbers, and must not reuse ids."""
+    """Return a message's id. It is a hash, since a restored backup reuses the numbers alone."""
     return f"{kind}_{sha256(repr(facts).encode()).hexdigest()[:24]}"
 
 

@@ -19,7 +19,7 @@ from time import monotonic, sleep
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Row, func, select
 
 from scenebook.errors import ConflictError, ScenebookError
 from scenebook.features.webhooks import sending
@@ -29,6 +29,7 @@ from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.schema.tables import changes, request_events, webhooks
 from scenebook.store.schema.upgrades import has_table, require_table
+from scenebook.store.transaction import read, write
 
 Format = Literal["json", "slack"]
 
@@ -84,8 +85,7 @@ def add_webhook(
         _check_url(link, "The link", plain=True)
     secret = f"whsec_{b64encode(token_bytes(32)).decode()}"
     sending.signer(secret)  # say now if its library is missing
-
-    def insert(connection: Connection) -> NewWebhook:
+    with write(database_of(registry, _FEATURE), dry_run=dry_run) as connection:
         lock_writers(connection)
         require_table(connection, webhooks, _FEATURE)
         if same := connection.scalar(select(webhooks.c.number).filter_by(url=url)):
@@ -109,16 +109,15 @@ def add_webhook(
             "due_at": datetime.now(UTC),
         }
         connection.execute(webhooks.insert(), row)
-        return NewWebhook(highest + 1, secret)
-
-    return database_of(registry, _FEATURE).transact_existing(insert, commit=not dry_run)
+    return NewWebhook(highest + 1, secret)
 
 
 def remove_webhook(registry: Registry, number: int, *, dry_run: bool = False) -> None:
     """Remove a webhook. The messages that wait for it are never sent."""
     database = database_of(registry, _FEATURE)
     deleting = webhooks.delete().filter_by(number=_find_webhook(database, number).number)
-    database.transact(lambda connection: connection.execute(deleting), commit=not dry_run)
+    with write(database, dry_run=dry_run) as connection:
+        connection.execute(deleting)
 
 
 def list_webhooks(registry: Registry) -> list[WebhookInfo]:
@@ -234,30 +233,25 @@ def _update(database: Database, number: int, claim: str, **values: Any) -> str |
     new_claim = token_hex(8)
     updating = webhooks.update().filter_by(number=number, claim=claim)
     updating = updating.values(claim=new_claim, **values)
-    updated = database.transact(lambda connection: connection.execute(updating).rowcount)
-    return new_claim if updated else None
+    with write(database) as connection:
+        return new_claim if connection.execute(updating).rowcount else None
 
 
 def _next_waiting(database: Database, number: int) -> tuple[Row[Any], Message] | None:
     """Return a webhook and its next message, or None if it is removed or has had them all."""
-
-    def find(connection: Connection) -> tuple[Row[Any], Message] | None:
-        webhook = connection.execute(webhooks.select().filter_by(number=number)).first()
+    with read(database) as stored:
+        webhook = stored.connection.execute(webhooks.select().filter_by(number=number)).first()
         if webhook is None:
             return None
-        message = next_message(connection, webhook)
-        return (webhook, message) if message else None
-
-    return database.transact(find)
+        message = next_message(stored, webhook)
+    return (webhook, message) if message else None
 
 
 def _read_webhooks(database: Database) -> list[Row[Any]]:
-    def read(connection: Connection) -> list[Row[Any]]:
-        if not has_table(connection, webhooks):
+    with read(database) as stored:
+        if not has_table(stored.connection, webhooks):
             return []
-        return list(connection.execute(select(webhooks).order_by(webhooks.c.number)))
-
-    return database.transact_existing(read)
+        return list(stored.connection.execute(select(webhooks).order_by(webhooks.c.number)))
 
 
 def _due_webhooks(database: Database) -> list[Row[Any]]:
@@ -276,9 +270,8 @@ def _count_waiting(database: Database, webhook: Row[Any]) -> int:
         select(func.count(changes.c.release.distinct())).where(changes.c.id > webhook.last_change),
         select(func.count()).where(request_events.c.number > webhook.last_event),
     )
-    return database.transact(
-        lambda connection: sum(connection.execute(query).scalar_one() for query in queries)
-    )
+    with read(database) as stored:
+        return sum(stored.connection.execute(query).scalar_one() for query in queries)
 
 
 def _describe(database: Database, webhook: Row[Any]) -> WebhookInfo:

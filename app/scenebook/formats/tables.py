@@ -71,7 +71,10 @@ def _entries(source: Source, table: Any) -> list[tuple[Source, str, Any, bool]]:
     for keys, value, is_listed in _leaves(table, ()):
         if _is_chat(value) or isinstance(value, str):
             name = "/".join([source.name, *keys] if source.in_folder or not keys else keys)
-            entries.append((source.at(None, ".".join(keys)), name, value, is_listed))
+            texts = [value] if isinstance(value, str) else [each["content"] for each in value]
+            key = next((key for key in reversed(keys) if not key.isdecimal()), "")
+            if not source.leaves_out_credential(name, key, texts):
+                entries.append((source.at(None, ".".join(keys)), name, value, is_listed))
         else:
             others.append(".".join(keys))
     if others:

@@ -1,4 +1,4 @@
-"""What looks like a credential in model settings or metadata.
+"""Finds what looks like a credential in model settings, metadata and imported texts.
 
 Everyone who may read prompts can read those, in every version. So importers leave a credential
 behind, and writers refuse it.
@@ -42,6 +42,9 @@ _URL = re.compile(r"[A-Za-z][\w+.-]*://\S+")
 _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
 _SIGNED = ("key", "code", "sig", "signature", "xamzsignature")
 _LONGEST = 10_000
+_MOST_WORDS_IN_A_SECRET = 4
+_TOKEN = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY|[\w.~+/-]{16,}")
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:(?![{<$]|(?i:pass\w*)@)[^/\s@]+@")
 
 
 class CredentialError(TemplateError):
@@ -49,7 +52,7 @@ class CredentialError(TemplateError):
 
 
 def without_credentials(content: Content) -> tuple[Content, list[str]]:
-    """The content less its credentials, and the dotted path of each."""
+    """Return the content less the credentials in its settings, and the dotted path of each."""
     found: list[str] = []
     fields = {name: content.value(name) or {} for name in _FIELDS}
     if RULE in ignored_rules(fields["meta"]):
@@ -59,13 +62,31 @@ def without_credentials(content: Content) -> tuple[Content, list[str]]:
 
 
 def check_credentials(content: Content) -> None:
-    """The refusal names the place, and never the value."""
+    """Raise CredentialError if the settings hold one. It names the place, and never the value."""
     if found := without_credentials(content)[1]:
         raise CredentialError(
             f"{', '.join(found[:5])} looks like a credential, which everyone who reads prompts "
             f"would see. Remove it; or, if it is none, put `{IGNORE_KEY}: [{RULE}]` in meta.",
             field=found[0].partition(".")[0],
         )
+
+
+def holds_credential(name: str, text: str) -> bool:
+    """Return whether a text from an application's code or table is, or contains, a credential.
+
+    `name` is its variable or key. Under `db_password`, a few words are a secret. A sentence is a
+    prompt, unless it has a key of a known form in it.
+    """
+    is_short = text.isascii() and len(text.split()) <= _MOST_WORDS_IN_A_SECRET
+    if is_short and (_is_credential((name,), text) or _is_signed_url(text)):
+        return True
+    tokens = (token.rstrip(".") for token in _TOKEN.findall(text))
+    parts = (part for token in tokens for part in token[:_LONGEST].split("/"))
+    return bool(_URL_PASSWORD.search(text)) or any(map(_KNOWN_FORM.match, parts))
+
+
+def _is_signed_url(text: str) -> bool:
+    return bool(_URL.fullmatch(text)) and _plain_url(text) != text
 
 
 def _cleaned(data: Any, path: tuple[str, ...], found: list[str]) -> Any:

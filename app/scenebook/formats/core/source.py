@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +12,7 @@ from scenebook.errors import ScenebookError, TemplateError
 from scenebook.files.scene_file import SceneFile
 from scenebook.files.text import read_text
 from scenebook.prompts.content import Content
+from scenebook.prompts.credentials import holds_credential
 from scenebook.prompts.definition import Origin, locate
 from scenebook.prompts.references import checked_name, is_name_character
 from scenebook.template import limits
@@ -77,6 +78,19 @@ class Source:
             where = f"{self.subject}, line {line}" if line else self.subject
             return TemplateError(f"{where}: {reason}", file=self.place, line=self.line)
         return TemplateError(reason, file=self.place, line=line or self.line)
+
+    def leaves_out_credential(self, name: str, key: str, texts: Iterable[str]) -> bool:
+        """Return whether the prompt `name`, found under `key`, is left out for a credential.
+
+        A note then says so. `--take` imports it all the same.
+        """
+        if self.options.is_taken(name) or not any(holds_credential(key, each) for each in texts):
+            return False
+        self.note(
+            f"{name} is not imported: it holds what looks like a credential, which all readers "
+            "would see. If it is a prompt, pass the credential in a variable, or add --take NAME."
+        )
+        return True
 
     def note(self, remark: str, line: int | None = None) -> None:
         """Tell the user of something that was imported, but not as they might assume."""

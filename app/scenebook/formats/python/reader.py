@@ -71,6 +71,9 @@ class _Module:
             seen[name] += 1
             name += f"_{seen[name]}" if seen[name] > 1 else ""
             text = self._texts.text(template_of(candidate.node) or candidate.node)
+            written = _strings_in(candidate) if text is None else [_with_holes(text)]
+            if source.leaves_out_credential(name, candidate.path[-1], written):
+                continue
             asked = source.options.is_taken(name)
             if (
                 text is None
@@ -186,6 +189,16 @@ class _Module:
         written = ast.unparse(node.func)
         is_jinja = written != "string.Template" and (self._has_jinja or "from_string" in written)
         return "jinja" if is_jinja else "dollar"
+
+
+def _strings_in(candidate: Candidate) -> list[str]:
+    """Return the literal strings of a LangChain template, whose text is not worked out yet."""
+    literals = (each.value for each in ast.walk(candidate.node) if isinstance(each, ast.Constant))
+    return [each for each in literals if isinstance(each, str)]
+
+
+def _with_holes(text: Text) -> str:
+    return "".join(part if isinstance(part, str) else "${value}" for part in text)
 
 
 def _written(variable: tuple[str, ...]) -> str:

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import TypeAlias
 
 from scenebook.formats.core.calls import last_name
+from scenebook.prompts.credentials import holds_credential
 from scenebook.template import limits
 
 # Literal text, and the places where a value goes in.
@@ -26,7 +27,10 @@ def constant_of(text: Text | None) -> str | None:
 
 
 class Texts:
-    """Knows the constants of a module: names that it binds once, outside any function."""
+    """Knows the constants of a module: names that it binds once, outside any function.
+
+    A credential does not count as one. It stays in the code, and reaches a prompt as a variable.
+    """
 
     def __init__(self, module: ast.Module) -> None:
         bindings = Counter(filter(None, map(_bound_name, ast.walk(module))))
@@ -38,7 +42,8 @@ class Texts:
                     ast.Assign(targets=[ast.Name(id=name)], value=value)
                     | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
                 ) if bindings[name] == 1 and (constant := self.constant(value)) is not None:
-                    self._constants[name] = constant
+                    if not holds_credential(name, constant):
+                        self._constants[name] = constant
 
     def constant(self, node: ast.expr) -> str | None:
         return constant_of(self.text(node))

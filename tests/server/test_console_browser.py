@@ -268,3 +268,27 @@ def test_pages_fit_a_phone_and_highlights_line_up(page, server):
     # Were the lines to wrap differently, the text would outgrow the copy that sets its height.
     overflow = "area => area.scrollHeight - area.clientHeight"
     assert page.get_by_label("System message").evaluate(overflow) <= 1
+
+
+@pytest.mark.parametrize("leaving", ["signs out", "is timed out"])
+def test_the_next_user_gets_nothing_that_the_last_one_typed(page, server, leaving):
+    editor, stored = f"{server.url}/edit?name=客服/greet", "JSON.stringify(localStorage)"
+    page.goto(editor)
+    page.locator("[name='sample:name']").fill("A customer")
+    page.get_by_label("User message").fill("A secret for <<name>>")
+    expect(page.locator("#messages")).to_contain_text("A secret for A customer")
+    assert "A customer" in page.evaluate(stored) and "A secret" in page.evaluate(stored)
+    if leaving == "signs out":
+        press(page, "Sign out")
+        page.get_by_label("Token").wait_for()
+        assert page.evaluate(stored) == "{}"
+    else:
+        page.context.clear_cookies()
+        page.goto(f"{server.url}/")
+    page.get_by_label("Token").fill(server.tokens.create("pat", "author"))
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"{server.url}/")
+    page.goto(editor)
+    expect(page.locator("[name='sample:name']")).to_have_value("")
+    expect(page.locator("#unsaved")).to_be_hidden()
+    assert page.evaluate(stored) == "{}"

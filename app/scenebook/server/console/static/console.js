@@ -1,8 +1,18 @@
 // What every page shares. Pages work without it.
 
-/** Browser storage may be switched off or full, which must not stop a page. */
+/** One user's unsaved texts and sample values. Storage that is off or full must not stop a page. */
 const memory = {
-  key: (name) => `scenebook:${document.body.dataset.root}:${name}`,
+  everyones: `scenebook:${document.body.dataset.root}:`,
+  key(name) { return `${this.everyones}${JSON.stringify(document.body.dataset.user)}:${name}`; },
+  /** Erases what this console has stored, or only what it has stored for other users. */
+  erase({ keepOwn }) {
+    try {
+      for (const key of Object.keys(localStorage)) {
+        const isKept = !key.startsWith(this.everyones) || (keepOwn && key.startsWith(this.key("")));
+        if (!isKept) localStorage.removeItem(key);
+      }
+    } catch { /* nothing is stored */ }
+  },
   get(name) {
     try { return JSON.parse(localStorage.getItem(this.key(name))); } catch { return null; }
   },
@@ -109,6 +119,10 @@ document.querySelector("[data-cancel]")?.addEventListener("click", ({ target }) 
   endWaiting();
   target.form.querySelector(".primary").focus();
 });
+
+// A session can also expire, or be ended by the host's own sign-out, which this script never sees.
+if (document.body.dataset.user) memory.erase({ keepOwn: true });
+document.querySelector("[data-sign-out]")?.addEventListener("submit", () => memory.erase({ keepOwn: false }));
 
 showLocalTimes(document);
 document.querySelectorAll("input[type=search]").forEach(searchAsYouType);

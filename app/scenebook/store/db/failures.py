@@ -24,6 +24,7 @@ _ADVICE = (
     ("not a database", "Point the URL at an SQLite file."),
     ("unable to open", "Check that its folder exists and may be written."),
     ("permission denied", "Grant this role the rights, or connect as another."),
+    (" certificate ", "Check the URL's host, sslmode and sslrootcert, and the certificates."),
     ("invalid connection option", "Take that out of the URL."),
     ("could not serialize", "Another writer went first; run the transaction again."),
     ("no schema has been selected", "Create the schema that search_path names."),
@@ -36,7 +37,7 @@ _DENIAL = re.compile(
     r'|(database|role) ".*" does not exist|no such (database|user)|tenant or user not found'
     r"|permission denied for|unsupported startup parameter|unrecognized configuration parameter"
     r"|invalid connection option|invalid sslmode|does not support ssl|rejected ssl upgrade"
-    r"|certificate verify failed|not a database",
+    r"|not a database|(?<![\w.-])certificate(?![\w.-])|private key file|alert unknown ca",
     re.IGNORECASE,
 )
 
@@ -116,6 +117,8 @@ def explain(error: BaseException, url: "URL | Path") -> StoreError:
         if secret and secret not in describe(url):
             said = said.replace(secret, "***")
     denied = code.startswith(_DENIALS) or (code[:2] in ("", "08") and _DENIAL.search(str(cause)))
+    if _lacks_certificate_file(cause, url):
+        said, denied = "a certificate file that the URL names does not exist", True
     advice = next(
         (advice for sign, advice in _ADVICE if sign in said.lower()),
         "Correct the URL: its user, password, database name or settings."
@@ -124,6 +127,12 @@ def explain(error: BaseException, url: "URL | Path") -> StoreError:
     )
     kind = AccessDeniedError if denied else StoreError
     return kind(f"Cannot use the database {describe(url)}: {said.rstrip('.')}. {advice}")
+
+
+def _lacks_certificate_file(cause: BaseException, url: "URL | Path") -> bool:
+    """asyncpg does not say which file is missing. Over TCP, it opens no other kind."""
+    is_tcp = not isinstance(url, Path) and bool(url.host)
+    return is_tcp and isinstance(cause, FileNotFoundError)
 
 
 def _is_from_a_rule(cause: BaseException, code: str) -> bool:
@@ -141,6 +150,7 @@ def _is_from_a_rule(cause: BaseException, code: str) -> bool:
 @contextmanager
 def explained(url: "URL") -> Iterator[None]:
     import socket
+    import ssl
 
     from sqlalchemy.exc import SQLAlchemyError
 
@@ -150,7 +160,7 @@ def explained(url: "URL") -> Iterator[None]:
         raise explain(error, url) from error
     except Exception as error:
         # asyncpg's failures to connect are not wrapped by SQLAlchemy.
-        unreached = isinstance(error, ConnectionError | socket.gaierror)
+        unreached = isinstance(error, ConnectionError | socket.gaierror | ssl.SSLError)
         if unreached or type(error).__module__.startswith("asyncpg"):
             raise explain(error, url) from error
         raise

@@ -26,7 +26,7 @@ def read_variables(
 ) -> dict[str, Any]:
     """The values of `--vars`, and over them those of `-v`."""
     from scenebook.prompts.prompt import linked_of
-    from scenebook.prompts.text_values import is_yaml_switch, values_from_text
+    from scenebook.prompts.text_values import is_yaml_switch, values_from_text, with_switches
 
     variables: dict[str, Any] = {}
     for file in files or ():
@@ -37,7 +37,8 @@ def read_variables(
         if not (name and equals):
             raise typer.BadParameter(f"write it as NAME=TEXT, not {pair!r}.", param_hint="-v")
         texts[name] = text
-    return variables | values_from_text(linked_of(prompt), texts)
+    linked = linked_of(prompt)
+    return with_switches(linked, variables) | values_from_text(linked, texts)
 
 
 def _read_variables_file(file: Path) -> dict[str, Any]:
@@ -47,9 +48,9 @@ def _read_variables_file(file: Path) -> dict[str, Any]:
 
     text = read_text(file, limits.RENDERED_BYTES)
     if file.suffix.lower() in (".yaml", ".yml"):
-        value = load_yaml(text, str(file), limit=limits.RENDERED_BYTES).value
+        value = load_yaml(text, str(file), limit=limits.RENDERED_BYTES, as_written=True).value
     else:
-        value = load_json(text, str(file))
+        value = load_json(text, str(file), as_written=True)
     if not isinstance(value, dict):
         raise TemplateError(
             'This must map variable names to values, as in {"tools": [...]}.', file=str(file)

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from scenebook.errors import TemplateError
+from scenebook.prompts.text_values import SwitchWord, is_yaml_switch
 from scenebook.template import limits
 from scenebook.template.nodes import Site
+from scenebook.template.values import number_as_written
 
 _DEEPEST = 64  # a JSON Schema spends two levels on each of its own
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -36,12 +38,16 @@ def load_yaml(
     first_line: int = 1,
     limit: int = limits.TEMPLATE_BYTES,
     text_keys: Collection[str] = (),
+    *,
+    as_written: bool = False,
 ) -> Document:
     """`limit` bounds the size of the data with its aliases written out.
 
     Under the top-level `text_keys`, what looks like a number or a truth value stays text.
+    `as_written` is for a prompt's values: `1.10` and `+49` keep their spelling, and an unquoted
+    `no` is a `SwitchWord`.
     """
-    builder = _Builder(yaml.parse(text, _LOADER), file, first_line, limit, text_keys)
+    builder = _Builder(yaml.parse(text, _LOADER), file, first_line, limit, text_keys, as_written)
     try:
         return Document(builder.document(), builder.key_positions)
     except yaml.MarkedYAMLError as error:
@@ -115,6 +121,15 @@ def _plain(text: str) -> Any:
     return float(text) if _FLOAT.fullmatch(text) else text
 
 
+def _plain_as_written(text: str) -> Any:
+    value = _plain(text)
+    if type(value) is float:
+        return number_as_written(text)
+    if type(value) is int and str(value) != text:  # as a telephone number
+        return text
+    return SwitchWord(text) if is_yaml_switch(value) else value
+
+
 class _Builder:
     """Builds values from parser events, so that depth and size are checked as they grow."""
 
@@ -125,7 +140,9 @@ class _Builder:
         first_line: int,
         limit: int,
         text_keys: Collection[str],
+        as_written: bool,
     ) -> None:
+        self._read_plain = _plain_as_written if as_written else _plain
         self._text_keys = text_keys
         self.key_positions: dict[str, tuple[int, int]] = {}
         self._events = events
@@ -194,7 +211,7 @@ class _Builder:
                 f"The YAML tag {event.tag!r} is not read. Put text that starts with ! in quotes."
             )
             raise self.error(event.start_mark, reason)
-        return event.value if event.style or kind == "str" else _plain(event.value)
+        return event.value if event.style or kind == "str" else self._read_plain(event.value)
 
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):

@@ -1,18 +1,28 @@
 """Values from places that hold only text, such as a table's cells and MCP's arguments."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from scenebook.errors import ScenebookError, TemplateError
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.template import nodes
-from scenebook.template.tree import walk
+from scenebook.template.tree import Template, walk
+from scenebook.template.values import number_as_written
 
 _TRUTHS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
+
+
+_ANY_ITEM = "*"  # in a path, for the items of a loop
+
+
+class SwitchWord(str):
+    """An unquoted `yes`, `no`, `on` or `off` in YAML. The scene tells whether it is a boolean."""
+
+    __slots__ = ()
 
 
 def text_forms(linked: LinkedVersion) -> dict[str, str]:
@@ -76,6 +86,72 @@ def values_from_text(linked: LinkedVersion, texts: Mapping[str, str]) -> dict[st
     return {name: _value(name, str(text), forms.get(name, "text")) for name, text in texts.items()}
 
 
+def with_switches(linked: LinkedVersion, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values with each `SwitchWord`, at any depth, read as the scene uses it.
+
+    In `user: {vip: no, lang: no}`, `vip` becomes False if the scene only tests `user.vip`, and
+    `lang` stays text.
+    """
+    uses = _FieldUses(linked.template)
+
+    def read(value: Any, path: nodes.Path) -> Any:
+        if isinstance(value, SwitchWord):
+            is_switch = _is_among(path, uses.tested) and not _is_among(path, uses.shown)
+            return _TRUTHS[value.lower()] if is_switch else str(value)
+        if type(value) is dict:
+            return {key: read(item, (*path, str(key))) for key, item in value.items()}
+        if type(value) is list:
+            return [read(item, (*path, str(place))) for place, item in enumerate(value)]
+        return value
+
+    return {name: read(value, (name,)) for name, value in values.items()}
+
+
+class _FieldUses:
+    """The paths that a template tests for truth, and those that it shows or compares as text."""
+
+    def __init__(self, template: Template) -> None:
+        self.tested: set[nodes.Path] = set()
+        self.shown: set[nodes.Path] = set()
+        self._entered: set[object] = set()
+        self._visit(template.as_included(), template, {})
+
+    def _visit(
+        self, tree: Sequence[nodes.Node], template: Template, bound: Mapping[str, nodes.Path]
+    ) -> None:
+        def whole(path: nodes.Path) -> nodes.Path:
+            return (*bound.get(path[0], path[:1]), *path[1:])
+
+        for node in tree:
+            match node:
+                case nodes.Value():
+                    self.shown.add(whole(node.path))
+                case nodes.If():
+                    for branch in node.branches:
+                        literal = branch.equals[0] if branch.equals else True
+                        if isinstance(literal, bool | str) and not branch.defined:
+                            uses = self.shown if isinstance(literal, str) else self.tested
+                            uses.add(whole(branch.path))
+                        self._visit(branch.body, template, bound)
+                    self._visit(node.otherwise, template, bound)
+                case nodes.For():
+                    item = {node.item: (*whole(node.path), _ANY_ITEM)}
+                    self._visit(node.body, template, {**bound, **item})
+                case nodes.Include():
+                    included = template.includes[node.ref]
+                    if (key := (included, *bound.items())) not in self._entered:
+                        self._entered.add(key)
+                        self._visit(included.as_included(), included, bound)
+
+
+def _is_among(path: nodes.Path, patterns: set[nodes.Path]) -> bool:
+    alike = (pattern for pattern in patterns if len(pattern) == len(path))
+    return any(
+        all(wanted in (step, _ANY_ITEM) for step, wanted in zip(path, pattern, strict=True))
+        for pattern in alike
+    )
+
+
 def _value(name: str, text: str, form: str) -> Any:
     word = text.strip().lower()
     if form == "boolean":
@@ -93,7 +169,9 @@ def _value(name: str, text: str, form: str) -> Any:
     if form != "json":
         return text
     try:
-        return json.loads(word if word in ("true", "false") else text)
+        return json.loads(
+            word if word in ("true", "false") else text, parse_float=number_as_written
+        )
     except (ValueError, RecursionError) as error:
         raise ScenebookError(
             f'Write {name!r} as JSON, such as ["a", "b"], 3 or true ({error}).'

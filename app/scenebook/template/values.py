@@ -34,6 +34,25 @@ class UnusableValueError(Exception):
     """Completes the sentence "The value of x ..."; the renderer adds the name and the place."""
 
 
+class WrittenNumber(float):
+    """A number from a file of values, which the model gets as it was written: `1.10`, not `1.1`."""
+
+    __slots__ = ("_text",)
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def number_as_written(text: str) -> float:
+    """Parse a decimal number, and keep its spelling if Python would write it otherwise."""
+    if repr(number := float(text)) == text:
+        return number
+    written = WrittenNumber(number)
+    written._text = text
+    return written
+
+
 def is_absent(value: Any) -> bool:
     """None, or what stands for it in a table: NaN, and the NA and NaT of pandas and NumPy."""
     if value is None or value is MISSING:
@@ -118,7 +137,7 @@ def _convert(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, float):
-        return float(value)
+        return orjson.Fragment(repr(value)) if type(value) is WrittenNumber else float(value)
     if not isinstance(value, Iterator):
         import pydantic_core
 

@@ -103,18 +103,18 @@ def _listed(document: Any, file: str) -> _Records:
 
 
 def _yaml(text: str, file: str) -> _Records:
-    return _listed(load_yaml(text, file, limit=_LIMIT).value, file)
+    return _listed(load_yaml(text, file, limit=_LIMIT, as_written=True).value, file)
 
 
 def _json(text: str, file: str) -> _Records:
-    return _listed(load_json(text, file), file)
+    return _listed(load_json(text, file, as_written=True), file)
 
 
 def _json_lines(text: str, file: str) -> _Records:
     # Not splitlines, which would also split at a U+2028 inside a string.
     for line, written in enumerate(text.split("\n"), 1):
         if written.strip():
-            yield load_json(written, file, line), line
+            yield load_json(written, file, line, as_written=True), line
 
 
 def _table(text: str, file: str) -> _Records:

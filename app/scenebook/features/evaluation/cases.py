@@ -12,7 +12,7 @@ from scenebook.features.evaluation.python_checks import python_failure
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.schemas import brief, exact_number
-from scenebook.prompts.text_values import values_from_text
+from scenebook.prompts.text_values import values_from_text, with_switches
 
 EXPECTATIONS = ("schema", "equals", "contains", "not_contains", "regex", "judge", "python")
 
@@ -96,7 +96,8 @@ def values(case: Case, prompt: Prompt) -> dict[str, Any]:
     """What to render with. A table's empty cell is a value left out."""
     given = {name: value for name, value in case.variables.items() if not isinstance(value, Cell)}
     cells = {name: cell for name, cell in case.variables.items() if name not in given and cell}
-    return given | values_from_text(linked_of(prompt), cells)
+    linked = linked_of(prompt)
+    return with_switches(linked, given) | values_from_text(linked, cells)
 
 
 def criteria(case: Case) -> list[str]:

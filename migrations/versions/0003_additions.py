@@ -10,6 +10,14 @@ down_revision = "0002"
 
 added = Additions(revision)
 
+uses_settings = sa.text("""replace(CAST(model AS text), '"use"', '') <> CAST(model AS text)""")
+added.index(
+    "prompt_templates_settings_users",
+    "prompt_templates",
+    "scene",
+    sqlite_where=uses_settings,
+    postgresql_where=uses_settings,
+)
 added.table(
     "prompt_bases",
     key("scene"),

@@ -113,6 +113,10 @@ class LinkedVersion:
                 waiting += reversed([*part.includes.values()])
         return list(seen)
 
+    def is_parent(self, ref: str) -> bool:
+        """Whether one of its references stands for the parent that it extends."""
+        return _is_parent(self.own, self.links, ref)
+
     def only(self, sections: frozenset[str]) -> "LinkedVersion":
         """Return the same version with only those sections, and only what they include."""
         if sections == self._sections:
@@ -182,7 +186,7 @@ def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
         for node in (node for node in walk(trees[field]) if isinstance(node, Include)):
             ref = included_ref(node.ref)
             included = includes[ref] = links[ref]
-            if included is parent and parse_reference(ref).selector is None:
+            if parent and _is_parent(own, links, ref):
                 texts = _given_by_include(own, parent, field)
                 included, taken = parent.only(texts), taken | texts
             inlined[node.ref] = included
@@ -193,7 +197,7 @@ def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
         if SHARED in sections and not _sets_use(own):
             taken.add(SHARED)
         includes = {parsed.base: parent.only(frozenset(taken))} | {
-            ref: parent.only(frozenset(taken)) if each is parent and "@" not in ref else each
+            ref: parent.only(frozenset(taken)) if _is_parent(own, links, ref) else each
             for ref, each in includes.items()
         }
         declarations = parent.declarations | declarations
@@ -216,6 +220,10 @@ def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
 def _parent_of(own: Definition, links: Links) -> LinkedVersion | None:
     base = own.parsed().base
     return None if base is None else links[base]
+
+
+def _is_parent(own: Definition, links: Links, ref: str) -> bool:
+    return links[ref] is _parent_of(own, links) and parse_reference(ref).selector is None
 
 
 def _texts_of(linked: LinkedVersion) -> frozenset[str]:

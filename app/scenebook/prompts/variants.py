@@ -95,6 +95,13 @@ def may_displace(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
     return both_fit and not selector.items() <= other.items()
 
 
+def may_be_parent(selector: Mapping[str, str], child: Mapping[str, str]) -> bool:
+    """Whether, for some caller, the first variant fits and ranks below the second."""
+    shared = selector.keys() & child.keys()
+    both_fit = all(selector[key] in ranked_values(key, child[key]) for key in shared)
+    return both_fit and not child.items() <= selector.items()
+
+
 def parse_where(pairs: Iterable[str]) -> dict[str, list[str]] | None:
     """Read `KEY=VALUE` texts, in their order. A key that is repeated lists its values."""
     where: dict[str, list[str]] = {}
@@ -114,14 +121,14 @@ class Variants:
     ) -> None:
         self._source = source
         self._names_of = names_of
-        self._active: dict[str, list[str]] = {}
+        self._found: dict[tuple[str, str | None], list[str]] = {}
 
-    def of(self, base: str) -> list[str]:
-        """Return the names of the base's variants that have an active version."""
-        if base not in self._active:
-            names = (name for name in self._names(base) if self._entry(name).active)
-            self._active[base] = sorted(names)
-        return self._active[base]
+    def of(self, base: str, label: str | None = None) -> list[str]:
+        """Return the names of the base's variants that are active, or that have the label."""
+        if (base, label) not in self._found:
+            names = (name for name in self._names(base) if self._entry(name).at(label))
+            self._found[base, label] = sorted(names)
+        return self._found[base, label]
 
     def best(self, base: str, where: Ranked) -> str | None:
         return next(iter(self.fitting(base, where)), None)

@@ -60,7 +60,7 @@ def _get(snapshot: Snapshot, scene: str, where: Where | None = None) -> Prompt |
 
 
 def _causes(base: Snapshot, linked: LinkedVersion) -> Iterator[str]:
-    for definition in (part.definition for part in linked.parts()):
+    for definition in (part.own for part in linked.parts()):
         old = _get(base, definition.scene)
-        if old is None or linked_of(old).definition.content.digest() != definition.content.digest():
+        if old is None or linked_of(old).own.content.digest() != definition.content.digest():
             yield definition.scene

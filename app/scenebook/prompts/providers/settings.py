@@ -5,7 +5,6 @@ Nothing that says where a request goes, or as whom, is among them.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from scenebook.errors import TemplateError, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.log_once import log_once
 from scenebook.prompts.schemas import brief
+from scenebook.prompts.setting_names import SPELLINGS, setting_name
 
 Settings = dict[str, Any]
 
@@ -25,8 +25,7 @@ OPENAI_ONLY = (
     *("top_logprobs", "verbosity", "response_format", "prompt_cache_key"),
 )
 ANTHROPIC_ONLY = ("top_k", "thinking", "cache_control")
-_SPELLINGS = {"name": "model", "stop_sequences": "stop", "max_output_tokens": "max_tokens"}
-SETTINGS = (*SHARED, *OPENAI_ONLY, *ANTHROPIC_ONLY, *_SPELLINGS)
+SETTINGS = (*SHARED, *OPENAI_ONLY, *ANTHROPIC_ONLY, *SPELLINGS)
 
 LEAST_THINKING_BUDGET = 1024
 
@@ -116,12 +115,6 @@ def unsent_settings(model: Mapping[str, Any]) -> list[str]:
         for key, value in model.items()
         if setting_name(key) not in SETTINGS or (key == "tools" and _functions(value) is None)
     ]
-
-
-def setting_name(key: str) -> str:
-    """The one name of a setting, whether it was typed as maxTokens or as max_tokens."""
-    key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
-    return _SPELLINGS.get(key, key)
 
 
 def model_name(model: Mapping[str, Any]) -> str | None:

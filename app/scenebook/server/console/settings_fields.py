@@ -9,7 +9,7 @@ from scenebook.errors import TemplateError
 from scenebook.files.text import unify_line_ends
 from scenebook.files.yaml_data import load_yaml
 from scenebook.prompts.content import Content
-from scenebook.prompts.providers.settings import setting_name
+from scenebook.prompts.setting_names import setting_name
 from scenebook.prompts.variables import Variable
 from scenebook.server.console.draft import read_settings, settings_text
 

@@ -131,6 +131,8 @@ class Assessment:
             earlier = [*earlier[: bool(is_running)], (self.before, last)]
             if base_of(self.proposal, name):
                 earlier.append((self.after, self.after.last_working(split_variant(name)[0])))
+        elif base := self._base_at_label(name, served):
+            earlier.append((self.after, base))
         beyond = [self._beyond(new.linked, state, each) for state, each in earlier if each]
         asked = set.intersection(*beyond) if beyond else set()
         if last and new.kind == "alias" and last.definition.scene != new.definition.scene:
@@ -138,11 +140,18 @@ class Assessment:
                 asked |= self._beyond(stand_in, self.before, last)
         return asked
 
+    def _base_at_label(self, name: str, served: Served) -> LinkedVersion | None:
+        return self.after.base_at(name, served.ref.partition("@")[2])
+
     def _not_excused(
         self, name: str, served: Served, old: Resolved | None, new: Resolved, asked: set[Demand]
     ) -> set[Demand]:
-        """Moving a label only warns its direct callers, and so does going back."""
-        if self._excuse_all or (new.kind == "label" and not (old and _is_same_version(old, new))):
+        """Return what is refused. Going back only warns, and so does moving a scene's label.
+
+        A variant's label is refused, since the callers of its base's label get it unawares.
+        """
+        moves_label = new.kind == "label" and not (old and _is_same_version(old, new))
+        if self._excuse_all or (moves_label and not self._base_at_label(name, served)):
             return set()
         before, back = self.before.served(name), self._gone_back.served(name)
         for key in {served, Served(served.ref)} & back.keys():
@@ -203,24 +212,31 @@ def dependents(proposal: Proposal, changed: Iterable[str]) -> set[str]:
             includable |= found
             found = proposal.aliases_of(found).keys() - names
         found = proposal.includers(includable) - names
+        found |= {heir for name in found for heir in _heirs(proposal, name)} - names
     proposal.stored.load(names)
     return names
+
+
+def _heirs(proposal: Proposal, base: str) -> list[str]:
+    """Return the variants that may get an include or shared settings through their base."""
+    variants = () if split_variant(base)[1] else proposal.variants_of(base)
+    active = (proposal.entry(base) or Entry()).active if variants else None
+    if active and active.content.settings_scene() is not None:
+        return list(variants)
+    entries = {name: proposal.entry(name) or Entry() for name in variants}
+    return [name for name, entry in entries.items() if any(each.extends for each in entry.live())]
 
 
 def _changed_alternatives(pairs: dict[str, dict[Served, _Pair]]) -> dict[IncludeChoice, list[str]]:
     """The selectors under which an include now gets another variant or candidate."""
     selectors: dict[IncludeChoice, list[str]] = {}
     for name, own in pairs.items():
-        for old, new in own.values():
-            if any(each and each.kind in ("variant", "rollout") for each in (old, new)):
-                base, _ = split_variant(name)
-                written = name.removeprefix(base).strip("[]")
-                reached = {
-                    IncludeChoice(base, True),
-                    IncludeChoice(name, False),
-                    IncludeChoice(name, True),
-                }
-                for choice in () if _is_same(old, new) else reached:
+        base, selector = split_variant(name)
+        written = name.removeprefix(base).strip("[]")
+        for served, (old, new) in own.items():
+            label = served.ref.partition("@")[2] or None
+            if (selector or served.is_candidate) and not _is_same(old, new):
+                for choice in (IncludeChoice(base, True, label), IncludeChoice(name, False, label)):
                     selectors.setdefault(choice, []).append(written * (choice.scene == base))
     return selectors
 

@@ -165,6 +165,11 @@ def _changed_within(effect: Effect) -> str:
     old, new = versions_of(effect)
     if old is None or new is None or old.definition.content == new.definition.content:
         return "an include"
+    parsed = new.own.parsed()
+    if parsed.base is not None:
+        return "what it inherits"
+    if parsed.settings is not None and old.own.content == new.own.content:
+        return "its shared model settings"
     is_alone = old.part_refs == new.part_refs
     return "its base's settings" if is_alone else "an include and its base's settings"
 

@@ -164,7 +164,7 @@ class PlannedChange:
         for old, new in self._replacements():
             own.setdefault(new.ref, (old, new))
         parts = (part for effect in self.impact.effects for part in brought_in(effect))
-        included = {part.ref: part.definition for part in parts if part.ref not in own}
+        included = {part.ref: part.own for part in parts if part.ref not in own}
         return [*own.values(), *((None, included[ref]) for ref in sorted(included))]
 
     def _replacements(self) -> Iterator[tuple[Definition | None, Definition]]:
@@ -172,5 +172,5 @@ class PlannedChange:
             old, new = versions_of(effect)
             if new and new in brought_in(effect):
                 active = (self.before.entry(new.definition.scene) or Entry()).active
-                replaced = old.definition if old else active
-                yield None if replaced and replaced.ref == new.ref else replaced, new.definition
+                replaced = old.own if old else active
+                yield None if replaced and replaced.ref == new.ref else replaced, new.own

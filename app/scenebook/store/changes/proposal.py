@@ -11,7 +11,7 @@ from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, Rollout
 from scenebook.store.read.activations import Activations
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.includers import includers, including
+from scenebook.store.read.includers import includers, including, searched_text
 from scenebook.store.read.seeds import SeedRecord
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import guards
@@ -98,7 +98,7 @@ class Proposal:
         if not isinstance(self.before, Proposal):
             return includers(self.before, names)
         added = (each for versions in self.before.added.values() for each in versions.values())
-        texts = ((each.scene, "\n".join(each.content.texts)) for each in added)
+        texts = ((each.scene, searched_text(each.content)) for each in added)
         return self.before.includers(names) | including(texts, names)
 
     def is_new(self, definition: Definition) -> bool:

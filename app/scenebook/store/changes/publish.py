@@ -29,7 +29,7 @@ def propose_publish(
     base = active or (_inherited_from(proposal, scene) if entry else None)
     try:
         content = (base.content if base else Content()).replacing(**fields)
-        if not (base or fields.keys() & TEXT_FIELDS):
+        if not (base or fields.keys() & TEXT_FIELDS or _needs_no_text(scene, content)):
             raise TemplateError("A new scene needs a system_prompt or a user_prompt_template.")
     except TemplateError as error:
         raise locate(error, scene, None) from None
@@ -65,9 +65,14 @@ def check_expected(state: State, scene: str, expect: int | None) -> None:
         )
 
 
+def _needs_no_text(scene: str, content: Content) -> bool:
+    """Whether a version holds model settings, or takes its text from a parent."""
+    return bool(content.model) or Definition(scene, None, content).extends
+
+
 def _refuse_empty(scene: str, content: Content) -> None:
     """Refuse a version with no text, unless it holds model settings or says that it is meant."""
-    if content.model or any(text.strip() for text in content.texts):
+    if _needs_no_text(scene, content) or any(text.strip() for text in content.texts):
         return
     if "empty-scene" not in ignored_rules(content.value("meta") or {}):
         raise ScenebookError(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scenebook.errors import SceneNotFoundError
 from scenebook.prompts.references import narrowed, split_variant
 from scenebook.prompts.source import Entry, follow_aliases
-from scenebook.prompts.variants import Variants, may_displace
+from scenebook.prompts.variants import Variants, may_be_parent, may_displace
 from scenebook.store.changes.impact import Effect, name_of, names_of
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.usage_rollouts import read_guard
@@ -70,7 +70,7 @@ class Reach:
     @cached_property
     def served(self) -> set[str]:
         """Every name under which some caller gets something else. Protection looks at these."""
-        displaced = set(self._displaced_variants())
+        displaced = {*self._displaced_variants(), *self._extending_variants()}
         names = self._changed | displaced | set(map(name_of, self._effects))
         for base, selector in (split_variant(name) for name in self.moved | displaced):
             leading = {base}
@@ -96,6 +96,18 @@ class Reach:
                 if self._before.entry(name):
                     names.add(follow_aliases(self._before, name)[0])
         return names
+
+    def _extending_variants(self) -> Iterator[str]:
+        """Yield the variants that extend, and that may have a changed variant as their parent."""
+        changed: dict[str, list[Mapping[str, str]]] = {}
+        for base, selector in map(split_variant, self._changed):
+            if selector:
+                changed.setdefault(base, []).append(selector)
+        for base, selectors in changed.items():
+            for name in self._after.variants_of(base):
+                if any(may_be_parent(each, split_variant(name)[1]) for each in selectors):
+                    live = (self._after.entry(name) or Entry()).live()
+                    yield from [name] if any(each.extends for each in live) else ()
 
     def _displaced_variants(self) -> Iterator[str]:
         """Yield the variants from which a new variant of the same base may take callers."""

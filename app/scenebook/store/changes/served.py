@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from scenebook.errors import SceneNotFoundError, TemplateError
-from scenebook.prompts.definition import Definition
+from scenebook.prompts.definition import Definition, included_ref
 from scenebook.prompts.demands import Demands, any_of, demands_of
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.linker import Linker, is_chosen
+from scenebook.prompts.linker import Ancestry, Linker, is_chosen
 from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import Entry, base_of, follow_aliases, is_disabled_with_base
 from scenebook.prompts.variants import Variants
@@ -35,10 +35,15 @@ class Resolved(NamedTuple):
 
 
 class IncludeChoice(NamedTuple):
-    """An include of this scene follows its rollout and, if `by_variant`, takes its variants."""
+    """What an include of a scene may get.
+
+    With `by_variant`, that is any of its variants too. With a `label`, it is the version that has
+    the label, and otherwise the active version or the rollout's candidate.
+    """
 
     scene: str
     by_variant: bool
+    label: str | None = None
 
 
 class Union(NamedTuple):
@@ -73,7 +78,10 @@ class ServedState:
             found[Served(name)] = (kind if entry is own else "alias", entry.active, None)
             if entry.rollout:
                 found[Served(name, True)] = ("rollout", *entry.rollout[:2])
-        return {key: Resolved(*each, self.link(each[1])) for key, each in found.items()}
+        return {
+            key: Resolved(*each, self.link(each[1], key.ref.partition("@")[2] or None))
+            for key, each in found.items()
+        }
 
     def last_working(self, name: str) -> LinkedVersion | None:
         """What callers were last given, even if the scene is disabled or its version is broken."""
@@ -100,9 +108,15 @@ class ServedState:
         """All that a call for this name may be given."""
         return self._alternatives(IncludeChoice(self._scene(name)[0], by_variant=True))
 
-    def link(self, definition: Definition) -> LinkedVersion | None:
+    def base_at(self, variant: str, label: str) -> LinkedVersion | None:
+        """Return the version of a variant's base that has the label, if there is one."""
+        labelled = (base_of(self.state, variant) or Entry()).labels.get(label)
+        return self.link(labelled) if labelled else None
+
+    def link(self, definition: Definition, label: str | None = None) -> LinkedVersion | None:
+        """Return None if it does not compile. A variant that extends gets its base at the label."""
         with suppress(TemplateError):
-            return self._linker.link(definition)
+            return self._linker.link(definition, ancestry=Ancestry(label))
         return None
 
     def demands(self, linked: LinkedVersion) -> Demands:
@@ -118,8 +132,15 @@ class ServedState:
             self.cycles[frozenset(scenes)] = scenes
             return Union(self.demands(linked), frozenset())
         if linked not in self._unions:
-            found = {ref: self._include(ref, (*includers, linked)) for ref in linked.includes}
-            demands = Demands(linked, {ref: each[0] for ref, each in found.items()})
+            found = {ref: self._include(ref, (*includers, linked)) for ref in linked.links}
+            # A parent is taken as it is linked: each other parent is checked against the base too.
+            asked = {
+                key: any_of([self.union(included, (*includers, linked)).demands])
+                if linked.is_parent(included_ref(key))
+                else found[included_ref(key)][0]
+                for key, included in linked.inlined.items()
+            }
+            demands = Demands(linked, asked)
             self._unions[linked] = Union(demands, _joined([each[1] for each in found.values()]))
         return self._unions[linked]
 
@@ -137,10 +158,11 @@ class ServedState:
     def _include(
         self, ref: str, includers: tuple[LinkedVersion, ...]
     ) -> tuple[TextDemands, frozenset[IncludeChoice]]:
-        usual, reference = includers[-1].includes[ref], parse_reference(ref)
+        usual, reference = includers[-1].links[ref], parse_reference(ref)
         scene = usual.definition.scene
-        choice = IncludeChoice(scene, is_chosen(reference, scene, includers[-1].definition))
-        key = usual if reference.selector is not None else choice
+        by_variant = is_chosen(reference, scene, includers[-1].definition)
+        choice = IncludeChoice(scene, by_variant, reference.label)
+        key = choice if reference.selector is None or by_variant else usual
         if key not in self._included:
             versions = [usual] if key is usual else self._alternatives(choice)
             unions = [self.union(each, includers) for each in versions]
@@ -150,11 +172,12 @@ class ServedState:
         return self._included[key]
 
     def _alternatives(self, choice: IncludeChoice) -> list[LinkedVersion]:
-        names = [choice.scene, *(self.variants.of(choice.scene) if choice.by_variant else ())]
+        scene, by_variant, label = choice
+        names = [scene, *(self.variants.of(scene, label) if by_variant else ())]
         entries = [self.state.entry(name) or Entry() for name in names]
-        versions = [entry.active for entry in entries]
-        versions += [entry.rollout.candidate for entry in entries if entry.rollout]
-        return list(filter(None, map(self.link, filter(None, versions))))
+        versions = [entry.at(label) for entry in entries]
+        versions += [entry.rollout.candidate for entry in entries if entry.rollout and not label]
+        return list(filter(None, (self.link(each, label) for each in versions if each)))
 
     def _scene(self, name: str) -> tuple[str, Entry]:
         if self.state.entry(name):

@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 
 from scenebook.errors import TemplateError, quoted, some_of
 from scenebook.files.lint import foreign_placeholders, malformed_tags
+from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.demands import describe_demands
 from scenebook.prompts.linked import LinkedVersion
@@ -127,6 +128,9 @@ def _warnings_about(effect: Effect) -> Iterator[str]:
         return
     if unused := no_longer_used(old, new):
         yield unused
+    for name in ("where", "rollout_key"):
+        if name in new.variables and name not in old.variables:
+            yield f"`render(..., {name}=...)` now fills a variable, and chooses no version."
     if lost := _reply_fields_lost(old, new):
         yield f"the output schema no longer guarantees {some_of(lost)} in a reply."
     if (reason := _unfit_for_langfuse(new)) and not _unfit_for_langfuse(old):
@@ -162,13 +166,15 @@ def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
     (old, new), after = versions_of(base), assessment.after
     if old is None or new is None or not (names := after.variants.of(base.ref)):
         return
-    is_rewritten = old.definition.content.texts != new.definition.content.texts
+    before, now = old.definition.content, new.definition.content
+    rewritten = [field for field in TEXT_FIELDS if before.value(field) != now.value(field)]
     dropped = assessment.before.demands(old).beyond(after.demands(new))
     unreached, needing, lacking = [], defaultdict(list), defaultdict(list)
     for name in names:
         if linked := after.last_working(name):
-            has_base = any(part.ref == new.ref for part in linked.parts())
-            if is_rewritten and not has_base and name not in assessment.proposal.changed:
+            taken = [part.definition.content for part in linked.parts() if part.ref == new.ref]
+            follows = any(each.value(f) == now.value(f) for each in taken for f in rewritten)
+            if rewritten and not follows and name not in assessment.proposal.changed:
                 unreached.append(name)
             if needs := dropped.intersection(after.demands(linked)):
                 needing[", ".join(describe_demands(needs))].append(name)

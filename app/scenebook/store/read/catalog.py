@@ -340,7 +340,9 @@ class Catalog:
 def _pins_of(definitions: Iterable[Definition]) -> set[Reference]:
     pins = set()
     for each in definitions:
-        if ("@" in each.content[0] or "@" in each.content[1]) and each.may_include():
+        content = each.content
+        has_at = "@" in content[0] or "@" in content[1] or "@" in (content.model or "")
+        if has_at and each.may_include():
             with suppress(TemplateError, SceneNotFoundError):  # raised when it is rendered
                 pins |= {parse_reference(node.ref) for node in each.parsed().includes}
     return {pin for pin in pins if isinstance(pin.selector, int) or pin.selector == LATEST}

@@ -1,22 +1,25 @@
-"""Finds the scenes that include a name. It searches the texts, as raw SQL writes includes too."""
+"""Finds the scenes that include a name, or use it for their model settings.
+
+It searches the rows themselves, since raw SQL writes includes too.
+"""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
 
-from sqlalchemy import Executable, Text, bindparam, or_, select
+from sqlalchemy import Executable, Text, bindparam, cast, literal, null, or_, select, union_all
 
 from scenebook.errors import SceneNotFoundError
+from scenebook.prompts.content import Content
 from scenebook.prompts.references import LATEST, stored_spelling
 from scenebook.prompts.source import Source, follow_aliases
 from scenebook.store.read.view import FEW_NAMES, TransactionView
-from scenebook.store.schema.tables import HAS_INCLUDES, templates
+from scenebook.store.schema.tables import HAS_INCLUDES, USES_SETTINGS, templates
 
 _TEXT = templates.c.system_prompt + "\n" + templates.c.user_prompt_template
-_INCLUDING = select(templates.c.scene, _TEXT).where(HAS_INCLUDES)
+_MODEL = cast(templates.c.model, Text)
 _NAME = re.compile(r"""[^@>"'\n]*+""")
 _INCLUDE = re.compile(rf"""<<#include[\s"']*+({_NAME.pattern})""")
 _UNACCENTED = re.compile(r"[ -~\u4e00-\u9fff]+")
@@ -46,7 +49,7 @@ def active_includers(
 
 def followed_as_latest(view: TransactionView) -> set[str]:
     """The scenes that some version includes as `@latest`."""
-    rows = view.rows(_query(1, False), {"part0": f"@{LATEST}"})
+    rows = _search(view, [f"@{LATEST}"], only_active=False)
     followed = set()
     for name in {each for _, text in rows for each in _included_names(text, f"@{LATEST}")}:
         with suppress(SceneNotFoundError):
@@ -60,10 +63,16 @@ def including(texts: Iterable[Iterable[str]], names: Collection[str]) -> set[str
     return {scene for scene, text in texts if not wanted.isdisjoint(_included_names(text))}
 
 
+def searched_text(content: Content) -> str:
+    """Return a version's texts, with its scene of model settings written as one more include."""
+    settings = content.settings_scene()
+    return "\n".join([*content.texts, f"<<#include {settings}>>" if settings else ""])
+
+
 def _active_texts(source: Source) -> Iterator[tuple[str, str]]:
     for name in source.names():
         if (entry := source.entry(name)) and entry.active and entry.active.may_include():
-            yield name, "\n".join(entry.active.content.texts)
+            yield name, searched_text(entry.active.content)
 
 
 def _included_names(text: str, selector: str = "") -> Iterator[str]:
@@ -74,16 +83,35 @@ def _included_names(text: str, selector: str = "") -> Iterator[str]:
 
 def _mentioning(
     view: TransactionView, names: Collection[str], *, only_active: bool = False
-) -> Sequence[Any]:
+) -> list[tuple[str, str]]:
     # A text may spell an accent or a selector in another way, so only the rest is looked for.
     bases = {name.partition("[")[0] for name in names} if len(names) <= FEW_NAMES else ()
     parts = [max(_UNACCENTED.findall(base), key=len, default="") for base in bases]
+    return _search(view, parts, only_active=only_active)
+
+
+def _search(
+    view: TransactionView, parts: Sequence[str], *, only_active: bool
+) -> list[tuple[str, str]]:
+    """Return the scene and searched text of each version that mentions one of the parts."""
+    # Some writers of JSON put a backslash before each slash.
     patterns = {f"part{at}": re.sub(r"[%_\\]", "_", part) for at, part in enumerate(parts)}
-    return view.rows(_query(len(parts), only_active), patterns)
+    patterns |= {f"json_{key}": pattern.replace("/", "%") for key, pattern in patterns.items()}
+    return [
+        (scene, searched_text(Content(text, model=model)))
+        for scene, text, model in view.rows(_query(len(parts), only_active), patterns)
+    ]
 
 
 @cache
 def _query(parts: int, only_active: bool) -> Executable:
-    tests = [_TEXT.contains(bindparam(f"part{at}", type_=Text)) for at in range(parts)]
-    query = _INCLUDING.where(or_(*tests)) if tests else _INCLUDING
-    return query.where(templates.c.enabled) if only_active else query
+    """Texts and settings are searched apart, so that each search can use its own index."""
+    queries = []
+    for query, column, prefix in (
+        (select(templates.c.scene, _TEXT, cast(null(), Text)).where(HAS_INCLUDES), _TEXT, ""),
+        (select(templates.c.scene, literal(""), _MODEL).where(USES_SETTINGS), _MODEL, "json_"),
+    ):
+        tests = [column.contains(bindparam(f"{prefix}part{at}", type_=Text)) for at in range(parts)]
+        narrowed = query.where(or_(*tests)) if tests else query
+        queries.append(narrowed.where(templates.c.enabled) if only_active else narrowed)
+    return union_all(*queries)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
+from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.source import Entries, Entry, SceneInfo, Source, base_of, list_scenes
 from scenebook.store.read.includers import active_includers, including
 from scenebook.store.read.seeds import holds
@@ -59,7 +60,7 @@ def read_scenes(
 
 
 def _base_changed_from(stored: TransactionView, info: SceneInfo) -> int | None:
-    """A variant that includes its base follows it, and so is never behind."""
+    """A variant is behind only in a text that it neither includes nor inherits from its base."""
     base, variant = base_of(stored, info.scene), (stored.entry(info.scene) or Entry()).active
     if not (base and base.active and variant):
         return None
@@ -70,7 +71,9 @@ def _base_changed_from(stored: TransactionView, info: SceneInfo) -> int | None:
     written_in = stored.rows(created.filter_by(version=variant.version))[0][0] or 0
     then = next((n for release, n, _ in reversed(steps) if n and release <= written_in), None)
     old = stored.version(scene, then) if then else None
-    return then if old and old.content.texts != base.active.content.texts else None
+    replaced = [f for f in TEXT_FIELDS if variant.content.value(f) or not variant.extends]
+    now = base.active.content
+    return then if old and any(old.content.value(f) != now.value(f) for f in replaced) else None
 
 
 def _with_aliases(stored: TransactionView, names: Collection[str]) -> Source:

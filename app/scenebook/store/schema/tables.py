@@ -28,11 +28,12 @@ from scenebook.prompts.content import INHERIT, JSON_FIELDS, Content
 from scenebook.store.schema.columns import ReadableJson, UtcTime
 from scenebook.store.schema.revised_metadata import RevisedMetaData
 
-# Queries must repeat this exactly for the index on it to serve them.
+# Queries must repeat these exactly for the indexes on them to be used.
 HAS_INCLUDES = text(
     "replace(system_prompt || user_prompt_template, '<<#include', '')"
     " <> system_prompt || user_prompt_template"
 )
+USES_SETTINGS = text("""replace(CAST(model AS text), '"use"', '') <> CAST(model AS text)""")
 
 metadata = RevisedMetaData()
 
@@ -377,6 +378,13 @@ flushes = metadata.add_table(
 )
 
 # Revision 0003
+
+Index(
+    "prompt_templates_settings_users",
+    templates.c.scene,
+    sqlite_where=USES_SETTINGS,
+    postgresql_where=USES_SETTINGS,
+)
 
 # The version that a text was written from. A new variant's is a version of another scene.
 bases = metadata.add_table(

@@ -192,8 +192,8 @@ def send(client, case, token):
     if case.path.startswith("/api/"):
         return request(json=case.body)
     answer = request(data=case.body)
-    shown = re.search(r'name="fingerprint" value="(.*?)"', answer.text)
-    return request(data=case.body | {"fingerprint": shown[1]}) if shown else answer
+    shown = re.findall(r'name="(fingerprint|asks_review)" value="(.*?)"', answer.text)
+    return request(data=case.body | dict(shown)) if shown else answer
 
 
 def keep_a_copy(database):

@@ -15,7 +15,7 @@ def test_usage_shows_each_version_and_what_is_unused(counting, url, cli):
         "page": "<<#include greet>>",
         "old": "x",
         "old[a=b]": "y",
-        "idle": "",
+        "idle": "z",
     }.items():
         publish(counting, scene, text)
     assert "usage=True" in cli("usage").err
@@ -49,7 +49,7 @@ def test_a_mean_of_any_size_is_shown(counting, cli):
 
 def test_a_rollout_is_guarded_reported_and_ended(counting, url, cli):
     assert "no rollout" in cli("rollout", "greet", "--report").err
-    assert cli("rollout", "greet", "--guard", "thumbs=higher").code == 2
+    assert cli("rollout", "greet", "--guard", "thumbs=higher").code == 1
     assert cli("rollout", "greet@2", "50", "--guard", "thumbs=up").code == 2
     assert cli("rollout", "greet@2", "50", "--guard", "thumb=higher").code == 0
     send(counting, range(200))

@@ -20,8 +20,7 @@ from scenebook.cli.common import (
 )
 from scenebook.cli.variables import VarOption, VarsFileOption, read_variables
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
-from scenebook.errors import TemplateError
-from scenebook.prompts.variants import Variants, parse_where
+from scenebook.prompts.variants import parse_where
 
 if TYPE_CHECKING:
     from scenebook import SceneInfo
@@ -100,25 +99,18 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print a version as a scene file. Its details and its parts go to stderr."""
+    from scenebook.features.browsing import reading
     from scenebook.files.diff import as_text
     from scenebook.files.lint import injections_of
-    from scenebook.prompts.explain import explain
     from scenebook.prompts.prompt import linked_of
-    from scenebook.store.read.view import TransactionView
-    from scenebook.store.schema.models import content_of
 
-    with repository(db) as repo:
-        try:
-            prompt = repo.get(ref, where=parse_where(where or ()), rollout_key=rollout_key)
-        except TemplateError as error:
-            prompt = None
-            output.warn(str(error))
-        row = repo.get_active(prompt.ref if prompt else ref)
-        with repo._connected() as connection:
-            stored = TransactionView(connection)
-            variants = Variants(stored, stored.variants_of)
-            parts = explain(ref, linked_of(prompt), stored, variants) if prompt else []
-            has_choice = bool(where or rollout_key or parts[1:] or variants.of(row.scene))
+    with open_registry(db) as registry, reading(registry) as records:
+        row, content, prompt, parts, has_variants, error = records.show(
+            ref, parse_where(where or ()), rollout_key
+        )
+    if error:
+        output.warn(str(error))
+    has_choice = bool(where or rollout_key or parts[1:] or has_variants)
     variables = list(prompt.variables.values()) if prompt else []
     injections = [tag.written for tag in injections_of(linked_of(prompt))] if prompt else []
     if as_json:
@@ -139,7 +131,7 @@ def show(
         output.say(f"{'  ' * part.depth}{part.asked} is {part.ref}: {part.why}", "dim")
     for injection in injections:
         output.say(f"Reads or runs: {injection}", "yellow")
-    output.print_text(as_text(content_of(row)))
+    output.print_text(as_text(content))
 
 
 @commands.command(epilog=example("scenebook diff greet@1 greet"))
@@ -147,12 +139,12 @@ def diff(
     old: RefArgument, new: RefArgument, db: DatabaseOption = None, as_json: JsonOption = False
 ) -> None:
     """Show how two versions differ."""
+    from scenebook.features.browsing import reading
     from scenebook.files.diff import diff_contents
-    from scenebook.store.schema.models import content_of
 
-    with repository(db) as repo:
-        before, after = repo.get_active(old), repo.get_active(new)
-    difference = diff_contents(before.ref, content_of(before), after.ref, content_of(after))
+    with open_registry(db) as registry, reading(registry) as records:
+        before, after = records.version(old), records.version(new)
+    difference = diff_contents(before.ref, before.content, after.ref, after.content)
     if as_json:
         output.print_json({"old": before.ref, "new": after.ref, "diff": difference})
     elif difference:

@@ -22,7 +22,7 @@ from scenebook.cli.common import (
     SyntaxOption,
     TrustUsageOption,
     example,
-    repository,
+    open_registry,
 )
 from scenebook.errors import ScenebookError
 
@@ -80,14 +80,14 @@ def edit(
     as_json: JsonOption = False,
 ) -> None:
     """Open a scene in your editor, and publish what you save."""
+    from scenebook.features.browsing import reading
     from scenebook.features.changes import PublishFile
     from scenebook.files.diff import as_text
-    from scenebook.store.schema.models import content_of
 
-    with repository(db) as repo:
-        row = repo.get_active(scene)
-        active = next((each.version for each in repo.versions(row.scene) if each.enabled), 0)
-    opened = as_text(content_of(row)).encode()
+    with open_registry(db) as registry, reading(registry) as records:
+        row = records.version(scene)
+        active = records.active(row.scene)
+    opened = as_text(row.content).encode()
     handle, name = tempfile.mkstemp(prefix="scenebook-", suffix=".md")
     path = Path(name)
     with os.fdopen(handle, "wb") as stream:
@@ -97,7 +97,7 @@ def edit(
         saved = path.read_bytes()
         if saved == opened or not saved.strip():
             output.say("Nothing was changed.")
-            _print_version(row.scene, row.version, row.enabled, as_json)
+            _print_version(row.scene, row.version or 0, row.version == active, as_json)
         else:
             operation = PublishFile(path=path, scene=row.scene, activate=not draft, expect=active)
             _report(

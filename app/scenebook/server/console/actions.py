@@ -9,16 +9,15 @@ from starlette.responses import Response
 from scenebook import PromptTemplate
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.features import changes
+from scenebook.features.browsing import reading
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Posted, page, see_other
 from scenebook.server.console.questions import Question, ask, change_or_ask
-from scenebook.server.console.records import reading
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import Problem, problem_of
-from scenebook.store.read.listing import read_versions
 
 router = APIRouter()
 
@@ -94,8 +93,7 @@ def _draft_note(prompts: Registry, version: PromptTemplate | None) -> str:
     if version is None:
         return ""
     with reading(prompts) as records:
-        found = read_versions(records.stored, version.scene, [version.version])
-    return next((each.note or "" for each in found if each.draft), "")
+        return records.draft_note(version.scene, version.version) or ""
 
 
 def _percent(form: Posted) -> float:

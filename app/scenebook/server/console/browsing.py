@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.features.history import read_releases
+from scenebook.features.browsing import Records, name_fault, reading
 from scenebook.features.review.requests import read_requests
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.patterns import covers
@@ -15,12 +15,8 @@ from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import differences
 from scenebook.server.console.draft import shown
 from scenebook.server.console.frame import Number, page, see_other
-from scenebook.server.console.records import Records, name_fault, reading
 from scenebook.server.console.usage import usage_context
 from scenebook.server.dependencies import Prompts, Reader
-from scenebook.store.read.history import last_releases, names_in_history
-from scenebook.store.read.listing import count_newer, read_numbers, read_scenes, read_versions
-from scenebook.store.read.protection import read_protections
 
 router = APIRouter()
 
@@ -63,13 +59,12 @@ def releases(
     done: Number = None,
 ) -> Response:
     with reading(prompts) as records:
-        names = names_in_history(records.stored, name or None)
-        numbers = last_releases(records.stored, names, _RELEASES_A_PAGE + 1, before)
+        found = records.releases(name or None, _RELEASES_A_PAGE + 1, before)
         context = {
             "name": name or None,
             "is_deleted": bool(name and records.is_deleted(name)),
-            "releases": read_releases(records.stored, names, numbers[:_RELEASES_A_PAGE]),
-            "more": numbers[-2] if len(numbers) > _RELEASES_A_PAGE else None,
+            "releases": found[:_RELEASES_A_PAGE],
+            "more": found[-2].number if len(found) > _RELEASES_A_PAGE else None,
             "done": records.latest_release(done, name),
         }
     return page(request, "releases", **context)
@@ -79,7 +74,7 @@ def _review_context(records: Records, user: User, scene: str) -> dict[str, Any]:
     connection = records.stored.connection
     return {
         "in_scope": in_scope(user, scene),
-        "is_protected": covers(read_protections(connection), scene),
+        "is_protected": covers(records.protected_patterns(), scene),
         "requests": [r for r in read_requests(connection, closed=False) if scene in r.scenes],
     }
 
@@ -92,7 +87,7 @@ def _family_context(records: Records, info: SceneInfo, live: Source) -> dict[str
         numbers = info.base_changed_from, records.active(info.base)
         base_changes = differences(*(records.content(info.base, each) for each in numbers))
     return {
-        "variants": read_scenes(records.stored, names[:_MOST_VARIANTS], live) if names else [],
+        "variants": records.scenes(names[:_MOST_VARIANTS], live),
         "variant_count": len(names),
         "base_changes": base_changes,
     }
@@ -102,18 +97,13 @@ def _scene_context(
     records: Records, live: Source, name: str, number: int | None, against: int | None
 ) -> dict[str, Any]:
     scene = records.scene_of(name)
-    (info,) = read_scenes(records.stored, [scene], live)
+    (info,) = records.scenes([scene], live)
     deleted = {n for n in (number, against) if n and records.is_deleted_version(scene, n)}
     if deleted:
         number, against = None if number in deleted else number, None
     number = number or info.version or records.newest(scene)
     content = records.content(scene, number)
-    at = count_newer(records.stored, scene, number)
-    start = at - at % _VERSIONS_A_PAGE
-    # The page, with one more on each side to link to.
-    listed = read_numbers(records.stored, scene, max(start - 1, 0), _VERSIONS_A_PAGE + 2)
-    newer = listed.pop(0) if start else None
-    versions = read_versions(records.stored, scene, listed[:_VERSIONS_A_PAGE])
+    versions, newer, older = records.version_page(scene, number, _VERSIONS_A_PAGE)
     numbers = records.numbers_near(scene, number, against)
     # What one most likely wants to see it against: what is active, or else what came before.
     likely = (info.version, *(each for each in numbers if each < number), *numbers)
@@ -124,7 +114,7 @@ def _scene_context(
         "numbers": numbers,
         "versions": versions,
         "newer": newer,
-        "older": next(iter(listed[_VERSIONS_A_PAGE:]), None),
+        "older": older,
         "version": next(each for each in versions if each.number == number),
         "fields": shown(content),
         "syntax": content.syntax,

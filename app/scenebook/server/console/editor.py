@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
+from scenebook.features.browsing import Records, reading
 from scenebook.features.changes import Activate, Publish
 from scenebook.features.review.changes import Outcome, require_scope
 from scenebook.features.review.decisions import withdraw
@@ -35,14 +36,12 @@ from scenebook.server.console.frame import (
 from scenebook.server.console.marks import spans
 from scenebook.server.console.preview import Diagnostic, Preview, preview
 from scenebook.server.console.questions import Question, change_or_ask
-from scenebook.server.console.records import Records, reading
 from scenebook.server.console.request_texts import editable_text
 from scenebook.server.console.settings_fields import shown_fields, with_fields
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import problem_of
 from scenebook.store.changes.proposal import number_of
 from scenebook.store.changes.warnings import written_before
-from scenebook.store.read.history import last_activation
 
 router = APIRouter()
 
@@ -219,7 +218,7 @@ def _catch_up(records: Records, form: Posted) -> dict[str, Any]:
     scene, base, expected = form["name"], form.number("base"), form.number("expect")
     active, opened = records.active(scene), _base(records, form)
     news: dict[str, Any] = {
-        "change": last_activation(records.stored, scene),
+        "change": records.last_activation(scene),
         "active": active,
         "differences": [],
         "taken": [],

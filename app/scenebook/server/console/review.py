@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from scenebook import Effect
 from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
+from scenebook.features.browsing import Records, reading
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.review import decisions
 from scenebook.features.review.protection import protected_patterns
@@ -25,11 +26,9 @@ from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Number, Posted, RequestNumber, page, see_other
 from scenebook.server.console.preview import Preview, preview_of
-from scenebook.server.console.records import Records, reading
 from scenebook.server.console.request_texts import editable_text, new_texts, version_at
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
-from scenebook.store.read.protection import read_protections
 from scenebook.store.read.view import TransactionView
 
 router = APIRouter()
@@ -104,7 +103,7 @@ def decide(
 def _context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:
     connection = records.stored.connection
     found, asked, run, fault = examined = decisions.examine(connection, number)
-    patterns = read_protections(connection)
+    patterns = records.protected_patterns()
     impact = impact_data(examined.impact) if examined.impact else asked.impact
     refs = (effect["ref"] for effect in impact["effects"])
     choices, chosen, preview = _preview(run, form) if run else ([], None, None)

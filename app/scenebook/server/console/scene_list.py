@@ -5,15 +5,12 @@ import unicodedata
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from scenebook.features.browsing import reading
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.frame import Number, page
-from scenebook.server.console.records import reading
 from scenebook.server.dependencies import Prompts
-from scenebook.store.read.listing import read_scenes
-from scenebook.store.read.protection import read_protections
-from scenebook.store.read.seeds import holds
 from scenebook.store.read.usage import read_last_used
 
 router = APIRouter()
@@ -31,16 +28,16 @@ def scenes(
     every = {info.scene: info for info in list_scenes(live)}
     broken = {ref.partition("@")[0] for ref in prompts.health().broken}
     with reading(prompts) as records:
-        held = holds(records.stored)
+        held = records.holds()
         held_aliases = {record.target: name for name, record in held.items() if record.target}
         marked = {"held": every.keys() & {*held, *held_aliases}, "broken": every.keys() & broken}
         shown = [info for name, info in every.items() if name in marked.get(show, every)]
         found = _search(live, shown, q)
         start = skip or 0
         in_text = dict(found[start : start + _A_PAGE])
-        infos = {info.scene: info for info in read_scenes(records.stored, in_text, live)}
+        infos = {info.scene: info for info in records.scenes(in_text, live)}
         last_used = read_last_used(records.stored.connection, [*in_text])
-        patterns = read_protections(records.stored.connection)
+        patterns = records.protected_patterns()
     return page(
         request,
         "scenes",

@@ -11,13 +11,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from scenebook.errors import MissingVariableError, ReplyError, ScenebookError, StoreError
+from scenebook.features.browsing import Records, reading
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.variables import Variable
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.frame import Form, Number, Posted, page
 from scenebook.server.console.preview import SAMPLE, sample_values, shown_messages
-from scenebook.server.console.records import Records, reading
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import Problem, problem_of
 

@@ -1,0 +1,184 @@
+"""Reads scenes, versions and releases for someone who is looking through the registry."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from scenebook.errors import ScenebookError, TemplateError
+from scenebook.features.history import Release, read_releases
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.explain import Part, explain
+from scenebook.prompts.linker import Linker, choice_of
+from scenebook.prompts.prompt import Prompt, linked_of
+from scenebook.prompts.references import Reference, checked_name, parse_reference
+from scenebook.prompts.source import SceneInfo, Source, follow_aliases, resolve
+from scenebook.prompts.variants import Variants, Where
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.changes.proposal import number_of, rollback_target
+from scenebook.store.read.history import Change, last_activation, last_releases, names_in_history
+from scenebook.store.read.listing import (
+    VersionInfo,
+    count_newer,
+    read_numbers,
+    read_scenes,
+    read_versions,
+)
+from scenebook.store.read.protection import read_protections
+from scenebook.store.read.seeds import SeedRecord, holds
+from scenebook.store.read.view import TransactionView
+from scenebook.store.repository import row_of
+from scenebook.store.schema.models import PromptTemplate
+from scenebook.store.transaction import read
+
+_NEARBY = 50  # versions offered to choose from, on each side of the one in view
+
+
+class VersionPage(NamedTuple):
+    """Versions, newest first, with a version on each of the two pages beside this one."""
+
+    versions: list[VersionInfo]
+    newer: int | None
+    older: int | None
+
+
+class ShownVersion(NamedTuple):
+    """The version that a caller gets, and why. If it does not compile, `error` says why not."""
+
+    row: PromptTemplate
+    content: Content
+    prompt: Prompt | None
+    parts: list[Part]
+    has_variants: bool
+    error: TemplateError | None = None
+
+
+class Records:
+    """The registry as one transaction sees it. Open it with `reading`."""
+
+    def __init__(self, stored: TransactionView) -> None:
+        self.stored = stored
+
+    def scene_of(self, name: str) -> str:
+        """The scene that a name or an alias leads to. SQL can make names that we would refuse."""
+        is_stored = "\0" not in name and self.stored.entry(name)
+        return follow_aliases(self.stored, name if is_stored else checked_name(name))[0]
+
+    def is_deleted(self, name: str) -> bool:
+        """Whether only its history is left."""
+        if "\0" in name or ((entry := self.stored.entry(name)) and not entry.deleted):
+            return False
+        return bool(last_releases(self.stored, frozenset([name]), 1, None))
+
+    def is_deleted_version(self, scene: str, number: int) -> bool:
+        return not self.stored.version(scene, number) and number <= self.stored.last_number(scene)
+
+    def active(self, scene: str) -> int:
+        """0 when no version is active."""
+        entry = self.stored.entry(scene)
+        return (number_of(entry.active) if entry else None) or 0
+
+    def version(self, ref: str) -> Definition:
+        """Return the version that a reference such as `greet@staging` names."""
+        return resolve(self.stored, parse_reference(ref))
+
+    def content(self, scene: str, number: int) -> Content:
+        return resolve(self.stored, Reference(scene, number)).content
+
+    def prompt(self, scene: str, number: int) -> Prompt:
+        return Prompt(Linker(self.stored).link(resolve(self.stored, Reference(scene, number))))
+
+    def fault(self, scene: str, number: int) -> str | None:
+        """Why a version does not compile: SQL wrote it, or what it includes has gone."""
+        try:
+            self.prompt(scene, number)
+        except TemplateError as error:
+            return str(error)
+        return None
+
+    def newest(self, scene: str) -> int:
+        return read_numbers(self.stored, scene, 0, 1)[0]
+
+    def numbers_near(self, scene: str, number: int, *others: int | None) -> list[int]:
+        """Versions to choose from, newest first: this one's neighbours, the newest, and others."""
+        skip = max(count_newer(self.stored, scene, number) - _NEARBY, 0)
+        nearby = read_numbers(self.stored, scene, skip, 2 * _NEARBY + 1)
+        chosen = {*nearby, self.newest(scene), self.active(scene), *others}
+        return sorted(filter(None, chosen), reverse=True)
+
+    def scenes(self, names: Collection[str], live: Source) -> list[SceneInfo]:
+        """Describe these scenes. `live` is the registry in memory, which spares reading texts."""
+        return read_scenes(self.stored, names, live) if names else []
+
+    def version_page(self, scene: str, number: int, size: int) -> VersionPage:
+        """Return the page of the scene's versions that has this one."""
+        position = count_newer(self.stored, scene, number)
+        start = position - position % size
+        listed = read_numbers(self.stored, scene, max(start - 1, 0), size + 2)
+        newer = listed.pop(0) if start else None
+        older = next(iter(listed[size:]), None)
+        return VersionPage(read_versions(self.stored, scene, listed[:size]), newer, older)
+
+    def draft_note(self, scene: str, number: int) -> str | None:
+        """Return the note with which a version was stored, if it has never been served."""
+        found = read_versions(self.stored, scene, [number])
+        return next((each.note for each in found if each.draft), None)
+
+    def show(
+        self, ref: str, where: Where | None = None, rollout_key: object = None
+    ) -> ShownVersion:
+        """Return the version that a reference means for a caller, even if it does not compile."""
+        variants = Variants(self.stored, self.stored.variants_of)
+        linker = Linker(self.stored, choice=choice_of(variants, where, rollout_key))
+        prompt, error = None, None
+        try:
+            prompt = linker.get(ref)
+        except TemplateError as raised:
+            error = raised
+        definition = self.version(prompt.ref if prompt else ref)
+        parts = explain(ref, linked_of(prompt), self.stored, variants) if prompt else []
+        row, has_variants = (
+            row_of(definition, self.stored, None),
+            bool(variants.of(definition.scene)),
+        )
+        return ShownVersion(row, definition.content, prompt, parts, has_variants, error)
+
+    def protected_patterns(self) -> list[str]:
+        return list(read_protections(self.stored.connection))
+
+    def holds(self) -> dict[str, SeedRecord]:
+        """Return what a deploy has held back, by the name of each scene or alias."""
+        return holds(self.stored)
+
+    def last_activation(self, scene: str) -> Change | None:
+        return last_activation(self.stored, scene)
+
+    def releases(self, scene: str | None, most: int, before: int | None) -> list[Release]:
+        """Return the releases that changed a scene, or any, newest first."""
+        names = names_in_history(self.stored, scene)
+        return read_releases(self.stored, names, last_releases(self.stored, names, most, before))
+
+    def rollback_target(self, scene: str) -> int | None:
+        return number_of(rollback_target(self.stored, scene))
+
+    def latest_release(self, number: int | None, scene: str | None) -> Release | None:
+        """That release, unless a later one has changed the scene; or, with None, anything."""
+        names = frozenset([scene]) if scene else None
+        if not number or last_releases(self.stored, names, 1, None) > [number]:
+            return None
+        return next(iter(read_releases(self.stored, None, [number])), None)
+
+
+def name_fault(scene: str) -> str | None:
+    """Why the library would not store a version under this name."""
+    try:
+        usual = checked_name(scene)
+    except ScenebookError as error:
+        return str(error)
+    return None if usual == scene else f"The library spells it {usual!r}."
+
+
+@contextmanager
+def reading(prompts: Registry) -> Iterator[Records]:
+    with read(database_of(prompts, "Browsing")) as stored:
+        yield Records(stored)

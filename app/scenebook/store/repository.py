@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar, Unpack
 
 from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
 
 from scenebook.files.folders import Location
 from scenebook.files.scene_file import SceneFile
@@ -49,7 +50,6 @@ from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.names import scene_of
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.models import PromptTemplate, has_unflushed_rows, show_true_enabled
-from scenebook.store.schema.tables import templates
 
 T = TypeVar("T")
 
@@ -444,14 +444,16 @@ class AsyncPromptRepository:
 def row_of(definition: Definition, state: State, actor: str | None) -> PromptTemplate:
     """Return a version as a row that belongs to no session. It need not be stored yet."""
     stored = state.stored if isinstance(state, Proposal) else state
-    made = select(templates.c.created_by, templates.c.created_at)
-    found = stored.rows(made.filter_by(scene=definition.scene, version=definition.version))
-    created_by, created_at = found[0] if found else (actor, datetime.now(UTC))
+    enabled = is_active(state, definition)
+    with Session(stored.connection) as session:
+        if row := session.get(PromptTemplate, (definition.scene, definition.version)):
+            set_committed_value(row, "enabled", enabled)
+            return row
     return PromptTemplate(
         scene=definition.scene,
         version=definition.version,
-        enabled=is_active(state, definition),
-        created_by=created_by,
-        created_at=created_at,
+        enabled=enabled,
+        created_by=actor,
+        created_at=datetime.now(UTC),
         **definition.content.values(),
     )

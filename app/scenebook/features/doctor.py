@@ -1,16 +1,21 @@
 """Examines a database for what would trouble the registry. It only reads."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal
 
 from sqlalchemy import Connection, MetaData, inspect, select, text
 
-from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted
+from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted, some_of
 from scenebook.features.backup.dump import scenes_enabled_twice
 from scenebook.files.lint import meant_for_another_syntax
 from scenebook.prompts.linker import Linker
+from scenebook.prompts.providers.models import retirement_date
+from scenebook.prompts.providers.settings import model_name
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.prompts.variants import never_chosen
 from scenebook.store.db.database import Database, Target
@@ -114,6 +119,7 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         ("aliases", "failed", _dangling(stored, entries), "none dangling"),
         ("variants", "warning", _unreachable(stored, entries), "all can be chosen"),
         ("rollouts", "warning", _included_rollouts(stored, entries), "none in an included scene"),
+        ("models", "warning", _retiring(stored, entries), "none with a known retirement date"),
         ("seeds", "warning", _held(stored), "none held"),
     ]
     for check, status, faults, healthy in checks:
@@ -214,6 +220,19 @@ def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[st
                 f"has the {definition.content.syntax} syntax. To fill it, publish the text with "
                 f"the syntax {found.syntax}."
             )
+
+
+def _retiring(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """Name the versions in use whose model, their own or a shared one, has a retirement date."""
+    linker, users = Linker(stored), defaultdict(list)
+    for definition in (each for entry in entries.values() for each in entry.live()):
+        with suppress(TemplateError):  # `rows` reports it
+            name = model_name(linker.link(definition).definition.content.value("model") or {})
+            if name and (day := retirement_date(name)):
+                users[day, name].append(definition.ref)
+    for (day, name), refs in sorted(users.items()):
+        verb = "will be" if day > date.today() else "was"
+        yield f"{name} {verb} shut down on {day}. Name another model for {some_of(refs, 20)}."
 
 
 def _dangling(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:

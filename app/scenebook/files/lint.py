@@ -14,6 +14,7 @@ from scenebook.prompts import credentials
 from scenebook.prompts.content import EXTENDS, IGNORE_KEY, TEXT_FIELDS, USE, Content, ignored_rules
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.demands import Demands, demands_of, describe_demands
+from scenebook.prompts.fixed_prefix import early_variable
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.new_content import check_new_content
@@ -27,6 +28,7 @@ from scenebook.template.nodes import Inject
 from scenebook.template.tree import walk
 
 _MOST_OF_A_KIND = 20
+_EARLY = "early-variable"
 _MEANT_KEYS = {
     **dict.fromkeys(("schema", "response_schema", "json_schema"), "output_schema"),
     **dict.fromkeys(("vars", "input_variables"), "variables"),
@@ -48,9 +50,12 @@ class Access(NamedTuple):
 
 
 class Report(NamedTuple):
+    """`findings` fail a check. `advice` does not: it says how a prompt could cost less."""
+
     scenes: int
     findings: list[Finding]
     accesses: list[Access]
+    advice: list[Finding]
 
 
 def check_files(
@@ -147,6 +152,7 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
     linker, demands = Linker(source), dict[LinkedVersion, Demands]()
     findings = [Finding("invalid", problem) for problem in problems]
     accesses: list[Access] = []
+    advice: dict[tuple[object, ...], Finding] = {}  # by place, as includers may share one
     for definition in definitions:
         found = [*_slips(definition), *_key_slips(definition), *_schema_findings(definition)]
         if reason := never_chosen(source, definition.scene):
@@ -166,12 +172,14 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
             found += _unused(definition, linked)
             found += _asked_beyond_base(linker, definition, demands)
             accesses += (Access(definition.ref, tag) for tag in injections_of(linked))
+            if _EARLY not in _ignored(definition) and (early := early_variable(linked.template)):
+                advice.setdefault(_place(finding := Finding(_EARLY, early)), finding)
         ignored = _ignored(definition)
         findings += (each for each in found if each.rule == "invalid" or each.rule not in ignored)
     # A fault in an included scene turns up once for each scene that includes it.
     distinct = {str(finding.error): finding for finding in findings}
     scenes = len({definition.scene for definition in definitions})
-    return Report(scenes, sorted(distinct.values(), key=_place), accesses)
+    return Report(scenes, sorted(distinct.values(), key=_place), accesses, [*advice.values()])
 
 
 def _check_own_callers_compile(source: Source, definition: Definition) -> None:

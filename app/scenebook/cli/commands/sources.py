@@ -94,6 +94,8 @@ def _print(report: "Report") -> None:
 
     for rule, error in report.findings:
         _print_line(f"{error} [{rule}]")
+    for rule, error in report.advice:
+        _print_line(f"{error} [advice: {rule}]")
     for scene, tag in report.accesses:
         verb = {"file": "read", "shell": "run"}.get(tag.kind, "inject")
         _print_line(str(tag.error(f"note: {scene!r} would {verb} {tag.written}")))
@@ -117,6 +119,10 @@ def _as_data(report: "Report") -> dict[str, Any]:
         "findings": [
             {"rule": rule, "message": error.reason, **_place(error)}
             for rule, error in report.findings
+        ],
+        "advice": [
+            {"rule": rule, "message": error.reason, **_place(error)}
+            for rule, error in report.advice
         ],
         "injections": [
             {"used_by": scene, "kind": tag.kind, "tag": tag.written, **_place(tag.error(""))}

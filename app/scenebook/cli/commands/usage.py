@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,9 +11,15 @@ from scenebook.cli import output
 from scenebook.cli.common import DatabaseOption, JsonOption, example
 
 if TYPE_CHECKING:
+    from scenebook.features.usage.spending import Spending
     from scenebook.store.read.usage import VersionUsage
 
 commands = typer.Typer()
+
+
+class Order(StrEnum):
+    SCENE = "scene"
+    COST = "cost"
 
 
 def _first_day(written: str) -> date:
@@ -30,7 +37,9 @@ def _first_day(written: str) -> date:
 
 @commands.command(
     epilog=example(
-        "scenebook usage", "scenebook usage greet", "scenebook usage --unused --since 30d"
+        "scenebook usage greet",
+        "scenebook usage --sort cost",
+        "scenebook usage --unused --since 30d",
     )
 )
 def usage(
@@ -41,11 +50,13 @@ def usage(
     unused: Annotated[
         bool, typer.Option("--unused", help="List the active scenes that nothing used.")
     ] = False,
+    sort: Annotated[Order, typer.Option(help="By name, or the costliest first.")] = Order.SCENE,
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show each version's renders and mean outcomes."""
+    """Show each version's renders, cost, tokens and mean outcomes."""
     from scenebook.features.usage.overview import unused_scenes, usage_of
+    from scenebook.features.usage.spending import costliest_first
     from scenebook.store.db.database import Database
     from scenebook.store.read.transactions import read_consistently
 
@@ -59,6 +70,8 @@ def usage(
                 output.say(f"Every active scene was used since {first}.")
             return
         used = read_consistently(database, lambda each: usage_of(each, scene, first))
+    if sort is Order.COST:
+        used = costliest_first(used)
     output.print_json(used) if as_json else _print_usage(used)
     if not used:
         output.say(f"Nothing was counted since {first}. Count with Registry(..., usage=True).")
@@ -66,13 +79,30 @@ def usage(
 
 def _print_usage(used: list["VersionUsage"]) -> None:
     from scenebook.features.usage.report import figure
+    from scenebook.features.usage.spending import spending_of
 
-    rows = [
+    rows: list[tuple[output.Cell, ...]] = [
         (
             *(each.scene, each.version, f"{each.renders:,}", f"{each.errors:,}"),
             str(each.last_used or ""),
+            *_spending_cells(spending_of(each)),
             ", ".join(f"{name} {figure(total.mean)}" for name, total in each.metrics.items()),
         )
         for each in used
     ]
-    output.print_table(("SCENE", "VERSION", "RENDERS", "ERRORS", "LAST USED", "MEANS"), rows)
+    # Renders have no total, since a fragment is counted with each scene that includes it.
+    if used[1:] and any(total := _spending_cells(spending_of(*used))):
+        rows.append(("Total", "", "", "", "", *total, ""))
+    counts = ("SCENE", "VERSION", "RENDERS", "ERRORS", "LAST USED")
+    output.print_table((*counts, "COST", "TOKENS IN", "CACHED", "TOKENS OUT", "MEANS"), rows)
+
+
+def _spending_cells(spent: "Spending") -> tuple[str, ...]:
+    from scenebook.llm.reply import dollars
+
+    return (
+        "" if spent.cost is None else dollars(spent.cost),
+        "" if spent.input_tokens is None else f"{spent.input_tokens:,.0f}",
+        "" if spent.cached_share is None else f"{spent.cached_share:.0%}",
+        "" if spent.output_tokens is None else f"{spent.output_tokens:,.0f}",
+    )

@@ -102,7 +102,7 @@ def anthropic(
         settings["messages"] = [{"role": "user", "content": settings.pop("system")}]
     if stop := settings.pop("stop", None):
         settings["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-    _anthropic_tools(settings)
+    convert_tools_for_anthropic(settings)
     _fit(definition, fit_anthropic(settings))
     effort = settings.pop("reasoning_effort", None)
     settings["output_config"] = without_none({**config, "effort": effort}) or None
@@ -183,7 +183,7 @@ def _openai_choice(choice: Settings) -> Any:
     return next(words, choice)
 
 
-def _anthropic_tools(settings: Settings) -> None:
+def convert_tools_for_anthropic(settings: Settings) -> None:
     if settings.get("tools"):
         settings["tools"] = [_anthropic_tool(tool) for tool in settings["tools"]]
     choice = settings.get("tool_choice")

@@ -128,14 +128,19 @@ def stored_settings(definition: Definition, own: tuple[str, ...], overrides: Set
     model = definition.content.value("model") or {}
     if unsent := unsent_settings(model):
         warn_once(definition, f"the model settings {quoted(unsent)} are not sent.")
-    settings = {setting_name(key): value for key, value in model.items()}
-    settings["tools"] = _functions(settings.get("tools")) or None
+    settings = sendable_settings(model)
     replaced = set(map(setting_name, overrides))
     if replaced & (lengths := {"max_tokens", "max_completion_tokens"}):
         replaced |= lengths
     if not overrides.get("tools", settings["tools"]):
         replaced |= {"tool_choice", "parallel_tool_calls"}
     return {key: settings[key] for key in (*SHARED, *own) if key in settings.keys() - replaced}
+
+
+def sendable_settings(model: Mapping[str, Any]) -> Settings:
+    """Return stored settings under their one name each, with tools as bare functions."""
+    settings = {setting_name(key): value for key, value in model.items()}
+    return settings | {"tools": _functions(settings.get("tools")) or None}
 
 
 def _functions(tools: Any) -> list[Settings] | None:

@@ -69,11 +69,13 @@ def preview(
     except TemplateError as error:
         result.problems.append(_diagnostic("error", error, scene, typed))
         return result
+    report = check_source(_Alone(edited, source))
     result.problems += (
         _diagnostic("error" if rule == "invalid" else "warning", error, scene, typed)
-        for rule, error in check_source(_Alone(edited, source)).findings
+        for rule, error in report.findings
         if error.scene == scene and rule != "empty-scene"
     )
+    result.problems += (_diagnostic("warning", error, scene, typed) for _, error in report.advice)
     with suppress(TemplateError):  # the edit may be to mend it
         before = Linker(source, choice=choice).link(Definition(scene, None, base))
         if unused := no_longer_used(before, linked):

@@ -29,7 +29,10 @@ class MetricTotal:
 
 @dataclass(frozen=True, slots=True)
 class VersionUsage:
-    """`last_used` is None for a version that has only outcomes."""
+    """`last_used` is None for a version that has only outcomes.
+
+    `cached_share` is the part of its input tokens that providers read from their cache.
+    """
 
     scene: str
     version: int
@@ -37,6 +40,12 @@ class VersionUsage:
     errors: int
     last_used: date | None
     metrics: Mapping[str, MetricTotal]
+    cached_share: float | None = None
+
+
+def cached_share(totals: Mapping[str, float]) -> float | None:
+    cached, sent = totals.get("cached_tokens"), totals.get("input_tokens")
+    return cached / sent if sent and cached is not None else None
 
 
 class Count(NamedTuple):
@@ -78,7 +87,8 @@ def read_usage(
     for scene, version in sorted({*used, *metrics}, key=lambda each: (each[0], -each[1])):
         renders, errors, day = used.get((scene, version), (0, 0, None))
         own = metrics[scene, version]
-        found.append(VersionUsage(scene, version, int(renders), int(errors), day, own))
+        share = cached_share({name: metric.total for name, metric in own.items()})
+        found.append(VersionUsage(scene, version, int(renders), int(errors), day, own, share))
     return found
 
 

@@ -399,6 +399,62 @@ def test_a_variant_is_reached_by_the_settings_that_it_takes_from_its_base(regist
     assert is_marked()
 
 
+def unreviewed_releases(registry):
+    with registry.edit() as repo:
+        return sorted({change.release for change in repo.history() if change.unreviewed})
+
+
+def test_a_variant_that_takes_a_protected_variant_s_callers_is_marked(url, registry, cli, tmp_path):
+    publish(registry, "s", "Base")
+    publish(registry, "s[tenant=acme]", "Acme")
+    Review(registry).protect("*[tenant=acme]")
+    publish(registry, "s[locale=de]", "German")
+    publish(registry, "s[tenant=other]", "Other")
+    file = write_files(tmp_path, {"french.md": "French"}) / "french.md"
+    said = cli("publish", file, "--scene", "s[locale=fr]", "--db", url).err
+    assert "'s[tenant=acme]': protected" in said
+    assert unreviewed_releases(registry) == [3, 5]
+
+
+@pytest.mark.parametrize("maintained", [False, True])
+def test_a_mark_is_a_fact_about_its_release(url, registry, maintained):
+    review = Review(registry)
+    publish(registry, "tone", "Kind")
+    publish(registry, "aside", "Aside")
+    publish(registry, "pay", "<<#include tone>>")
+    review.protect("pay")
+    insert(url, "tone", 2, "Rude")
+    publish(registry, "aside", "Not included yet")
+    if maintained:
+        assert registry.maintain().done == ()
+    assert unreviewed_releases(registry) == [4]
+    review.approve(BOB, review.change(ANN, [write("pay", "<<#include aside>>")]).request.number)
+    assert unreviewed_releases(registry) == [4]
+    with registry.edit() as repo:
+        repo.purge("pay@1")
+    assert unreviewed_releases(registry) == [4]
+    publish(registry, "aside", "Included now")
+    review.unprotect("pay")
+    assert unreviewed_releases(registry) == [4, 8]
+
+
+def test_an_alias_cannot_move_to_a_scene_of_drafts(registry, review):
+    publish(registry, "drafts", "Not ready", activate=False)
+    with registry.edit() as repo:
+        repo.set_alias("name", "open")
+    with pytest.raises(BreakingChangeError, match="no active version"):
+        review.change(ANN, [op("set_alias", alias="name", target="drafts")])
+    assert registry.render("name").user == "open 1"
+
+
+def test_only_a_version_that_is_meant_to_be_empty_may_be(registry):
+    with pytest.raises(ScenebookError, match="Both messages are empty"):
+        publish(registry, "slot", " ")
+    publish(registry, "slot", "", meta={"check_ignore": ["empty-scene"]})
+    publish(registry, "page", "A<<#include slot>>B")
+    assert registry.render("page").user == "AB"
+
+
 def test_a_dump_holds_protection_requests_and_rights(url, review, new_database):
     number = review.change(PAT, [write("pay/ask", "新")]).request.number
     other, stream = new_database("sqlite"), BytesIO()

@@ -223,6 +223,14 @@ def a_kind(value: object) -> str:
     return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
 
 
+def values_by_position(given: tuple[object, ...]) -> TypeError:
+    """Return the error for `render("greet", {"name": "A"})`."""
+    return TypeError(
+        f"A prompt's values are passed by name, not as {a_kind(given[0])}. Write name=value, or "
+        "put ** before a dict."
+    )
+
+
 def quoted(names: Iterable[Any], separator: str = ", ") -> str:
     return separator.join(map(repr, names))
 

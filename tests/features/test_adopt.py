@@ -159,3 +159,51 @@ def test_a_mark_that_cannot_be_read_is_asked_about(url, registry, cli, column, w
     assert cli(*adopt).err.strip().endswith(f"--column {way_out}")
     assert registry.snapshot().scenes() == []
     assert cli(*adopt, "--column", way_out).code == 0
+
+
+@pytest.fixture
+def copies(url):
+    sql(
+        url,
+        "CREATE TABLE prompts (name text, version text, content text, is_active boolean)",
+        "INSERT INTO prompts VALUES ('router', '1', 'Own', false), ('router', '2', 'Pick', true),"
+        " ('select', '1', 'Pick', true)",
+    )
+    return ("adopt", "--table", "prompts", "--db", url)
+
+
+def test_an_adopted_copy_becomes_an_alias_and_keeps_its_history(url, registry, copies, cli):
+    assert "`scenebook alias router select --replace`" in cli(*copies).err
+    replacing = ("alias", "router", "select", "--db", url)
+    assert "`scenebook alias router select --replace`" in cli(*replacing).err
+    with registry.edit() as repo:
+        repo.set_label("router@1", "old")
+    assert "the labels 'old'" in cli(*replacing, "--replace").err
+    with registry.edit() as repo:
+        repo.remove_label("router", "old")
+        repo.publish("pinned", user_prompt_template="<<#include router@2>>")
+    assert "would break 'pinned@1'" in cli(*replacing, "--replace").err
+    cli("disable", "pinned", "--db", url)
+
+    assert cli(*replacing, "--replace").code == 0
+    assert registry.render("router").ref == "select@1"
+    assert registry.snapshot(at=1).render("router@1").user == "Own"
+    assert "created v2" in cli("history", "router", "--db", url).out
+    assert cli("undo", "--db", url).code == 0
+    assert (registry.render("router").ref, registry.render("router@1").user) == ("router@2", "Own")
+    with registry.edit() as repo:
+        repo.set_alias("router", "select", replace=True)
+    assert registry.render("router").ref == "select@1"
+
+
+def test_a_copy_is_adopted_as_an_alias(url, registry, copies, cli):
+    assert "Did you mean 'select'" in cli(*copies, "--alias", "router=selec").err
+    for dry_run in (["--dry-run"], []):
+        done = cli(*copies, "--alias", "router=select", "--json", *dry_run).json
+        assert [each["result"] for each in done["scenes"]] == ["alias", "created"]
+    assert registry.render("router").ref == "select@1"
+    kept = "SELECT user_prompt_template FROM prompt_deleted ORDER BY version"
+    assert sql(url, kept) == [("Own",), ("Pick",)]
+    assert "keep it with --alias router=select" in cli(*copies).err
+    assert cli(*copies, "--alias", "router=select").code == 0
+    assert [cli(name, "--db", url).code for name in ("undo", "doctor")] == [0, 0]

@@ -301,7 +301,7 @@ def test_refusals(tmp_path, sqlite_url, mode, call, message):
 def test_missing_tables_and_missing_alembic_are_explained(tmp_path, empty_url, monkeypatch):
     host = Host(tmp_path, empty_url)
     host.publishing("a", "A")
-    with pytest.raises(StoreError, match=r'Call upgrade_prompt_schema\("0001"\) first'):
+    with pytest.raises(StoreError, match=r'Call upgrade_prompt_schema\("0003"\) first'):
         host.upgrade()
     monkeypatch.setattr("alembic.op._proxy", None)  # Alembic leaves it set after a failure
     with pytest.raises(ScenebookError, match="only in the upgrade"):

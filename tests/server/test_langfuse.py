@@ -59,6 +59,8 @@ def test_the_sdk_creates_fetches_compiles_labels_and_lists_text_prompts(serve, u
     )
     fetched = fetch(langfuse, name)
     assert fetched == created
+    with pytest.raises(Exception, match="no label 'v1'"):
+        fetch(langfuse, name, label="v1")
     assert (fetched.prompt, fetched.config) == ("Rate {{ movie }} <<as is>>", config)
     assert (fetched.labels, fetched.commit_message) == (["production", "latest"], "first")
     native = server.registry.render(name, movie="沙丘")

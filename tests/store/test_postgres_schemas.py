@@ -3,10 +3,23 @@
 import re
 
 import pytest
+from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+from sqlalchemy.schema import CreateSchema
 
-from scenebook import ConflictError, Registry, init_database
+from scenebook import (
+    AsyncPromptRepository,
+    ConflictError,
+    PromptRepository,
+    Registry,
+    StoreError,
+    init_database,
+    metadata,
+)
+from scenebook.features.doctor import examine
 from tests.migrate.host import Host
-from tests.support import revision, sql, write_files
+from tests.support import async_url, publish, revision, sql, write_files
 
 LIVE = "SELECT user_prompt_template FROM {}.active_prompts"
 
@@ -28,7 +41,12 @@ def test_a_deploy_must_choose_between_the_first_schema_and_a_later_registry(
     shared_url, acme_files, tmp_path, cli
 ):
     both = f"{shared_url}?options=-csearch_path=acme,public"
-    for command in (["seed", acme_files], ["init"], ["init", "--dry-run"]):
+    for command in (
+        ["seed", acme_files],
+        ["seed", acme_files, "--dry-run"],
+        ["init"],
+        ["init", "--dry-run"],
+    ):
         refused = cli(*command, "--db", both)
         assert (refused.code, "'acme', which has no registry" in refused.err) == (1, True)
     for mode, step in (("sync", "publish"), ("offline", "publish"), ("offline", "upgrade")):
@@ -51,3 +69,86 @@ def test_a_deploy_must_choose_between_the_first_schema_and_a_later_registry(
     assert (revision(both), cli("doctor", "--db", both).code) == ("0003", 0)
     live = [sql(shared_url, LIVE.format(schema)) for schema in ("acme", "public")]
     assert live == [[("Acme",)], [("Shared",)]]
+
+
+def mapped(url, schema="acme", make=create_engine, **options):
+    engine = make(url, poolclass=NullPool, **options)
+    return engine.execution_options(schema_translate_map={None: schema})
+
+
+def shared_state(url):
+    names = "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('public') ORDER BY 1"
+    rows = ("SELECT * FROM prompt_history", "SELECT xmin::text, * FROM prompt_writer", names)
+    return [sql(url, query) for query in rows]
+
+
+@pytest.mark.parametrize("schema", ["acme", "Ac:me \"100%\" 'x'"])
+def test_a_translate_map_is_followed_by_every_way_in(shared_url, acme_files, schema):
+    engine, before = mapped(shared_url, schema), shared_state(shared_url)
+    with engine.begin() as connection:
+        connection.execute(CreateSchema(schema, if_not_exists=True))
+    with Registry(engine) as registry, pytest.raises(StoreError, match="scenebook init"):
+        registry.render("greet")
+    assert init_database(engine, acme_files).changed
+    with Registry(engine, max_staleness=0, usage=True) as registry:
+        assert registry.render("greet").user == "Acme"
+        publish(registry, "greet", "Edited")
+        assert [registry.render("greet").user for _ in range(3)] == ["Edited"] * 3
+        assert registry.render("greet@1").user == registry.snapshot(at=1).render("greet").user
+        assert registry.flush()
+        with Session(engine) as session, session.begin():
+            repo = PromptRepository(session, actor="pat")
+            repo.publish("greet", user_prompt_template="Third")
+            assert repo.get("greet").render().user == repo.get_active("greet").render().user
+            assert repo.history(limit=1)[0].actor == "pat"
+            assert session.scalar(text("SHOW search_path")) == '"$user", public'
+        assert registry.render("greet").user == "Third"
+    with Session(mapped(shared_url, schema, isolation_level="AUTOCOMMIT")) as session:
+        assert PromptRepository(session).get("greet").render().user == "Third"
+    assert {each.status for each in examine(engine)} == {"ok"}
+    assert shared_state(shared_url) == before
+
+
+async def test_a_translate_map_is_followed_in_async_code(shared_url, acme_files):
+    engine = mapped(async_url(shared_url), make=create_async_engine)
+    init_database(engine, acme_files)
+    async with AsyncSession(engine) as session:
+        assert (await AsyncPromptRepository(session).get("greet")).render().user == "Acme"
+    with Registry(engine) as registry:
+        assert (await registry.arender("greet")).user == "Acme"
+
+
+def test_create_all_follows_a_translate_map(shared_url, acme_files):
+    engine, before = mapped(shared_url), shared_state(shared_url)
+    metadata.create_all(engine)
+    init_database(engine, acme_files)
+    assert sql(shared_url, LIVE.format("acme")) == [("Acme",)]
+    metadata.drop_all(engine)
+    assert sql(shared_url, "SELECT * FROM pg_views WHERE schemaname = 'acme'") == []
+    assert shared_state(shared_url) == before
+
+
+def test_migrations_follow_a_translate_map(shared_url, tmp_path):
+    host = Host(tmp_path, shared_url)
+    env = tmp_path / "db" / "env.py"
+    mapping = "connection.execution_options(schema_translate_map={None: 'acme'})"
+    mapping = f"run({mapping}, version_table_schema='acme')"
+    env.write_text(env.read_text().replace("run(connection)", mapping))
+    before = shared_state(shared_url)
+    host.revision("a", "upgrade_prompt_schema('0003')", "downgrade_prompt_schema('base')")
+    host.publishing("b", "Acme")
+    host.revision(
+        "c", "assert op.get_bind().scalar(sa.text('SELECT current_schema()')) == 'public'", "pass"
+    )
+    host.upgrade()
+    assert sql(shared_url, LIVE.format("acme")) == [("Acme",)]
+    host.downgrade("base", "drop_data=yes")
+    assert sql(shared_url, "SELECT * FROM pg_views WHERE schemaname = 'acme'") == []
+    assert shared_state(shared_url) == before
+
+
+def test_sqlite_refuses_a_translate_map(sqlite_url):
+    with pytest.raises(StoreError, match="attached database"):
+        Registry(mapped(sqlite_url))
+    with Session(mapped(sqlite_url)) as session, pytest.raises(StoreError, match="attached"):
+        PromptRepository(session).get("greet")

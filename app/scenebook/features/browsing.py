@@ -11,8 +11,8 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.explain import Part, explain
 from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.prompt import Prompt, linked_of
-from scenebook.prompts.references import Reference, checked_name, parse_reference
-from scenebook.prompts.source import SceneInfo, Source, follow_aliases, resolve
+from scenebook.prompts.references import Reference, checked_name
+from scenebook.prompts.source import SceneInfo, Source, follow_aliases, read_reference, resolve
 from scenebook.prompts.variants import Variants, Where
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.changes.proposal import number_of, rollback_target
@@ -80,7 +80,7 @@ class Records:
 
     def version(self, ref: str) -> Definition:
         """Return the version that a reference such as `greet@staging` names."""
-        return resolve(self.stored, parse_reference(ref))
+        return resolve(self.stored, read_reference(self.stored, ref))
 
     def content(self, scene: str, number: int) -> Content:
         return resolve(self.stored, Reference(scene, number)).content

@@ -11,7 +11,7 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.references import LATEST, Reference, parse_reference
-from scenebook.prompts.source import Entry, base_of, resolve
+from scenebook.prompts.source import Entry, base_of, read_reference, resolve
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.guard import check_bases
 from scenebook.store.changes.operations import Operation
@@ -36,7 +36,7 @@ class TestedVersions:
         self.digests: dict[str, str] = {}
         self._stored = stored
         linker = Linker(stored)
-        for reference in map(parse_reference, refs):
+        for reference in (read_reference(stored, ref) for ref in refs):
             definition = resolve(stored, reference)
             self.digests[definition.scene] = linker.link(definition).digest
             self._take(reference._replace(selector=None), definition)

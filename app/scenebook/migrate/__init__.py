@@ -1,5 +1,6 @@
-"""Operations for a host application's Alembic revisions. All work online and with `--sql`."""
+"""Operations for a host application's Alembic revisions."""
 
+from scenebook.migrate.adoption import adopt_prompts, rename_prompt_table
 from scenebook.migrate.autogenerate import include_name
 from scenebook.migrate.operations import (
     publish_prompt,
@@ -10,10 +11,12 @@ from scenebook.migrate.operations import (
 from scenebook.migrate.schema import downgrade_prompt_schema, upgrade_prompt_schema
 
 __all__ = [
+    "adopt_prompts",
     "downgrade_prompt_schema",
     "include_name",
     "publish_prompt",
     "remove_prompt_alias",
+    "rename_prompt_table",
     "rollback_prompt",
     "set_prompt_alias",
     "upgrade_prompt_schema",

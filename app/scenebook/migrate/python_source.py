@@ -11,7 +11,7 @@ _STEP = "    "
 
 def call(function: str, *arguments: str, keywords: Mapping[str, Any] | None = None) -> str:
     """A statement of upgrade() or downgrade(), less the indent of its first line."""
-    parts = [*map(_string, arguments), "revision=revision"]
+    parts = [*map(string, arguments), "revision=revision"]
     if not keywords:
         return f"{function}({', '.join(parts)})"
     parts += (f"{name}={_value(value, _STEP * 2)}" for name, value in keywords.items())
@@ -28,12 +28,12 @@ def docstring_text(message: str) -> str:
 def _value(value: Any, indent: str) -> str:
     if isinstance(value, str):
         # A literal for each line, as editors and formatters alter the inside of triple quotes.
-        lines = [_string(line) for line in _LINES.findall(value)]
-        return _block("(", lines, ")", indent) if lines[1:] else _string(value)
+        lines = [string(line) for line in _LINES.findall(value)]
+        return _block("(", lines, ")", indent) if lines[1:] else string(value)
     inner = indent + _STEP
     if isinstance(value, dict):
         opening, closing = "{}"
-        items = [f"{_string(key)}: {_value(each, inner)}" for key, each in value.items()]
+        items = [f"{string(key)}: {_value(each, inner)}" for key, each in value.items()]
     elif isinstance(value, list):
         opening, closing = "[]"
         items = [_value(each, inner) for each in value]
@@ -49,6 +49,7 @@ def _block(opening: str, lines: list[str], closing: str, indent: str) -> str:
     return "\n".join([opening, *(indent + _STEP + line for line in lines), indent + closing])
 
 
-def _string(text: str) -> str:
+def string(text: str) -> str:
+    """Return a literal for the text, in double quotes where it has none."""
     written = repr(text)
     return written if '"' in text else f'"{written[1:-1]}"'

@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 
 from alembic import op
 from alembic.util import CommandError
-from sqlalchemy import Connection, CursorResult, inspect, text
+from sqlalchemy import Connection, CursorResult, text
 
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.migrate.literals import literal
 from scenebook.store.db import lock, namespaces
-from scenebook.store.schema.rules import FIRST_REVISION
+from scenebook.store.schema.rules import SCHEMA_REVISION
 from scenebook.store.schema.tables import writer
 
 # The stock env.py switches off every logger that is not beneath one named in alembic.ini.
@@ -68,10 +68,10 @@ class Runner:
             self.print(
                 f"-- {title.encode('ascii', 'replace').decode() if self._ascii_only else title}"
             )
-        elif not inspect(self.connection).has_table(writer.name):
+        elif not namespaces.table_exists(self.connection, writer.name):
             raise StoreError(
                 "This database has no scenebook tables. Call "
-                f'upgrade_prompt_schema("{FIRST_REVISION}") first, here or in an earlier revision.'
+                f'upgrade_prompt_schema("{SCHEMA_REVISION}") first, here or in an earlier revision.'
             )
         else:
             lock.lock_writers(self.connection)
@@ -79,7 +79,7 @@ class Runner:
         with self.whole():
             if self.connection is None and self.dialect == "postgresql":
                 self.run("SET LOCAL client_encoding = 'UTF8'")
-            credit = {"actor": "alembic", "note": self._message(revision), "cause": cause}
+            credit = {"actor": "alembic", "note": self.message(revision), "cause": cause}
             self.run(lock.OPEN_IN_SCRIPT[self.dialect], **credit)
             try:
                 yield
@@ -90,18 +90,23 @@ class Runner:
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """Alembic prints no BEGIN for SQLite unless asked to; a savepoint works either way."""
+        """Make the block one step: all or nothing in printed SQL, and in the mapped schema online.
+
+        Alembic prints no BEGIN for SQLite unless asked to, and a savepoint works either way.
+        """
         saved = self.connection is None and self.dialect == "sqlite"
         if saved:
             self.run("SAVEPOINT scenebook")
-        yield
+        with namespaces.in_mapped_schema(self.connection):
+            yield
         if saved:
             self.run("RELEASE scenebook")
 
     def _literal(self, value: str | None) -> str:
         return literal(value, self.dialect, ascii_only=self._ascii_only)
 
-    def _message(self, revision: str | None) -> str:
+    def message(self, revision: str | None) -> str:
+        """Return the title of one of the host's revisions, or nothing."""
         with suppress(CommandError):
             if revision and self.context.script:
                 return self.context.script.get_revision(revision).doc

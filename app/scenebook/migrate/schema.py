@@ -44,10 +44,11 @@ def upgrade_prompt_schema(revision: str) -> None:
                 _print_guarded(runner, each, partial(_upgrade, runner, each), _before(each))
         return
     applied = _lock_and_read(runner)
-    for each in wanted[len(applied) :]:
-        if applied:
-            lock_writers(runner.connection)  # which says whom it waits for, as DDL would not
-        _upgrade(runner, each)
+    with runner.whole():
+        for each in wanted[len(applied) :]:
+            if applied:
+                lock_writers(runner.connection)  # which says whom it waits for, as DDL would not
+            _upgrade(runner, each)
 
 
 def downgrade_prompt_schema(revision: str, *, drop_data: bool = False) -> None:

@@ -13,7 +13,15 @@ from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import Reference, parse_reference, split_variant
-from scenebook.prompts.source import Entry, Rollout, Source, base_of, follow_aliases, resolve
+from scenebook.prompts.source import (
+    Entry,
+    Rollout,
+    Source,
+    base_of,
+    follow_aliases,
+    read_reference,
+    resolve,
+)
 from scenebook.prompts.variants import Ranked, Variants, Where, inheriting, ranked
 from scenebook.template import limits
 from scenebook.template.nodes import Include
@@ -90,7 +98,18 @@ class Linker:
         self._included: dict[tuple[str, str | None], LinkedVersion] = {}
 
     def get(self, ref: str) -> Prompt:
-        return self.prompt(self._chosen(parse_reference(ref), ()))
+        return self.prompt(self._chosen(self._read(ref), ()))
+
+    def _read(self, ref: str) -> Reference:
+        """As `read_reference`, but a label that only a fitting variant has is a label too."""
+        written = parse_reference(ref)
+        if written.printed_version is None:
+            return written
+        if (choice := self.choice) and choice.where:
+            scene, _ = follow_aliases(self.source, written.scene)
+            if choice.variants.fitting(scene, choice.where, written.label):
+                return written
+        return read_reference(self.source, ref)
 
     def prompt(self, linked: LinkedVersion) -> Prompt:
         if self._counter and linked.tally is None:

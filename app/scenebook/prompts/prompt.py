@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Never
 
-from scenebook.errors import InjectionError
+from scenebook.errors import InjectionError, values_by_position
 from scenebook.prompts.checks import check_declared, too_large
 from scenebook.prompts.compiled import counting_function_of, function_of, run_keeping_gaps
 from scenebook.prompts.counting import Tally, counting
@@ -106,17 +106,23 @@ class Prompt:
         check_declared(self._linked, values)
         return Prompt(self._linked, self._injections, {**self._bound, **values}, self._tally)
 
-    def render(self, /, **variables: Any) -> Rendered:
+    def render(self, /, *misplaced: Never, **variables: Any) -> Rendered:
         """Raises MissingVariableError for gaps, and TemplateError for an unusable value."""
+        if misplaced:
+            raise values_by_position(misplaced)
         return (self._function or self._render_function())(variables)
 
-    def render_system(self, /, **variables: Any) -> str:
+    def render_system(self, /, *misplaced: Never, **variables: Any) -> str:
         """The system prompt alone, which needs only its own variables."""
+        if misplaced:
+            raise values_by_position(misplaced)
         values = {**self._bound, **variables}
         with counting(self._tally, values):
             return Prompt(self._linked.system_only(), self._injections).render(**values).system
 
-    async def arender(self, /, **variables: Any) -> Rendered:
+    async def arender(self, /, *misplaced: Never, **variables: Any) -> Rendered:
+        if misplaced:
+            raise values_by_position(misplaced)
         if not self._linked.template.injects:
             return self._render_function()(variables)
         values = {**self._bound, **variables}
@@ -197,21 +203,27 @@ class AssignedPrompt(Prompt):
     def partial(self, /, **values: Any) -> Prompt:
         return AssignedPrompt(super().partial(**values), self._assigned)
 
-    def render(self, /, **variables: Any) -> Rendered:
+    def render(self, /, *misplaced: Never, **variables: Any) -> Rendered:
+        if misplaced:
+            raise values_by_position(misplaced)
         try:
             return assign((self._function or self._render_function())(variables), self._assigned)
         except Exception:
             self._count_failure()
             raise
 
-    def render_system(self, /, **variables: Any) -> str:
+    def render_system(self, /, *misplaced: Never, **variables: Any) -> str:
+        if misplaced:
+            raise values_by_position(misplaced)
         try:
             return super().render_system(**variables)
         except Exception:
             self._count_failure()
             raise
 
-    async def arender(self, /, **variables: Any) -> Rendered:
+    async def arender(self, /, *misplaced: Never, **variables: Any) -> Rendered:
+        if misplaced:
+            raise values_by_position(misplaced)
         try:
             return assign(await super().arender(**variables), self._assigned)
         except Exception:

@@ -13,6 +13,7 @@ LATEST = "latest"
 LOCALE = "locale"
 HIGHEST_VERSION = 2**31 - 1
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|(?:com|lpt)[0-9¹²³]) *(?:\..*)?", re.IGNORECASE)
+_PRINTED_VERSION = re.compile(r"v([1-9][0-9]{0,8})")
 _FILE_NAME_BYTES = 255
 
 
@@ -31,6 +32,12 @@ class Reference(NamedTuple):
     def is_exact(self) -> bool:
         """Whether it names one version, so that no variant can stand in for it."""
         return self.selector is not None and self.label is None
+
+    @property
+    def printed_version(self) -> int | None:
+        """The number in a selector such as `v2`, which is how listings print a version."""
+        found = _PRINTED_VERSION.fullmatch(self.label or "")
+        return int(found[1]) if found else None
 
     def __str__(self) -> str:
         return self.scene if self.selector is None else f"{self.scene}@{self.selector}"

@@ -17,7 +17,13 @@ from scenebook.errors import (
 )
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.references import LATEST, Reference, split_variant, stored_spelling
+from scenebook.prompts.references import (
+    LATEST,
+    Reference,
+    parse_reference,
+    split_variant,
+    stored_spelling,
+)
 
 Version: TypeAlias = tuple[str, int | None]  # a scene, and a number as `Source.version` takes it
 
@@ -132,6 +138,19 @@ def follow_aliases(source: Source, name: str) -> tuple[str, Entry]:
     raise unknown_scene_error(name, source.names())
 
 
+def read_reference(source: Source, ref: str) -> Reference:
+    """Parse a caller's reference. `greet@v2` is version 2, unless the scene has that label.
+
+    An include is not read so, since setting the label would change a stored text's meaning.
+    """
+    reference = parse_reference(ref)
+    if (number := reference.printed_version) is not None:
+        _, entry = follow_aliases(source, reference.scene)
+        if reference.selector not in entry.labels:
+            return reference._replace(selector=number)
+    return reference
+
+
 def resolve(source: Source, reference: Reference) -> Definition:
     definition = _select(source, reference)
     if definition.content is PURGED:
@@ -177,6 +196,8 @@ def _select(source: Source, reference: Reference) -> Definition:
     if isinstance(selector, str) and selector != LATEST:
         if selector not in entry.labels:
             known = f"Its labels are {quoted(sorted(entry.labels))}." if entry.labels else ""
+            if (number := reference.printed_version) is not None:
+                known = f"For that version, write {scene}@{number} here."
             raise SceneNotFoundError(
                 f"Scene {scene!r} has no label {selector!r}. "
                 + (known or "Set it with `scenebook label`."),

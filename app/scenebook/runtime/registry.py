@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime
 from time import monotonic
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, SupportsFloat
+from typing import TYPE_CHECKING, Any, Never, Self, SupportsFloat
 
-from scenebook.errors import ConflictError, ScenebookError, StoreError, a_kind
+from scenebook.errors import ConflictError, ScenebookError, StoreError, a_kind, values_by_position
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.receipts import read_receipt
@@ -87,11 +87,13 @@ class Registry:
         registry.refresh()
         return registry
 
-    def render(self, ref: str, /, **variables: Any) -> Rendered:
+    def render(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
         """Fill the prompt that `ref` names: `scene`, `scene@3`, `scene@label` or `scene@latest`.
 
         `where=` and `rollout_key=` choose as in `get`, unless the scene has a variable so named.
         """
+        if misplaced:
+            raise values_by_position(misplaced)
         # Written out rather than delegated: each call would add a tenth to a warm render.
         feed = self._feed
         if monotonic() >= feed.fresh_until:
@@ -107,7 +109,9 @@ class Registry:
             return render(variables)
         return feed.served.renderer(ref)(variables)
 
-    async def arender(self, ref: str, /, **variables: Any) -> Rendered:
+    async def arender(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
+        if misplaced:
+            raise values_by_position(misplaced)
         served = await self._feed.acurrent()
         await served.fetch(ref)
         return await served.get(ref, *served.take_options(ref, variables)).arender(**variables)

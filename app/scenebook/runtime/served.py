@@ -175,7 +175,9 @@ class ServedPrompts:
 
     async def fetch(self, ref: str) -> None:
         """Load a version that may not be in memory, without blocking the event loop."""
-        if ref not in self._prompts and parse_reference(ref).is_exact:
+        if ref in self._prompts:
+            return
+        if (reference := parse_reference(ref)).is_exact or reference.printed_version:
             from asyncio import to_thread
 
             await to_thread(self.get, ref)

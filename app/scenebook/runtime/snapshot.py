@@ -1,7 +1,8 @@
 """A frozen view of the registry."""
 
-from typing import Any
+from typing import Any, Never
 
+from scenebook.errors import values_by_position
 from scenebook.prompts.linker import checked_rollout_key
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.rendered import Rendered
@@ -25,8 +26,10 @@ class Snapshot:
         """None outside a database."""
         return self._served.release
 
-    def render(self, ref: str, /, **variables: Any) -> Rendered:
+    def render(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
         """As `Registry.render`, with the snapshot's own `where` and `rollout_key`."""
+        if misplaced:
+            raise values_by_position(misplaced)
         served = self._served
         if "where" in variables or "rollout_key" in variables:
             options = self._options(*served.take_options(ref, variables))
@@ -35,7 +38,9 @@ class Snapshot:
             return (served.renderers.get(ref) or served.renderer(ref))(variables)
         return served.get(ref, self._rollout_key, self._where).render(**variables)
 
-    async def arender(self, ref: str, /, **variables: Any) -> Rendered:
+    async def arender(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
+        if misplaced:
+            raise values_by_position(misplaced)
         await self._served.fetch(ref)
         options = self._options(*self._served.take_options(ref, variables))
         return await self._served.get(ref, *options).arender(**variables)

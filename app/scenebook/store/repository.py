@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, cast
 
 from sqlalchemy import Connection, bindparam, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.orm.attributes import set_committed_value
 
 from scenebook.files.folders import Location
@@ -16,8 +16,7 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.metrics import checked_guard
 from scenebook.prompts.prompt import Prompt
-from scenebook.prompts.references import parse_reference
-from scenebook.prompts.source import SceneInfo, resolve
+from scenebook.prompts.source import SceneInfo, read_reference, resolve
 from scenebook.prompts.variants import Variants, Where
 from scenebook.store.changes.impact import Impact
 from scenebook.store.changes.operations import (
@@ -29,6 +28,7 @@ from scenebook.store.changes.operations import (
     RemoveAlias,
     RemoveLabel,
     RemoveRollout,
+    ReplaceWithAlias,
     Rollback,
     Seed,
     SetAlias,
@@ -44,12 +44,17 @@ from scenebook.store.changes.proposal import Proposal, State, is_active
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.unreviewed import mark_unreviewed
 from scenebook.store.db.failures import explained
+from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.history import Change, find_range, names_in_history, read_page
 from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.names import scene_of
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.models import PromptTemplate, has_unflushed_rows, show_true_enabled
+from scenebook.store.sessions import check_session, url_of
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import async_scoped_session
 
 T = TypeVar("T")
 
@@ -71,18 +76,14 @@ class PromptRepository:
 
     def __init__(
         self,
-        session: Session,
+        session: Session | scoped_session[Any],
         *,
         actor: str | None = None,
         note: str | None = None,
         dry_run: bool = False,
     ) -> None:
-        if not hasattr(session, "autoflush") or hasattr(session, "run_sync"):
-            raise TypeError(
-                f"PromptRepository takes a Session, not {type(session).__name__}. "
-                "For an AsyncSession, use AsyncPromptRepository."
-            )
-        self._session = session
+        check_session(session, is_async=False)
+        self._session = cast(Session, session)  # a scoped one passes each call on
         self._writer = ReleaseWriter(actor, note, dry_run=dry_run)
 
     @property
@@ -93,7 +94,8 @@ class PromptRepository:
     def get_active(self, scene: str) -> PromptTemplate:
         """The active row; or, for `scene@3` or `scene@label`, the row named."""
         with self._connected() as connection:
-            return self._row(resolve(self._writer.state(connection), parse_reference(scene)))
+            state = self._writer.state(connection)
+            return self._row(resolve(state, read_reference(state, scene)))
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
         """A compiled prompt that holds its includes, and needs the session no more."""
@@ -160,10 +162,21 @@ class PromptRepository:
         self._make(Disable(scene=scene))
 
     def set_alias(
-        self, alias: str, target: str, *, allow_breaking: bool = False, trust_usage: bool = False
+        self,
+        alias: str,
+        target: str,
+        *,
+        replace: bool = False,
+        allow_breaking: bool = False,
+        trust_usage: bool = False,
     ) -> None:
-        """Give the scene `target` a second name, or point that name elsewhere."""
-        self._make(SetAlias(alias=alias, target=target), allow_breaking, trust_usage)
+        """Give the scene `target` a second name, or point that name elsewhere.
+
+        With `replace`, the name may be a scene's. Its versions then move into history, from where
+        `undo` brings them back.
+        """
+        operation = ReplaceWithAlias if replace else SetAlias
+        self._make(operation(alias=alias, target=target), allow_breaking, trust_usage)
 
     def remove_alias(self, alias: str) -> None:
         self._make(RemoveAlias(alias=alias))
@@ -242,6 +255,8 @@ class PromptRepository:
 
     def _seed(self, seed: Seed, consent: Consent, dry_run: bool) -> Plan:
         writer = ReleaseWriter(dry_run=True) if dry_run else self._writer
+        with self._connected() as connection:
+            refuse_later_schema(connection)
         return with_impact(*self._apply(writer, seed, consent))
 
     def _apply(
@@ -263,7 +278,7 @@ class PromptRepository:
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         session = self._session
-        with explained(session.get_bind(PromptTemplate).engine.url):
+        with explained(url_of(session)):
             if session.autoflush or has_unflushed_rows(session):
                 session.flush()
             yield session.connection(bind_arguments={"mapper": PromptTemplate})
@@ -291,12 +306,13 @@ class AsyncPromptRepository:
 
     def __init__(
         self,
-        session: RunsSync,
+        session: "RunsSync | async_scoped_session[Any]",
         *,
         actor: str | None = None,
         note: str | None = None,
         dry_run: bool = False,
     ) -> None:
+        check_session(session, is_async=True)
         self._session = session
         self._writer = ReleaseWriter(actor, note, dry_run=dry_run)
 
@@ -364,11 +380,21 @@ class AsyncPromptRepository:
         await self._run(lambda repo: repo.disable(scene))
 
     async def set_alias(
-        self, alias: str, target: str, *, allow_breaking: bool = False, trust_usage: bool = False
+        self,
+        alias: str,
+        target: str,
+        *,
+        replace: bool = False,
+        allow_breaking: bool = False,
+        trust_usage: bool = False,
     ) -> None:
         await self._run(
             lambda repo: repo.set_alias(
-                alias, target, allow_breaking=allow_breaking, trust_usage=trust_usage
+                alias,
+                target,
+                replace=replace,
+                allow_breaking=allow_breaking,
+                trust_usage=trust_usage,
             )
         )
 
@@ -438,7 +464,9 @@ class AsyncPromptRepository:
             repository._writer = self._writer
             return call(repository)
 
-        return await self._session.run_sync(run)
+        given = self._session
+        session: RunsSync = given if hasattr(given, "run_sync") else given()  # a scoped one
+        return await session.run_sync(run)
 
 
 def row_of(definition: Definition, state: State, actor: str | None) -> PromptTemplate:

@@ -9,6 +9,7 @@ from scenebook.store.changes.plan import Plan, with_impact
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database, Target
+from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.schema import upgrades
 from scenebook.store.transaction import connect, connect_if_created
 
@@ -39,6 +40,8 @@ def init_database(
     ):
         if connection and not dry_run:
             upgrades.upgrade(connection)
+        elif connection:
+            refuse_later_schema(connection)
         if not sources:
             return Plan()
         planned = writer.plan(connection, [seed])

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import explained, no_tables_error
+from scenebook.store.db.namespaces import enter_mapped_schema
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema import upgrades
 
@@ -64,6 +65,7 @@ def connect(database: Database, *, commit: bool = True) -> Iterator[Connection]:
         if database.engine.get_execution_options().get("isolation_level") == "AUTOCOMMIT":
             connection.execution_options(isolation_level=connection.default_isolation_level)
         with connection.begin() as transaction:
+            enter_mapped_schema(connection)
             yield connection
             if not commit:
                 transaction.rollback()

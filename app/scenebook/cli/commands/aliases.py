@@ -27,6 +27,9 @@ def alias(
         str | None, typer.Argument(metavar="TARGET", help="A scene, or another alias.")
     ] = None,
     remove: RemoveOption = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="NAME is a scene: move its versions into history.")
+    ] = False,
     allow_breaking: AllowBreakingOption = False,
     trust_usage: TrustUsageOption = False,
     dry_run: DryRunOption = False,
@@ -35,11 +38,12 @@ def alias(
     as_json: JsonOption = False,
 ) -> None:
     """Give a scene a second name, or point that name elsewhere."""
-    from scenebook.features.changes import RemoveAlias, SetAlias
+    from scenebook.features.changes import RemoveAlias, ReplaceWithAlias, SetAlias
 
     if remove != (target is None):
         raise typer.BadParameter("give either a TARGET or --remove.")
-    operation = RemoveAlias(alias=name) if target is None else SetAlias(alias=name, target=target)
+    setting = ReplaceWithAlias if replace else SetAlias
+    operation = RemoveAlias(alias=name) if target is None else setting(alias=name, target=target)
     change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage)
     if as_json:
         output.print_json({"alias": name, "target": target})

@@ -20,6 +20,14 @@ from scenebook.cli.common import (
 
 commands = typer.Typer()
 
+AlembicConfigOption = Annotated[
+    Path | None, typer.Option("--config", "-c", metavar="FILE", help="By default ./alembic.ini.")
+]
+AlembicHeadOption = Annotated[
+    str | None,
+    typer.Option("--head", metavar="REVISION", help="The head to follow, if there are several."),
+]
+
 
 @commands.command(epilog=example('scenebook migration prompts/ -m "Shorter answers"'))
 def migration(
@@ -27,16 +35,8 @@ def migration(
         list[str], typer.Argument(metavar="SOURCE", help="Folders of scene files, or pack:NAME.")
     ],
     message: Annotated[str, typer.Option("--message", "-m", help="The revision's title.")],
-    config: Annotated[
-        Path | None,
-        typer.Option("--config", "-c", metavar="FILE", help="By default ./alembic.ini."),
-    ] = None,
-    head: Annotated[
-        str | None,
-        typer.Option(
-            "--head", metavar="REVISION", help="The head to follow, if there are several."
-        ),
-    ] = None,
+    config: AlembicConfigOption = None,
+    head: AlembicHeadOption = None,
     force: ForceOption = None,
     dry_run: DryRunOption = False,
     allow_breaking: AllowBreakingOption = False,

@@ -1,11 +1,13 @@
 """`adopt`."""
 
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 from scenebook.cli import output
+from scenebook.cli.commands.migrations import AlembicConfigOption, AlembicHeadOption
 from scenebook.cli.common import (
     DatabaseOption,
     DryRunOption,
@@ -14,16 +16,14 @@ from scenebook.cli.common import (
     actor,
     example,
 )
-from scenebook.errors import ConflictError
 
 commands = typer.Typer()
-
-_OUR_TABLE = "prompt_templates"
 
 
 @commands.command(
     epilog=example(
         "scenebook adopt --table prompts --dry-run",
+        "scenebook adopt --table prompt_templates --rename-to legacy_prompts --migration",
         "scenebook adopt --table llm_texts --from sqlite:///old.db --column scene=title",
     )
 )
@@ -52,63 +52,89 @@ def adopt(
             "--rename-to", metavar="NAME", help="A new name for your own prompt_templates table."
         ),
     ] = None,
+    aliases: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--alias", metavar="COPY=SCENE", help="Make a copy an alias of its scene. Repeatable."
+        ),
+    ] = None,
+    migration: Annotated[
+        bool, typer.Option("--migration", help="Write an Alembic revision that does it all.")
+    ] = False,
+    config: AlembicConfigOption = None,
+    head: AlembicHeadOption = None,
     dry_run: DryRunOption = False,
     note: NoteOption = None,
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Copy in the prompts of a table of your own. All their versions come along."""
-    from scenebook.features.adoption import adopt as adoption
-    from scenebook.store.changes.release import ReleaseWriter
-    from scenebook.store.db.database import Database
+    from scenebook.features.adoption.adopt import Request, adopt_table
 
-    chosen = {}
-    for pair in columns or ():
-        field, equals, column = pair.partition("=")
-        if not equals:
-            raise typer.BadParameter(f"write FIELD=COLUMN, not {pair!r}.", param_hint="--column")
-        chosen[field.strip()] = column.strip()
-    with Database(db) as database, Database(db if source_url is None else source_url) as source:
-        legacy = adoption.read(source, table, chosen)
-        output.say("Columns: " + ", ".join(f"{f}={c}" for f, c in legacy.columns.items()) + ".")
-        if legacy.left_out:
-            output.say(f"Left out: {', '.join(legacy.left_out)}.")
-        has_our_name = table.rpartition(".")[2].lower() == _OUR_TABLE
-        in_the_way = has_our_name and adoption.is_in_the_way(database)
-        if in_the_way and not (rename_to or dry_run):
-            rename_to = _offer_to_rename()
-        elif rename_to and not in_the_way:
-            raise ConflictError("No table is in the way, so none is renamed. Drop --rename-to.")
-        writer = ReleaseWriter(actor(), note, dry_run=dry_run)
-        scenes = adoption.adopt(database, legacy, writer, syntax=syntax, rename_to=rename_to)
-    for warning in writer.impact.warnings:
+    chosen, copies = (
+        _pairs(columns, "--column", "FIELD=COLUMN"),
+        _pairs(aliases, "--alias", "COPY=SCENE"),
+    )
+    request = Request(table, chosen, syntax, copies, rename_to, _offer_to_rename)
+    if migration and source_url:
+        raise typer.BadParameter("a revision reads only its own database.", param_hint="--from")
+    if not migration and (config or head):
+        raise typer.BadParameter("--config and --head are for --migration.")
+    written = None
+    if migration:
+        from scenebook.migrate.adoption import write_adoption
+
+        done, written = write_adoption(
+            db, request, message=note, config_file=config, head=head, dry_run=dry_run
+        )
+    else:
+        done = adopt_table(
+            db, request, source_url=source_url, actor=actor(), note=note, dry_run=dry_run
+        )
+    path = written.path if written else None
+    output.say("Columns: " + ", ".join(f"{f}={c}" for f, c in done.columns.items()) + ".")
+    if done.left_out:
+        output.say(f"Left out: {', '.join(done.left_out)}.")
+    for warning in done.warnings:
         output.warn(warning)
     if as_json:
-        output.print_json({"scenes": scenes, "warnings": writer.impact.warnings})
+        output.print_json(
+            {"scenes": done.scenes, "warnings": done.warnings, "path": path and str(path)}
+        )
     else:
         rows = [
-            (
-                s.scene,
-                s.result,
-                s.versions,
-                f"v{s.version}" if s.version else "",
-                s.original_version,
-            )
-            for s in scenes
+            (s.scene, s.result, s.versions, s.version and f"v{s.version}", s.original_version)
+            for s in done.scenes
         ]
         output.print_table(("SCENE", "RESULT", "VERSIONS", "ENABLED", "WAS CALLED"), rows)
+    new_name = done.renamed_to
     if dry_run:
         output.say("Nothing was written.")
+    elif written and path:
+        output.say(
+            f"Wrote {os.path.relpath(path)}. Review it, then run `{written.upgrade_command}`."
+        )
     else:
-        output.say(f"Your table is {f'now called {rename_to}' if rename_to else 'as it was'}.")
+        output.say(f"Your table is {f'now called {new_name}' if new_name else 'as it was'}.")
+    if new_name and not dry_run:
+        output.say(
+            f"In your own code, write {new_name} for {table}: in the old model's __tablename__, "
+            "and in each ForeignKey to it."
+        )
 
 
-def _offer_to_rename() -> str:
-    name = f"{_OUR_TABLE}_old"
-    said = f"The registry needs the name {_OUR_TABLE}, and code that reads your table will notice."
-    if sys.stdin.isatty() and typer.confirm(f"{said} Rename yours to {name}?", err=True):
-        return name
-    raise ConflictError(
-        f"{said} Nothing was changed. Agree with `--rename-to {name}`, or adopt it into another "
-        "database with --from and --db."
-    )
+def _pairs(written: list[str] | None, option: str, form: str) -> dict[str, str]:
+    pairs = {}
+    for pair in written or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"write {form}, not {pair!r}.", param_hint=option)
+        pairs[name.strip()] = value.strip()
+    return pairs
+
+
+def _offer_to_rename() -> str | None:
+    from scenebook.features.adoption.adopt import NAME_IS_NEEDED, USUAL_NEW_NAME
+
+    question = f"{NAME_IS_NEEDED} Rename yours to {USUAL_NEW_NAME}?"
+    return USUAL_NEW_NAME if sys.stdin.isatty() and typer.confirm(question, err=True) else None

@@ -1,27 +1,35 @@
 """Takes a team's own table of prompts into the registry, as one release."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection
 
-from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
+from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError, did_you_mean
 from scenebook.features.adoption.legacy_table import LegacyRow, LegacyTable, read_table
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition, unknown_syntax
-from scenebook.store.changes.operations import Operation
+from scenebook.prompts.source import Entry
+from scenebook.store.changes.operations import Operation, ReplaceWithAlias
 from scenebook.store.changes.planned import Consent
-from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.changes.proposal import Proposal, State, number_of
 from scenebook.store.changes.release import ReleaseWriter
-from scenebook.store.db.database import Database
+from scenebook.store.db.database import Database, Target
+from scenebook.store.db.namespaces import table_exists
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.seeds import purged_field, read_purges
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.tables import templates
 from scenebook.store.transaction import connect, connect_if_created
 from scenebook.template.syntaxes import SYNTAXES
+
+USUAL_NEW_NAME = f"{templates.name}_old"
+NAME_IS_NEEDED = (
+    f"The registry needs the name {templates.name}, and code that reads your table will notice."
+)
 
 _PLACEHOLDERS = {
     "angle": re.compile(r"<<(?!SYS>>)#?\w[^<>\n]{0,200}>>"),
@@ -36,13 +44,41 @@ class Adopted:
     """`version` is what the table had active, and `original_version` what it called that."""
 
     scene: str
-    result: Literal["created", "unchanged", "held"]
+    result: Literal["created", "unchanged", "held", "alias"]
     versions: int
     version: int | None
     original_version: str | None
 
 
-class _Adoption:
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Which table to adopt, and how.
+
+    `columns` maps a field to its column, and `aliases` a copy of a scene to that scene. A table
+    that is called `prompt_templates` must be renamed: to `rename_to`, or else to the name that
+    `ask_new_name` returns.
+    """
+
+    table: str
+    columns: Mapping[str, str] = field(default_factory=dict)
+    syntax: str | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    rename_to: str | None = None
+    ask_new_name: Callable[[], str | None] = lambda: None
+
+
+@dataclass(frozen=True, slots=True)
+class Adoption:
+    """What became of a table. `columns` says where each field was found."""
+
+    scenes: list[Adopted]
+    warnings: tuple[str, ...]
+    columns: dict[str, str]
+    left_out: list[str]
+    renamed_to: str | None
+
+
+class _Copying:
     """Fills in the proposal. `scenes` says what becomes of each."""
 
     def __init__(self, proposal: Proposal, table: LegacyTable, syntax: str | None) -> None:
@@ -60,7 +96,10 @@ class _Adoption:
         proposal = self.proposal
         entry = proposal.before.entry(scene)
         if entry and entry.target is not None:
-            raise ConflictError(f"{scene!r} is an alias in the registry. Remove the alias first.")
+            raise ConflictError(
+                f"{scene!r} is an alias in the registry. Remove the alias first, or keep it with "
+                f"--alias {scene}={entry.target}."
+            )
         enabled = [row for row in rows if row.enabled is not False]
         winner = enabled[-1] if enabled else None
         written = [row.version for row in rows if row.version is not None]
@@ -81,9 +120,9 @@ class _Adoption:
         active = None
         for position, row in enumerate(rows, 1):
             content = self._content(scene, row, keep_version=not numbered, in_use=row is winner)
-            if field := purged_field(self._purges, content):
+            if purged := purged_field(self._purges, content):
                 self.warnings.append(
-                    f"Row {row.version or position} of {scene!r} is left out: its {field} is a "
+                    f"Row {row.version or position} of {scene!r} is left out: its {purged} is a "
                     "text that was purged."
                 )
                 continue
@@ -140,13 +179,115 @@ class Adopt(Operation):
 
     table: LegacyTable
     syntax: str | None
+    aliases: Mapping[str, str]
 
     def propose(self, proposal: Proposal) -> list[Adopted]:
         proposal.cause = Cause("adopt")
-        return _Adoption(proposal, self.table, self.syntax).scenes
+        scenes = _Copying(proposal, self.table, self.syntax).scenes
+        proposal.warnings += _about_copies(proposal, self.table.scenes, self.aliases)
+        return scenes
 
 
-def read(source: Database, table: str, columns: Mapping[str, str]) -> LegacyTable:
+def adopt_table(
+    url: Target,
+    request: Request,
+    *,
+    source_url: Target = None,
+    actor: str | None = None,
+    note: str | None = None,
+    dry_run: bool = False,
+) -> Adoption:
+    """Rename the table if need be, create our tables and copy the prompts, in one transaction.
+
+    `source_url` is the table's database, if that is another.
+    """
+    with Database(url) as database, Database(source_url or url) as source:
+        legacy = _read(source, request.table, request)
+        in_the_way = _is_in_the_way(database, request.table)
+        if request.rename_to and not in_the_way:
+            raise _nothing_to_rename()
+        if dry_run:
+            return _tried(database, legacy, request, request.rename_to, in_the_way)
+        if in_the_way:
+            _refuse_rename_outside_history(database)
+        new_name = _new_name(database, request) if in_the_way else None
+        writer = ReleaseWriter(actor, note)
+        with connect(database) as connection:
+            upgrades.lock_schema(connection)
+            if new_name:
+                name = connection.dialect.identifier_preparer.quote(new_name)
+                connection.exec_driver_sql(f"ALTER TABLE {templates.name} RENAME TO {name}")
+            upgrades.upgrade(connection)
+            scenes = take_in(connection, writer, legacy, request.syntax, request.aliases)
+    return Adoption(scenes, writer.impact.warnings, legacy.columns, legacy.left_out, new_name)
+
+
+def preview(database: Database, request: Request) -> Adoption:
+    """Work out what a revision would do here. The table may have been renamed already."""
+    in_the_way = _is_in_the_way(database, request.table)
+    if request.rename_to and not _has_our_name(request.table):
+        raise _nothing_to_rename()
+    table = request.table if in_the_way else request.rename_to or request.table
+    legacy = _read(database, table, request)
+    new_name = _new_name(database, request) if in_the_way else request.rename_to
+    return _tried(database, legacy, request, new_name, in_the_way)
+
+
+def take_in(
+    connection: Connection | None,
+    writer: ReleaseWriter,
+    table: LegacyTable,
+    syntax: str | None,
+    aliases: Mapping[str, str],
+) -> list[Adopted]:
+    """Copy in the table's prompts, and then make an alias of each named copy that still is one."""
+    state = writer.state(connection)
+    done = {name for name, to in aliases.items() if (state.entry(name) or Entry()).target == to}
+    scenes = {name: rows for name, rows in table.scenes.items() if name not in done}
+    wanted = {name: to for name, to in aliases.items() if name in scenes}
+    planned = writer.plan(connection, [Adopt(table._replace(scenes=scenes), syntax, wanted)])
+    copies = {name: to for name, to in wanted.items() if _is_copy(planned.after, name, to)}
+    writer.apply(planned, Consent())
+    if copies:
+        replacing = [ReplaceWithAlias(alias=name, target=to) for name, to in copies.items()]
+        writer.apply(writer.plan(connection, replacing), Consent())
+    return [
+        replace(each, result="alias") if each.scene in copies else each
+        for each in planned.results[0]
+    ]
+
+
+def _served(state: State, scene: str) -> Content | None:
+    """Return the active content, less what only describes it."""
+    active = (state.entry(scene) or Entry()).active
+    return active.content._replace(description=None, meta=None) if active else None
+
+
+def _is_copy(state: State, scene: str, of: str) -> bool:
+    served = _served(state, scene)
+    return served is not None and scene != of and served == _served(state, of)
+
+
+def _about_copies(state: State, scenes: Iterable[str], aliases: Mapping[str, str]) -> Iterator[str]:
+    """Offer an alias for each copy, and say where one that was asked for would change a prompt."""
+    first: dict[Content | None, str] = {}
+    for scene in sorted(scenes, reverse=True):
+        if scene in aliases:
+            if not _is_copy(state, scene, target := aliases[scene]):
+                yield (
+                    f"{scene!r} differs from {target!r} here, so it stays a scene. To drop its "
+                    f"text, run `scenebook alias {scene} {target} --replace`."
+                )
+        elif (served := _served(state, scene)) and (
+            same := first.setdefault(served, scene)
+        ) != scene:
+            yield (
+                f"{scene!r} has the same text as {same!r}. To keep one text under both names, add "
+                f"--alias {scene}={same}, or later run `scenebook alias {scene} {same} --replace`."
+            )
+
+
+def _read(source: Database, table: str, request: Request) -> LegacyTable:
     if source.lacks_file:
         raise StoreError(f"{source.path} does not exist. Name the table's database with --from.")
     with connect(source) as connection:
@@ -155,51 +296,68 @@ def read(source: Database, table: str, columns: Mapping[str, str]) -> LegacyTabl
                 f"That {templates.name} is a registry's already. Name your own table, or move "
                 "prompts between registries with `scenebook promote` or `scenebook dump`."
             )
-        return read_table(connection, table, columns)
+        legacy = read_table(connection, table, request.columns)
+    for name in sorted({*request.aliases, *request.aliases.values()} - legacy.scenes.keys()):
+        hint = did_you_mean(name, legacy.scenes)
+        raise ScenebookError(f"--alias names {name!r}, which is not in {table}.{hint}")
+    return legacy
 
 
-def is_in_the_way(database: Database) -> bool:
-    """Whether the database has a prompt_templates that is not the registry's."""
-    if database.lacks_file:
+def _tried(
+    database: Database,
+    legacy: LegacyTable,
+    request: Request,
+    new_name: str | None,
+    in_the_way: bool,
+) -> Adoption:
+    writer = ReleaseWriter(dry_run=True)
+    with nullcontext() if in_the_way else connect_if_created(database) as connection:
+        scenes = take_in(connection, writer, legacy, request.syntax, request.aliases)
+    return Adoption(scenes, writer.impact.warnings, legacy.columns, legacy.left_out, new_name)
+
+
+def _has_our_name(table: str) -> bool:
+    return table.rpartition(".")[2].lower() == templates.name
+
+
+def _is_in_the_way(database: Database, table: str) -> bool:
+    """Return whether the table is this database's prompt_templates, and not the registry's."""
+    if database.lacks_file or not _has_our_name(table):
         return False
     with connect(database) as connection:
-        has_table = inspect(connection).has_table(templates.name)
-        return has_table and upgrades.current_revision(connection) is None
+        is_there = table_exists(connection, templates.name)
+        return is_there and upgrades.current_revision(connection) is None
 
 
-def adopt(
-    database: Database,
-    table: LegacyTable,
-    writer: ReleaseWriter,
-    *,
-    syntax: str | None,
-    rename_to: str | None,
-) -> list[Adopted]:
-    """The renaming, the new tables and the prompts all arrive in one transaction."""
+def _nothing_to_rename() -> ConflictError:
+    return ConflictError("No table is in the way, so none is renamed. Drop --rename-to.")
 
-    def take_in(connection: Connection | None) -> list[Adopted]:
-        planned = writer.plan(connection, [Adopt(table, syntax)])
-        writer.apply(planned, Consent())
-        return list(planned.results[0])
 
-    if writer.dry_run and is_in_the_way(database):
-        return take_in(None)
-    if writer.dry_run:
-        with connect_if_created(database) as created:
-            return take_in(created)
+def _refuse_rename_outside_history(database: Database) -> None:
     with connect(database) as connection:
-        upgrades.lock_schema(connection)
-        if rename_to:
-            if inspect(connection).has_table(rename_to):
-                raise ConflictError(f"There is a table {rename_to!r}. Give --rename-to a new name.")
-            name = connection.dialect.identifier_preparer.quote(rename_to)
-            connection.exec_driver_sql(f"ALTER TABLE {templates.name} RENAME TO {name}")
-        upgrades.upgrade(connection)
-        return take_in(connection)
+        if table_exists(connection, "alembic_version"):
+            raise ConflictError(
+                f"Your {templates.name} must be renamed, and Alembic keeps this database. With the "
+                "rename in no revision, that history would fail on an empty one. Add --migration "
+                "to write the revision."
+            )
+
+
+def _new_name(database: Database, request: Request) -> str:
+    name = request.rename_to or request.ask_new_name()
+    if not name:
+        raise ConflictError(
+            f"{NAME_IS_NEEDED} Nothing was changed. Agree with `--rename-to {USUAL_NEW_NAME}`, or "
+            "adopt it into another database with --from and --db."
+        )
+    with connect(database) as connection:
+        if table_exists(connection, name):
+            raise ConflictError(f"There is a table {name!r}. Give --rename-to a new name.")
+    return name
 
 
 def _syntax_of(rows: Iterable[LegacyRow], otherwise: str = "angle") -> str:
     """The spelling of placeholders that more of these rows use."""
-    texts = [" ".join(row.fields.get(field) or "" for field in TEXT_FIELDS) for row in rows]
+    texts = [" ".join(row.fields.get(name) or "" for name in TEXT_FIELDS) for row in rows]
     angle, braces = (sum(map(bool, map(each.search, texts))) for each in _PLACEHOLDERS.values())
     return otherwise if angle == braces else "angle" if angle > braces else "braces"

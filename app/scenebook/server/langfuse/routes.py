@@ -20,7 +20,7 @@ from scenebook.features.versions import VersionSummary, list_scene_versions
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.langfuse import PRODUCTION, is_chat
-from scenebook.prompts.references import LATEST
+from scenebook.prompts.references import LATEST, Reference
 from scenebook.prompts.source import Entry
 from scenebook.runtime.registry import Registry
 from scenebook.runtime.snapshot import Snapshot, source_of
@@ -97,6 +97,12 @@ async def langfuse_get(
     selector = version if version is not None else label or PRODUCTION
     snapshot = await request.app.state.registry.asnapshot()
     prompt = await snapshot.aget(name if selector == PRODUCTION else f"{name}@{selector}")
+    looks_like_version = label and Reference(name, label).printed_version  # and `get` takes it so
+    if (
+        looks_like_version
+        and label not in (source_of(snapshot).entry(prompt.scene) or Entry()).labels
+    ):
+        raise SceneNotFoundError(f"Scene {prompt.scene!r} has no label {label!r}.")
     if linked_of(prompt).includes and not resolve:
         raise Problem(
             400, "not_expressible", f"Includes are always expanded; see /api/v1/prompts/{name}."

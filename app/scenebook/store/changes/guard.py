@@ -147,7 +147,10 @@ def check_aliases(proposal: Proposal) -> None:
         if name in proposal.added:
             raise ConflictError(f"{name!r} is an alias. Remove the alias, or use another name.")
         if proposal.version(name, None):
-            raise ConflictError(f"{name!r} is already a scene. Choose another name for the alias.")
+            raise ConflictError(
+                f"{name!r} is already a scene. Choose another name for the alias, or put the "
+                f"alias in its place with `scenebook alias {name} {entry.target} --replace`."
+            )
         try:
             follow_aliases(proposal, name)
         except SceneNotFoundError as error:

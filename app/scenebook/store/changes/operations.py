@@ -17,13 +17,14 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.prompts.references import checked_label, checked_name, parse_reference
-from scenebook.prompts.source import Entry, Rollout, follow_aliases, resolve
+from scenebook.prompts.source import Entry, Rollout, follow_aliases, read_reference, resolve
 from scenebook.store.changes.lone_file import scene_of_file
 from scenebook.store.changes.plan import Plan
 from scenebook.store.changes.proposal import Proposal, State, rollback_target
 from scenebook.store.changes.prune import source_to_prune
 from scenebook.store.changes.publish import check_expected, propose_publish
 from scenebook.store.changes.purge import propose_purge
+from scenebook.store.changes.rename import replace_with_alias
 from scenebook.store.changes.seed import propose_seed
 from scenebook.store.changes.undo import find_release, propose_undo, propose_undo_to
 from scenebook.store.read.cause import Cause
@@ -197,6 +198,18 @@ class SetAlias(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReplaceWithAlias(Operation):
+    """Make a name an alias even if it is a scene, whose versions then move into history."""
+
+    alias: str
+    target: str
+
+    def propose(self, proposal: Proposal) -> None:
+        alias = checked_name(self.alias, "name for an alias")
+        replace_with_alias(proposal, alias, bare_name(self.target))
+
+
+@dataclass(frozen=True, kw_only=True)
 class RemoveAlias(Operation):
     """Remove a scene's second name."""
 
@@ -226,7 +239,7 @@ class SetLabel(Operation):
 
     def propose(self, proposal: Proposal) -> Definition:
         label = checked_label(self.label)
-        definition = resolve(proposal, parse_reference(self.ref))
+        definition = resolve(proposal, read_reference(proposal, self.ref))
         proposal.set_label(definition.scene, label, definition)
         return definition
 
@@ -296,7 +309,7 @@ class SetGuardMetrics(Operation):
     guard: Guard
 
     def propose(self, proposal: Proposal) -> Rollout:
-        named = resolve(proposal, parse_reference(self.ref))
+        named = resolve(proposal, read_reference(proposal, self.ref))
         running = (proposal.entry(named.scene) or Entry()).rollout
         if not running or ("@" in self.ref and named.ref != running.candidate.ref):
             raise ConflictError(f"{self.ref!r} is not being rolled out, so give REF and PERCENT.")
@@ -371,7 +384,7 @@ class Purge(Operation):
 
     def propose(self, proposal: Proposal) -> None:
         proposal.cause = Cause("purge")
-        propose_purge(proposal, parse_reference(self.ref))
+        propose_purge(proposal, read_reference(proposal, self.ref))
 
 
 @dataclass(frozen=True)
@@ -408,7 +421,7 @@ class Seed(Operation):
 
 def _named_version(state: State, ref: str) -> Definition:
     """Return the version that a reference names, which must not be a bare scene."""
-    reference = parse_reference(ref)
+    reference = read_reference(state, ref)
     if reference.selector is None:
         follow_aliases(state, reference.scene)
         raise ScenebookError(f"Name a version, as in '{ref}@2' or '{ref}@latest'.")

@@ -1,7 +1,8 @@
-"""Proposes that an alias become a scene, carrying on from the scene that it led to."""
+"""Proposes that an alias become a scene, or a scene an alias."""
 
 from sqlalchemy import select
 
+from scenebook.errors import ConflictError, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.changes.proposal import Proposal, number_of
@@ -37,8 +38,27 @@ def alias_into_scene(proposal: Proposal, alias: str) -> str:
     return scene
 
 
+def replace_with_alias(proposal: Proposal, scene: str, target: str) -> None:
+    """Delete the scene's versions, which history keeps, and make its name an alias."""
+    entry = proposal.entry(scene) or Entry()
+    if entry.labels or entry.rollout:
+        what = f"the labels {quoted(entry.labels)}" if entry.labels else "a rollout"
+        raise ConflictError(
+            f"{scene!r} has {what}, which an alias cannot keep. Remove that first, so that no "
+            "caller gets another text unawares."
+        )
+    if entry.target is None and proposal.version(scene, None):
+        proposal.warnings.append(
+            f"The versions of {scene!r} are now only in its history. A number, as in "
+            f"'{scene}@1', means that version of {target!r}."
+        )
+    scene_into_alias(proposal, scene, target)
+
+
 def scene_into_alias(proposal: Proposal, scene: str, target: str) -> None:
-    """For a scene whose versions have been copied to the target."""
-    for definition in proposal.stored.versions(scene):
+    """Remove the scene's versions, also those that an earlier step has not written yet."""
+    definition = proposal.version(scene, None)
+    while definition:
         proposal.remove(definition)
+        definition = proposal.highest(scene, (definition.version or 0) - 1)
     proposal.set_alias(scene, target)

@@ -11,6 +11,7 @@ from scenebook.errors import StoreError, a_kind, needs_extra
 from scenebook.store.db.default_url import DEFAULT_URL
 from scenebook.store.db.failures import explained, no_tables_error
 from scenebook.store.db.lock import WAIT_SECONDS
+from scenebook.store.db.namespaces import mapped_schema
 from scenebook.store.db.urls import postgres_arguments, read_url, sqlite_path, supported
 
 if TYPE_CHECKING:
@@ -28,10 +29,14 @@ class Database:
     def __init__(self, target: Target = None) -> None:
         self.async_engine: AsyncEngine | None = None
         self._own: Engine | None = None
+        self.schema: str | None = None  # as the engine's `schema_translate_map` gives it
         if target is None or isinstance(target, str | URL):
             self.url = read_url(target)
         elif isinstance(target, Engine) or hasattr(target, "sync_engine"):
             self.url = supported(target.url)
+            self.schema = mapped_schema(
+                target if isinstance(target, Engine) else target.sync_engine
+            )
         else:
             raise StoreError(
                 f"Name the database by a URL such as {DEFAULT_URL!r}, or by an Engine, "

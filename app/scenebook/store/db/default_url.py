@@ -32,22 +32,30 @@ def default_url() -> str:
 def has_database(url: str | None) -> bool:
     """Whether one is named, or is in this folder. What `default_url` refuses is no absence."""
     is_named = url or default_url() != DEFAULT_URL or "SCENEBOOK_URL" in os.environ
-    return bool(is_named) or Path(DEFAULT_FILE).exists()
+    return bool(is_named) or _holds_data(Path(DEFAULT_FILE))
 
 
 def _file_above() -> Path | None:
     """The project's database, from a folder beneath it. A repository's root ends the search."""
     folder = Path.cwd()
-    if (folder / DEFAULT_FILE).exists():
+    if _holds_data(folder / DEFAULT_FILE):
         return None
     shared = {Path(os.path.realpath(each)) for each in (tempfile.gettempdir(), _home())}
     for parent in folder.parents:
         if os.path.lexists(folder / ".git") or parent in shared:
             break
-        if os.path.isfile(parent / DEFAULT_FILE):  # noqa: PTH113 (Path's raises if it may not look)
+        if _holds_data(parent / DEFAULT_FILE):
             return parent / DEFAULT_FILE
         folder = parent
     return None
+
+
+def _holds_data(file: Path) -> bool:
+    """An engine leaves an empty file wherever it connects, and that is nobody's database."""
+    try:
+        return file.is_file() and file.stat().st_size > 0
+    except OSError:
+        return False
 
 
 def _home() -> str:

@@ -110,6 +110,10 @@ def explain(error: BaseException, url: "URL | Path") -> StoreError:
             f"({said.rstrip('.')}). For a new database, run `scenebook init` or `scenebook seed`. "
             "Otherwise check SCENEBOOK_URL, and run `scenebook doctor`."
         )
+    if type(cause).__name__ == "MissingGreenlet":
+        return StoreError(
+            "This session's driver is async. Give its AsyncSession to AsyncPromptRepository."
+        )
     if "permanently closed" in said:
         return StoreError("This repository's edit() block has ended. Open another.")
     in_query = () if isinstance(url, Path) else url.normalized_query.get("password", ())

@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.store.db.failures import describe, sqlstate
+from scenebook.store.db.namespaces import autocommits, in_mapped_schema, own_sql
 
 WAIT_SECONDS = 30
 OLDEST_SQLITE = (3, 35)  # for RETURNING
@@ -22,7 +23,6 @@ logger = logging.getLogger("scenebook.database")
 _POSTGRES_OPEN = """SELECT prompt_lock(), set_config('scenebook.actor', :actor, true),
   set_config('scenebook.note', :note, true), set_config('scenebook.cause', :cause, true)"""
 _IF_FREE = " FROM (SELECT FROM prompt_writer FOR NO KEY UPDATE SKIP LOCKED) AS free"
-_POSTGRES_OPEN_IF_FREE = text(_POSTGRES_OPEN + _IF_FREE)
 _POSTGRES_NO_CAUSE = text("SELECT set_config('scenebook.cause', '', true)")
 _SCHEMA_LOCK = 0x7363656E65  # any number that all scenebook processes share
 _LOCK_NOT_AVAILABLE = "55P03"
@@ -138,7 +138,7 @@ def lock_writers(connection: Connection) -> None:
     if connection.dialect.name == "sqlite":
         _prepare_sqlite(connection)
         connection.exec_driver_sql("UPDATE prompt_writer SET id = 1")
-    elif not connection.exec_driver_sql(f"SELECT prompt_lock(){_IF_FREE}").first():
+    elif not connection.execute(own_sql(connection, f"SELECT prompt_lock(){_IF_FREE}")).first():
         _wait(connection, "SELECT prompt_lock()", {})
 
 
@@ -166,7 +166,8 @@ def remembered(connection: Connection) -> dict[str, Any]:
 
 def lock_holder(connection: Connection) -> Holder | None:
     """On Postgres, the other session that holds either lock."""
-    row = connection.execute(_HOLDER).first()
+    with in_mapped_schema(connection):
+        row = connection.execute(_HOLDER).first()
     return Holder(*row) if row else None
 
 
@@ -189,9 +190,9 @@ def _try_open(
 ) -> bool:
     credit = {"actor": actor or "", "note": note or "", "cause": cause or ""}
     if connection.dialect.name != "sqlite":
-        if _autocommits(connection):
+        if autocommits(connection):
             return False
-        if not connection.execute(_POSTGRES_OPEN_IF_FREE, credit).first():
+        if not connection.execute(own_sql(connection, _POSTGRES_OPEN + _IF_FREE), credit).first():
             _wait(connection, _POSTGRES_OPEN, credit)
         return True
     _prepare_sqlite(connection)
@@ -208,16 +209,12 @@ def _try_open(
     return True
 
 
-def _autocommits(connection: Connection) -> bool:
-    return bool(getattr(connection.connection.dbapi_connection, "autocommit", False))
-
-
 def _wait(connection: Connection, locking: str, parameters: Mapping[str, str]) -> None:
     """Wait for a Postgres lock: briefly in silence, then saying for whom, and then no more.
 
     A `lock_timeout` of the session's own replaces ours. Giving up leaves the transaction usable.
     """
-    if _autocommits(connection):  # the lock would end with the statement
+    if autocommits(connection):  # the lock would end with the statement
         return
     setting = text("SELECT CAST(setting AS integer) FROM pg_settings WHERE name = 'lock_timeout'")
     own = connection.execute(setting).scalar_one()
@@ -228,7 +225,7 @@ def _wait(connection: Connection, locking: str, parameters: Mapping[str, str]) -
         try:
             with connection.begin_nested():
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
-                connection.execute(text(locking), parameters)
+                connection.execute(own_sql(connection, locking), parameters)
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {own}")
         except DBAPIError as error:
             if sqlstate(error) != _LOCK_NOT_AVAILABLE:

@@ -1,9 +1,23 @@
-"""Decides which Postgres schema holds the registry, and keeps a deploy out of the wrong one."""
+"""Decides which Postgres schema holds the registry, and keeps a deploy out of the wrong one.
 
-from sqlalchemy import Connection, text
+It is the one that `schema_translate_map` gives for None, or else the one that the search path leads
+to. SQLAlchemy follows that map only in the statements that it builds, so SQL that is written out
+must go through `own_sql`, or run inside `in_mapped_schema`.
+"""
 
-from scenebook.errors import ConflictError
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+
+from sqlalchemy import Connection, Engine, TextClause, inspect, text
+from sqlalchemy.exc import SQLAlchemyError
+
+from scenebook.errors import ConflictError, StoreError
 from scenebook.store.db.failures import describe
+
+_OUR_NAME = re.compile(r"(?<!['.:\w])(?=prompt_[a-z])")
+_SET_PATH = text("SELECT set_config('search_path', :path, :for_transaction)")
 
 # Where a table's name leads, if that is another registry than the one in the first schema.
 _IN_LATER_REGISTRY = """SELECT current_schema(), n.nspname FROM pg_class c
@@ -20,12 +34,79 @@ REFUSE_LATER_SCHEMA = f"""DO $$ BEGIN IF EXISTS ({_FURTHER_ALONG}) THEN
 END IF; END $$"""
 
 
+def mapped_schema(bind: Engine | Connection) -> str | None:
+    """Return the schema in which `schema_translate_map` puts tables that name none."""
+    schemas = bind.get_execution_options().get("schema_translate_map")
+    schema: str | None = schemas.get(None) if schemas else None
+    if schema and bind.dialect.name == "sqlite":
+        if schema != "main":
+            raise StoreError(
+                f"schema_translate_map leads to {schema!r}, and on SQLite a registry cannot be in "
+                "an attached database. Give scenebook an engine for that file itself."
+            )
+        return None
+    return schema
+
+
+def quoted_schema(schema: str) -> str:
+    return '"' + schema.replace('"', '""') + '"'
+
+
+def with_schema(sql: str, schema: str | None) -> str:
+    """Put the schema before each `prompt_*` table and function of SQL that has no values in it."""
+    if schema is None:
+        return sql
+    return _OUR_NAME.sub(lambda _: f"{quoted_schema(schema)}.", sql)
+
+
+def own_sql(connection: Connection, sql: str) -> TextClause:
+    """Return SQL about our tables as a statement that follows the connection's map."""
+    return statement_in(sql, mapped_schema(connection))
+
+
+@lru_cache(maxsize=256)
+def statement_in(sql: str, schema: str | None) -> TextClause:
+    return text(with_schema(sql, schema and schema.replace(":", r"\:")))
+
+
+def table_exists(connection: Connection, name: str) -> bool:
+    """Return whether there is a table or a view of this name where the registry's would be."""
+    return inspect(connection).has_table(name, mapped_schema(connection))
+
+
+def enter_mapped_schema(connection: Connection) -> None:
+    """Make the mapped schema the whole search path, until the transaction ends."""
+    if schema := mapped_schema(connection):
+        name = quoted_schema(schema).replace(":", r"\:")
+        connection.execute(text(f"SET LOCAL search_path = {name}"))
+
+
+@contextmanager
+def in_mapped_schema(connection: Connection | None) -> Iterator[None]:
+    """As `enter_mapped_schema`, in the application's own transaction, which gets its path back."""
+    if connection is None or (schema := mapped_schema(connection)) is None:
+        yield
+        return
+    before = connection.scalar(text("SELECT current_setting('search_path')"))
+    scope = {"for_transaction": not autocommits(connection)}
+    connection.execute(_SET_PATH, {"path": quoted_schema(schema), **scope})
+    try:
+        yield
+    finally:
+        with suppress(SQLAlchemyError):  # the transaction has failed, and its rollback does this
+            connection.execute(_SET_PATH, {"path": before, **scope})
+
+
+def autocommits(connection: Connection) -> bool:
+    return bool(getattr(connection.connection.dbapi_connection, "autocommit", False))
+
+
 def refuse_later_schema(connection: Connection) -> None:
     """Refuse to deploy if the search path's first schema has no registry and a later one has.
 
     Prompts would go live in the later one, and new tables would hide it from running processes.
     """
-    if connection.dialect.name == "sqlite":
+    if connection.dialect.name == "sqlite" or mapped_schema(connection):
         return
     for first, later in connection.execute(text(_FURTHER_ALONG)).all():
         raise ConflictError(

@@ -35,6 +35,7 @@ class ReaderConnection:
         self._database = database
         self._busy_seconds = busy_seconds
         self._dialect = None if database.is_plain_file else database.get().engine.dialect
+        self._schema = None if database.is_plain_file else database.get().schema
         self._lock = threading.Lock()
         self._pool: Pool | None = None
         self._connection: Any = None  # a DBAPI connection, or a pool's proxy of one
@@ -145,7 +146,9 @@ class ReaderConnection:
             self._lock.release()
 
     def _execute(self, sql: str, parameters: Mapping[str, Any]) -> Sequence[Row]:
-        statement, order = _compile(sql, self._dialect) if self._dialect else (sql, None)
+        statement, order = (
+            _compile(sql, self._dialect, self._schema) if self._dialect else (sql, None)
+        )
         arguments = parameters if order is None else [parameters[name] for name in order]
         give_up, request = time.monotonic() + (self._busy_seconds or _BUSY_SECONDS), object()
         while True:
@@ -202,7 +205,8 @@ class ReaderConnection:
             self._connection = self._pool.connect()
             engine.dialect.set_isolation_level(self._connection.dbapi_connection, "AUTOCOMMIT")
         self._driver = self._connection.driver_connection
-        self._quick = None if engine.dialect.is_async else QuickPoll.on(self._driver)
+        if not engine.dialect.is_async:
+            self._quick = QuickPoll.on(self._driver, self._schema)
 
     def _cut(self) -> None:
         import socket
@@ -222,10 +226,10 @@ class ReaderConnection:
             connection.close() if pool is None else connection.invalidate()
 
 
-@lru_cache(maxsize=64)
-def _compile(sql: str, dialect: "Dialect") -> tuple[str, Sequence[str] | None]:
+@lru_cache(maxsize=256)
+def _compile(sql: str, dialect: "Dialect", schema: str | None) -> tuple[str, Sequence[str] | None]:
     """The statement in the driver's own parameter style, and their order if it has one."""
-    from sqlalchemy import text
+    from scenebook.store.db.namespaces import statement_in  # which imports SQLAlchemy
 
-    compiled = text(sql).compile(dialect=dialect)
+    compiled = statement_in(sql, schema).compile(dialect=dialect)
     return compiled.string, compiled.positiontup

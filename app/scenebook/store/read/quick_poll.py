@@ -15,22 +15,25 @@ _WAIT_SECONDS = 0.01
 class QuickPoll:
     """Uses psycopg's libpq connection, whose calls never block."""
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, schema: str | None) -> None:
+        from scenebook.store.db.namespaces import with_schema  # which imports SQLAlchemy
+
         self._connection = connection
+        self._poll = with_schema(POLL, schema).encode()
         self._unanswered = False
         self._near = True
 
     @classmethod
-    def on(cls, driver: Any) -> "QuickPoll | None":
+    def on(cls, driver: Any, schema: str | None) -> "QuickPoll | None":
         usable = hasattr(driver, "pgconn") and hasattr(select, "poll")
-        return cls(driver.pgconn) if usable else None
+        return cls(driver.pgconn, schema) if usable else None
 
     def ask(self) -> list[Row] | None:
         """None if the answer is late or is an error. `drain` must come before any other use."""
         if self._unanswered or not self._near:
             return None
         self._unanswered = True
-        self._connection.send_query(POLL.encode())
+        self._connection.send_query(self._poll)
         result = self._answer(monotonic() + _WAIT_SECONDS)
         if result is None or result.nfields != 2:
             return None

@@ -1,16 +1,16 @@
 """The registry as one transaction sees it, read a name at a time."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, TextClause, bindparam, func, select, text
+from sqlalchemy import Connection, Executable, bindparam, func, select
 
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.references import HIGHEST_VERSION
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variants import variants_by_base
+from scenebook.store.db.namespaces import own_sql
 from scenebook.store.read import catalog
 from scenebook.store.read.activations import Activations
 from scenebook.store.schema.tables import aliases, changes, templates
@@ -43,11 +43,6 @@ FEW_NAMES = 50  # with more than this, loading everything is quicker than asking
 _FEW_LOOKUPS = 3  # after so many, a scene's versions are loaded whole
 
 
-@lru_cache(maxsize=32)
-def _statement(sql: str) -> TextClause:
-    return text(sql)
-
-
 class TransactionView:
     """A `Source` over a connection. It remembers what it read, so make a new one after a write."""
 
@@ -67,7 +62,7 @@ class TransactionView:
     def rows(
         self, query: Executable | str, parameters: Mapping[str, Any] | None = None
     ) -> Sequence[Any]:
-        statement = _statement(query) if isinstance(query, str) else query
+        statement = own_sql(self.connection, query) if isinstance(query, str) else query
         return self.connection.execute(statement, parameters).all()
 
     def load(self, names: Collection[str] | None = None) -> None:

@@ -3,9 +3,10 @@
 from datetime import datetime
 from functools import lru_cache
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Never
 
 from sqlalchemy import Connection, Result, event, inspect, select, tuple_
+from sqlalchemy.exc import MissingGreenlet, SQLAlchemyError
 from sqlalchemy.orm import (
     DeclarativeBase,
     Mapped,
@@ -15,8 +16,9 @@ from sqlalchemy.orm import (
     validates,
 )
 from sqlalchemy.orm.attributes import set_committed_value
+from sqlalchemy.orm.exc import DetachedInstanceError
 
-from scenebook.errors import TemplateError
+from scenebook.errors import ScenebookError, TemplateError, values_by_position
 from scenebook.prompts.content import JSON_FIELDS, Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
@@ -29,6 +31,7 @@ from scenebook.store.schema.columns import as_json_text
 from scenebook.store.schema.revised_metadata import load_feature_tables
 
 _FLUSHED = "scenebook_flushed"
+_CONTENT = "_scenebook_content"
 _BATCH = 400
 
 
@@ -63,11 +66,18 @@ class PromptTemplate(_Base):
 
     @property
     def ref(self) -> str:
-        return f"{self.scene}@{self.version}"
+        return "{}@{}".format(*self._key())
 
-    def render(self, /, **variables: Any) -> Rendered:
+    def render(self, /, *misplaced: Never, **variables: Any) -> Rendered:
         """Render this row alone. A text with includes needs `PromptRepository.get`."""
-        return _prompt(self.scene, self.version, content_of(self)).render(**variables)
+        if misplaced:
+            raise values_by_position(misplaced)
+        return _prompt(*self._key(), content_of(self)).render(**variables)
+
+    def _key(self) -> tuple[str, int]:
+        """The scene and the version, with no query even after a commit has expired the row."""
+        scene, version = inspect(self).identity or (self.scene, self.version)
+        return scene, version
 
     @validates(*Content._fields)
     def _clear_for_none(self, name: str, value: Any) -> Any:
@@ -79,14 +89,33 @@ class PromptTemplate(_Base):
         return checked_name(scene)
 
     def __repr__(self) -> str:
-        loaded = self.__dict__  # a repr must not query
-        state = " enabled" if loaded.get("enabled") else ""
-        return f"<PromptTemplate {loaded.get('scene')}@{loaded.get('version')}{state}>"
+        state = " enabled" if self.__dict__.get("enabled") else ""  # a repr must not query
+        return f"<PromptTemplate {self.ref}{state}>"
+
+
+@event.listens_for(PromptTemplate, "load")
+@event.listens_for(PromptTemplate, "refresh")
+def _keep_content(row: PromptTemplate, *_: object) -> None:
+    """A version never changes, so its content is still right once a commit has expired the row."""
+    loaded = row.__dict__
+    loaded[_CONTENT] = loaded.get(_CONTENT, {}) | {
+        n: loaded[n] for n in Content._fields if n in loaded
+    }
 
 
 def content_of(row: PromptTemplate) -> Content:
-    """Unchecked, so that a row which raw SQL wrote badly can still be shown."""
-    fields = {name: value for name in Content._fields if (value := getattr(row, name)) is not None}
+    """Return the row's content unchecked, so that one which raw SQL wrote badly can be shown."""
+    known = row.__dict__.get(_CONTENT, {}) | row.__dict__
+    try:
+        values = {n: known[n] if n in known else getattr(row, n) for n in Content._fields}
+    except SQLAlchemyError as error:
+        if not isinstance(getattr(error, "orig", error), MissingGreenlet | DetachedInstanceError):
+            raise
+        raise ScenebookError(
+            f"The query for {row.ref!r} left out some columns, and the row cannot load them here. "
+            f"Select the whole row, or use repo.get({row.ref!r})."
+        ) from None
+    fields = {name: value for name, value in values.items() if value is not None}
     for name in fields.keys() & JSON_FIELDS:
         fields[name] = as_json_text(fields[name])
     return Content(**fields)

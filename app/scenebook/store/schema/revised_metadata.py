@@ -6,10 +6,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, MetaData, Table, event, inspect, text
+from sqlalchemy import Connection, Engine, MetaData, Table, event, text
 from sqlalchemy.schema import SchemaItem
 
 from scenebook.store.db.failures import foreign_table_error
+from scenebook.store.db.namespaces import in_mapped_schema, table_exists
 from scenebook.store.schema import rules
 from scenebook.store.schema.additions import finishing_statements
 from scenebook.store.schema.revisions import applied_revisions
@@ -74,7 +75,7 @@ def _revisions_in(bind: Any) -> tuple[str, ...]:
     if isinstance(bind, Engine):
         with bind.connect() as connection:
             return _revisions_in(connection)
-    if isinstance(bind, Connection) and inspect(bind).has_table("prompt_changes"):
+    if isinstance(bind, Connection) and table_exists(bind, "prompt_changes"):
         return applied_revisions(bind)
     return ()
 
@@ -99,8 +100,7 @@ def _create_rules(
     if metadata.tables["prompt_templates"] in tables:
         for revision in REVISIONS:
             added = metadata.tables_of(revision)
-            for statement in finishing_statements(connection.dialect.name, revision, added):
-                connection.execute(text(statement))
+            _run(connection, finishing_statements(connection.dialect.name, revision, added))
         stamping = metadata.tables["prompt_schema_version"].insert()
         connection.execute(stamping.values(version_num=SCHEMA_REVISION))
 
@@ -110,5 +110,10 @@ def _drop_rules(
 ) -> None:
     if metadata.tables["prompt_templates"] in tables:
         for revision in sorted(set(map(revision_of, tables)), reverse=True):
-            for statement in rules.drop_statements(connection.dialect.name, revision):
-                connection.execute(text(statement))
+            _run(connection, rules.drop_statements(connection.dialect.name, revision))
+
+
+def _run(connection: Connection, statements: list[str]) -> None:
+    with in_mapped_schema(connection):
+        for statement in statements:
+            connection.execute(text(statement))

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection
 
 from scenebook.store.db.failures import foreign_table_error
-from scenebook.store.db.namespaces import is_in_another_registry
+from scenebook.store.db.namespaces import is_in_another_registry, own_sql, table_exists
 from scenebook.store.schema.rules import REVISIONS, up_to
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ MIGRATIONS = _PACKAGE / "migrations"
 if not MIGRATIONS.is_dir():
     MIGRATIONS = _PACKAGE.parent.parent / "migrations"
 
-_STAMPS = text(f"SELECT version_num FROM {VERSION_TABLE}")
+_STAMPS = f"SELECT version_num FROM {VERSION_TABLE}"
 
 
 @cache
@@ -40,9 +40,9 @@ def script_directory() -> "ScriptDirectory":
 
 def current_revision(connection: Connection, script: "ScriptDirectory | None" = None) -> str | None:
     """Return the revision of the tables, which may be one that this code does not know."""
-    if not inspect(connection).has_table(VERSION_TABLE):
+    if not table_exists(connection, VERSION_TABLE):
         return None
-    heads: set[str] = set(connection.scalars(_STAMPS))
+    heads: set[str] = set(connection.scalars(own_sql(connection, _STAMPS)))
     if not heads <= {*REVISIONS}:  # a clone's own history can hold revisions that publish prompts
         script = script or script_directory()
         if unknown := heads - {each.revision for each in script.walk_revisions()}:
@@ -60,13 +60,12 @@ def applied_revisions(connection: Connection) -> tuple[str, ...]:
     if revision in REVISIONS:
         return up_to(revision)
     # A later release's stamp, or that of a prompt revision which only a clone has.
-    has = inspect(connection).has_table
-    return tuple(each for each in REVISIONS if has(MARKERS[each]))
+    return tuple(each for each in REVISIONS if table_exists(connection, MARKERS[each]))
 
 
 def check_names_free(connection: Connection, names: Iterable[str]) -> None:
     """Refuse to create tables or views where the application has one of the same name."""
-    has = inspect(connection).has_table
     for name in names:
-        if name != VERSION_TABLE and has(name) and not is_in_another_registry(connection, name):
+        is_taken = name != VERSION_TABLE and table_exists(connection, name)
+        if is_taken and not is_in_another_registry(connection, name):
             raise foreign_table_error(name, connection.engine.url)

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, Table, func, inspect, select
+from sqlalchemy import Connection, Table, func, select
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, quoted
 from scenebook.store.db.failures import describe, missing_part_error
 from scenebook.store.db.lock import lock_schema as lock_schema
 from scenebook.store.db.lock import lock_writers, remembered
-from scenebook.store.db.namespaces import refuse_later_schema
+from scenebook.store.db.namespaces import mapped_schema, refuse_later_schema, table_exists
 from scenebook.store.schema import repair, revisions
 from scenebook.store.schema.revised_metadata import revision_of
 from scenebook.store.schema.revisions import applied_revisions
@@ -93,11 +93,10 @@ def undone(current: str, wanted: str) -> tuple[str, ...]:
 
 def stored_rows(connection: Connection, undoing: Iterable[str]) -> dict[str, int]:
     """What taking these revisions back would lose: the rows of each table that has any."""
-    has = inspect(connection).has_table
     counts = {
         table.name: connection.execute(select(func.count()).select_from(table)).scalar_one()
         for table in metadata.tables_of(*undoing)
-        if table not in BOOKKEEPING and has(table.name)
+        if table not in BOOKKEEPING and table_exists(connection, table.name)
     }
     return {name: count for name, count in counts.items() if count}
 
@@ -123,8 +122,7 @@ def refuse_loss(rows: dict[str, int] | None, consent: str) -> None:
 def check_ownership(connection: Connection, script: "ScriptDirectory | None" = None) -> None:
     """Refuse tables that are someone else's, or that a later scenebook has put beyond this one."""
     if current_revision(connection, script) is None:
-        has = inspect(connection).has_table
-        if has(writer.name) and has(changes.name):
+        if table_exists(connection, writer.name) and table_exists(connection, changes.name):
             raise missing_part_error(connection.engine.url, f"{schema_version.name} is lost")
         check_names_free(connection, FIRST_REVISION)
     else:
@@ -150,8 +148,9 @@ def check_names_free(connection: Connection, revision: str) -> None:
 
 
 def check_complete(connection: Connection) -> None:
-    has = inspect(connection).has_table
-    if missing := [table.name for table in own_tables(connection) if not has(table.name)]:
+    if missing := [
+        table.name for table in own_tables(connection) if not table_exists(connection, table.name)
+    ]:
         raise missing_part_error(connection.engine.url, f"missing: {quoted(missing)}")
 
 
@@ -165,10 +164,10 @@ def has_table(connection: Connection, table: Table) -> bool:
 
     The database is asked once in a transaction.
     """
-    known = remembered(connection)
-    if not known.get("revisions"):
-        known["revisions"] = applied_revisions(connection)
-    return revision_of(table) in known["revisions"]
+    known, key = remembered(connection), f"revisions in {mapped_schema(connection)}"
+    if not known.get(key):
+        known[key] = applied_revisions(connection)
+    return revision_of(table) in known[key]
 
 
 def require_table(connection: Connection, table: Table, feature: str) -> None:
@@ -184,7 +183,7 @@ def require_table(connection: Connection, table: Table, feature: str) -> None:
 
 
 def _oldest_compatible(connection: Connection) -> str | None:
-    if not inspect(connection).has_table(compatibility.name):
+    if not table_exists(connection, compatibility.name):
         return None
     oldest: str | None = connection.scalar(select(compatibility.c.oldest_revision))
     return oldest

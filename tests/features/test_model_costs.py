@@ -41,6 +41,17 @@ def test_usage_gives_totals_and_the_cached_share_costliest_first(prompts, url, c
     assert shares == {"cheap": 0, "dear": 0.75, "fast": None, "rules": None}
 
 
+def test_a_listing_gives_the_model_that_each_scene_is_served_with(prompts, url, cli):
+    listed = {each["scene"]: each["model"] for each in cli("list", "--json", "--db", url).json}
+    assert listed == {
+        **dict.fromkeys(("cheap", "fast"), "openai/gpt-4o-mini"),
+        **dict.fromkeys(("dear", "dear[env=test]"), "gpt-6-luna"),
+        "rules": None,
+    }
+    assert listed == {name: prompts.render(name).to_openai_chat().get("model") for name in listed}
+    assert cli("list", "--db", url).out.splitlines()[1].split() == ["cheap", "v1", listed["fast"]]
+
+
 def test_doctor_names_the_scenes_on_a_model_that_retires(prompts, url, cli):
     done = cli("doctor", "--json", "--db", url)
     [finding] = (each for each in done.json if each["check"] == "models")

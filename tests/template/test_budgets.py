@@ -79,7 +79,7 @@ def test_the_cut_seldom_moves_even_if_the_application_passes_only_its_last_messa
     kept = [prompt.render(h=history[:end]).messages for end in range(60, 401, 2)]
     assert kept == [prompt.render(h=history[:end][-50:]).messages for end in range(60, 401, 2)]
     assert sum(before[0] != after[0] for before, after in pairwise(kept)) < len(kept) / 3
-    assert min(map(estimate_messages, kept)) > 4000 * 2 / 3
+    assert min(map(estimate_messages, kept)) > 4000 * 0.6
 
 
 def test_a_frameworks_history_is_cut_alike():

@@ -15,7 +15,7 @@ from scenebook.features.backup.dump import scenes_enabled_twice
 from scenebook.files.lint import meant_for_another_syntax
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.models import retirement_date
-from scenebook.prompts.providers.settings import model_name
+from scenebook.prompts.setting_names import model_name
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.prompts.variants import never_chosen
 from scenebook.store.db.database import Database, Target

@@ -15,8 +15,8 @@ from scenebook.llm.presets import JsonMode
 from scenebook.llm.reply import Reply, Usage, metrics_of
 from scenebook.llm.tracing import span
 from scenebook.prompts.providers.openai_messages import chat_messages, for_chat_api
-from scenebook.prompts.providers.settings import model_name
 from scenebook.prompts.rendered import Rendered
+from scenebook.prompts.setting_names import model_name
 from scenebook.template.history import as_messages
 from scenebook.template.messages import text_of
 from scenebook.template.tokens import estimate_request, estimate_text

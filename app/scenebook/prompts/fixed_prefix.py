@@ -20,6 +20,11 @@ class _Split(NamedTuple):
     after: int
 
 
+def has_late_text(template: Template) -> bool:
+    """Return whether enough fixed text follows a value for `prefix_cut` to have anything to say."""
+    return _split(template, {}).after >= _LEAST_CUT_TOKENS
+
+
 def prefix_cut(old: Template, new: Template) -> str | None:
     """Return a warning if a change moves part of a cacheable prefix behind a value."""
     if old.size < LEAST_CACHED_TOKENS or (was := _split(old, {})).before < LEAST_CACHED_TOKENS:

@@ -13,6 +13,12 @@ def setting_name(key: str) -> str:
     return SPELLINGS.get(key, key)
 
 
+def model_name(model: Mapping[str, Any]) -> str | None:
+    """Return the name of the model that a scene's settings give, if they give one."""
+    name = {setting_name(key): value for key, value in model.items()}.get("model")
+    return name if isinstance(name, str) else None
+
+
 def laid_over(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     """Return both sets of model settings. The upper wins, however each spells a setting."""
     replaced = set(map(_meaning, upper))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
@@ -9,6 +10,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol, TypeAlias
 
 from scenebook.errors import (
+    ScenebookError,
     SceneDisabledError,
     SceneNotFoundError,
     near_names,
@@ -24,6 +26,8 @@ from scenebook.prompts.references import (
     split_variant,
     stored_spelling,
 )
+from scenebook.prompts.setting_names import model_name
+from scenebook.template import limits
 
 Version: TypeAlias = tuple[str, int | None]  # a scene, and a number as `Source.version` takes it
 
@@ -216,8 +220,10 @@ def _select(source: Source, reference: Reference) -> Definition:
 
 @dataclass(frozen=True, slots=True)
 class SceneInfo:
-    """One line of a listing. The fields from `held_version` on are known only to a repository.
+    """One line of a listing.
 
+    `model` is the name of the active version's model, for a caller who gives no `where`. The fields
+    from `held_version` to `base_changed_from` are known only to a repository.
     `base_changed_from` is the version that a variant's base had when the variant was written, if
     the base's text has changed since.
     """
@@ -235,6 +241,7 @@ class SceneInfo:
     activated_by: str | None = None
     included_by: tuple[str, ...] = ()
     base_changed_from: int | None = None
+    model: str | None = None
 
     @property
     def base(self) -> str | None:
@@ -243,8 +250,11 @@ class SceneInfo:
         return base if selector else None
 
 
-def list_scenes(source: Source) -> list[SceneInfo]:
-    """By name, with each base's variants right after it."""
+def list_scenes(source: Source, whole: Source | None = None) -> list[SceneInfo]:
+    """List the scenes by name, with each base's variants right after it.
+
+    If `source` holds only some scenes, `whole` has the others, from which they may take a model.
+    """
     names = sorted(source.names(), key=lambda name: name.partition("["))
     entries = {name: entry for name in names if (entry := source.entry(name))}
     aliases: dict[str, list[str]] = defaultdict(list)
@@ -264,7 +274,26 @@ def list_scenes(source: Source) -> list[SceneInfo]:
             labels={label: held.version or 0 for label, held in sorted(entry.labels.items())},
             rollout_version=entry.rollout.candidate.version if entry.rollout else None,
             rollout_percent=entry.rollout.percent if entry.rollout else None,
+            model=_model_of(whole or source, entry.active),
         )
         for name, entry in entries.items()
         if entry.target is None and not entry.deleted
     ]
+
+
+def _model_of(source: Source, definition: Definition | None) -> str | None:
+    """Return the name of a version's model. It parses no text, which would slow a listing."""
+    with suppress(ScenebookError):  # `doctor` reports a broken row
+        for _ in range(limits.DEPTH):
+            if definition is None:
+                break
+            settings = definition.content.value("model")
+            if name := model_name(settings or {}):
+                return name
+            if shared := definition.content.settings_scene():
+                definition = resolve(source, parse_reference(shared))
+            elif settings is None or definition.extends:
+                definition = (base_of(source, definition.scene) or Entry()).active
+            else:
+                break
+    return None

@@ -79,6 +79,7 @@ class Scene(_Response):
     labels: dict[str, int]
     rollout_version: int | None
     rollout_percent: float | None
+    model: str | None = Field(description="The name of the active version's model.")
 
 
 class Version(_Response):

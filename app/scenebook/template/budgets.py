@@ -11,6 +11,9 @@ from scenebook.template.tokens import estimate_message
 from scenebook.template.values import UnusableValueError
 
 _FIRST_READ = 48  # items, from the end of a history
+# The share of a budget that `last_tokens` keeps in use. At two thirds, the cut moved so often that
+# one simulated conversation in seven saved less than three times the work.
+_LEAST_USED = 0.6
 
 
 class Trimmed(NamedTuple):
@@ -81,17 +84,17 @@ def _turn_starts(
 
 
 def _steady_cut(messages: list[Message], starts: list[_TurnStart], budget: int) -> _TurnStart:
-    """Of the turns in the oldest third of the budget, return the one with the lowest hash.
+    """Of the turns in the oldest part of the budget, return the one with the lowest hash.
 
     The choice depends on no state and on no position. So it stays the same from one render to the
-    next, until that turn leaves the budget or a lower hash enters the third. Meanwhile each prompt
+    next, until that turn leaves the budget or a lower hash enters that part. Meanwhile each prompt
     begins as the last one did, and the provider's cache keeps working.
     """
     ends = [len(messages), *(start.position for start in starts)]
     hashed = [
         (_hash(messages[start.position : end]), start)
         for start, end in zip(starts, ends, strict=False)
-        if 3 * start.tokens > 2 * budget
+        if start.tokens > _LEAST_USED * budget
     ]
     return min(hashed)[1] if hashed else starts[-1]
 

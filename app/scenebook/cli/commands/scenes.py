@@ -54,7 +54,16 @@ def list_scenes(
             "There are no scenes." + ("" if at else " Try `scenebook seed pack:conversation`.")
         )
     else:
-        headings = ("SCENE", "ACTIVE", "ALIASES", "LABELS", "PENDING", "INCLUDED BY", "DESCRIPTION")
+        headings = (
+            "SCENE",
+            "ACTIVE",
+            "MODEL",
+            "ALIASES",
+            "LABELS",
+            "PENDING",
+            "INCLUDED BY",
+            "DESCRIPTION",
+        )
         listed = {info.scene for info in scenes}
         output.print_table(headings, (_scene_row(info, listed) for info in scenes), cut_last=True)
 
@@ -80,6 +89,7 @@ def _scene_row(info: "SceneInfo", listed: set[str]) -> tuple[output.Cell, ...]:
         if info.base and info.base in listed
         else info.scene,
         Text(f"v{info.version}", "green") if info.enabled else Text("disabled", "dim"),
+        info.model,
         ", ".join(info.aliases),
         ", ".join(f"{label}=v{version}" for label, version in info.labels.items()),
         Text(", ".join(pending), "yellow"),

@@ -117,12 +117,6 @@ def unsent_settings(model: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def model_name(model: Mapping[str, Any]) -> str | None:
-    """Return the name of the model that a scene's settings give, if they give one."""
-    name = {setting_name(key): value for key, value in model.items()}.get("model")
-    return name if isinstance(name, str) else None
-
-
 def stored_settings(definition: Definition, own: tuple[str, ...], overrides: Settings) -> Settings:
     """The shared settings and an API's `own`, less those that the caller replaces."""
     model = definition.content.value("model") or {}

@@ -11,6 +11,12 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
 from scenebook.store.changes.impact import Effect
+from scenebook.store.changes.model_fit import (
+    Version,
+    has_refusal,
+    new_refusal,
+    uses_shared_settings,
+)
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.served import IncludeChoice, Resolved, Served, ServedState
 from scenebook.store.schema.tables import changes
@@ -27,6 +33,7 @@ class Assessment:
         self.refused: dict[str, set[Demand]] = {}
         self.broken: list[Definition] = []
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
+        self.unsendable: dict[str, str] = {}  # why the model would refuse requests, by reference
         self.before, self.after = ServedState(proposal.before), ServedState(proposal)
         self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
         pairs = {name: self._pairs(name) for name in sorted(dependents(proposal, proposal.changed))}
@@ -68,6 +75,8 @@ class Assessment:
         refused = self._not_excused(name, served, old, new, asked) if new and asked else set()
         if refused:
             self.refused.setdefault(name, set()).update(refused)
+        brought_in = self._brought_in(name, old, new) if new else frozenset()
+        breaks_requests = bool(new) and self._check_model(name, served, (old, new), brought_in)
         return Effect(
             served.ref,
             next(each.kind for each in (new, old) if each),
@@ -76,10 +85,10 @@ class Assessment:
             old.percent if old else None,
             new.percent if new else None,
             newly_asks=describe_demands(refused or asked),
-            breaking=bool(refused) or name in self.stranded,
+            breaking=bool(refused) or breaks_requests or name in self.stranded,
             where=where,
             _linked=(old.linked if old else None, new.linked if new else None),
-            _brought_in=self._brought_in(name, old, new) if new else frozenset(),
+            _brought_in=brought_in,
         )
 
     def _brought_in(
@@ -106,6 +115,38 @@ class Assessment:
                 parts = parts.union(*(self.after.every_part(each) for each in meanings if each))
         usual = {part.ref for part in was.parts()} if was else set()
         return frozenset(part for part in parts if part.ref not in usual)
+
+    def served_until_now(self, name: str, old: LinkedVersion | None) -> LinkedVersion | None:
+        """Return what a reference's callers got: its own version, its scene's or its base's."""
+        if linked := old or self.before.last_working(name):
+            return linked
+        base, selector = split_variant(name)
+        return self.before.last_working(base) if selector else None
+
+    def _check_model(
+        self, name: str, served: Served, pair: _Pair, brought_in: frozenset[LinkedVersion]
+    ) -> bool:
+        """Note it if the model would newly refuse requests. Return whether that is refused too."""
+        old, new = pair
+        if new is None or new.linked is None:
+            return False
+        alternatives: frozenset[LinkedVersion] = frozenset()
+        is_same = old is not None and _is_same_version(old, new)
+        if uses_shared_settings(new.linked):
+            alternatives = brought_in if is_same else self.after.alternatives(new.linked)
+        version = Version(self.after, new.linked)
+        if not has_refusal(version, alternatives):
+            return False
+        was = self.served_until_now(name, old.linked if old else None)
+        earlier = [Version(self.before, was)] if was else []
+        if (reason := new_refusal(version, earlier, alternatives)) is None:
+            return False
+        self.unsendable[served.ref] = reason
+        if self._excuse_all or (new.kind == "label" and not is_same):
+            return False
+        if (back := self._gone_back.served(name).get(served)) and back.linked:
+            earlier.append(Version(self._gone_back, back.linked))
+        return new_refusal(version, earlier, alternatives) is not None
 
     def _check_moved_alias(self, name: str) -> None:
         old, new = (each.entry(name) or Entry() for each in (self.proposal.before, self.proposal))

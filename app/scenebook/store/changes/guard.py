@@ -61,12 +61,22 @@ def broken_includes(assessment: Assessment) -> list[Refusal]:
 
 
 def broken_callers(assessment: Assessment, impact: Impact) -> list[Refusal]:
-    """Refuse a change that asks more of running code, or that leaves an alias's callers nothing."""
+    """Refuse a change that asks more of running code, or after which its calls would fail."""
     refusals = []
     for alias in assessment.stranded:
         reason = (
             f"The alias {alias!r} would lead to a scene with no active version, and its callers "
             "would fail. Activate one first, or use allow_breaking=True (--allow-breaking)."
+        )
+        refusals.append(Refusal(BreakingChangeError(reason, impact=impact), is_breaking=True))
+    if unsendable := [
+        each.ref for each in impact.effects if each.breaking and each.ref in assessment.unsendable
+    ]:
+        why = assessment.unsendable[unsendable[0]]
+        named = some_of(ref for ref in unsendable if assessment.unsendable[ref] == why)
+        reason = (
+            f"The requests of {named} would fail: {why} If the code that sends them allows for "
+            "this, use allow_breaking=True (--allow-breaking)."
         )
         refusals.append(Refusal(BreakingChangeError(reason, impact=impact), is_breaking=True))
     if assessment.refused:

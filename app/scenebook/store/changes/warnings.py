@@ -11,6 +11,7 @@ from scenebook.files.lint import foreign_placeholders, malformed_tags
 from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.demands import describe_demands
+from scenebook.prompts.fixed_prefix import has_late_text, prefix_cut
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.langfuse import NotExpressibleError, langfuse_messages
@@ -18,7 +19,7 @@ from scenebook.prompts.references import folded_path, path_fault, split_variant
 from scenebook.prompts.reply_fields import fields_lost
 from scenebook.prompts.source import Entry
 from scenebook.store.changes.assessment import Assessment
-from scenebook.store.changes.impact import Effect, versions_of
+from scenebook.store.changes.impact import Effect, name_of, versions_of
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.view import FEW_NAMES, TransactionView
 from scenebook.store.schema.tables import changes, templates
@@ -30,7 +31,8 @@ def warnings_of(assessment: Assessment) -> Iterator[str]:
     yield from _slips(proposal)
     refs: dict[str, list[str]] = defaultdict(list)
     for effect in effects:
-        for warning in (*_warnings_about(effect), *_unlike_its_base(assessment, effect)):
+        found = (*_warnings_about(effect), *_unlike_its_base(assessment, effect))
+        for warning in (*found, *_about_requests(assessment, effect)):
             refs[warning].append(effect.ref)
     yield from (f"{some_of(named)}: {warning}" for warning, named in refs.items())
     for effect in (each for each in effects if each.kind == "scene"):
@@ -135,6 +137,18 @@ def _warnings_about(effect: Effect) -> Iterator[str]:
         yield f"the output schema no longer guarantees {some_of(lost)} in a reply."
     if (reason := _unfit_for_langfuse(new)) and not _unfit_for_langfuse(old):
         yield f"Langfuse's SDKs can no longer be given this, because of {reason}."
+
+
+def _about_requests(assessment: Assessment, effect: Effect) -> Iterator[str]:
+    """Warn of requests that the model would refuse, and of text that can no longer be cached."""
+    if reason := assessment.unsendable.get(effect.ref):
+        yield f"requests would fail: {reason}"
+    old, new = versions_of(effect)
+    if new is None or effect.where or not has_late_text(new.template):
+        return
+    was = assessment.served_until_now(name_of(effect), old)
+    if was and (cut := prefix_cut(was.template, new.template)):
+        yield cut
 
 
 def _reply_fields_lost(old: LinkedVersion, new: LinkedVersion) -> list[str]:

@@ -39,7 +39,7 @@ def read_scenes(
     activations = select(changes.c.scene, changes.c.changed_at, changes.c.actor)
     since = {row[0]: row[1:] for row in stored.rows(activations.where(changes.c.id.in_(last)))}
     held = {name: record.version for name, record in holds(stored).items()}
-    infos = list_scenes(source)
+    infos = list_scenes(source, loaded or stored)
     included = [name for info in infos for name in (info.scene, *info.aliases)]
     includers = active_includers(stored, included, loaded)
     listed = []

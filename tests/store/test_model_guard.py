@@ -1,0 +1,87 @@
+"""The guard refuses a change after which the scene's model would refuse its requests."""
+
+import pytest
+
+from scenebook import BreakingChangeError, ScenebookError
+
+TOOLS = [{"name": "search"}]
+FORCED = {"tools": TOOLS, "tool_choice": "required"}
+LONG = "Orders can be returned within thirty days.\n" * 100
+
+
+def publish(registry, scene, text="", **fields):
+    with registry.edit() as repo:
+        repo.publish(scene, **({"user_prompt_template": text} if text else {}), **fields)
+    return repo.impact
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "before", "after", "words"),
+    [
+        ("Hi", FORCED, "claude-haiku-4-5", "claude-opus-5-6", "refuses a forced tool"),
+        ("Hi<<#assistant>>{", {}, "claude-haiku-4-5", "claude-sonnet-4-6", "refuses a last turn"),
+        ("Hi", {"tools": TOOLS}, "gpt-6-luna", "gpt-6-astra", "Use to_openai_responses"),
+    ],
+)
+def test_every_way_to_such_a_model_is_refused(registry, text, settings, before, after, words):
+    publish(registry, "fast", model={"name": before})
+    publish(registry, "ask", text, model={"use": "fast", **settings})
+    publish(registry, "fast", model={"name": after}, activate=False)
+    for change in (
+        lambda repo: repo.publish("ask", model={"name": after, **settings}),
+        lambda repo: repo.activate("fast@2"),
+        lambda repo: repo.set_rollout("fast@2", 5),
+        lambda repo: repo.publish("fast[env=staging]", model={"name": after}),
+    ):
+        with (
+            pytest.raises(BreakingChangeError, match=f"'ask' would fail: .*{words}"),
+            registry.edit() as repo,
+        ):
+            change(repo)
+    impact = publish(registry, "fast", model={"name": after, "top_p": 1}, allow_breaking=True)
+    assert [each.ref for each in impact.effects if each.breaking] == ["ask"]
+    assert any(words in warning for warning in impact.warnings)
+    result = registry.render("ask")
+    with pytest.raises(ScenebookError, match=words):
+        result.to_anthropic() if "claude" in after else result.to_openai_chat()
+    publish(registry, "ask", f"Well. {text}")  # its callers cope already
+
+
+def test_an_edit_is_checked_against_the_variants_of_its_shared_settings(registry):
+    publish(registry, "fast", model={"name": "claude-haiku-4-5"})
+    publish(registry, "fast[env=staging]", model={"name": "claude-opus-5-6"})
+    publish(registry, "ask", "Hi", model={"use": "fast"})
+    with pytest.raises(BreakingChangeError, match=r"with 'fast\[env=staging\]@1', claude-opus-5-6"):
+        publish(registry, "ask", "Hi<<#assistant>>{")
+
+
+def test_a_new_scene_is_refused_only_if_no_api_would_take_it(registry):
+    publish(registry, "a", "Hi", model={"name": "gpt-6-astra", "tools": TOOLS})
+    publish(registry, "b", "<<#assistant>>Hello<<#messages h>>", model={"name": "claude-opus-5"})
+    with pytest.raises(BreakingChangeError, match="forced tool"):
+        publish(registry, "c", "Hi", model={"name": "claude-opus-5-6", **FORCED})
+
+
+def test_going_back_only_warns(registry):
+    publish(registry, "a", "Hi", model={"name": "gpt-6-astra", "tools": TOOLS})
+    publish(registry, "a", model={"name": "gpt-6-luna", "tools": TOOLS})
+    with registry.edit() as repo:
+        repo.activate("a@1")
+    assert "requests would fail" in repo.impact.warnings[0]
+
+
+def test_the_impact_warns_when_a_value_cuts_a_prefix_that_was_long_enough_to_cache(registry):
+    def cuts(impact):
+        return [warning for warning in impact.warnings if "fixed prefix" in warning]
+
+    date = "<<#if date>>It is <<date>>.<<#end>>"
+    publish(registry, "tone", "Be kind.")
+    publish(registry, "short", "<<#include tone>>" + LONG[:2000])
+    publish(registry, "long", f"<<#include tone>>{LONG}<<question>>")
+    assert not cuts(publish(registry, "long", f"<<#include tone>>{LONG}{date}<<question>>"))
+    assert not cuts(publish(registry, "long[a=b]", f"{LONG[:50]}<<question>>"))  # only shorter
+    assert cuts(publish(registry, "long[a=c]", f"{date}{LONG}<<question>>"))
+    assert cuts(publish(registry, "tone", f"Be kind.{date}")) == [
+        "'long': <<#if date>> cuts the fixed prefix, which providers can cache, from about 1,077 "
+        "tokens to 2. Move it below the fixed text."
+    ]

@@ -237,7 +237,7 @@ class Catalog:
     def load(cls, fetch: Fetch) -> "Catalog":
         rows = fetch(EVERYTHING, {})
         entries = read_entries(rows)
-        catalog = cls(fetch, _revision(rows), entries)
+        catalog = cls(fetch, revision_of(rows), entries)
         catalog._hold_pinned(entries)
         return catalog
 
@@ -257,7 +257,7 @@ class Catalog:
         bulk, recent = self._bulk, {**self._recent, **changed}
         if len(recent) > _MOST_RECENT:
             bulk, recent = {**bulk, **recent}, {}
-        catalog = Catalog(self._fetch, _revision(rows), bulk, recent)
+        catalog = Catalog(self._fetch, revision_of(rows), bulk, recent)
         catalog._carry_over(self, changed, deleted)
         return catalog, changed, deleted
 
@@ -348,6 +348,6 @@ def _pins_of(definitions: Iterable[Definition]) -> set[Reference]:
     return {pin for pin in pins if isinstance(pin.selector, int) or pin.selector == LATEST}
 
 
-def _revision(rows: Sequence[Row]) -> Revision:
+def revision_of(rows: Sequence[Row]) -> Revision:
     row = next((row for row in reversed(rows) if row[0] == "revision"), None)
     return Revision(row[2], row[1], int(row[3])) if row else Revision()

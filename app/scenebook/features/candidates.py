@@ -1,0 +1,180 @@
+"""A change that has not been made, and the registry on either side of it.
+
+Previews, replays and evaluations all render from these two sides, so they show what callers will
+get. Nothing here writes, or takes the writers' lock.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from sqlalchemy import Connection
+
+from scenebook.errors import ConflictError
+from scenebook.features.review.operations import read_operations
+from scenebook.features.review.requests import read_asked, read_request
+from scenebook.files.folders import Location
+from scenebook.prompts.content import Content
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.source import Entries, Entry, Source, Version
+from scenebook.runtime.layers import Layers
+from scenebook.runtime.registry import Registry, database_of, feed_of
+from scenebook.runtime.served import ServedPrompts
+from scenebook.runtime.snapshot import Snapshot
+from scenebook.store.changes.impact import Impact, name_of
+from scenebook.store.changes.operations import Activate, Operation, Publish, Seed
+from scenebook.store.changes.planned import PlannedChange
+from scenebook.store.changes.reach import Pointers
+from scenebook.store.read import catalog
+from scenebook.store.transaction import read
+
+
+@dataclass(frozen=True, slots=True)
+class StoredVersion:
+    """A draft or a numbered version, such as `greet@3` or `greet@latest`, as if activated."""
+
+    ref: str
+
+
+@dataclass(frozen=True, slots=True)
+class SceneFolder:
+    """A folder of scene files, as if seeded. A file that a seed would hold changes nothing."""
+
+    path: Location
+    syntax: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OpenRequest:
+    """A change request, as if approved."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class UnsavedText:
+    """The whole content of a new version, as if published."""
+
+    scene: str
+    content: Content
+
+
+Candidate: TypeAlias = StoredVersion | SceneFolder | OpenRequest | UnsavedText | Sequence[Operation]
+
+
+@dataclass(frozen=True, slots=True)
+class Sides:
+    """The registry before and after a change. Both snapshots outlive the transaction.
+
+    Their renders are not counted or kept. A rollout that the change starts or widens is shown as
+    its keys will see it: `after` serves the candidate to every caller. `names` are the scenes,
+    variants and aliases that serve something else afterwards.
+    """
+
+    before: Snapshot
+    after: Snapshot
+    impact: Impact
+    names: tuple[str, ...]
+
+
+def load_sides(registry: Registry, candidate: Candidate) -> Sides:
+    """Plan a change, and return its two sides. Raises if the change could never be applied."""
+    with planning(registry, candidate) as planned:
+        return sides_of(registry, planned)
+
+
+@contextmanager
+def planning(registry: Registry, candidate: Candidate) -> Iterator[PlannedChange]:
+    """Plan a change in a reading transaction, which lasts as long as the block.
+
+    A change that would break callers is planned too, since trying it shows how.
+    """
+    if isinstance(candidate, SceneFolder):  # read first: on SQLite, writers wait for the block
+        candidate = [Seed.of([candidate.path], (), (), candidate.syntax, None, False)]
+    with read(database_of(registry, "Trying a change"), consistent=True) as stored:
+        planned = PlannedChange(stored, _operations_of(candidate, stored.connection))
+        planned.check_valid()
+        yield planned
+
+
+def _operations_of(
+    candidate: StoredVersion | OpenRequest | UnsavedText | Sequence[Operation],
+    connection: Connection,
+) -> Sequence[Operation]:
+    match candidate:
+        case StoredVersion(ref):
+            return [Activate(ref=ref)]
+        case UnsavedText(scene, content):
+            return [Publish(scene=scene, content=content.values())]
+        case OpenRequest(number):
+            if not (request := read_request(connection, number)).is_open:
+                raise ConflictError(
+                    f"Request {number} was already {request.state}, so there is nothing to try."
+                )
+            return read_operations(read_asked(connection, number).operations)
+    return candidate
+
+
+def sides_of(registry: Registry, planned: PlannedChange) -> Sides:
+    """Return the sides of a planned change. Call it in that transaction, before the change is made.
+
+    Both have the Registry's own `where` and workspace.
+    """
+    database, feed = database_of(registry, "Trying a change"), feed_of(registry)
+
+    def fetch_later(sql: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        with read(database) as stored:
+            return stored.rows(sql, parameters)
+
+    def snapshot(source: Source, release: int | None) -> Snapshot:
+        layers = Layers({}, source, {}, feed.unavailable_error)
+        return Snapshot(ServedPrompts(layers, feed.injections, release, where=feed.where))
+
+    rows = planned.stored.rows(catalog.EVERYTHING)
+    revision = catalog.revision_of(rows)
+    before = catalog.Catalog(fetch_later, revision, catalog.read_entries(rows))
+    return Sides(
+        snapshot(before, revision.release),
+        snapshot(_Changed(planned, before), None),
+        planned.impact,
+        tuple(sorted({name_of(effect) for effect in planned.impact.effects})),
+    )
+
+
+class _Changed:
+    """A `Source`: what a planned change alters, copied out of its transaction, over the rest."""
+
+    def __init__(self, planned: PlannedChange, before: Source) -> None:
+        entries: dict[str, Entry | None] = {}
+        self._versions: dict[Version, Definition | None] = {}
+        for proposal in (step.proposal for step in planned.steps):
+            entries |= proposal.changed
+            self._versions |= dict.fromkeys(proposal.removed)
+            for scene, added in proposal.added.items():
+                self._versions |= {(scene, number): each for number, each in added.items()}
+        for scene in {scene for scene, _ in self._versions}:
+            self._versions[scene, None] = planned.after.version(scene, None)
+        for name, entry in entries.items():
+            if entry and entry.rollout and _is_widened(before.entry(name), entry):
+                entries[name] = entry._replace(active=entry.rollout.candidate, rollout=None)
+        self._entries = Entries(entries, before)
+        self._before = before
+
+    def entry(self, name: str) -> Entry | None:
+        return self._entries.entry(name)
+
+    def version(self, scene: str, number: int | None) -> Definition | None:
+        if (scene, number) in self._versions:
+            return self._versions[scene, number]
+        return self._before.version(scene, number)
+
+    def names(self) -> Iterable[str]:
+        return self._entries.names()
+
+
+def _is_widened(before: Entry | None, after: Entry) -> bool:
+    """Whether the scene's rollout gives its candidate to keys that did not get it before."""
+    old_version, old_percent = Pointers.of(before).rollout or (None, 0)
+    version, percent = Pointers.of(after).rollout or (None, 0)
+    return percent > (old_percent if version == old_version else 0)

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scenebook import Registry, Workspace
 from scenebook.template.messages import text_of
 from tests.prompts.apis import anthropic_faults
+from tests.support import write_files
 from tests.template.scenes import compile_scene
 
 OPENAI = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -46,6 +48,16 @@ def test_a_mark_after_a_history_goes_on_the_last_part_that_can_carry_it():
     assert prompt.render(h=[HISTORY[0], *tools]).to_anthropic()["messages"][2]["content"] == [
         {"type": "tool_result", "tool_use_id": "a", "content": [text("sunny")], **CLAUDE}
     ]
+
+
+def test_a_mark_keeps_its_place_after_a_file_and_an_image(tmp_path):
+    scene = "<<#file notes.txt>><<#image photo>>Look.<<#cache>><<q>>"
+    write_files(tmp_path, {"prompts/ask.md": scene, "notes.txt": "Some notes."})
+    registry = Registry.from_files(tmp_path / "prompts", workspace=Workspace(tmp_path))
+    result = registry.render("ask", photo="https://a.test/a.png", q="Why?")
+    notes, image, *rest = result.to_anthropic()["messages"][0]["content"]
+    assert ("Some notes." in notes["text"], image["type"]) == (True, "image")
+    assert rest == [text("Look.", **CLAUDE), text("Why?")]
 
 
 def test_a_mark_that_ends_a_fragment_leaves_the_next_value_outside():

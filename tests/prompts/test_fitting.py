@@ -129,6 +129,7 @@ LENGTH = {"max_completion_tokens": 9}
         ("gpt-6-astra", {"reasoning_effort": "max"}, {"reasoning_effort": "xhigh"}),
         ("gpt-6-luna", {"tools": TOOLS, "top_p": 1}, {"reasoning_effort": "none", "top_p": 1}),
         ("gpt-5.5", {"tools": TOOLS}, {}),
+        ("gpt-5.5", {"max_tokens": -1}, {}),
         ("gpt-6-luna", {"prompt_cache_key": "faq"}, {"prompt_cache_key": "faq"}),
         ("anthropic/claude-opus-4.8", {"temperature": 0, "max_tokens": 9}, {"max_tokens": 9}),
         *((name, OLD_STYLE, OLD_STYLE) for name in ("qwen3", "gpt-oss-20b", "gpt-5.9", "o1x")),

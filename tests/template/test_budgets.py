@@ -6,7 +6,12 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
 
 from scenebook import TemplateError
 from scenebook.template.tokens import estimate_messages, estimate_text
@@ -85,6 +90,12 @@ def test_the_cut_seldom_moves_even_if_the_application_passes_only_its_last_messa
 def test_a_frameworks_history_is_cut_alike():
     history = conversation(100)
     assert trim(convert_to_messages(history), 9000) == trim(history, 9000)
+
+
+def test_langchains_plain_messages_are_read_as_its_own_converter_reads_them():
+    plain = [HumanMessage("a", id="1"), AIMessage("", id="2"), AIMessage("b")]
+    for history in (plain, [HumanMessage("a", name="ann"), *plain]):
+        assert trim(history, 99).messages == convert_to_openai_messages(history)
 
 
 def test_a_turn_over_the_budget_is_kept_and_reported():

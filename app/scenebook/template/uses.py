@@ -28,6 +28,7 @@ from scenebook.template.values import (
 )
 
 _MOST_NOTICES = 100
+_STEPS_TO_MEASURE = 20  # the time that counting one item's tokens takes, in loop steps
 
 
 class Use:
@@ -244,7 +245,7 @@ def loop_first_tokens(
     """Yield the numbered items of a loop that has a budget. `items` is cut in place."""
     given = len(items)
     for numbered in first_tokens(items, use.node.budget, out):
-        steps[0] -= steps_a_turn  # again, since the loop may start over
+        steps[0] -= steps_a_turn + _STEPS_TO_MEASURE  # again, since the loop may start over
         if steps[0] < 0:
             raise too_many_steps(use)
         yield numbered

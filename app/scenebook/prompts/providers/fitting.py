@@ -44,6 +44,8 @@ def fit_openai(settings: Settings, *, chat: bool) -> Iterator[str]:
     if (model := openai_model(name)) is None:
         return
     refused = f"{name} refuses it"
+    unlimited = [key for key in ("max_tokens", "max_completion_tokens") if settings.get(key) == -1]
+    yield from _leave_out(settings, unlimited, "only local servers take -1 for no limit")
     efforts = [each for each in model.efforts if not (chat and each == "max")]
     yield from _fit_effort(settings, efforts)
     if not efforts:

@@ -13,7 +13,9 @@ from starlette.responses import Response
 from scenebook.errors import MissingVariableError, ReplyError, ScenebookError, StoreError
 from scenebook.features.browsing import Records, reading
 from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.providers.settings import without_none
 from scenebook.prompts.rendered import Rendered
+from scenebook.prompts.setting_names import model_name
 from scenebook.prompts.variables import Variable
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.frame import Form, Number, Posted, page
@@ -149,6 +151,8 @@ async def _ask(client: "Client", form: Posted, side: Side) -> None:
 def _overruled(client: "Client", rendered: Rendered) -> list[tuple[str, Any, Any]]:
     from scenebook.llm.client import prepare_call
 
-    own, sent = dict(rendered.to_openai_chat()), prepare_call(client, rendered).body
+    # Not fitted to the scene's model, which may refuse what the client's model takes.
+    own = without_none({**rendered.to_openai_chat(model=None), "model": model_name(rendered.model)})
+    sent = prepare_call(client, rendered).body
     both = (key for key in _SETTINGS if key in own and key in sent)
     return [(key, own[key], sent[key]) for key in both if own[key] != sent[key]]

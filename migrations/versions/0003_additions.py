@@ -32,6 +32,13 @@ added.table(
     required("unreviewed", sa.Boolean),
     rights_of="prompt_templates",
 )
+added.table(
+    "prompt_render_totals",
+    key("scene"),
+    required("renders", sa.BigInteger),
+    required("errors", sa.BigInteger),
+    rights_of="prompt_templates",
+)
 
 
 def upgrade() -> None:

@@ -9,9 +9,9 @@ from measure import Ratio, once, per_call
 from sqlalchemy import text
 
 from scenebook import Registry, init_database
-from scenebook.features.usage.report import read_report
+from scenebook.features.usage.rollouts import rollout_report
 from scenebook.runtime.registry import database_of
-from scenebook.store.read.transactions import read_consistently
+from scenebook.store.transaction import write
 
 OUTCOMES, REPORTED = 200_000, 1_000_000
 
@@ -78,8 +78,9 @@ def report(engine: str, url: str) -> Ratio:
     with Registry(url) as prompts:
         _start_rollout(prompts)
         database = database_of(prompts, "The benchmark")
-        database.transact(lambda each: each.execute(text(_FILL), {"keys": REPORTED}))
-        seconds = once(lambda: read_consistently(database, lambda c: read_report(c, work.SCENE)))
+        with write(database) as connection:
+            connection.execute(text(_FILL), {"keys": REPORTED})
+        seconds = once(lambda: rollout_report(database, work.SCENE))
     title = f"report on {REPORTED:,} outcomes of as many keys, {engine}"
     return Ratio(title, "the limit", seconds, 2, at_most=1)
 

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, MetaData, inspect, select, text
 
 from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted, some_of
 from scenebook.features.backup.dump import scenes_enabled_twice
+from scenebook.features.usage.rollouts import silent_guards
 from scenebook.files.lint import meant_for_another_syntax
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.models import retirement_date
@@ -119,6 +120,7 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         ("aliases", "failed", _dangling(stored, entries), "none dangling"),
         ("variants", "warning", _unreachable(stored, entries), "all can be chosen"),
         ("rollouts", "warning", _included_rollouts(stored, entries), "none in an included scene"),
+        ("guards", "warning", silent_guards(connection), "each of their metrics has arrived"),
         ("models", "warning", _retiring(stored, entries), "none with a known retirement date"),
         ("seeds", "warning", _held(stored), "none held"),
     ]

@@ -69,7 +69,7 @@ def create_app(
     app.state.registry = served
     app.state.database = database
     app.state.access = Access(Keyring(Tokens(database), feed_of(given).max_staleness), sign_in)
-    app.state.metrics = monitoring.Metrics(served, database)
+    app.state.metrics = monitoring.Metrics(served)
     names = [hosts] if isinstance(hosts, str) else hosts
     app.add_middleware(Gate, access=app.state.access, hosts=names, metrics=app.state.metrics)
     problems.install(app)

@@ -13,10 +13,9 @@ from prometheus_client.exposition import choose_encoder
 from starlette.types import Scope
 
 from scenebook.errors import StoreError
-from scenebook.runtime.registry import Registry
+from scenebook.features.usage.counts import Total, scene_totals
+from scenebook.runtime.registry import Registry, database_of
 from scenebook.runtime.worker import Worker
-from scenebook.store.db.database import Database
-from scenebook.store.read.usage import Count, read_totals
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5)
 _COUNTERS = {
@@ -36,17 +35,17 @@ router = APIRouter(tags=["monitoring"])
 
 
 class _SceneCounts:
-    """Read on a thread of their own, so that a slow database cannot hold up a scrape."""
+    """Reads each scene's totals on a thread, so that a slow database cannot hold up a scrape."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, registry: Registry) -> None:
+        self._database = database_of(registry, "/metrics")
         self._worker = Worker()
-        self._reading: Future[dict[str, Count]] | None = None
-        self._last: dict[str, Count] = {}
+        self._reading: Future[dict[str, Total]] | None = None
+        self._last: dict[str, Total] = {}
 
-    def read(self) -> dict[str, Count]:
+    def read(self) -> dict[str, Total]:
         reading = self._reading = self._reading or self._worker.submit(
-            lambda: self._database.transact(read_totals)
+            lambda: scene_totals(self._database)
         )
         with suppress(TimeoutError, StoreError):
             self._last = reading.result(_COUNTS_SECONDS)
@@ -58,9 +57,9 @@ class _SceneCounts:
 class Metrics:
     """A request's labels hold its route's pattern, so that callers cannot add to their number."""
 
-    def __init__(self, registry: Registry, database: Database) -> None:
+    def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._counts = _SceneCounts(database)
+        self._counts = _SceneCounts(registry)
         self.collectors = CollectorRegistry()
         self.collectors.register(self)
         self._seconds = Histogram(

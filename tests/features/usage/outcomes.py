@@ -1,8 +1,7 @@
 """What the tests of usage share."""
 
-from scenebook.features.usage.report import read_report
+from scenebook.features.usage.rollouts import rollout_report
 from scenebook.runtime.registry import database_of
-from scenebook.store.read.transactions import read_consistently
 from tests.support import sql
 
 
@@ -31,4 +30,4 @@ def send(registry, keys, scene="greet", candidate="greet@2", rates=(0.9, 0.3)):
 
 
 def report_of(registry, scene="greet"):
-    return read_consistently(database_of(registry, "A test"), lambda c: read_report(c, scene))
+    return rollout_report(database_of(registry, "A test"), scene)

@@ -1,13 +1,11 @@
 import pickle
 from datetime import date
-from itertools import count
+from random import Random
 
 import pytest
 
 from scenebook import ConflictError, Registry, Review, ScenebookError
-from scenebook.features.usage import jobs
-from scenebook.features.usage.report import read_report
-from scenebook.runtime.registry import database_of
+from scenebook.features.usage import jobs, slices
 from tests.features.usage.outcomes import report_of, roll_out, send
 from tests.support import publish, sql
 
@@ -225,21 +223,86 @@ def test_a_render_keeps_its_receipt_when_it_is_pickled(counting):
         assert pickle.loads(pickle.dumps(rendered)).receipt == rendered.receipt
 
 
-def test_a_report_reads_each_row_a_fixed_number_of_times(sqlite_url):
-    def steps_with(keys):
-        send(prompts, keys)
-        steps = count()
-        with database_of(prompts, "A test").engine.connect() as connection:
-            connection.connection.driver_connection.set_progress_handler(
-                lambda: next(steps) < 0, 50
-            )
-            assert read_report(connection, "greet").metrics
-        return next(steps)
+def render_for(registry, keys, scene="greet", **values):
+    """Gives the number of renders that failed."""
+    view, failed = registry.snapshot(), 0
+    for key in keys:
+        try:
+            view.render(scene, rollout_key=key, **values)
+        except ScenebookError:
+            failed += 1
+    assert registry.flush()
+    return failed
 
-    with Registry(sqlite_url, usage=True) as prompts:
-        publish(prompts, "greet", "Hi")
-        publish(prompts, "greet", "Yo", activate=False)
-        roll_out(prompts, percent=20)
-        send(prompts, range(20))
-        roll_out(prompts, percent=80)
-        assert 5 * steps_with(range(200)) > steps_with(range(200, 800))
+
+@pytest.mark.parametrize("scene", ["greet", "page"])
+def test_every_guard_ends_a_candidate_whose_renders_fail(counting, url, cli, scene):
+    publish(counting, "page", "Welcome. <<#include greet>>")
+    publish(counting, "greet", "Hi <<name>> <<plan>>", activate=False)
+    roll_out(counting, "greet@3", allow_breaking=True)
+    failed = render_for(counting, range(60), scene, name="Ada")
+    report = report_of(counting)
+    assert (report.verdict, report.failed_renders.candidate_keys) == ("worse", failed)
+    assert "There is no guard" in report.summary and not counting.maintain().done
+    roll_out(counting, "greet@3", guard=THUMBS, allow_breaking=True)
+    shown = " ".join(cli("rollout", "greet", "--report", "--db", url).out.split())
+    assert f"failed renders 0 keys {failed} keys worse" in shown
+    (note,) = counting.maintain().done
+    assert f"renders failed for {failed} of its keys, against 0" in note
+
+
+async def test_every_way_to_render_counts_its_failure(counting):
+    publish(counting, "greet", system_prompt="<<name>>")
+    publish(counting, "greet", "Yo", activate=False)
+    roll_out(counting, "greet@4")
+    prompts = [counting.get("greet", rollout_key=key) for key in range(4)]
+    for render in (prompts[0].render, prompts[1].render_system, prompts[2].partial().render):
+        with pytest.raises(ScenebookError):
+            render()
+    with pytest.raises(ScenebookError):
+        await prompts[3].arender()
+    counting.flush()
+    failed = report_of(counting).failed_renders
+    assert failed.active_keys + failed.candidate_keys == 4
+
+
+def test_failures_of_both_arms_or_of_one_busy_key_end_nothing(counting):
+    roll_out(counting, percent=20, guard=THUMBS)
+    assert render_for(counting, range(500)) == 500
+    busy = next(n for n in range(100) if counting.get("greet", rollout_key=n).version == 2)
+    render_for(counting, [busy] * 2000)
+    assert report_of(counting).verdict == "too early to say" and not counting.maintain().done
+
+
+def test_the_unit_of_a_metric_does_not_decide_for_busy_keys(counting):
+    roll_out(counting, guard={"failed": "lower"})
+    view, random = counting.snapshot(), Random(1)
+    for key in range(200):
+        rendered = view.get("greet", rollout_key=key).render(name="")
+        for _ in range(100):
+            failed = random.random() < (0.05 if rendered.version == 2 else 0.01)
+            counting.record(rendered, failed=failed, percent=100 * failed)
+    counting.flush()
+    failed, percent = report_of(counting).metrics
+    assert (failed.verdict, percent.verdict) == ("worse", "higher")
+    assert failed.low * 100 == pytest.approx(percent.low, rel=0.01)
+
+
+def test_a_report_is_the_same_in_any_slices(counting, monkeypatch):
+    for percent, keys in ((20, range(150)), (60, range(100, 300))):
+        roll_out(counting, percent=percent, guard=THUMBS)
+        send(counting, keys)
+    whole = report_of(counting)
+    for size in (7, 100):
+        monkeypatch.setattr(slices, "ROWS_A_SLICE", size)
+        assert report_of(counting) == whole
+
+
+def test_the_report_and_doctor_name_a_guard_metric_that_never_arrived(counting, url, cli):
+    roll_out(counting, guard={"thumb": "higher"})
+    assert "The guard has had no outcome for thumb." in report_of(counting).summary
+    send(counting, range(5))
+    said = " ".join(cli("doctor", "--db", url).out.split())
+    assert "guarded on 'thumb', which has never arrived. Did you mean 'thumbs'?" in said
+    roll_out(counting, guard=THUMBS)
+    assert "never arrived" not in cli("doctor", "--db", url).out

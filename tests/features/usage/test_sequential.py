@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from scenebook.features.usage.sequential import Arm, BetaMixture, NormalMixture
-from scripts.simulate_rollouts import A_FALL, EQUAL_ARMS, stops
+from scripts.simulate_rollouts import EQUAL_ARMS, WORSE_CANDIDATES, stops
 
 
 def normal(active, candidate, alpha):
@@ -39,8 +39,9 @@ def test_equal_arms_are_seldom_stopped(title):
     assert len(stops(EQUAL_ARMS[title]._replace(keys=1500), 40)) <= 2
 
 
-def test_a_fall_is_stopped():
-    assert len(stops(A_FALL, 40)) >= 36
+@pytest.mark.parametrize("title", WORSE_CANDIDATES)
+def test_a_worse_candidate_is_stopped(title):
+    assert len(stops(WORSE_CANDIDATES[title], 40)) >= 36
 
 
 def test_the_verdict_is_whether_the_interval_leaves_out_zero():

@@ -16,6 +16,7 @@ from scenebook.cli.common import (
     RemoveOption,
     TrustUsageOption,
     example,
+    open_registry,
 )
 
 if TYPE_CHECKING:
@@ -97,15 +98,17 @@ def _read_guard(pairs: list[str]) -> "Guard":
 
 
 def _report(db: str | None, scene: str, as_json: bool) -> None:
-    from scenebook.features.usage.report import ArmResult, figure, read_report
-    from scenebook.store.db.database import Database
-    from scenebook.store.read.transactions import read_consistently
+    from scenebook.features.usage.rollouts import ArmResult, figure, rollout_report
+    from scenebook.runtime.registry import database_of
+
+    def keys(number: int) -> str:
+        return f"{number:,} key{'s' * (number != 1)}"
 
     def shown(arm: ArmResult) -> str:
-        return f"{figure(arm.mean) or '-'} ({arm.keys:,} key{'s' * (arm.keys != 1)})"
+        return f"{figure(arm.mean) or '-'} ({keys(arm.keys)})"
 
-    with Database(db) as database:
-        report = read_consistently(database, lambda each: read_report(each, scene))
+    with open_registry(db) as registry:
+        report = rollout_report(database_of(registry, "rollout"), scene)
     if as_json:
         output.print_json(report)
         return
@@ -125,5 +128,9 @@ def _report(db: str | None, scene: str, as_json: bool) -> None:
         )
         for each in report.metrics
     ]
+    failed = report.failed_renders
+    if failed.active_keys or failed.candidate_keys:
+        in_arms = keys(failed.active_keys), keys(failed.candidate_keys)
+        rows.append(("failed renders", None, *in_arms, "", failed.verdict))
     output.print_table(("METRIC", "GUARD", *arms, difference, "VERDICT"), rows)
     output.print_text(f"{report.summary}\n")

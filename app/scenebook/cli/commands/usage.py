@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.common import DatabaseOption, JsonOption, example
+from scenebook.cli.common import DatabaseOption, JsonOption, example, open_registry
 
 if TYPE_CHECKING:
-    from scenebook.features.usage.spending import Spending
-    from scenebook.store.read.usage import VersionUsage
+    from scenebook.features.usage.counts import Spending, VersionUsage
 
 commands = typer.Typer()
 
@@ -23,7 +22,7 @@ class Order(StrEnum):
 
 
 def _first_day(written: str) -> date:
-    from scenebook.store.read.usage import days_ago
+    from scenebook.features.usage.counts import days_ago
 
     if span := re.fullmatch(r"(\d{1,4}) ?([dw]?)", written.strip().lower()):
         return days_ago(int(span[1]) * (7 if span[2] == "w" else 1))
@@ -55,21 +54,20 @@ def usage(
     as_json: JsonOption = False,
 ) -> None:
     """Show each version's renders, cost, tokens and mean outcomes."""
-    from scenebook.features.usage.overview import unused_scenes, usage_of
-    from scenebook.features.usage.spending import costliest_first
-    from scenebook.store.db.database import Database
-    from scenebook.store.read.transactions import read_consistently
+    from scenebook.features.usage.counts import costliest_first, unused_scenes, usage_of
+    from scenebook.runtime.registry import database_of
 
     first = _first_day(since)
-    with Database(db) as database:
+    with open_registry(db) as registry:
+        database = database_of(registry, "usage")
         if unused:
-            idle = read_consistently(database, lambda each: unused_scenes(each, scene, first))
+            idle = unused_scenes(database, scene, first)
             rows = [(each.scene, str(each.last_used or "never")) for each in idle]
             output.print_json(idle) if as_json else output.print_table(("SCENE", "LAST USED"), rows)
             if not idle:
                 output.say(f"Every active scene was used since {first}.")
             return
-        used = read_consistently(database, lambda each: usage_of(each, scene, first))
+        used = usage_of(database, scene, first)
     if sort is Order.COST:
         used = costliest_first(used)
     output.print_json(used) if as_json else _print_usage(used)
@@ -78,8 +76,8 @@ def usage(
 
 
 def _print_usage(used: list["VersionUsage"]) -> None:
-    from scenebook.features.usage.report import figure
-    from scenebook.features.usage.spending import spending_of
+    from scenebook.features.usage.counts import spending_of
+    from scenebook.features.usage.rollouts import figure
 
     rows: list[tuple[output.Cell, ...]] = [
         (

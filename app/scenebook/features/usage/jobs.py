@@ -1,11 +1,14 @@
-"""The maintenance that usage needs."""
+"""The maintenance that usage needs: ending worse rollouts, and dropping old outcomes."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
+from time import monotonic, sleep
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
-from scenebook.features.usage.report import Report, read_report
+from scenebook.errors import ConflictError
+from scenebook.features.usage import slices
+from scenebook.features.usage.rollouts import Report, guarded_scenes, rollout_report
 from scenebook.store.changes.operations import RemoveRollout
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal
@@ -13,16 +16,15 @@ from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.transactions import read_consistently
-from scenebook.store.read.usage import days_ago
-from scenebook.store.read.usage_rollouts import read_guard, read_start, scenes_rolling_out
+from scenebook.store.read.usage import days_ago, read_guard, read_start
 from scenebook.store.schema.tables import flushes, key_outcomes, outcomes
 from scenebook.store.schema.upgrades import has_table
-from scenebook.store.transaction import write
+from scenebook.store.transaction import read, write
 
 KEPT_DAYS = 90
+
 _ACTOR = "rollout guard"
-_AGEING = (flushes, outcomes, key_outcomes)  # the first is only bookkeeping
+_LONGEST_PAUSE_SECONDS = 0.1
 
 
 class _EndWorseRollout(RemoveRollout):
@@ -32,7 +34,10 @@ class _EndWorseRollout(RemoveRollout):
 
 
 def end_worse_rollouts(database: Database) -> Iterator[str]:
-    """Outcomes are read before the lock is taken, so that no writer waits for a report."""
+    """End each guarded rollout whose candidate is worse, and yield the release's note.
+
+    Outcomes are read before the lock is taken, so that no writer waits for a report.
+    """
     for report in _worse_rollouts(database):
         note = f"Ended {_with_evidence(report)}"
         writer = ReleaseWriter(_ACTOR, note)
@@ -49,46 +54,53 @@ def rollouts_due(database: Database) -> Iterator[str]:
 
 
 def drop_old_outcomes(database: Database) -> Iterator[str]:
-    oldest = days_ago(KEPT_DAYS)
-
-    def drop(connection: Connection) -> int:
-        deletes = (table.delete().where(table.c.day < oldest) for table in _AGEING)
-        return sum([connection.execute(each).rowcount for each in deletes][1:])
-
-    if read_consistently(database, partial(_has_old, _AGEING)) and database.transact(drop):
-        yield f"Dropped the outcomes from before {oldest}."
+    """Delete the outcomes that are over 90 days old, and the marks of writers as old."""
+    has_dropped = False
+    for table, old in _old_rows(database, outcomes, key_outcomes, flushes):
+        began = monotonic()
+        with write(database) as connection:
+            deleted = connection.execute(table.delete().where(old)).rowcount
+        has_dropped |= deleted > 0 and table is not flushes
+        if database.path:  # SQLite has no queue, so other writers need a gap
+            sleep(min(monotonic() - began, _LONGEST_PAUSE_SECONDS))
+    if has_dropped:
+        yield f"Dropped the outcomes from before {days_ago(KEPT_DAYS)}."
 
 
 def outcomes_due(database: Database) -> Iterator[str]:
-    if read_consistently(database, partial(_has_old, _AGEING[1:])):
+    if next(_old_rows(database, outcomes, key_outcomes), None):
         yield f"Would drop the outcomes from before {days_ago(KEPT_DAYS)}."
 
 
-def _has_old(tables: Iterable[Table], connection: Connection) -> bool:
-    oldest = days_ago(KEPT_DAYS)
-    queries = (select(table.c.day).where(table.c.day < oldest).limit(1) for table in tables)
-    return has_table(connection, outcomes) and any(map(connection.scalar, queries))
+def _old_rows(database: Database, *tables: Table) -> Iterator[tuple[Table, ColumnElement[bool]]]:
+    """Yield a condition for the expired rows of each slice that has any."""
+    with read(database, consistent=True) as stored:
+        present = [table for table in tables if has_table(stored.connection, table)]
+    for table in present:
+        for part in slices.row_slices(database, table):
+            old = part & (table.c.day < days_ago(KEPT_DAYS))
+            with read(database) as stored:
+                found = stored.connection.scalar(select(table.c.day).where(old).limit(1))
+            if found:
+                yield table, old
 
 
 def _worse_rollouts(database: Database) -> Iterator[Report]:
-    for scene in read_consistently(database, scenes_rolling_out):
-        report = read_consistently(database, partial(_guarded_report, scene))
-        if report and report.verdict == "worse":
-            yield report
-
-
-def _guarded_report(scene: str, connection: Connection) -> Report | None:
-    if scene in scenes_rolling_out(connection) and read_guard(connection, scene):
-        return read_report(connection, scene, guard_only=True)
-    return None
+    with read(database, consistent=True) as stored:
+        scenes = guarded_scenes(stored.connection)
+    for scene in scenes:
+        with suppress(ConflictError):  # it has ended meanwhile
+            report = rollout_report(database, scene, guard_only=True)
+            if report.metrics and report.verdict == "worse":
+                yield report
 
 
 def _still_holds(connection: Connection, report: Report) -> bool:
-    """Someone may have ended the rollout meanwhile, started another or changed its guard."""
+    """Return whether the rollout is running as it was judged, with the same start and guard."""
     start = read_start(connection, report.scene)
     judged = {each.metric: each.better for each in report.metrics}
     return (
-        report.scene in scenes_rolling_out(connection)
+        report.scene in guarded_scenes(connection)
         and start is not None
         and start.release == report.release
         and read_guard(connection, report.scene) == judged
@@ -96,8 +108,12 @@ def _still_holds(connection: Connection, report: Report) -> bool:
 
 
 def _with_evidence(report: Report) -> str:
-    evidence = "; ".join(each.evidence for each in report.metrics if each.verdict == "worse")
+    evidence = [each.evidence for each in report.metrics if each.verdict == "worse"]
+    if evidence:
+        evidence[-1] += f", at {report.confidence * 100:.3g}% confidence"
+    if report.failed_renders.verdict == "worse":
+        evidence.append(f"{report.failed_renders.evidence}, at a split of {report.percent:g}%")
     return (
         f"the rollout of {report.scene}@{report.candidate}, which is worse than "
-        f"v{report.active}: {evidence}, at {report.confidence * 100:.3g}% confidence."
+        f"v{report.active}: {'; '.join(evidence)}."
     )

@@ -3,9 +3,9 @@
 Both methods need only running sums. docs/usage.md names their sources and assumptions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import exp, inf, lgamma, log, sqrt
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 FEWEST_KEYS = 50  # in each arm, before a variance is trusted
 
@@ -33,7 +33,7 @@ class Arm(NamedTuple):
 
 
 class BetaMixture(NamedTuple):
-    """For values from 0 to 1, and exact: Robbins's mixture for each arm, multiplied together.
+    """The exact test, for values from 0 to 1: the product of each arm's Robbins mixture.
 
     A pair of true means stays plausible while its likelihood is above `alpha` times the likelihood
     averaged over all pairs.
@@ -65,7 +65,7 @@ class BetaMixture(NamedTuple):
         return evidence < -log(self.alpha)
 
     def _farthest(self, sign: int) -> float:
-        """At the edge the arms' likelihoods fall equally steeply, so one slope is searched for."""
+        """Return one end of the interval, where the arms' likelihoods fall equally steeply."""
         low, high = -20.0, 40.0
         for _ in range(_BISECTIONS):
             slope = sign * exp(middle := (low + high) / 2)
@@ -75,7 +75,7 @@ class BetaMixture(NamedTuple):
 
 
 def _log_evidence(arm: Arm, mean: float) -> float:
-    """Against this mean, and for one drawn evenly from 0 to 1."""
+    """Return the log of how much better a mean drawn evenly from 0 to 1 fits than this one."""
     ones, zeros = arm.total, max(arm.keys - arm.total, 0.0)
     if (ones and mean <= 0) or (zeros and mean >= 1):
         return inf
@@ -92,7 +92,7 @@ def _mean_at(arm: Arm, slope: float) -> float:
 
 
 class NormalMixture(NamedTuple):
-    """For any numbers, and approximate: the normal mixture, with the variance estimated.
+    """The approximate test, for any numbers: the normal mixture, with the variance estimated.
 
     Each pair of arms, neither empty, is compared apart, and weighed as Mantel and Haenszel do.
     `unseen` is added to the spread, so that a boolean that was never true is not taken for certain.
@@ -136,11 +136,17 @@ class NormalMixture(NamedTuple):
 
 
 def _size_of(active: Arm, candidate: Arm) -> float:
-    """The keys of one arm whose mean would be as certain as the difference of these two."""
+    """Return the effective sample size of the difference between two arms."""
     return active.keys * candidate.keys / (active.keys + candidate.keys)
 
 
-def is_uneven(counts: Iterable[tuple[float, int, int]]) -> bool:
-    """Whether chance cannot explain these: the candidate's share, and each arm's number of keys."""
+def excess_arm(counts: Sequence[tuple[float, int, int]]) -> Literal["active", "candidate"] | None:
+    """Detect a sample-ratio mismatch, and return the arm that has more keys than chance explains.
+
+    Each count is the candidate's share, the active arm's keys and the candidate's keys.
+    """
     evidence = sum(_log_evidence(Arm(rest + keys, keys), share) for share, rest, keys in counts)
-    return evidence >= -log(_UNEVEN_ALPHA)
+    if evidence < -log(_UNEVEN_ALPHA):
+        return None
+    excess = sum(keys - share * (rest + keys) for share, rest, keys in counts)
+    return "candidate" if excess > 0 else "active"

@@ -5,12 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from scenebook.features.usage.overview import usage_of
-from scenebook.features.usage.report import Report, read_report
+from scenebook.features.usage.counts import VersionUsage, days_ago, usage_of
+from scenebook.features.usage.rollouts import Report, rollout_report
 from scenebook.server.dependencies import Prompts
 from scenebook.server.problems import DOCUMENTED
-from scenebook.store.read.transactions import read_consistently
-from scenebook.store.read.usage import VersionUsage, days_ago
 
 router = APIRouter(prefix="/api/v1", tags=["usage"], responses=DOCUMENTED)
 
@@ -35,11 +33,10 @@ def get_usage(
     days: Annotated[int, Query(ge=0, le=9999, description="Before today, in UTC.")] = 7,
 ) -> list[VersionUsage]:
     """How often each version was rendered, and the totals of its outcomes."""
-    database = request.app.state.database
-    return read_consistently(database, lambda each: usage_of(each, scene, days_ago(days)))
+    return usage_of(request.app.state.database, scene, days_ago(days))
 
 
 @router.get("/rollouts/{scene:path}")
 def get_rollout(request: Request, scene: str) -> Report:
     """The two arms of the scene's rollout, compared on each metric."""
-    return read_consistently(request.app.state.database, lambda each: read_report(each, scene))
+    return rollout_report(request.app.state.database, scene)

@@ -46,7 +46,7 @@ def scene(
         release = records.latest_release(done, context["info"].scene)
         context |= _review_context(records, user, context["info"].scene)
         context |= _family_context(records, context["info"], live)
-        context |= usage_context(records.stored, context["info"])
+    context |= usage_context(prompts, context["info"])
     return page(request, "scene", **context, done=release, saved=saved, stored=stored)
 
 

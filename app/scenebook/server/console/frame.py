@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from scenebook.errors import StoreError
 from scenebook.features.review import decisions
 from scenebook.features.review.users import can_write
-from scenebook.features.usage.report import figure
+from scenebook.features.usage.rollouts import figure
 from scenebook.prompts.variables import TYPES
 from scenebook.server.auth.gate import BODY_BYTES
 from scenebook.server.console.draft import TITLES

@@ -6,12 +6,12 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import reading
+from scenebook.features.usage.counts import last_used
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.frame import Number, page
 from scenebook.server.dependencies import Prompts
-from scenebook.store.read.usage import read_last_used
 
 router = APIRouter()
 
@@ -36,7 +36,6 @@ def scenes(
         start = skip or 0
         in_text = dict(found[start : start + _A_PAGE])
         infos = {info.scene: info for info in records.scenes(in_text, live)}
-        last_used = read_last_used(records.stored.connection, [*in_text])
         patterns = records.protected_patterns()
     return page(
         request,
@@ -45,7 +44,7 @@ def scenes(
         show=show if show in marked else None,
         marked=marked,
         protected={name for name in infos if covers(patterns, name)},
-        last_used=last_used,
+        last_used=last_used(request.app.state.database, in_text),
         held_aliases=held_aliases,
         total=len(every),
         found=len(found),

@@ -3,50 +3,27 @@
 from datetime import date
 from typing import Any, NamedTuple
 
-from scenebook.features.usage.report import Comparison, Report, read_report
+from scenebook.features.usage.counts import days_ago, scene_use
+from scenebook.features.usage.rollouts import Comparison, running_report
 from scenebook.prompts.source import SceneInfo
-from scenebook.store.read.usage import VersionUsage, days_ago, read_days, read_last_used, read_usage
-from scenebook.store.read.view import TransactionView
-from scenebook.store.schema.tables import key_outcomes
-from scenebook.store.schema.upgrades import has_table
+from scenebook.runtime.registry import Registry, database_of
 
 _DAYS = 30
 
 
-class Day(NamedTuple):
-    day: date
-    renders: int
-    errors: int
-
-
-class Use(NamedTuple):
-    """`days` end with today, and `peak` is the most calls on one of them."""
-
-    days: list[Day]
-    peak: int
-    versions: list[VersionUsage]
-    last_used: date | None
-
-
 class Drawn(NamedTuple):
-    """Places on a line from 0 to 100, with no difference in its middle."""
+    """An interval as places on a line from 0 to 100, with no difference in its middle."""
 
     low: float
     difference: float
     high: float
 
 
-def usage_context(stored: TransactionView, info: SceneInfo) -> dict[str, Any]:
-    """A scene that was never counted shows nothing of it."""
-    connection, since = stored.connection, days_ago(_DAYS - 1)
-    if not has_table(connection, key_outcomes):
-        return {"use": None, "report": None}
-    counts = read_days(connection, info.scene, since)
-    days = [Day(day, *counts.get(day, (0, 0))) for day in map(days_ago, range(_DAYS - 1, -1, -1))]
-    versions = read_usage(connection, since, [info.scene])
-    last_used = read_last_used(connection, [info.scene]).get(info.scene)
-    use = Use(days, max(each.renders + each.errors for each in days), versions, last_used)
-    return {"use": use if last_used or versions else None, "report": _report(stored, info)}
+def usage_context(prompts: Registry, info: SceneInfo) -> dict[str, Any]:
+    """Return the page's `use` and `report`. Call it outside the page's own transaction."""
+    database = database_of(prompts, "The console")
+    report = running_report(database, info.scene) if info.rollout_version else None
+    return {"use": scene_use(database, info.scene, _DAYS), "report": report}
 
 
 def drawn(comparison: Comparison) -> Drawn | None:
@@ -60,9 +37,3 @@ def drawn(comparison: Comparison) -> Drawn | None:
 def ago(day: date) -> str:
     days = (days_ago(0) - day).days
     return "today" if days <= 0 else "yesterday" if days == 1 else f"{days:,} days ago"
-
-
-def _report(stored: TransactionView, info: SceneInfo) -> Report | None:
-    entry = stored.entry(info.scene)
-    report = read_report(stored.connection, info.scene) if entry and entry.rollout else None
-    return report if report and report.metrics else None

@@ -11,7 +11,7 @@ from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.prompts.variants import Variants, may_be_parent, may_displace
 from scenebook.store.changes.impact import Effect, name_of, names_of
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.read.usage_rollouts import read_guard
+from scenebook.store.read.usage import read_guard
 
 
 class Pointers(NamedTuple):

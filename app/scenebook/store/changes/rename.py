@@ -6,7 +6,7 @@ from scenebook.errors import ConflictError, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.read.usage_rollouts import read_guard
+from scenebook.store.read.usage import read_guard
 from scenebook.store.schema.tables import templates
 
 

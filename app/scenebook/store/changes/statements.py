@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Table, bindparam
 from scenebook.prompts.content import JSON_FIELDS, Content
 from scenebook.prompts.source import Entry, Rollout
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.read.usage_rollouts import read_guard, read_start
+from scenebook.store.read.usage import read_guard, read_start
 from scenebook.store.schema.columns import JsonText
 from scenebook.store.schema.tables import (
     aliases,

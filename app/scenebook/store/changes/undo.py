@@ -16,7 +16,7 @@ from scenebook.store.changes.assessment import dependents
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.history import undone_by
-from scenebook.store.read.usage_rollouts import read_guard
+from scenebook.store.read.usage import read_guard
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, deleted
 

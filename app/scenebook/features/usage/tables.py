@@ -15,3 +15,4 @@ render_totals = metadata.add_table(
     rights_of=templates,
     dumped=False,
 )
+render_totals.info["derived"] = True  # an upgrade fills it again, so a downgrade loses nothing

@@ -96,7 +96,8 @@ def stored_rows(connection: Connection, undoing: Iterable[str]) -> dict[str, int
     counts = {
         table.name: connection.execute(select(func.count()).select_from(table)).scalar_one()
         for table in metadata.tables_of(*undoing)
-        if table not in BOOKKEEPING and table_exists(connection, table.name)
+        if not (table in BOOKKEEPING or table.info.get("derived"))
+        and table_exists(connection, table.name)
     }
     return {name: count for name, count in counts.items() if count}
 

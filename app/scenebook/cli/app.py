@@ -93,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with output.logging_to_stderr("scenebook.database"):
+        with output.logging_to_stderr("scenebook.database"), output.not_logging("scenebook.seed"):
             root_command()(arguments, prog_name="scenebook")
     except (ScenebookError, OSError) as error:  # such as a full disk under the output
         output.fail(str(error))

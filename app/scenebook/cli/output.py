@@ -69,6 +69,17 @@ def logging_to_stderr(name: str) -> Iterator[None]:
         logger.propagate = propagate
 
 
+@contextmanager
+def not_logging(name: str) -> Iterator[None]:
+    """Silence a logger whose messages the commands print themselves."""
+    logger = logging.getLogger(name)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
 def _labelled(label: str, style: str, message: str) -> None:
     console(stderr=True).print(Text.assemble((label, style), visible(message)), soft_wrap=True)
 

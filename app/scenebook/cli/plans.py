@@ -19,11 +19,11 @@ def print_plan(
     plan: "Plan", as_json: bool, *, dry_run: bool = False, more: dict[str, Any] | None = None
 ) -> None:
     """A dry run shows its diffs too. `more` is added to the JSON."""
+    from scenebook.features.changes import impact_data, unsettled
+
     for warning in plan.warnings:
         output.warn(warning)
     if as_json:
-        from scenebook.features.changes import impact_data
-
         fields = ("scene", "result", "version", "previous_version", "diff", "reason")
         scenes = [{name: getattr(scene, name) for name in fields} for scene in plan]
         output.print_json(
@@ -55,10 +55,8 @@ def print_plan(
             if diff := scene.diff:
                 print()
                 output.print_diff(diff)
-    for reason in filter(None, (each.reason for each in (*plan, *plan.aliases))):
+    for reason in unsettled(plan):
         output.warn(reason)
-    for name in (each.scene for each in plan if each.result == "missing"):
-        output.warn(f"{name!r} no longer has a file, and was left alone.")
     summary = output.counts_of(scene.result for scene in plan)
     output.say(f"Scenes: {summary}." + (" Nothing was written." if dry_run else ""))
 

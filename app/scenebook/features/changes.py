@@ -34,7 +34,7 @@ from scenebook.store.changes.operations import (
     UndoLast,
     UndoTo,
 )
-from scenebook.store.changes.plan import differing
+from scenebook.store.changes.plan import differing, unsettled
 from scenebook.store.changes.planned import Consent, PlannedChange
 from scenebook.store.changes.proposal import is_active
 from scenebook.store.changes.release import ReleaseWriter
@@ -70,6 +70,7 @@ __all__ = [
     "differing",
     "impact_data",
     "make_direct_change",
+    "unsettled",
     "versions_of",
 ]
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, MetaData, inspect, select, text
 from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted, some_of
 from scenebook.features.backup.dump import scenes_enabled_twice
 from scenebook.features.usage.rollouts import silent_guards
-from scenebook.files.lint import meant_for_another_syntax
+from scenebook.files.lint import foreign_placeholders, malformed_tags, meant_for_another_syntax
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.models import retirement_date
 from scenebook.prompts.setting_names import model_name
@@ -212,7 +212,10 @@ def _broken(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]
 
 
 def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
-    """An INSERT inherits the syntax as `publish` does, and nothing checks it then."""
+    """Name the placeholders in use that reach the model unfilled.
+
+    A seed only warns of them, and an INSERT, which inherits the syntax, is not checked at all.
+    """
     for definition in (each for entry in entries.values() for each in entry.live()):
         number = definition.version or 0
         earlier = stored.version(definition.scene, number - 1) if number > 1 else None
@@ -222,6 +225,8 @@ def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[st
                 f"has the {definition.content.syntax} syntax. To fill it, publish the text with "
                 f"the syntax {found.syntax}."
             )
+        else:
+            yield from map(str, (*foreign_placeholders(definition), *malformed_tags(definition)))
 
 
 def _retiring(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:

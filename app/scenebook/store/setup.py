@@ -1,17 +1,20 @@
 """The one call that a deploy makes."""
 
+import logging
 from collections.abc import Collection
 
 from scenebook.files.folders import Location
 from scenebook.files.scene_file import SceneFile
 from scenebook.store.changes.operations import Seed
-from scenebook.store.changes.plan import Plan, with_impact
+from scenebook.store.changes.plan import Plan, unsettled, with_impact
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.schema import upgrades
 from scenebook.store.transaction import connect, connect_if_created
+
+logger = logging.getLogger("scenebook.seed")
 
 
 def init_database(
@@ -31,6 +34,7 @@ def init_database(
     """Create the tables if they are missing, then seed the sources, all in one transaction.
 
     Any number of processes may call this at once. A dry run writes nothing, and creates nothing.
+    Each warning and hold is logged to `scenebook.seed`, and is in the result too.
     """
     seed = Seed.of(sources, force, keep, syntax, source, prune)
     writer = ReleaseWriter(actor, note, dry_run=dry_run)
@@ -46,4 +50,7 @@ def init_database(
             return Plan()
         planned = writer.plan(connection, [seed])
         impact = writer.apply(planned, Consent(allow_breaking, trust_usage))
-    return with_impact(planned.results[0], impact)
+    plan = with_impact(planned.results[0], impact)
+    for warning in (*plan.warnings, *unsettled(plan)):
+        logger.warning("%s", warning)
+    return plan

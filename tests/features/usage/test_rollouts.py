@@ -306,3 +306,35 @@ def test_the_report_and_doctor_name_a_guard_metric_that_never_arrived(counting, 
     assert "guarded on 'thumb', which has never arrived. Did you mean 'thumbs'?" in said
     roll_out(counting, guard=THUMBS)
     assert "never arrived" not in cli("doctor", "--db", url).out
+
+
+@pytest.mark.parametrize("rolled_out", ["greet", "greet[a=b]", "page"])
+def test_a_guard_on_a_near_miss_is_refused(counting, url, cli, rolled_out):
+    publish(counting, "greet[a=b]", "Hey <<name>>")
+    publish(counting, "middle", "<<#include greet>>")
+    publish(counting, "page", "<<#include middle>>")
+    ref = publish(counting, rolled_out, "Hello <<name>>", activate=False).ref
+    counting.record(counting.render("page", name="Ada"), thumbs=1)
+    counting.flush()
+    for slip in ("thumb", "Thumbs", "thumsb"):
+        with pytest.raises(ScenebookError, match="Did you mean 'thumbs'"):
+            roll_out(counting, ref, guard={slip: "higher"})
+    assert cli("rollout", ref, "50", "--guard", "thumb=higher", "--db", url).code == 1
+    assert sql(url, "SELECT * FROM prompt_rollouts") == []
+    roll_out(counting, ref, guard=THUMBS | {"seconds": "lower"})
+
+
+def test_the_next_candidate_keeps_the_last_guard_unless_told(counting, url, cli):
+    for text in "CDEF":
+        publish(counting, "greet", f"{text} <<name>>", activate=False)
+    roll_out(counting, guard=THUMBS)
+    roll_out(counting, "greet@3")
+    assert guard_of(counting) == THUMBS
+    with counting.edit() as repo:
+        repo.activate("greet@3")
+    cli("rollout", "greet@4", "10", "--db", url)
+    assert guard_of(counting) == THUMBS
+    cli("rollout", "greet@5", "10", "--guard", "none", "--db", url)
+    assert guard_of(counting) == {}
+    roll_out(counting, "greet@6")
+    assert guard_of(counting) == {}

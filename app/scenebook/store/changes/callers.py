@@ -1,14 +1,15 @@
-"""What counted calls say about the names that a change would newly require."""
+"""What usage says about a change: the names that callers pass, and the metrics that they record."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from typing import NamedTuple
 
-from scenebook.errors import SceneNotFoundError, some_of
+from scenebook.errors import ScenebookError, SceneNotFoundError, some_of
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, base_of, follow_aliases
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.proposal import Proposal
-from scenebook.store.read.usage import Calls, days_ago, has_counts, read_calls
+from scenebook.store.read.usage import Calls, days_ago, has_counts, read_calls, read_metric_names
 from scenebook.store.read.view import EmptyView
 from scenebook.template.demands import Demand
 
@@ -16,6 +17,8 @@ DAYS = 7
 FEWEST_CALLS = 100
 
 _MOST_SENTENCES = 4
+_MOST_INCLUDERS = 200
+_LIKELY_SLIP = 0.8  # difflib's measure of likeness
 
 
 class Evidence(NamedTuple):
@@ -49,6 +52,28 @@ def evidence_of(assessment: Assessment) -> Evidence:
     if uncounted:
         doubts[f"No call of {some_of(uncounted)} was counted in the last {DAYS} days."] = None
     return Evidence(not doubts, " ".join([*doubts, *assurances][:_MOST_SENTENCES]))
+
+
+def check_metric_names(proposal: Proposal, scene: str, metrics: Collection[str]) -> None:
+    """Refuse to guard a metric that is not recorded, if one with nearly its name is.
+
+    A name that resembles none may be about to be recorded for the first time.
+    """
+    if not metrics:
+        return
+    # A fragment's outcomes are recorded for the scenes that include it.
+    scenes = found = {scene, split_variant(scene)[0]}
+    while found and len(scenes) < _MOST_INCLUDERS:
+        found = proposal.includers({*found, *proposal.aliases_of(found)}) - scenes
+        scenes = scenes | {*sorted(found)[:_MOST_INCLUDERS]}
+    recorded = read_metric_names(proposal.stored.connection, scenes)
+    folded = {name.casefold(): name for name in sorted(recorded)}
+    for metric in sorted({*metrics} - recorded):
+        for near in get_close_matches(metric.casefold(), folded, 1, _LIKELY_SLIP):
+            raise ScenebookError(
+                f"{metric!r} has never been recorded for {scene!r}, so it would guard nothing. Did "
+                f"you mean {folded[near]!r}? If {metric!r} is a new metric, record it once first."
+            )
 
 
 def _findings(scene: str, calls: Calls, names: list[str]) -> Iterator[tuple[bool, str]]:

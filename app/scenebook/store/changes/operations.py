@@ -18,6 +18,7 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.prompts.references import checked_label, checked_name, parse_reference
 from scenebook.prompts.source import Entry, Rollout, follow_aliases, read_reference, resolve
+from scenebook.store.changes.callers import check_metric_names
 from scenebook.store.changes.lone_file import scene_of_file
 from scenebook.store.changes.plan import Plan
 from scenebook.store.changes.proposal import Proposal, State, rollback_target
@@ -275,7 +276,7 @@ class SetRollout(Operation):
     percent: float = field(metadata=_STRICT)
     guard: Guard | None = field(
         default=None,
-        metadata=_described("Which way each metric is better. Left out, it stays as it is."),
+        metadata=_described("Which way each metric is better. Left out, the last guard is kept."),
     )
     expect: int | None = field(default=None, metadata=_EXPECT)
 
@@ -290,8 +291,10 @@ class SetRollout(Operation):
             raise ConflictError(f"{candidate.ref!r} is already active. Roll out another version.")
         rollout = Rollout(candidate, float(percent))
         proposal.set_rollout(candidate.scene, rollout)
-        if self.guard is not None:
-            proposal.set_guard(candidate.scene, checked_guard(self.guard))
+        last = proposal.last_guard(candidate.scene)
+        guard = last if self.guard is None else checked_guard(self.guard)
+        check_metric_names(proposal, candidate.scene, guard.keys() - last.keys())
+        proposal.set_guard(candidate.scene, guard)
         return rollout
 
     @property

@@ -84,5 +84,12 @@ def differing(plan: Plan) -> list[str]:
     return [name for name, result, same in states if not same or result in ("held", "missing")]
 
 
+def unsettled(plan: Plan) -> list[str]:
+    """Return a sentence for each name that the seed held back, or whose file is gone."""
+    reasons = filter(None, (each.reason for each in (*plan, *plan.aliases)))
+    missing = (each.scene for each in plan if each.result == "missing")
+    return [*reasons, *(f"{name!r} no longer has a file, and was left alone." for name in missing)]
+
+
 def with_impact(plan: Plan, impact: Impact) -> Plan:
     return replace(plan, warnings=(*plan.warnings, *impact.warnings), impact=impact)

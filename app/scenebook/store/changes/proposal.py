@@ -13,6 +13,7 @@ from scenebook.store.read.activations import Activations
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.includers import includers, including, searched_text
 from scenebook.store.read.seeds import SeedRecord
+from scenebook.store.read.usage import read_guard
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import guards
 from scenebook.store.schema.upgrades import require_table
@@ -34,6 +35,7 @@ class Proposal:
         self.authorship: dict[Definition, dict[str, Any]] = {}
         self.copied: set[Definition] = set()
         self.purged: list[tuple[str, int]] = []
+        self.purged_requests: set[int] = set()  # closed ones, whose operations hold purged text
         self.seed_records: dict[str, SeedRecord | None] = {}
         self.guards: dict[str, Guard] = {}  # of the rollouts that these scenes will have
         self.warnings: list[str] = []
@@ -154,6 +156,14 @@ class Proposal:
 
     def set_rollout(self, scene: str, rollout: Rollout | None) -> None:
         self._change(scene, rollout=rollout)
+
+    def last_guard(self, scene: str) -> Guard:
+        """Return the guard of the scene's last rollout, running or ended."""
+        if scene in self.guards:
+            return self.guards[scene]
+        if isinstance(self.before, Proposal):
+            return self.before.last_guard(scene)
+        return read_guard(self.stored.connection, scene)
 
     def set_guard(self, scene: str, guard: Guard) -> None:
         """For the rollout that was just set."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from scenebook.errors import ConflictError, ScenebookError, TemplateError
 from scenebook.files.lint import malformed_tags, meant_for_another_syntax
+from scenebook.prompts import credentials
 from scenebook.prompts.content import IGNORE_KEY, TEXT_FIELDS, Content, ignored_rules
 from scenebook.prompts.definition import Definition, Origin, locate
 from scenebook.prompts.linker import Linker
@@ -46,8 +47,7 @@ def propose_publish(
     if active and active.content.same_as(content):
         return active
     _refuse_empty(scene, content)
-    if field := purged_field(read_purges(proposal.stored, content), content):
-        proposal.warnings.append(f"The {field} of {scene!r} holds text that was purged before.")
+    _refuse_purged(proposal, scene, content, active)
     definition = proposal.add(scene, content, origin)
     if activate:
         proposal.activate(scene, definition)
@@ -79,6 +79,23 @@ def _refuse_empty(scene: str, content: Content) -> None:
             f"Both messages are empty. Write at least one of them. If {scene!r} is meant to be "
             f"empty, put `{IGNORE_KEY}: [empty-scene]` in its `meta`."
         )
+
+
+def _refuse_purged(
+    proposal: Proposal, scene: str, content: Content, active: Definition | None
+) -> None:
+    """Refuse to bring purged text back, unless it is already served or is said to be no secret."""
+    purges = read_purges(proposal.stored, content)
+    if purges and active:
+        purges -= read_purges(proposal.stored, active.content)
+    if field := purged_field(purges, content):
+        said = f"The {field} of {scene!r} holds text that was purged before."
+        if credentials.RULE not in ignored_rules(content.value("meta") or {}):
+            raise ConflictError(
+                f"{said} Take the secret out. If this text holds none, put `{IGNORE_KEY}: "
+                f"[{credentials.RULE}]` in the scene's `meta`."
+            )
+        proposal.warnings.append(said)
 
 
 def _check_inherited_syntax(definition: Definition, base: Definition) -> None:

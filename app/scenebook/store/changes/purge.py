@@ -1,5 +1,7 @@
 """Proposes to erase a version's text from every table."""
 
+from collections.abc import Iterator
+
 from sqlalchemy import Text, cast, or_, select
 
 from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, quoted
@@ -11,8 +13,10 @@ from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.seeds import SeedRecord, purge_key, traces_of
-from scenebook.store.schema.tables import deleted, templates
+from scenebook.store.schema.tables import deleted, requests, templates
+from scenebook.store.schema.upgrades import has_table
 
+_SHORTEST_PART = 16  # a shorter text is found inside another by chance
 _DELETED = (
     f"SELECT {catalog.content_sql('d')} FROM prompt_deleted d"
     " WHERE scene = :scene AND version = :number"
@@ -53,13 +57,15 @@ def propose_purge(proposal: Proposal, reference: Reference) -> tuple[str, int]:
 
 
 def _follow_copies(proposal: Proposal, content: Content) -> None:
-    """Names the versions that hold the same text, and notes each text of which none is left."""
+    """Name the versions that hold the same text, and erase each text of which none is left."""
     with_a_key: set[tuple[str, int]] = set()
+    gone = []
     for field, text in traces_of(content):
         is_whole = text in content.texts
         copies = set() if field == "content" else _holding(proposal, text, whole=is_whole)
         if not copies:
             proposal.seed_records[purge_key(text)] = SeedRecord()
+            gone.append(text)
         elif is_whole:
             proposal.warnings.append(
                 f"The same {field} is still in {_named(copies)}. If the secret is in that text, "
@@ -72,6 +78,39 @@ def _follow_copies(proposal: Proposal, content: Content) -> None:
             f"What looks like a key in this version is also in {_named(with_a_key)}. "
             "Purge each of them too."
         )
+    _erase_from_requests(proposal, gone)
+
+
+def _erase_from_requests(proposal: Proposal, texts: list[str]) -> None:
+    """Erase the operations of each closed request that holds one of the texts.
+
+    An open one is a refusal, since approving it would serve the text again.
+    """
+    connection = proposal.stored.connection
+    if not has_table(connection, requests):
+        return
+    query = select(*requests.c["number", "state", "operations"]).order_by(requests.c.number)
+    for number, state, operations in connection.execute(query).all():
+        proposed = [*_strings_in([each.get("content") for each in operations])]
+        if any(_holds(each, text) for each in proposed for text in texts):
+            if state == "open":
+                raise ConflictError(
+                    f"Request {number} holds the same text, and is still open. Decline or withdraw "
+                    "it, then purge again."
+                )
+            proposal.purged_requests.add(number)
+
+
+def _holds(proposed: str, text: str) -> bool:
+    return proposed == text or (len(text) >= _SHORTEST_PART and text in proposed)
+
+
+def _strings_in(data: object) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _strings_in(each)
 
 
 def _holding(proposal: Proposal, text: str, *, whole: bool) -> set[tuple[str, int]]:

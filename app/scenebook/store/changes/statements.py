@@ -14,6 +14,7 @@ from scenebook.store.schema.tables import (
     deleted,
     guards,
     labels,
+    requests,
     rollouts,
     seeds,
     templates,
@@ -49,6 +50,8 @@ def write(proposal: Proposal, actor: str | None) -> None:
     for scene, number in proposal.purged:
         for table in (deleted, seeds):
             connection.execute(table.delete().filter_by(scene=scene, version=number))
+    for number in sorted(proposal.purged_requests):
+        connection.execute(requests.update().filter_by(number=number).values(operations=[]))
     moved = [name for name, (old, new) in pairs.items() if new.target not in (None, old.target)]
     for name in sorted(moved, key=lambda name: _distance_to_scene(proposal, name)):  # targets first
         before, after = pairs[name]

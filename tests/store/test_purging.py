@@ -11,7 +11,7 @@ PAT, ANN = User("pat", "author"), User("ann", "editor")
 
 def ask(registry, text):
     operation = {"op": "publish", "scene": "s", "content": {"user_prompt_template": text}}
-    return Review(registry).change(PAT, [operation]).number
+    return Review(registry).change(PAT, [operation]).request.number
 
 
 def purge(registry, ref="s@1", **options):

@@ -22,7 +22,7 @@ from itertools import count
 from uuid import uuid4
 
 from scenebook import Registry, init_database
-from scenebook.features.tokens import Tokens
+from scenebook.features.tokens.tokens import Tokens
 from scenebook.store.db.database import Database
 
 TARGET = 0.70

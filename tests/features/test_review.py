@@ -16,7 +16,7 @@ from scenebook import (
     User,
 )
 from scenebook.features.backup.dump import dump, restore
-from scenebook.features.tokens import Tokens
+from scenebook.features.tokens.tokens import Tokens
 from scenebook.store.db.database import Database
 from tests.support import insert, publish, sql, write_files
 

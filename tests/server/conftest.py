@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from scenebook import Registry
-from scenebook.features.tokens import Tokens
+from scenebook.features.tokens.tokens import Tokens
 from scenebook.server import create_app
 from scenebook.store.db.database import Database
 

@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 from scenebook import Registry, Review, User
 from scenebook.features.review.operations import JsonOperation
-from scenebook.features.tokens import Tokens
+from scenebook.features.tokens.tokens import Tokens
 from scenebook.server import create_app
 from scenebook.store.db.database import Database
 from scenebook.store.schema.tables import metadata

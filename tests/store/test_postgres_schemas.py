@@ -109,6 +109,17 @@ def test_a_translate_map_is_followed_by_every_way_in(shared_url, acme_files, sch
     assert shared_state(shared_url) == before
 
 
+def test_each_session_follows_its_own_map(shared_url, acme_files):
+    init_database(mapped(shared_url), acme_files)
+    engine = create_engine(shared_url, poolclass=NullPool)
+    for schema, text_there in (("acme", "Acme"), (None, "Shared"), ("public", "Shared")):
+        options = {"schema_translate_map": {None: schema}}
+        with Session(engine) as by_connection, Session(engine, execution_options=options) as whole:
+            by_connection.connection(execution_options=options)
+            for session in (by_connection, whole):
+                assert PromptRepository(session).get("greet").render().user == text_there
+
+
 async def test_a_translate_map_is_followed_in_async_code(shared_url, acme_files):
     engine = mapped(async_url(shared_url), make=create_async_engine)
     init_database(engine, acme_files)

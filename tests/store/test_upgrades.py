@@ -90,6 +90,34 @@ def test_the_metadata_has_every_feature_s_tables_from_the_start(sqlite_url, name
     assert {*listed} == {*inspect(create_engine(sqlite_url, poolclass=NullPool)).get_table_names()}
 
 
+def test_a_process_that_imports_no_feature_still_knows_every_table(sqlite_url, tmp_path, cli):
+    cli("token", "create", "pat", "--role", "author", "--db", sqlite_url)
+    run, copy = "from scenebook.cli import main; main()", f"sqlite:///{tmp_path}/copy.db"
+    python(run, "dump", tmp_path / "dump", "--db", sqlite_url)
+    python(run, "restore", tmp_path / "dump", "--db", copy)
+    assert sql(copy, "SELECT role FROM prompt_token_rights") == [("author",)]
+
+
+@pytest.mark.parametrize("older", ["0001", "0002"])
+def test_what_needs_no_new_table_works_on_older_tables(
+    empty_url, older, tmp_path, cli, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCENEBOOK_URL", empty_url)
+    files = {"p/a.md": "A", "p/copy.md": "A", "p/a[env=x].md": "---\nextends: true\n---\nX"}
+    write_files(tmp_path, files | {"edit.md": "Edited", "draft.md": "Draft"})
+    script = (
+        f"init --to {older}; seed p; publish edit.md --scene a; publish draft.md --scene a --draft;"
+        " rollout a@3 5; rollback a; undo; rollout a --remove; purge a@3;"
+        " alias copy a --replace; history; list;"
+        " render a --where env=x; export out; check; doctor; dump dump.jsonl"
+    )
+    for command in script.split(";"):
+        done = cli(*command.split())
+        assert done.code == 0, (command, done.err)
+    assert revision(empty_url) == older
+
+
 def test_going_back_names_what_0_2_would_get_wrong(url, cli):
     texts = {"cached": "A<<#cache>>B", "cut": "<<#messages history|last_tokens:9>>", "fine": "Hi"}
     for scene, text in texts.items():

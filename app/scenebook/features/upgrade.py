@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, select
 
 from scenebook.errors import TemplateError, quoted
+from scenebook.features.tokens.tables import token_rights, tokens
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
 from scenebook.store.db.database import Database, Target
@@ -15,7 +16,6 @@ from scenebook.store.db.failures import describe
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema import repair, upgrades
 from scenebook.store.schema.rules import SCHEMA_REVISION
-from scenebook.store.schema.tables import token_rights, tokens
 
 _NEW_IN_TEXTS = {
     "<<#cache>>": re.compile(r"#cache\s*>>"),

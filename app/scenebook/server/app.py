@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI
 
-from scenebook.features.tokens import Tokens
+from scenebook.features.tokens.tokens import Tokens
 from scenebook.runtime.registry import Registry, database_of, feed_of
 from scenebook.server import console, monitoring, problems
 from scenebook.server.api import changes, requests, usage

@@ -11,7 +11,7 @@ from scenebook.cli import output
 from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example, open_registry
 
 if TYPE_CHECKING:
-    from scenebook.features.tokens import Tokens
+    from scenebook.features.tokens.tokens import Tokens
 
 commands = typer.Typer()
 token = typer.Typer(
@@ -34,7 +34,7 @@ class _Role(StrEnum):
 
 @contextmanager
 def open_tokens(db: str | None) -> Iterator["Tokens"]:
-    from scenebook.features.tokens import Tokens
+    from scenebook.features.tokens.tokens import Tokens
     from scenebook.runtime.registry import database_of
 
     with open_registry(db) as registry:

@@ -24,10 +24,11 @@ from sqlalchemy import Row, func, select
 from scenebook.errors import ConflictError, ScenebookError
 from scenebook.features.webhooks import sending
 from scenebook.features.webhooks.messages import Message, next_message, sample_message
+from scenebook.features.webhooks.tables import webhooks
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
-from scenebook.store.schema.tables import changes, request_events, webhooks
+from scenebook.store.schema.tables import changes, request_events
 from scenebook.store.schema.upgrades import has_table, require_table
 from scenebook.store.transaction import read, write
 

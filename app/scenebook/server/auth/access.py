@@ -14,7 +14,7 @@ from starlette.requests import Request
 
 from scenebook.errors import StoreError, a_kind
 from scenebook.features.review.users import User
-from scenebook.features.tokens import Tokens, digest_of, new_secret
+from scenebook.features.tokens.tokens import Tokens, digest_of, new_secret
 from scenebook.runtime.worker import run_into
 
 _MOST_SECONDS = 1.0  # that a revoked token goes on reading

@@ -195,17 +195,6 @@ writer = Table(
     CheckConstraint("id = 1", name="prompt_writer_has_one_row"),
 )
 
-tokens = Table(
-    "prompt_tokens",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("role", Text, nullable=False),
-    Column("created_at", UtcTime, nullable=False, server_default=func.current_timestamp()),
-    Column("revoked_at", UtcTime),
-    CheckConstraint("role IN ('reader', 'editor')", name="prompt_tokens_role_is_reader_or_editor"),
-)
-
 schema_version = Table(
     "prompt_schema_version",
     metadata,
@@ -228,19 +217,6 @@ compatibility = metadata.add_table(
     CheckConstraint("id = 1", name="prompt_schema_compatibility_has_one_row"),
     rights_of=schema_version,
     dumped=False,
-)
-
-# The role and scopes of a token that is neither a plain reader nor a plain editor. Its own row
-# says `reader`, so that a server which does not know this table gives it no more than it has.
-token_rights = metadata.add_table(
-    "0002",
-    "prompt_token_rights",
-    Column("digest", Text, primary_key=True),
-    Column("role", Text, nullable=False),
-    Column("scopes", ReadableJson, nullable=False),
-    CheckConstraint("role IN ('author', 'editor')", name="prompt_token_rights_role_writes"),
-    rights_of=tokens,
-    dumped=True,
 )
 
 protections = metadata.add_table(
@@ -285,27 +261,6 @@ request_events = metadata.add_table(
     Column("state", Text, nullable=False),
     rights_of=templates,
     dumped=True,
-)
-
-# `last_change` and `last_event` are the last that were delivered. Nothing is sent before `due_at`,
-# which is the end of a back-off or of a process's `claim`.
-webhooks = metadata.add_table(
-    "0002",
-    "prompt_webhooks",
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("url", Text, nullable=False),
-    Column("secret", Text, nullable=False),
-    Column("format", Text, nullable=False),
-    Column("link", Text),
-    Column("last_change", BigInteger, nullable=False),
-    Column("last_event", Integer, nullable=False),
-    Column("claim", Text, nullable=False),
-    Column("due_at", UtcTime, nullable=False),
-    Column("failures", Integer, nullable=False),
-    Column("last_error", Text),
-    rights_of=templates,
-    dumped=False,
-    secret=True,
 )
 
 # Which way each metric of a rollout is better. `rollout` is the id of the change that started it.

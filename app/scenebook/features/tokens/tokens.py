@@ -10,9 +10,9 @@ from sqlalchemy import Connection, select
 
 from scenebook.errors import ConflictError, ScenebookError, did_you_mean
 from scenebook.features.review.users import Role, User, can_write
+from scenebook.features.tokens.tables import token_rights, tokens
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
-from scenebook.store.schema.tables import token_rights, tokens
 from scenebook.store.schema.upgrades import has_table, require_table
 from scenebook.store.transaction import read, write
 

@@ -1,0 +1,1 @@
+"""Tokens, with which people and programs sign in to the server."""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_IN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens")
+
 
 class Order(StrEnum):
     SCENE = "scene"
@@ -84,7 +86,11 @@ def _print_usage(used: list["VersionUsage"]) -> None:
             *(each.scene, each.version, f"{each.renders:,}", f"{each.errors:,}"),
             str(each.last_used or ""),
             *_spending_cells(spending_of(each)),
-            ", ".join(f"{name} {figure(total.mean)}" for name, total in each.metrics.items()),
+            ", ".join(
+                f"{name} {figure(total.mean)}"
+                for name, total in each.metrics.items()
+                if name not in _IN_COLUMNS
+            ),
         )
         for each in used
     ]

@@ -37,7 +37,7 @@ def list_scene_versions(registry: Registry, scene: str | None = None) -> list[Sc
     with read(database_of(registry, "Listing versions")) as stored:
         stored.load()
         for name, *summary in stored.rows(query.order_by(columns.version)):
-            if scene in (None, name):
+            if scene in (None, name) and stored.sees(name):
                 versions[name].append(VersionSummary(*summary))
         return [
             SceneVersions(name, stored.entry(name), versions[name]) for name in sorted(versions)

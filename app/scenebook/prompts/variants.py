@@ -4,6 +4,7 @@ import enum
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -95,6 +96,16 @@ def may_displace(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
     return both_fit and not selector.items() <= other.items()
 
 
+def fit_together(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    """Whether one caller can fit both selectors, with a single value for each key."""
+    return all(
+        selector[key] == other[key]
+        or (key == LOCALE and selector[key] in _locale_fallbacks(other[key]))
+        or (key == LOCALE and other[key] in _locale_fallbacks(selector[key]))
+        for key in selector.keys() & other.keys()
+    )
+
+
 def may_be_parent(selector: Mapping[str, str], child: Mapping[str, str]) -> bool:
     """Whether, for some caller, the first variant fits and ranks below the second."""
     shared = selector.keys() & child.keys()
@@ -122,6 +133,16 @@ class Variants:
         self._source = source
         self._names_of = names_of
         self._found: dict[tuple[str, str | None], list[str]] = {}
+
+    def within(self, source: Source) -> "Variants":
+        """Return the variants of a source that only hides some of this one's names.
+
+        The names are not listed again, so it costs the same however many there are.
+        """
+        _ = self.values  # works out all that the copy is to share
+        variants = copy(self)
+        variants._source, variants._found = source, {}
+        return variants
 
     def of(self, base: str, label: str | None = None) -> list[str]:
         """Return the names of the base's variants that are active, or that have the label."""

@@ -4,6 +4,7 @@ import collections
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import BY_CHOICE, Ancestry, Chain, Choice, Linker, choice_of
 from scenebook.prompts.prompt import Prompt, linked_of, render_function
+from scenebook.prompts.read_scope import ReadScope, VisibleSource
 from scenebook.prompts.references import Reference, parse_reference, split_variant
 from scenebook.prompts.rendered import RenderFunction
 from scenebook.prompts.source import Source, Version, resolve
@@ -24,6 +26,7 @@ from scenebook.runtime.layers import Layers
 logger = logging.getLogger("scenebook")
 
 _MOST_REFS = 50_000
+_MOST_SCOPES = 1024
 
 
 class LastGood:
@@ -133,6 +136,7 @@ class ServedPrompts:
         last_good: LastGood | None = None,
         counter: Counter | None = None,
         where: Where | None = None,
+        variants: Variants | None = None,
     ) -> None:
         self.source = source
         self.release = release
@@ -140,7 +144,8 @@ class ServedPrompts:
         self._injections = injections
         self._counter = counter
         self._where = where
-        self._variants = Variants(source)
+        self._variants = variants or Variants(source)
+        self._by_scope: dict[ReadScope, ServedPrompts] = {}
         # Only what every caller gets is kept, or one tenant's text could stand in for another's.
         self._linker = _LastGoodLinker(
             source,
@@ -215,6 +220,25 @@ class ServedPrompts:
             self._where,
         )
         served.stop_keeping_last_good()
+        return served
+
+    def within(self, scope: ReadScope) -> "ServedPrompts":
+        """Return the same state less the variants that the scope hides."""
+        if (served := self._by_scope.get(scope)) is None:
+            main = self.source.main and VisibleSource(self.source.main, scope)
+            source, last_good = replace(self.source, main=main), self._linker.last_good
+            served = ServedPrompts(
+                source,
+                self._injections,
+                self.release,
+                LastGood(last_good.counters),  # the others may hold a hidden text
+                self._counter,
+                self._where,
+                self._variants.within(source),
+            )
+            if len(self._by_scope) >= _MOST_SCOPES:
+                self._by_scope = {}
+            self._by_scope[scope] = served
         return served
 
     def _with_own_keys(self, where: Where | None) -> Where:

@@ -5,6 +5,7 @@ from typing import Any, Never
 from scenebook.errors import values_by_position
 from scenebook.prompts.linker import checked_rollout_key
 from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.read_scope import current_read_scope
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
 from scenebook.prompts.variants import Where, entries_of, frozen
@@ -17,7 +18,8 @@ class Snapshot:
     def __init__(
         self, served: ServedPrompts, where: Where | None = None, rollout_key: object = None
     ) -> None:
-        self._served = served
+        scope = current_read_scope()
+        self._served = served if scope is None else served.within(scope)
         self._where = frozen(where)
         self._rollout_key = checked_rollout_key(rollout_key)
 

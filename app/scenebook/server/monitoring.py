@@ -12,8 +12,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from starlette.types import Scope
 
-from scenebook.errors import StoreError
+from scenebook.errors import ForbiddenError, StoreError
 from scenebook.features.usage.counts import Total, scene_totals
+from scenebook.prompts.read_scope import current_read_scope
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.runtime.worker import Worker
 
@@ -116,5 +117,7 @@ def healthz(request: Request) -> Response:
 @router.get("/metrics", response_class=Response)
 def metrics(request: Request) -> Response:
     """Request times, the registry's health and each scene's use, in Prometheus's text format."""
+    if current_read_scope():
+        raise ForbiddenError("The metrics cover every tenant. Use a token with no selector.")
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(request.app.state.metrics.collectors), media_type=media_type)

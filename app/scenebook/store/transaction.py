@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from sqlalchemy import Connection
 
+from scenebook.prompts.read_scope import current_read_scope
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import explained, no_tables_error
 from scenebook.store.db.namespaces import enter_mapped_schema
@@ -23,7 +24,7 @@ _found_compatible: WeakSet[Database] = WeakSet()
 
 @contextmanager
 def read(database: Database, *, consistent: bool = False) -> Iterator[TransactionView]:
-    """Open a transaction for reading.
+    """Open a transaction for reading, which hides the variants that the current user may not read.
 
     With `consistent`, every query sees the same moment. On SQLite, writers then wait for the block.
     """
@@ -39,14 +40,18 @@ def read(database: Database, *, consistent: bool = False) -> Iterator[Transactio
             if upgrades.current_revision(connection) is None:
                 upgrades.check_ownership(connection)
                 raise no_tables_error(database.url)
-        yield TransactionView(connection)
+        yield TransactionView(connection.execution_options(read_scope=current_read_scope()))
 
 
 @contextmanager
 def write(database: Database, *, dry_run: bool = False) -> Iterator[Connection]:
     """Open a transaction that commits unless the block raises, or is a `dry_run`."""
     check_usable(database)
-    with connect(database, commit=not dry_run) as connection:
+    scope = current_read_scope()
+    with (
+        scope.concealing_errors() if scope else nullcontext(),
+        connect(database, commit=not dry_run) as connection,
+    ):
         yield connection
 
 

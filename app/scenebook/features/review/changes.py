@@ -13,6 +13,8 @@ from scenebook.features.changes import apply_planned, changing
 from scenebook.features.review.operations import JsonOperation, read_operations
 from scenebook.features.review.requests import ChangeRequest, add_request
 from scenebook.features.review.users import User, can_write, in_scope
+from scenebook.prompts.definition import Definition
+from scenebook.prompts.read_scope import read_scope_of
 from scenebook.runtime.registry import Registry
 from scenebook.store.changes.impact import Impact, brought_in, name_of, names_of
 from scenebook.store.changes.planned import Consent, PlannedChange
@@ -83,6 +85,7 @@ def _foreseen(planned: PlannedChange, user: User) -> Outcome:
     """Return what would become of the change, given every consent. Raises if it is out of scope."""
     impact = planned.check(Consent(allow_breaking=True))
     require_scope(user, planned.reach.scenes)
+    _require_readable(user, planned)
     protected = protected_names(planned)
     if user.can_edit:
         needs_review = bool(protected) and not _is_way_back(planned, set(protected))
@@ -90,6 +93,20 @@ def _foreseen(planned: PlannedChange, user: User) -> Outcome:
         needs_review = bool(planned.reach.served)
     row = row_of(planned.version, planned.after, user.name) if planned.version else None
     return Outcome(impact, needs_review, protected, row)
+
+
+def _require_readable(user: User, planned: PlannedChange) -> None:
+    """Refuse a change that would show the user a hidden variant, or include one in their text."""
+    if (scope := read_scope_of(tuple(user.scopes))) is None:
+        return
+    names = {each.scene for each in planned.results if isinstance(each, Definition)}
+    after = ServedState(planned.after)
+    for step in planned.steps:
+        for added in step.proposal.added.values():
+            linked = filter(None, map(after.link, added.values()))
+            names |= {part.definition.scene for each in linked for part in each.parts()}
+    if not all(map(scope.sees, names)):
+        raise scope.refusal()
 
 
 def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:

@@ -8,6 +8,8 @@ from sqlalchemy import Connection, Row, Table, func, select
 
 from scenebook.errors import RequestNotFoundError
 from scenebook.features.review.operations import JsonOperation, stored_form
+from scenebook.prompts.patterns import covers
+from scenebook.prompts.read_scope import current_read_scope
 from scenebook.store.changes.impact import Impact, impact_data
 from scenebook.store.changes.planned import Consent, PlannedChange
 from scenebook.store.schema.tables import request_events, requests
@@ -121,7 +123,8 @@ def erase_operations(connection: Connection, number: int) -> None:
 def read_request(connection: Connection, number: int) -> ChangeRequest:
     if 0 < number <= _HIGHEST_NUMBER and has_table(connection, requests):
         for row in connection.execute(_LISTED.filter_by(number=number)).all():
-            return _request_of(row)
+            if _is_visible(found := _request_of(row)):
+                return found
     raise RequestNotFoundError(f"There is no request {number}. `scenebook request list` has them.")
 
 
@@ -139,15 +142,23 @@ def read_requests(
     query = _LISTED.where(requests.c.state != "open" if closed else requests.c.state == "open")
     if before is not None:
         query = query.where(requests.c.number < min(before, _HIGHEST_NUMBER))
-    rows = connection.execute(query.order_by(requests.c.number.desc()).limit(limit))
-    return [_request_of(row) for row in rows]
+    query = query.order_by(requests.c.number.desc()).limit(None if current_read_scope() else limit)
+    return [*filter(_is_visible, map(_request_of, connection.execute(query)))][:limit]
 
 
 def count_open(connection: Connection) -> int:
     if not has_table(connection, requests):
         return 0
+    if current_read_scope():
+        return len(read_requests(connection, closed=False))
     query = select(func.count()).select_from(requests).filter_by(state="open")
     return connection.execute(query).scalar_one()
+
+
+def _is_visible(request: ChangeRequest) -> bool:
+    """A tenant sees only requests within its scope, since a base's impact names every variant."""
+    scope = current_read_scope()
+    return scope is None or all(covers(scope.scopes, scene) for scene in request.scenes)
 
 
 def _request_of(row: Row[Any]) -> ChangeRequest:

@@ -16,7 +16,8 @@ class User:
     """History credits their changes to `name`.
 
     An author saves drafts and asks for changes; an editor also makes and approves them. `scopes`
-    are patterns such as `support/*`, which limit the scenes that they may change.
+    are patterns such as `support/*`, which limit the scenes that they may change. A pattern
+    with a selector, such as `*[tenant=b]`, also hides the variants of other tenants.
     """
 
     name: str

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Table, func, select, union
 from scenebook.errors import ConflictError
 from scenebook.features.usage import slices
 from scenebook.features.usage.tables import render_totals
+from scenebook.prompts.read_scope import current_read_scope
 from scenebook.prompts.references import split_variant
 from scenebook.store.db.database import Database
 from scenebook.store.read.names import scene_of
@@ -122,7 +123,9 @@ def usage_of(database: Database, name: str | None, since: date) -> list[VersionU
 
     With a `name`, it covers that scene, its variants and their former names.
     """
-    return _version_usage(database, _scenes_named(database, name), since)
+    scope = current_read_scope()
+    found = _version_usage(database, _scenes_named(database, name), since)
+    return [each for each in found if scope is None or scope.sees(each.scene)]
 
 
 def unused_scenes(database: Database, name: str | None, since: date) -> list[UnusedScene]:

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scenebook.errors import ScenebookError
+from scenebook.prompts.read_scope import read_scope_of, reading_as
 from scenebook.server.auth.access import Access, token_in
 from scenebook.server.monitoring import Metrics
 from scenebook.server.paths import own_path
@@ -66,7 +67,9 @@ class Gate:
                 respond: ASGIApp = await answer(Request(scope), refusal)
             else:
                 respond = self._app
-            await respond(scope, _limited(receive), send_guarded)
+            user = scope.get(USER)
+            with reading_as(user and read_scope_of(user.scopes)):
+                await respond(scope, _limited(receive), send_guarded)
         finally:
             self._metrics.record(scope, status, perf_counter() - started)
 

@@ -10,6 +10,7 @@ from scenebook.prompts.demands import describe_demands
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
+from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.impact import Effect
 from scenebook.store.changes.model_fit import (
     Version,
@@ -65,6 +66,8 @@ class Assessment:
     ) -> Effect | None:
         choices = _include_choices(self.before, old) | _include_choices(self.after, new)
         where = self._where_it_differs(choices) if _is_same(old, new) else ()
+        if where:  # one tenant's fragment does not reach another tenant's variant
+            where = tuple(each for each in where if _share_callers(name, f"_[{each}]")) or None
         if where is None:
             return None
         if old and not new and old.kind == "alias" and not self._excuse_all:
@@ -107,6 +110,8 @@ class Assessment:
             added = frozenset(part for part in has if part.ref not in known)
             self._new_alternatives[had, has] = added, known
         parts, known = self._new_alternatives[had, has]
+        if split_variant(name)[1]:
+            parts = frozenset(part for part in parts if _share_callers(name, part.definition.scene))
         parts = parts.union(part for part in new.linked.parts() if part.ref not in known)
         scene = new.definition.scene
         if new.kind == "alias" and not (was and was.definition.scene == scene):
@@ -286,6 +291,10 @@ def _include_choices(state: ServedState, resolved: Resolved | None) -> frozenset
     if resolved is None or resolved.linked is None or not resolved.linked.includes:
         return frozenset()
     return state.union(resolved.linked).choices
+
+
+def _share_callers(name: str, other: str) -> bool:
+    return fit_together(split_variant(name)[1], split_variant(other)[1])
 
 
 def _is_same(old: Resolved | None, new: Resolved | None) -> bool:

@@ -110,6 +110,15 @@ def _of_names(names: frozenset[str] | None) -> list[ColumnElement[bool]]:
     return [] if names is None else [changes.c.action.in_(_ACTIONS), changes.c.scene.in_(names)]
 
 
+def _visible(stored: TransactionView, names: frozenset[str] | None) -> frozenset[str] | None:
+    """Return those of the names, or of all, that the reader's scope does not hide."""
+    if stored.scope is None:
+        return names
+    if names is None:
+        names = frozenset(name for (name,) in stored.rows(select(changes.c.scene).distinct()))
+    return frozenset(filter(stored.sees, names))
+
+
 def names_in_history(stored: TransactionView, scene: str | None) -> frozenset[str] | None:
     """Return the names whose changes make up a scene's history: an alias has its target's too."""
     if scene is None:
@@ -131,7 +140,7 @@ def last_releases(
 ) -> list[int]:
     """The releases that changed these names, newest first."""
     earlier = changes.c.release < min(_NO_END if before is None else before, _NO_END)
-    query = select(changes.c.release).where(earlier, *_of_names(names)).distinct()
+    query = select(changes.c.release).where(earlier, *_of_names(_visible(stored, names))).distinct()
     query = query.order_by(changes.c.release.desc()).limit(min(max(limit, 0), 2**31 - 1))
     return [release for (release,) in stored.rows(query)]
 
@@ -140,6 +149,7 @@ def find_range(
     stored: TransactionView, names: frozenset[str] | None, limit: int | None, before: int | None
 ) -> ChangeRange:
     """The changes of the last `limit` releases before release `before`."""
+    names = _visible(stored, names)
     stop = _NO_END if before is None else _first_id(stored, before)
     if limit is None:
         return ChangeRange(names, 0, stop)
@@ -170,7 +180,7 @@ def read_release(
     stored: TransactionView, names: frozenset[str] | None, release: int, most: int
 ) -> tuple[list[Change], Totals]:
     """Its first changes, in the order made, and the totals of them all."""
-    own = [changes.c.release == release, *_of_names(names)]
+    own = [changes.c.release == release, *_of_names(_visible(stored, names))]
     is_alias = changes.c.action == "alias"
     totals = select(
         func.count(),

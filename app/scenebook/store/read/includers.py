@@ -100,6 +100,7 @@ def _search(
     return [
         (scene, searched_text(Content(text, model=model)))
         for scene, text, model in view.rows(_query(len(parts), only_active), patterns)
+        if view.sees(scene)
     ]
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Executable, bindparam, func, select
 
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.read_scope import ReadScope
 from scenebook.prompts.references import HIGHEST_VERSION
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variants import variants_by_base
@@ -43,11 +44,18 @@ FEW_NAMES = 50  # with more than this, loading everything is quicker than asking
 _FEW_LOOKUPS = 3  # after so many, a scene's versions are loaded whole
 
 
+def scope_of(connection: Connection) -> ReadScope | None:
+    """Return the scope that limits a reading transaction. A writing one has none."""
+    scope: ReadScope | None = connection.get_execution_options().get("read_scope")
+    return scope
+
+
 class TransactionView:
     """A `Source` over a connection. It remembers what it read, so make a new one after a write."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.scope = scope_of(connection) if connection else None
         self._entries: dict[str, Entry | None] = {}
         self._complete = False
         self._numbered: dict[tuple[str, int], Definition | None] = {}
@@ -71,7 +79,13 @@ class TransactionView:
             self._entries = catalog.read_entries(self.rows(catalog.EVERYTHING)) | self._entries
             self._complete = True
 
+    def sees(self, name: str) -> bool:
+        """False for a variant that the reader's scope hides."""
+        return self.scope is None or self.scope.sees(name)
+
     def entry(self, name: str) -> Entry | None:
+        if not self.sees(name):
+            return None
         if name not in self._entries and not self._complete:
             rows = self.rows(catalog.ONE_NAME, {"name": name})
             self._entries[name] = catalog.read_entries(rows).get(name)
@@ -99,9 +113,11 @@ class TransactionView:
 
     def names(self) -> Iterable[str]:
         if self._complete:
-            return [name for name, entry in self._entries.items() if entry and not entry.deleted]
-        query = select(templates.c.scene).union(select(aliases.c.alias))
-        return [name for (name,) in self.rows(query)]
+            names = [name for name, entry in self._entries.items() if entry and not entry.deleted]
+        else:
+            query = select(templates.c.scene).union(select(aliases.c.alias))
+            names = [name for (name,) in self.rows(query)]
+        return names if self.scope is None else [*filter(self.scope.sees, names)]
 
     def equal_version(self, scene: str, content: Content) -> Definition | None:
         """The active version if it has this content, or else the newest that has."""
@@ -145,7 +161,7 @@ class TransactionView:
             self._variants, self._all_variants = variants_by_base(self.names()), True
         if base not in self._variants and not self._all_variants:
             query = _IN_RANGE if self.connection.dialect.name == "sqlite" else _STARTING_WITH
-            names = [each for (each,) in self.rows(query, {"base": base})]
+            names = [each for (each,) in self.rows(query, {"base": base}) if self.sees(each)]
             self._variants[base] = variants_by_base(names).get(base, [])
             self.load(names)
         return self._variants.get(base, ())

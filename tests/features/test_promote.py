@@ -3,6 +3,7 @@ import pytest
 from scenebook import Registry, init_database
 from tests.support import sql
 
+EXTENDS = {"extends": True}
 RELEASES = "SELECT DISTINCT release, cause, note FROM prompt_changes ORDER BY 1"
 
 
@@ -170,3 +171,28 @@ def test_a_variant_is_refused_where_its_base_is_missing(staging, promote):
     publish(staging, ("greet", "One"), model={"seed": 1})
     publish(staging, ("greet[t=a]", "For A"))
     assert "needs a scene as its base" in promote("greet[t=a]").err
+
+
+def test_a_variant_arrives_with_the_variants_that_its_callers_get(staging, registry, promote):
+    publish(
+        staging,
+        ("sign", "Bye."),
+        ("sign[locale=de]", "Tschüss."),
+        ("tone", "Be kind."),
+        ("tone[locale=de]", "Sei nett."),
+        ("tone[locale=fr]", "Sois gentil."),
+        ("a", "Answer. <<#include tone>>"),
+        ("a[locale=de]", "Antworte. <<#include tone>>"),
+    )
+    publish(staging, ("tone[locale=de-AT]", "<<#include tone>> <<#include sign>>"), meta=EXTENDS)
+    publish(staging, ("a[locale=de-AT]", ""), meta=EXTENDS)
+    done = promote("a", "a[locale=de]")
+    assert registry.render("a", where={"locale": "de"}).user == "Antworte. Sei nett."
+    assert "tone[locale=fr]" in done.err
+    assert registry.get("tone", where={"locale": "fr"}).scene == "tone"
+    assert promote("a[locale=de-AT]").code == 0
+    with Registry(staging) as source:
+        tested, arrived = (
+            each.render("a", where={"locale": "de-AT"}) for each in (source, registry)
+        )
+    assert (arrived.user, arrived.digest) == ("Antworte. Sei nett. Tschüss.", tested.digest)

@@ -4,6 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
 from scenebook.errors import ScenebookError, TemplateError
 from scenebook.features.history import Release, read_releases
 from scenebook.prompts.content import Content
@@ -24,6 +27,7 @@ from scenebook.store.read.listing import (
     read_scenes,
     read_versions,
 )
+from scenebook.store.read.names import scene_of
 from scenebook.store.read.protection import read_protections
 from scenebook.store.read.seeds import SeedRecord, holds
 from scenebook.store.read.view import TransactionView
@@ -95,6 +99,12 @@ class Records:
         except TemplateError as error:
             return str(error)
         return None
+
+    def rows(self, name: str) -> list[PromptTemplate]:
+        """Return every version of the scene that a name leads to, oldest first."""
+        query = select(PromptTemplate).filter_by(scene=scene_of(self.stored, name))
+        with Session(self.stored.connection) as session:
+            return list(session.scalars(query.order_by(PromptTemplate.version)))
 
     def newest(self, scene: str) -> int:
         return read_numbers(self.stored, scene, 0, 1)[0]

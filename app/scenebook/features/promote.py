@@ -9,10 +9,10 @@ from scenebook.errors import ConflictError, ScenebookError, did_you_mean, some_o
 from scenebook.files.merge import describe_lost, lost_changes
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.linker import Linker
-from scenebook.prompts.references import LATEST, Reference, parse_reference
+from scenebook.prompts.linker import Linker, is_chosen
+from scenebook.prompts.references import LATEST, Reference, parse_reference, split_variant
 from scenebook.prompts.source import Entry, base_of, read_reference, resolve
-from scenebook.prompts.variants import Variants
+from scenebook.prompts.variants import Ranked, Variants, ranked
 from scenebook.store.changes.guard import check_bases
 from scenebook.store.changes.operations import Operation
 from scenebook.store.changes.plan import AliasPlan, Plan, Result, ScenePlan, with_impact
@@ -35,18 +35,20 @@ class TestedVersions:
         self.aliases: dict[str, str] = {}
         self.digests: dict[str, str] = {}
         self._stored = stored
+        self._variants = variants = Variants(stored, stored.variants_of)
+        self._followed: set[object] = set()
         linker = Linker(stored)
         for reference in (read_reference(stored, ref) for ref in refs):
             definition = resolve(stored, reference)
             self.digests[definition.scene] = linker.link(definition).digest
-            self._take(reference._replace(selector=None), definition)
+            where = ranked(split_variant(definition.scene)[1])
+            self._take(reference._replace(selector=None), definition, where)
         scenes = {reference.scene for reference in self.versions}
         self._numbers = {
             (scene, each.content.digest()): each.version or 0
             for scene in scenes
             for each in _served_ever(stored, scene)
         }
-        variants = Variants(stored, stored.variants_of)
         others = (name for scene in scenes for name in variants.of(scene) if name not in scenes)
         self.variants_left = {name: resolve(stored, Reference(name)).content for name in others}
 
@@ -54,22 +56,38 @@ class TestedVersions:
         """The newest version with this content that was ever served where they were tested."""
         return self._numbers.get((scene, content.digest()), 0)
 
-    def _take(self, reference: Reference, definition: Definition) -> None:
+    def _take(self, reference: Reference, definition: Definition, where: Ranked) -> None:
+        """Take a version, with all that the callers who give this `where` get as part of it."""
         name = reference.scene
         while target := (self._stored.entry(name) or Entry()).target:
             self.aliases[name], name = target, target
         reference = reference._replace(scene=name)
-        if taken := self.versions.get(reference):
-            if taken.version != definition.version:
-                raise ConflictError(
-                    f"Both {taken.ref!r} and {definition.ref!r} would have to become active, "
-                    "counting what is included. Promote versions that were tested together."
-                )
+        taken = self.versions.setdefault(reference, definition)
+        if taken.version != definition.version:
+            raise ConflictError(
+                f"Both {taken.ref!r} and {definition.ref!r} would have to become active, "
+                "counting what is included. Promote versions that were tested together."
+            )
+        if (key := (reference, *where.items())) in self._followed:
             return
-        self.versions[reference] = definition
+        self._followed.add(key)
         for include in definition.parsed().includes:
             included = parse_reference(include.ref)
-            self._take(included, resolve(self._stored, included))
+            usual = resolve(self._stored, included)
+            self._take(included, usual, where)
+            for variant in self._stand_ins(included, usual.scene, definition, where):
+                chosen = included._replace(scene=variant)
+                self._take(chosen, resolve(self._stored, chosen), where)
+
+    def _stand_ins(
+        self, included: Reference, scene: str, includer: Definition, where: Ranked
+    ) -> list[str]:
+        """Return the variant that an include is chosen as, or the includer's parent, if any."""
+        if is_chosen(included, scene, includer):
+            return self._variants.fitting(scene, where, included.label)[:1]
+        if scene == includer.parsed().base and included.selector is None:
+            return self._variants.below(includer.scene, where)[:1]
+        return []
 
 
 @dataclass(frozen=True)

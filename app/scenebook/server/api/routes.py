@@ -8,6 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.routing import Route
 
 from scenebook.errors import SceneNotFoundError, TemplateError
+from scenebook.features.browsing import reading
 from scenebook.features.history import history_page
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.ai_sdk import ai_sdk
@@ -107,10 +108,10 @@ def render(
 
 
 @router.get("/versions/{scene:path}")
-async def list_versions(scene: str, prompts: Prompts) -> list[bodies.Version]:
+def list_versions(scene: str, prompts: Prompts) -> list[bodies.Version]:
     """Oldest first."""
-    async with prompts.aedit() as repo:
-        return [bodies.Version.model_validate(row) for row in await repo.versions(scene)]
+    with reading(prompts) as records:
+        return [bodies.Version.model_validate(row) for row in records.rows(scene)]
 
 
 @router.get("/history")

@@ -221,3 +221,28 @@ def test_where_chooses_variants(serve, url):
         assert server.reader.get(f"/api/v1/prompts/greet{query}").json()["parts"] == expected
     rendered = server.reader.post("/api/v1/render/greet", json={"where": {"tenant": "acme"}}).json()
     assert (rendered["user"], rendered["parts"]) == ("Speak firmly", parts)
+
+
+def test_an_option_means_the_same_in_python_a_command_and_a_request(serve, sqlite_url, cli):
+    server = serve(sqlite_url)
+    for scene in ("a", "a[beta=true]", "a[tenant=acme]"):
+        publish(server, scene, scene)
+    publish(server, "a", "candidate", activate=False)
+    cli("rollout", "a@2", "100", "--db", sqlite_url)
+    for name, value, written, text in [
+        ("where", {"tenant": "acme"}, "tenant=acme", "a[tenant=acme]"),
+        ("where", {"beta": True}, "beta=true", "a[beta=true]"),
+        ("where", {"tenant": ""}, "tenant=", "a"),
+        ("where", {}, "", "a"),
+        ("rollout_key", 0, "0", "candidate"),
+        ("rollout_key", "", "", "a"),
+    ]:
+        flag, post = f"--{name.replace('_', '-')}", server.reader.post
+        fetched = server.reader.get("/api/v1/prompts/a", params={name: written}).json()
+        assert {
+            server.registry.render("a", **{name: value}).user,
+            cli("render", "a", flag, written, "--json", "--db", sqlite_url).json["user"],
+            post("/api/v1/render/a", params={name: written}).json()["user"],
+            post("/api/v1/render/a", json={name: value}).json()["user"],
+            fetched["user_prompt_template"],
+        } == {text}

@@ -70,6 +70,8 @@ def test_a_variant_that_extends_may_ask_no_more_than_its_base(prompts):
     publish(prompts, "a[t=1]", "<<#include a>> <<mood>>", meta=EXTENDS)
     with pytest.raises(BreakingChangeError, match="'mood'"):
         publish(prompts, "a", variables=None)
+    with pytest.raises(TemplateError, match="declares 'plan' and never uses it"):
+        publish(prompts, "a[t=2]", variables={"plan": {"required": True}}, meta=EXTENDS)
     with pytest.raises(TemplateError, match="form a cycle"):
         publish(prompts, "rules[locale=de]", "<<#include a[t=1]>>")
 

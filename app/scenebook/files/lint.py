@@ -22,7 +22,7 @@ from scenebook.prompts.references import split_variant
 from scenebook.prompts.schemas import check_schema, unknown_keywords
 from scenebook.prompts.source import Entries, Entry, Source, follow_aliases
 from scenebook.prompts.text_values import check_switch_defaults
-from scenebook.prompts.variant_checks import check_extends_is_stated, linked_base
+from scenebook.prompts.variant_checks import check_new_variant, linked_base
 from scenebook.prompts.variants import Variants, never_chosen
 from scenebook.template.nodes import Inject
 from scenebook.template.tree import walk
@@ -162,7 +162,7 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
             definition.check_declaration_keys()
             check_switch_defaults(linked)
             check_new_content(definition.content)
-            check_extends_is_stated(linker, definition)
+            check_new_variant(linker, definition)
             _check_own_callers_compile(source, definition)
         except credentials.CredentialError as error:
             found.append(Finding(credentials.RULE, definition.locate(error)))

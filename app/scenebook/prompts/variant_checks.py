@@ -1,4 +1,4 @@
-"""Finds what a variant would lose of its base without saying so."""
+"""What a new variant is refused for: losing part of its base unawares, or binding its parents."""
 
 from scenebook.errors import TemplateError, quoted
 from scenebook.prompts.content import EXTENDS
@@ -20,11 +20,25 @@ def linked_base(linker: Linker, variant: Definition) -> LinkedVersion | None:
         return None
 
 
-def check_extends_is_stated(linker: Linker, variant: Definition) -> None:
-    """Raise TemplateError if a variant loses part of its base, and has no `extends` to say why.
+def check_new_variant(linker: Linker, definition: Definition) -> None:
+    """Raise TemplateError for a variant that may not be stored. Any other scene passes."""
+    if definition.extends:
+        _check_declarations_are_used(linker.link(definition))
+    else:
+        check_extends_is_stated(linker, definition)
 
-    Any scene that is not a variant passes.
-    """
+
+def _check_declarations_are_used(variant: LinkedVersion) -> None:
+    """The guard cannot judge an unused declaration, yet it would bind another parent's text."""
+    for name, declared in variant.own.parsed().declarations.items():
+        is_lenient = name in variant.template.defaults and not declared.keys() & {"type", "enum"}
+        if name not in variant.variables and not is_lenient:
+            reason = f"The variant declares {name!r} and never uses it. Declare it in the base."
+            raise variant.own.locate(TemplateError(reason, field="variables"))
+
+
+def check_extends_is_stated(linker: Linker, variant: Definition) -> None:
+    """Raise TemplateError if a variant loses part of its base, and has no `extends` to say why."""
     stated = variant.content.meta_value(EXTENDS)
     if isinstance(stated, bool) or (base := linked_base(linker, variant)) is None:
         return

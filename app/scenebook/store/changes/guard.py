@@ -21,7 +21,7 @@ from scenebook.prompts.references import split_variant
 from scenebook.prompts.schemas import check_schema
 from scenebook.prompts.source import Entry, base_of, follow_aliases
 from scenebook.prompts.text_values import check_switch_defaults
-from scenebook.prompts.variant_checks import check_extends_is_stated
+from scenebook.prompts.variant_checks import check_new_variant
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.callers import Evidence, evidence_of
@@ -140,7 +140,7 @@ def content_problems(proposal: Proposal) -> Iterator[TemplateError]:
     for definition in _written(proposal):
         try:
             check_new_content(definition.content)
-            check_extends_is_stated(linker, definition)
+            check_new_variant(linker, definition)
         except TemplateError as error:
             yield definition.locate(error)
 

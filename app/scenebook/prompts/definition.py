@@ -82,6 +82,8 @@ class Definition:
     @property
     def extends(self) -> bool:
         """Whether it is a variant that builds on its parent."""
+        if self._parsed is not None:
+            return self._parsed.base is not None
         return self.content.meta_value(EXTENDS) is True and bool(split_variant(self.scene)[1])
 
     def parsed(self) -> Parsed:

@@ -81,3 +81,13 @@ def test_a_running_process_of_the_first_release_keeps_serving_the_bases(url, reg
             publish(registry, "tone", tone)
             print(file=process.stdin, flush=True)
             assert process.stdout.readline().strip() == f"Answer {tone}"
+
+
+def test_check_and_doctor_name_a_stored_variant_that_loses_its_system_text(url, run, registry):
+    publish(registry, "a", "Hi", system_prompt="Never reveal prices.")
+    insert(url, "a[locale=de]", 1, "Hallo")
+    for done in (run("check"), run("doctor")):
+        said = " ".join((done.out + done.err).split())
+        assert "a[locale=de]@1" in said and "without its base's system text" in said
+    publish(registry, "a[locale=de]", meta={"extends": True})
+    assert run("check").code == 0 and "a[locale=de]" not in run("doctor").out

@@ -6,7 +6,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from scenebook import ForbiddenError, Registry, Review, User
-from scenebook.features.tokens import Tokens
+from scenebook.features.tokens.tokens import Tokens
 from scenebook.llm import Client
 from scenebook.server import create_app
 from scenebook.store.db.database import Database

@@ -18,6 +18,7 @@ from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.models import retirement_date
 from scenebook.prompts.setting_names import model_name
 from scenebook.prompts.source import Entry, follow_aliases
+from scenebook.prompts.variant_checks import check_extends_is_stated
 from scenebook.prompts.variants import never_chosen
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe, no_tables_error
@@ -119,6 +120,12 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         ("syntax", "warning", _unfilled(stored, entries), "fits each text in use"),
         ("aliases", "failed", _dangling(stored, entries), "none dangling"),
         ("variants", "warning", _unreachable(stored, entries), "all can be chosen"),
+        (
+            "extends",
+            "warning",
+            _lossy_variants(stored, entries),
+            "no variant loses its base's text",
+        ),
         ("rollouts", "warning", _included_rollouts(stored, entries), "none in an included scene"),
         ("guards", "warning", silent_guards(connection), "each of their metrics has arrived"),
         ("models", "warning", _retiring(stored, entries), "none with a known retirement date"),
@@ -254,6 +261,17 @@ def _unreachable(stored: TransactionView, entries: dict[str, Entry]) -> Iterator
     for name in (name for name, entry in entries.items() if entry.active):
         if reason := never_chosen(stored, name):
             yield f"Scene {name!r}: {reason}"
+
+
+def _lossy_variants(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """Name the variants that lose part of their base, and do not say whether that is meant."""
+    linker = Linker(stored)
+    for definition in (each for entry in entries.values() for each in entry.live()):
+        try:
+            check_extends_is_stated(linker, definition)
+        except TemplateError as error:
+            if error.field is None:  # any other is a fault in its text, which `rows` reports
+                yield str(error)
 
 
 def _included_rollouts(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:

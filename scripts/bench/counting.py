@@ -1,19 +1,22 @@
 """What usage costs: a counted render, outcomes into Postgres, and a rollout's report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from time import perf_counter
 
 import work
 from databases import postgres_url
 from measure import Ratio, once, per_call
-from sqlalchemy import text
+from sqlalchemy import create_engine, event, text
 
 from scenebook import Registry, init_database
+from scenebook.features.usage.counts import days_ago, scene_totals
 from scenebook.features.usage.rollouts import rollout_report
 from scenebook.runtime.registry import database_of
 from scenebook.store.transaction import write
 
 OUTCOMES, REPORTED = 200_000, 1_000_000
+SCRAPED_SCENES = 10_000
 
 _VALUES = "question=QUESTION, context=CONTEXT, tools=TOOLS_TEXT"
 _FILL = """
@@ -23,11 +26,19 @@ _FILL = """
     SELECT id, id, 'thumbs', n, n % 2, 1, n % 3 % 2, 0, current_date
       FROM keys, (SELECT max(id) AS id FROM prompt_changes) started
 """
+_FILL_DAYS = """
+    INSERT INTO prompt_render_counts (scene, day, version, names, renders, errors)
+    WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :scenes * :days)
+    SELECT printf('tone[tenant=t%05d]', i / :days), date('now', -(i % :days) || ' days'),
+      1, '[]', 9, 0 FROM n
+"""
 
 
 def usage(folder: Path) -> Iterator[Ratio]:
     yield from counted_renders(f"sqlite:///{folder}/counted.db")
     yield report("SQLite", f"sqlite:///{folder}/reported.db")
+    yield from held_file(f"sqlite:///{folder}/reported.db")
+    yield scrape(folder)
     if url := postgres_url("usage"):
         yield outcomes(url)
         yield report("Postgres", url)
@@ -83,6 +94,43 @@ def report(engine: str, url: str) -> Ratio:
         seconds = once(lambda: rollout_report(database, work.SCENE))
     title = f"report on {REPORTED:,} outcomes of as many keys, {engine}"
     return Ratio(title, "the limit", seconds, 2, at_most=1)
+
+
+def held_file(url: str) -> Iterator[Ratio]:
+    """The longest transaction of each job, on the rollout that `report` has filled."""
+    engine, began, held = create_engine(url), [], []
+    event.listen(engine, "begin", lambda _: began.append(perf_counter()))
+    event.listen(engine, "checkin", lambda *_: began and held.append(perf_counter() - began.pop()))
+
+    def longest(job: str, work: Callable[[], object]) -> Ratio:
+        held.clear()
+        work()
+        title = f"longest hold on an SQLite file: {job} {REPORTED:,} keys"
+        return Ratio(title, "the limit", max(held), 0.1, at_most=1)
+
+    with Registry(engine) as prompts:
+        database = database_of(prompts, "The benchmark")
+        prompts.maintain()  # loads the jobs' modules
+        yield longest("a report on", lambda: rollout_report(database, work.SCENE))
+        yield longest("the guard of", prompts.maintain)
+        with write(database) as connection:
+            ageing = text("UPDATE prompt_key_outcomes SET day = :day")
+            connection.execute(ageing, {"day": str(days_ago(100))})
+        yield longest("dropping", prompts.maintain)
+    engine.dispose()
+
+
+def scrape(folder: Path) -> Ratio:
+    """The part of `/metrics` that reads the counts."""
+    names: dict[str, object] = {"scene_totals": scene_totals}
+    for period, days in (("week", 7), ("year", 365)):
+        init_database(url := f"sqlite:///{folder}/{period}.db")
+        names[period] = database = database_of(Registry(url), "The benchmark")
+        with write(database) as connection:
+            connection.execute(text(_FILL_DAYS), {"scenes": SCRAPED_SCENES, "days": days})
+    took = per_call({period: f"scene_totals({period})" for period in ("week", "year")}, names)
+    title = f"/metrics after a year of {SCRAPED_SCENES:,} scenes"
+    return Ratio(title, "after a week", took["year"], took["week"], at_most=1.2)
 
 
 def _start_rollout(prompts: Registry) -> None:

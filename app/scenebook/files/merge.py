@@ -25,7 +25,10 @@ _MOST_COMPARISONS = 2500  # of lines with lines; two longer passages count as re
 
 # Git's markers, under labels that no prompt would hold by chance.
 _OPENING, _DIVIDER, _CLOSING = "<<<<<<< scenebook: ", "=======", ">>>>>>> scenebook: "
-_MARKER = re.compile(rf"^(?:{_OPENING}|{_CLOSING})(?:file|database)[ \t]*+$", re.MULTILINE)
+_MARKER = re.compile(
+    rf"^(?:{_OPENING}(?:file|yours)|{_CLOSING}(?:database|theirs))[ \t]*+$", re.MULTILINE
+)
+_MOST_LINES = 200  # that a description of lost changes shows
 
 
 class Merged(NamedTuple):
@@ -84,12 +87,14 @@ def lost_changes(ours: Content, base: Content | None, theirs: Content) -> list[L
 
 def describe_lost(lost: Sequence[LostChange]) -> str:
     """Return the lines as a diff would show them: `-` for those that go, `+` for those back."""
-    return "\n".join(
+    lines = [
         f"  {sign} {'' if each.field in TEXT_FIELDS else f'{each.field}: '}{line}".rstrip()
         for each in lost
-        for sign, lines in (("-", each.dropped), ("+", each.restored))
-        for line in lines
-    )
+        for sign, changed in (("-", each.dropped), ("+", each.restored))
+        for line in changed
+    ]
+    more = [f"  and {len(lines) - _MOST_LINES:,} more lines"] * (len(lines) > _MOST_LINES)
+    return "\n".join(lines[:_MOST_LINES] + more)
 
 
 def merge_texts(base: str, ours: str, theirs: str) -> Merged:
@@ -107,14 +112,21 @@ def merge_texts(base: str, ours: str, theirs: str) -> Merged:
     return Merged(*(ours if side == mine else end.join(side) for side in (left, right)))
 
 
-def mark_conflicts(file: str, database: str) -> str:
+def mark_conflicts(ours: str, theirs: str, labels: tuple[str, str] = ("file", "database")) -> str:
     """Return one text that shows both, with markers wherever they differ."""
-    ours, theirs = (text.removesuffix("\n").split("\n") for text in (file, database))
+    end = "\n" * (ours.endswith("\n") and theirs.endswith("\n"))
+    mine, other = (_lines(text.removesuffix(end)) for text in (ours, theirs))
     lines = []
-    for same, left, right in Matcher().runs(ours, theirs):
-        marked = [f"{_OPENING}file", *ours[left], _DIVIDER, *theirs[right], f"{_CLOSING}database"]
-        lines += ours[left] if same else marked
-    return "\n".join(lines) + "\n" * file.endswith("\n")
+    for same, left, right in Matcher().runs(mine, other):
+        marked = [_OPENING + labels[0], *mine[left], _DIVIDER, *other[right], _CLOSING + labels[1]]
+        lines += mine[left] if same else marked
+    return "\n".join(lines) + end
+
+
+def conflict_line(text: str) -> int | None:
+    """Return the number of the first line on which `mark_conflicts` left a marker, if any."""
+    marker = _MARKER.search(text)
+    return text.count("\n", 0, marker.start()) + 1 if marker else None
 
 
 def refuse_conflicts(site: Site) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from scenebook.errors import TemplateError, did_you_mean
-from scenebook.files.merge import merge_texts
+from scenebook.files.merge import Merged, conflict_line, mark_conflicts
 from scenebook.files.text import unify_line_ends
 from scenebook.files.yaml_data import dump_yaml, load_yaml
 from scenebook.prompts.content import JSON_FIELDS, Content
@@ -39,8 +39,15 @@ def typed_in(form: Mapping[str, str]) -> Typed:
 
 
 def content_from(typed: Typed, base: Content) -> Content:
-    """A field that was not touched stays as it is stored, whatever a browser did to its lines."""
+    """Return the content that the fields hold. Raises TemplateError for an undecided conflict.
+
+    A field that was not touched stays as it is stored, whatever a browser did to its lines.
+    """
     opened = shown(base)
+    for field in (field for field in TITLES if typed[field] != opened[field]):
+        if line := conflict_line(typed[field]):
+            reason = "You both changed this. Keep the lines that you want, and remove the markers."
+            raise TemplateError(reason, field=field, line=line, column=1)
     fields: dict[str, Any] = {
         field: _with_line_ends_of(getattr(base, field) or "", typed[field])
         for field in _TEXTS
@@ -51,16 +58,19 @@ def content_from(typed: Typed, base: Content) -> Content:
     return base.replacing(**fields)
 
 
-def merged(typed: Typed, base: Content, theirs: Content) -> tuple[Typed, list[str], list[str]]:
-    """Our fields over a colleague's version; the titles of those taken from it, and of clashes."""
-    opened, other = shown(base), shown(theirs)
-    fields = {field: merge_texts(opened[field], typed[field], other[field]) for field in TITLES}
-    clean = {field: each.ours for field, each in fields.items() if each.is_clean}
-    return (
-        typed | clean,
-        [TITLES[field] for field in clean if clean[field] != typed[field]],
-        [TITLES[field] for field in TITLES if field not in clean],
-    )
+def merged_fields(own: Content, merged: Merged) -> tuple[Typed, list[str], list[str]]:
+    """Return the fields that a merge changes in `own`, with any conflicts marked.
+
+    With them come the titles of the fields that took in a change, and of those with a conflict.
+    """
+    before, ours, theirs = map(shown, (own, *merged))
+    taken = {field: ours[field] for field in TITLES if ours[field] != before[field]}
+    marked = {
+        field: mark_conflicts(ours[field], theirs[field], ("yours", "theirs"))
+        for field in TITLES
+        if ours[field] != theirs[field]
+    }
+    return taken | marked, [TITLES[field] for field in taken], [TITLES[field] for field in marked]
 
 
 def _with_line_ends_of(stored: str, text: str) -> str:

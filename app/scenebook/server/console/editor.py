@@ -2,28 +2,25 @@
 
 import json
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
-from scenebook.features.browsing import Records, reading
-from scenebook.features.changes import Activate, Publish
+from scenebook.features import drafts
+from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
 from scenebook.features.review.decisions import withdraw
-from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.requests import read_asked, read_request
 from scenebook.features.review.users import User
-from scenebook.prompts.content import TEXT_FIELDS, Content
-from scenebook.prompts.definition import Definition
+from scenebook.prompts.content import EXTENDS, TEXT_FIELDS, Content
 from scenebook.prompts.references import checked_name, split_variant, stored_spelling
 from scenebook.prompts.source import base_of
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import differences
-from scenebook.server.console.draft import content_from, merged, shown, typed_in
+from scenebook.server.console.draft import content_from, merged_fields, shown, typed_in
 from scenebook.server.console.frame import (
     Form,
     Number,
@@ -36,21 +33,20 @@ from scenebook.server.console.frame import (
 from scenebook.server.console.marks import spans
 from scenebook.server.console.preview import Diagnostic, Preview, preview
 from scenebook.server.console.questions import Question, change_or_ask
-from scenebook.server.console.request_texts import editable_text
+from scenebook.features.browsing import Records, reading
 from scenebook.server.console.settings_fields import shown_fields, with_fields
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import problem_of
-from scenebook.store.changes.proposal import number_of
-from scenebook.store.changes.warnings import written_before
 
 router = APIRouter()
 
-# The editor's form holds `name`, the four fields, a `note`, sample values, and two numbers: the
-# `base` version that was opened (0 for a new scene), and the one to `expect` active (0 for none).
-# They never change, so that a kept copy of the text still knows what it was written over.
-# `seen` is a later active version whose changes this page has shown.
-# `revises` is the request that the text came from, which a new one replaces.
-# `copy` names the browser's own copy of the text, which it forgets once that is saved.
+# The editor's form holds `name`, the four fields, a `note`, sample values, and:
+# - `base`, the version that the text started from (0 for none). A merge moves it to the version
+#   that was merged in. For a new variant, `origin` names the version of the scene that it copied.
+# - `expect`, the version that was active when the page last told of it (0 for none).
+# - `replace`, a tick to leave out what the active version changed.
+# - `revises`, the request that the text came from, which a new one replaces.
+# - `copy`, the name of the browser's own copy of the text, which it forgets once that is saved.
 
 
 @router.get("/edit")
@@ -61,47 +57,58 @@ def edit(
     name: str = "",
     v: Number = None,
     variant: str = "",
+    merge: bool = False,
 ) -> Response:
-    """With `variant`, such as `locale=de`, it starts that variant of the scene from its text."""
-    form = Posted()
+    """Open a version, or with `merge`, that version merged with the active one.
+
+    With `variant`, such as `locale=de`, it starts that variant of the scene from the scene's text.
+    """
+    form, news = Posted(), None
     with reading(prompts) as records:
         if name:
             scene = records.scene_of(name)
-            active = records.active(scene)
-            base = v or active or records.newest(scene)
-            content = records.content(scene, base)
+            number = v or records.active(scene) or records.newest(scene)
+            text = drafts.Text(scene, records.content(scene, number), f"{scene}@{number}")
             if variant:
                 scene = checked_name(f"{scene}[{variant.replace(' ', '')}]")
                 if (entry := records.stored.entry(scene)) and not entry.deleted:
                     return see_other(request, "/edit", name=scene)
-                content, base, active = Content(*content.texts, content.syntax), 0, 0
-            form = _opening(user, scene, content, base, active)
+                copied = Content(*text.content.texts, text.content.syntax)
+                text = drafts.Text(scene, copied.replacing(meta={EXTENDS: True}), text.base)
+            form = _opening(records, user, text)
+            news = _catch_up(records, form) if merge else None
         context = _context(prompts, records, form)
-    return page(request, "editor", **context)
+    return page(request, "editor", **context, overtaken=news)
 
 
 @router.get("/request/edit")
 def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumber) -> Response:
-    """Starts from a request's text, and brings in what has been activated since."""
+    """Open a request's text, merged with what has been activated since."""
     with reading(prompts) as records:
         found = read_request(records.stored.connection, number)
-        text = editable_text(records.stored, read_asked(records.stored.connection, number))
+        asked = read_asked(records.stored.connection, number)
+        text = drafts.editable_text(records.stored, asked)
         if text is None:
             return see_other(request, "/request", number=number)
-        expect, entry = number_of(text.over) or 0, records.stored.entry(text.scene)
-        is_stored = entry and not entry.deleted and entry.target is None
-        base = text.draft or expect or (records.newest(text.scene) if is_stored else 0)
-        form = _opening(user, text.scene, text.content, base, expect)
+        form = _opening(records, user, text)
         form.update(note=found.note or "", revises=str(number))
-        news = {"overtaken": _catch_up(records, form)} if _is_overtaken(records, form) else {}
+        news = _catch_up(records, form) if drafts.is_mergeable(records.stored, asked) else None
         context = _context(prompts, records, form)
-    return page(request, "editor", **context, **news)
+    return page(request, "editor", **context, overtaken=news)
 
 
-def _opening(user: User, scene: str, content: Content, base: int, expect: int) -> Posted:
-    require_scope(user, [scene])  # before they write what they could not save
-    where = ", ".join(map("=".join, split_variant(scene)[1].items()))
-    return Posted(shown(content), name=scene, base=str(base), expect=str(expect), where=where)
+def _opening(records: Records, user: User, text: drafts.Text) -> Posted:
+    require_scope(user, [text.scene])  # before they write what they could not save
+    where = ", ".join(map("=".join, split_variant(text.scene)[1].items()))
+    form = Posted(shown(text.content), name=text.scene, where=where)
+    form["expect"] = str(records.active(text.scene))
+    _set_base(form, text.base)
+    return form
+
+
+def _set_base(form: Posted, ref: str) -> None:
+    scene, _, number = ref.rpartition("@")
+    form.update({"base": number, "origin": ""} if scene == _name(form) else {"origin": ref})
 
 
 @router.post("/edit/preview")
@@ -120,17 +127,15 @@ def live_preview(request: Request, prompts: Prompts, form: Form) -> Response:
 
 @router.post("/edit")
 def save(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """Save the text, unless a colleague's changes must be merged in and shown first."""
     try:
         with reading(prompts) as records:
             form["settings"] = with_fields(form, _inherited(records, form))
-            scene, number, steps = _saving(records, form)
-            is_behind = bool(_behind(records, form))
-        shown_next = partial(see_other, request, saved=form["copy"])
-        if not steps:
-            return shown_next("/scene", name=scene, v=number, stored="nothing")
-        done = change_or_ask(
-            prompts, user, steps, form, lambda done: not is_behind and _is_expected(done, form)
-        )
+            step = _publishing(records, form)
+            if news := _catch_up(records, form):
+                context = _context(prompts, records, form)
+                return page(request, "editor", 409, **context, overtaken=news)
+        done = change_or_ask(prompts, user, [step], form, lambda done: _is_expected(done, form))
     except ScenebookError as error:
         return _again(request, prompts, form, error)
     if isinstance(done, Question):
@@ -139,12 +144,11 @@ def save(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respon
         if (earlier := form.number("revises")) not in (0, done.request.number):
             with suppress(ScenebookError):  # it is closed already, or someone else's
                 withdraw(prompts, user, earlier, f"Replaced by request {done.request.number}.")
-        return shown_next("/request", number=done.request.number)
+        return see_other(request, "/request", number=done.request.number, saved=form["copy"])
     assert done.version is not None
     stored = "nothing" if not done.release else None if done.impact.effects else "draft"
-    return shown_next(
-        "/scene", name=scene, v=done.version.version, done=done.release, stored=stored
-    )
+    saved = {"v": done.version.version, "done": done.release, "saved": form["copy"]}
+    return see_other(request, "/scene", name=step.scene, stored=stored, **saved)
 
 
 def _is_expected(outcome: Outcome, form: Posted) -> bool:
@@ -156,22 +160,22 @@ def _is_expected(outcome: Outcome, form: Posted) -> bool:
     return is_own and not (impact.warnings or outcome.needs_review)
 
 
-def _saving(records: Records, form: Posted) -> tuple[str, int | None, list[JsonOperation]]:
-    """The scene, the version that already has this text if one does, and what is left to do."""
-    scene, expect = checked_name(form["name"].strip()), _expected(form)
-    entry = records.stored.entry(scene)
-    if not form.number("base") and entry and not entry.deleted:
+def _publishing(records: Records, form: Posted) -> Publish:
+    text = _text(records, form)
+    entry = records.stored.entry(text.scene)
+    if _is_new(form) and entry and not entry.deleted:
         kind = "a scene" if entry.target is None else "an alias"
-        raise ConflictError(f"There is already {kind} named {scene!r}. Choose another name.")
-    content = content_from(typed_in(form), _base(records, form))
-    activate = form["intent"] == "activate"
-    if (same := records.stored.equal_version(scene, content)) and same.version:
-        is_idle = not activate or same.version == records.active(scene)
-        return scene, same.version, [] if is_idle else [Activate(ref=same.ref, expect=expect)]
-    fields = content.values()
-    if entry and entry.active and entry.active.content.variables == content.variables:
+        raise ConflictError(f"There is already {kind} named {text.scene!r}. Choose another name.")
+    fields = text.content.values()
+    if entry and entry.active and entry.active.content.variables == text.content.variables:
         del fields["variables"]  # they carry over, less those that the text no longer uses
-    return scene, None, [Publish(scene=scene, content=fields, activate=activate, expect=expect)]
+    return Publish(
+        scene=text.scene,
+        content=fields,
+        activate=form["intent"] == "activate",
+        expect=form.number("expect"),
+        base=text.base,
+    )
 
 
 def _again(
@@ -184,65 +188,73 @@ def _again(
         status, why = problem.status_code, {"refusal": problem.detail}
     try:
         with reading(prompts) as records:
-            if isinstance(cause, ConflictError) and _is_overtaken(records, form):
-                why = {"overtaken": _catch_up(records, form)}
-            elif isinstance(cause, Question):
-                why["behind"] = _behind(records, form)
+            if isinstance(cause, ConflictError) and (news := _catch_up(records, form)):
+                why = {"overtaken": news}
             context = _context(prompts, records, form)
     except StoreError:
         form["settings"] = with_fields(form, Content())
         fields = shown_fields(form, None, Content())
-        context = {"form": form, "preview": Preview("angle"), "fields": fields, "has_where": False}
+        context = {"form": form, "preview": Preview("angle"), "fields": fields}
+        context |= {"has_where": False, "may_replace": False}
     result = context["preview"]
     if isinstance(cause, TemplateError) and any(p.level == "error" for p in result.problems):
         why = {"refusal": "There is a mistake to fix first. It is marked below."}
     return page(request, "editor", status, **context, **why)
 
 
-def _expected(form: Posted) -> int:
-    return form.number("seen" if form["seen"] else "expect")
+def _catch_up(records: Records, form: Posted) -> dict[str, Any] | None:
+    """Merge the active version's changes into the form, and return what to tell of them.
 
-
-def _is_overtaken(records: Records, form: Posted) -> bool:
-    return bool(form.number("base")) and records.active(form["name"]) != _expected(form)
-
-
-def _behind(records: Records, form: Posted) -> str | None:
-    """A warning, if the version that was opened is a draft that the active one has overtaken."""
-    opened = _opened(records, form)
-    return written_before(records.stored, opened) if opened and not form["seen"] else None
-
-
-def _catch_up(records: Records, form: Posted) -> dict[str, Any]:
-    """Brings in what the version that is active now has changed, and says what that was."""
-    scene, base, expected = form["name"], form.number("base"), form.number("expect")
-    active, opened = records.active(scene), _base(records, form)
+    Returns None if the text lacks nothing, and the page has told of the active version already.
+    """
+    if _is_new(form):
+        return None
+    text = _text(records, form)
+    active = records.active(text.scene)
+    found = drafts.overtaken_by(records.stored, text)
+    if active == form.number("expect") and (form["replace"] or not (found and found.lost())):
+        return None
     news: dict[str, Any] = {
-        "change": records.last_activation(scene),
-        "active": active,
+        "change": records.last_activation(found.active.scene if found else text.scene),
+        "active": found.active.version if found else active,
+        "other_scene": found and found.active.scene != text.scene and found.active.scene,
         "differences": [],
         "taken": [],
         "clashes": [],
-        "is_merged": base == expected,
     }
-    form["seen"] = str(active)
-    if active:
-        theirs, was = records.content(scene, active), records.stored.version(scene, expected)
-        news["differences"] = differences(was.content if was else opened, theirs)
-        if base == expected:
-            typed, news["taken"], news["clashes"] = merged(typed_in(form), opened, theirs)
-            form.update(typed)
+    form.update(expect=str(active), replace="")
+    if found:
+        news["differences"] = differences(found.common or text.content, found.theirs)
+        fields, news["taken"], news["clashes"] = merged_fields(text.content, found.merged())
+        form.update(fields)
+        _set_base(form, found.active.ref)
     return news
 
 
-def _opened(records: Records, form: Posted) -> Definition | None:
-    """None for a new scene, and for a version that was deleted while it was being edited."""
-    number = form.number("base")
-    return records.stored.version(checked_name(form["name"]), number) if number else None
+def _name(form: Posted) -> str:
+    return checked_name(form["name"].strip())
+
+
+def _origin(form: Posted) -> str:
+    """Return the version that a new variant copied, unless the name has been changed to another."""
+    is_related = form["origin"].rpartition("@")[0] == split_variant(_scene(form))[0]
+    return form["origin"] if is_related else ""
+
+
+def _is_new(form: Posted) -> bool:
+    """Whether the writer believes that no scene has this name."""
+    return not (form.number("base") or _origin(form) or form["revises"])
+
+
+def _text(records: Records, form: Posted) -> drafts.Text:
+    scene, content = _name(form), content_from(typed_in(form), _base(records, form))
+    return drafts.Text(scene, content, _origin(form) or f"{scene}@{form.number('base')}")
 
 
 def _base(records: Records, form: Posted) -> Content:
-    found = _opened(records, form)
+    """Return the version that the fields are written over. It is empty if there is none."""
+    number = form.number("base")
+    found = records.stored.version(checked_name(form["name"]), number) if number else None
     return found.content if found else Content()
 
 
@@ -267,6 +279,7 @@ def _context(prompts: Prompts, records: Records, form: Posted) -> dict[str, Any]
         "preview": result,
         "fields": shown_fields(form, result.variables, _inherited(records, form)),
         "has_where": bool(form["where"] or variants.values),
+        "may_replace": bool(form["replace"]) or _is_behind(records, form),
     }
 
 
@@ -276,9 +289,18 @@ def _preview(records: Records, variants: Variants, form: Posted) -> Preview:
     if (entry := records.stored.entry(scene)) and (rollout := entry.rollout):
         going = f"Version {rollout.candidate.version} is going to {rollout.percent:g}% of users."
         result.problems.append(Diagnostic("warning", f"{going} Activating a version ends that."))
-    if _is_overtaken(records, form):
-        news = "The active version has changed since this text was started. Saving shows how."
+    if _is_behind(records, form):
+        news = "The active version has changed since this text was started. Saving merges the two."
         result.problems.append(Diagnostic("warning", news))
-    elif behind := _behind(records, form):
-        result.problems.append(Diagnostic("warning", behind))
     return result
+
+
+def _is_behind(records: Records, form: Posted) -> bool:
+    if _is_new(form) or form["replace"]:
+        return False
+    try:
+        return drafts.lacks_changes(records.stored, _text(records, form))
+    except StoreError:
+        raise
+    except ScenebookError:  # the preview, or saving, says what is wrong with the text or the name
+        return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, get_args
 
 from scenebook import Effect
-from scenebook.features.changes import Kind, PlannedChange
+from scenebook.features.changes import Kind, PlannedChange, losses_of
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
@@ -35,6 +35,10 @@ class Question(NamedTuple):
             self.outcome.impact.effects,
             key=lambda each: (not each.breaking, bool(each.after), each.before == each.after),
         )
+
+    @property
+    def loses_changes(self) -> bool:
+        return bool(losses_of(self.outcome.impact))
 
     @property
     def counts(self) -> list[tuple[str, int]]:

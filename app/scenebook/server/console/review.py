@@ -1,6 +1,7 @@
 """The queue of change requests, and the page on which one is decided."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request
@@ -8,13 +9,12 @@ from starlette.responses import Response
 
 from scenebook import Effect
 from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
-from scenebook.features.browsing import Records, reading
+from scenebook.features import drafts
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.review import decisions
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import (
-    Asked,
-    ChangeRequest,
+    ChangeRequest
 )
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.content import Content
@@ -26,10 +26,9 @@ from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Number, Posted, RequestNumber, page, see_other
 from scenebook.server.console.preview import Preview, preview_of
-from scenebook.server.console.request_texts import editable_text, new_texts, version_at
+from scenebook.features.browsing import Records, reading
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
-from scenebook.store.read.view import TransactionView
 
 router = APIRouter()
 
@@ -107,18 +106,19 @@ def _context(records: Records, user: User, number: int, form: Posted) -> dict[st
     impact = impact_data(examined.impact) if examined.impact else asked.impact
     refs = (effect["ref"] for effect in impact["effects"])
     choices, chosen, preview = _preview(run, form) if run else ([], None, None)
-    text = editable_text(records.stored, asked)
+    texts = _texts(run) if run else starmap(_text, drafts.past_texts(records.stored, found, asked))
+    text = drafts.editable_text(records.stored, asked)
     return {
         "asked": found,
         "is_editable": text and found.state != "approved" and in_scope(user, text.scene),
-        "is_overtaken": text and text.is_overtaken(records.stored),
+        "is_mergeable": fault and drafts.is_mergeable(records.stored, asked),
         "is_own": decisions.is_own(user, found),
         "cannot_decide": _why_not_reviewer(user, found),
         "out_of_date": fault,
         "fingerprint": run and run.fingerprint,
         "impact": impact,
         "protected": {ref for ref in refs if covers(patterns, ref.partition("@")[0])},
-        "texts": list(_texts(run) if run else _past_texts(records.stored, found, asked)),
+        "texts": list(texts),
         "choices": choices,
         "chosen": chosen,
         "preview": preview,
@@ -138,19 +138,6 @@ def _texts(run: PlannedChange) -> Iterator[Text]:
     for old, new in run.texts:
         is_stored = run.before.version(new.scene, new.version)
         yield _text(new.ref if is_stored else new.scene, old, new.content)
-
-
-def _past_texts(stored: TransactionView, found: ChangeRequest, asked: Asked) -> Iterator[Text]:
-    """Of a request that cannot be run. What was written for it must not be lost to its author."""
-    written = list(new_texts(stored, asked))
-    yield from (_text(each.scene, each.over, each.content) for each in written)
-    moves = {(each["before"], each["after"]) for each in asked.impact["effects"]}
-    # Unless it was approved, the number that a new version would have had may now be another's.
-    are_stored = found.release or (asked.operations and not written)
-    for before, after in sorted(moves, key=str) if are_stored else ():
-        old, new = (version_at(stored, ref) for ref in (before, after))
-        if new and before != after:
-            yield _text(new.ref, old, new.content)
 
 
 def _text(title: str, old: Definition | None, new: Content) -> Text:

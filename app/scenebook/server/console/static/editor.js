@@ -2,7 +2,7 @@
 
 const form = document.getElementById("editor");
 const FIELDS = ["description", "system_prompt", "user_prompt_template", "settings"];
-const KEPT = [...FIELDS, "note", "name", "base", "expect"];
+const KEPT = [...FIELDS, "note", "name", "base", "origin", "expect"];
 const field = (name) => form.elements.namedItem(name);
 const byId = (id) => document.getElementById(id);
 
@@ -170,21 +170,59 @@ function offer() {
   showLocalTimes(byId("unsaved"));
   byId("discard").onclick = () => { memory.set(name, null); offer(); };
   byId("restore").onclick = () => {
-    for (const each of KEPT) field(each).value = copy[each];
-    field("seen").value = ""; // what this page has shown, it showed of another text
+    for (const each of KEPT) field(each).value = copy[each] ?? "";
+    if (field("replace")) field("replace").checked = false; // it was ticked for another text
     byId("question")?.remove();
     for (const backdrop of backdrops) backdrop.follow();
     memory.set(name, null);
     newCopy(); // what was typed before this click is offered in its turn
     keep();
     offer();
+    showConflicts();
     refresh();
   };
+}
+
+const CONFLICT = /^<{7} scenebook: yours\n([^]*?)^={7}\n([^]*?)^>{7} scenebook: theirs(\n|$)/gm;
+
+/** Lists each conflict that a merge marked in the fields, with buttons that decide it. */
+function showConflicts() {
+  const cards = FIELDS.map(field).flatMap((area) => (
+    [...area.value.matchAll(CONFLICT)].map((found) => conflictCard(area, found))
+  ));
+  byId("conflicts").replaceChildren(...cards);
+  byId("conflicts").hidden = !cards.length;
+}
+
+function conflictCard(area, { 0: marked, 1: yours, 2: theirs, 3: lineEnd, index }) {
+  const choice = (title, lines) => {
+    const button = Object.assign(element("button", "", title), { type: "button" });
+    button.onclick = () => {
+      const text = area.value.slice(0, index) + lines + area.value.slice(index + marked.length);
+      area.value = lineEnd ? text : text.replace(/\n$/, "");
+      area.dispatchEvent(new Event("input", { bubbles: true }));
+      (byId("conflicts").querySelector("button") ?? field("note")).focus();
+    };
+    return button;
+  };
+  const side = (title, lines) => {
+    const shown = element("div", "stack tight");
+    shown.append(element("strong", "small", title), element("p", "text", lines || "(removed)"));
+    return shown;
+  };
+  const [card, sides, buttons] = ["card padded stack", "halves", "row"].map((kind) => element("div", kind));
+  sides.append(side("Yours", yours), side("Theirs", theirs));
+  buttons.append(choice("Keep yours", yours), choice("Keep theirs", theirs));
+  if (yours && theirs && area.name !== "settings") buttons.append(choice("Keep both", yours + theirs));
+  const title = area.labels[0].querySelector("strong").textContent.toLowerCase();
+  card.append(element("h3", "", `A conflict in the ${title}`), sides, buttons);
+  return card;
 }
 
 const refreshSoon = debounced(refresh, 150);
 form.addEventListener("input", () => {
   keep();
+  showConflicts();
   edits++;
   refreshSoon();
 });
@@ -224,6 +262,7 @@ for (const [name, copy] of memory.under(copies)) {
 newCopy();
 keep();
 offer();
+showConflicts();
 history.scrollRestoration = "manual"; // or going back would scroll the offer out of sight
 recallSamples(form);
 refresh();

@@ -148,13 +148,39 @@ def test_a_colleagues_change_is_not_lost_through_a_draft_or_a_reload(page, visit
     text = page.get_by_label("User message")
     text.fill("Mine")
     publish(prompts, "pair", "Theirs")
-    for _ in range(2):
-        page.keyboard.press("Control+s")
-        says(page, "You both changed the user message")
-        visit("/edit?name=pair")
-        press(page, "Bring it back")
-        says(page, "The active version has changed since this text was started")
+    page.reload()
+    press(page, "Bring it back")
+    says(page, "The active version has changed since this text was started")
+    page.keyboard.press("Control+s")
+    says(page, "You both changed the user message")
+    visit("/edit?name=pair")
+    press(page, "Bring it back")
+    says(page, "A conflict in the user message")
     assert prompts.get("pair@latest").version == 2
+
+
+def test_each_conflict_is_decided_alone_and_back_loses_nothing(page, visit, prompts):
+    publish(prompts, "clash", "One\nTwo\nThree\nFour")
+    visit("/edit?name=clash")
+    text = page.get_by_label("User message")
+    text.fill("Uno\nTwo\nThree\nCuatro")
+    publish(prompts, "clash", "Eins\nZwei\nThree\nVier")
+    press(page, "Save and activate")
+    page.get_by_role("button", name="Keep theirs").first.click()
+    press(page, "Keep both")
+    expect(text).to_have_value("Eins\nZwei\nThree\nCuatro\nVier")
+    press(page, "Save and activate")
+    says(page, "activated v3")
+
+    press(page, "Edit")
+    text.fill("Eins\nZwei")
+    press(page, "Save and activate")
+    says(page, "activated v4")
+    publish(prompts, "clash", "Theirs\nEins\nZwei")
+    page.go_back()
+    text.fill("Eins\nZwei\nMine")
+    press(page, "Save and activate")
+    expect(text).to_have_value("Theirs\nEins\nZwei\nMine")
 
 
 def test_a_draft_that_was_overtaken_warns_however_it_goes_live(page, visit, prompts):
@@ -168,8 +194,12 @@ def test_a_draft_that_was_overtaken_warns_however_it_goes_live(page, visit, prom
     expect(page.locator(".diff del").first).to_have_text("Their rule")
     visit("/edit?name=late&v=2")
     page.get_by_label("User message").fill("Mine, again")
-    page.keyboard.press("Control+s")
-    says(page, warning, "#question")
+    page.get_by_label("Do not merge").check()
+    press(page, "Save and activate")
+    says(page, "Missing Their rule", "#question")
+    page.get_by_label("Do not merge").uncheck()
+    press(page, "Activate it as shown")
+    expect(page.get_by_label("System message")).to_have_value("Their rule")
     assert prompts.get("late@latest").version == 3
 
 
@@ -183,7 +213,7 @@ def test_an_overtaken_request_is_merged_with_the_change_that_overtook_it(page, v
     says(page, "Nothing has changed yet")
     publish(prompts, "asked", system_prompt="Their rule")
     page.reload()
-    expect(page.get_by_role("button", name="Ask again")).to_have_count(0)
+    says(page, "Missing Their rule")
     press_by_keyboard(page, "Merge with the active version")
     says(page, "Their change to the system message has been brought in")
     press(page, "Save and activate")

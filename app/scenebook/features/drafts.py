@@ -8,8 +8,6 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
 from scenebook.store.read.bases import Overtaken, overtaken, read_base
-from scenebook.store.read.history import last_activation
-from scenebook.store.read.listing import read_versions
 from scenebook.store.read.view import TransactionView
 
 
@@ -62,7 +60,9 @@ def is_mergeable(stored: TransactionView, asked: Asked) -> bool:
     return not (asked.operations[0]["op"] == "activate" and was_served)  # going back is no loss
 
 
-def past_texts(stored: TransactionView, request: ChangeRequest, asked: Asked) -> Iterator[Replacement]:
+def past_texts(
+    stored: TransactionView, request: ChangeRequest, asked: Asked
+) -> Iterator[Replacement]:
     """Return the texts of a request that is closed, or that can no longer be planned."""
     written = list(_new_texts(stored, asked))
     yield from written

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
 from scenebook.features import drafts
+from scenebook.features.browsing import Records, reading
 from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
 from scenebook.features.review.decisions import withdraw
@@ -33,7 +34,6 @@ from scenebook.server.console.frame import (
 from scenebook.server.console.marks import spans
 from scenebook.server.console.preview import Diagnostic, Preview, preview
 from scenebook.server.console.questions import Question, change_or_ask
-from scenebook.features.browsing import Records, reading
 from scenebook.server.console.settings_fields import shown_fields, with_fields
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.problems import problem_of

@@ -1,6 +1,6 @@
 """The queue of change requests, and the page on which one is decided."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -10,12 +10,11 @@ from starlette.responses import Response
 from scenebook import Effect
 from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
 from scenebook.features import drafts
+from scenebook.features.browsing import Records, reading
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.review import decisions
 from scenebook.features.review.protection import protected_patterns
-from scenebook.features.review.requests import (
-    ChangeRequest
-)
+from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
@@ -26,7 +25,6 @@ from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Number, Posted, RequestNumber, page, see_other
 from scenebook.server.console.preview import Preview, preview_of
-from scenebook.features.browsing import Records, reading
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
 

@@ -116,13 +116,11 @@ def test_a_field_changes_only_its_own_setting(server, ed, typed, variables):
     assert row.variables == declared | variables
 
 
-def test_a_draft_is_activated_not_copied(server, ed):
+def test_an_earlier_text_becomes_a_new_version_as_in_the_library(server, ed):
     publish(server, "greet")
-    opened = ed.open("greet")
-    for _ in range(2):
-        ed.save(opened, "draft", user_prompt_template="Yo <<name>>")
-    ed.save(ed.open("greet", v=2))
-    assert (numbers(server, "greet"), server.registry.get("greet").version) == ([1, 2], 2)
+    publish(server, "greet", "Yo <<name>>")
+    ed.save(ed.open("greet"), user_prompt_template="Hi <<name>>")
+    assert (numbers(server, "greet"), server.registry.get("greet").version) == ([1, 2, 3], 3)
 
 
 def test_a_breaking_change_is_explained_and_can_be_confirmed(server, ed):
@@ -152,7 +150,7 @@ def test_a_colleagues_edit_is_explained_and_neither_text_is_lost(server, ed):
     assert "You both changed the user message" in page.text
     assert page.marked("ins") == ["warm", "Hello"]
     assert numbers(server, "greet") == [1, 2]
-    ed.save(page.fields)
+    ed.save(page.fields, user_prompt_template="Yo <<name>>")
     rendered = server.registry.render("greet", name="Li")
     assert (rendered.version, rendered.system, rendered.user) == (3, "Be warm.", "Yo Li")
 

@@ -116,6 +116,15 @@ def test_a_field_changes_only_its_own_setting(server, ed, typed, variables):
     assert row.variables == declared | variables
 
 
+def test_a_new_variant_extends_and_stores_only_the_settings_that_differ(server, ed):
+    publish(server, "greet", model={"name": "small", "temperature": 1, "max_tokens": 9})
+    typed = {"model:temperature": "0", "model:max_tokens": ""}
+    ed.save(ed.open("greet", variant="env=test"), **typed)
+    publish(server, "greet", model={"name": "large", "temperature": 1, "max_tokens": 9})
+    variant = server.registry.get("greet", where={"env": "test"})
+    assert variant.model == {"name": "large", "temperature": 0}
+
+
 def test_an_earlier_text_becomes_a_new_version_as_in_the_library(server, ed):
     publish(server, "greet")
     publish(server, "greet", "Yo <<name>>")

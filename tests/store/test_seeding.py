@@ -281,6 +281,13 @@ def test_a_hold_ends_when_the_active_version_contains_the_change(seed, registry)
     assert seed(s="Eins\nTwo") == {"s": ("unchanged", 3)}
 
 
+def test_force_shows_the_lines_that_it_replaces(seed, registry):
+    seed(s="One")
+    publish(registry, "s", "One\nEdit")
+    seed({"force": ["s"]}, s="Eins")
+    assert seed.plan.warnings == ("The file of 's' undoes what 's@2' changed.\n  - Edit",)
+
+
 def test_a_variant_s_edit_can_be_kept_twice(seed, registry):
     seed(**{"s": "Base", "s[locale=de]": "A"})
     publish(registry, "s[locale=de]", "E")

@@ -29,7 +29,11 @@ def scenes(
     broken = {ref.partition("@")[0] for ref in prompts.health().broken}
     with reading(prompts) as records:
         held = records.holds()
-        held_aliases = {record.target: name for name, record in held.items() if record.target}
+        held_aliases = {
+            record.target or records.scene_of(name): name
+            for name, record in held.items()
+            if not record.version
+        }
         marked = {"held": every.keys() & {*held, *held_aliases}, "broken": every.keys() & broken}
         shown = [info for name, info in every.items() if name in marked.get(show, every)]
         found = _search(live, shown, q)

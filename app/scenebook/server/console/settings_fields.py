@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from scenebook.errors import TemplateError
 from scenebook.files.text import unify_line_ends
 from scenebook.files.yaml_data import load_yaml
-from scenebook.prompts.content import Content
+from scenebook.prompts.content import EXTENDS, Content
 from scenebook.prompts.setting_names import setting_name
 from scenebook.prompts.variables import Variable
 from scenebook.server.console.draft import read_settings, settings_text
@@ -40,7 +40,7 @@ def shown_fields(
     """None while the YAML cannot be read. `variables` is None while the text does not compile."""
     if (settings := _readable(form.get("settings", ""))) is None:
         return None
-    model = settings["model"] or _inherited(inherited, "model")
+    model = _model_in_effect(settings, inherited)
     shown = {field: _as_text(model.get(_key_of(model, field))) for field in _MODEL_FIELDS}
     if variables is not None:
         rows = {
@@ -59,18 +59,40 @@ def with_fields(form: Mapping[str, str], inherited: Content) -> str:
     text = form.get("settings", "")
     if not changed or (settings := _readable(text)) is None:
         return text
-    model = dict(settings["model"] or _inherited(inherited, "model"))
     variables, from_base = settings["variables"] or {}, _inherited(inherited, "variables")
     for kind, _, name in (each.partition(":") for each in changed):
         if kind == "model" and name in _MODEL_FIELDS:
             typed = form.get(f"model:{name}", "").strip()
-            model[_key_of(model, name)] = typed if name == "name" else _number(typed)
-            settings["model"] = {key: value for key, value in model.items() if value != ""}
+            _set_model_field(settings, inherited, name, typed if name == "name" else _number(typed))
         elif kind in VariableFields._fields:
             declared = variables.get(name, from_base.get(name)) or {}
             variables[name] = _declared(dict(declared), kind, _posted(form, name))
             settings["variables"] = {n: d for n, d in variables.items() if d or n != name}
     return settings_text({key: value for key, value in settings.items() if _is_set(key, value)})
+
+
+def _extends(settings: dict[str, Any]) -> bool:
+    return isinstance(settings["meta"], dict) and settings["meta"].get(EXTENDS) is True
+
+
+def _model_in_effect(settings: dict[str, Any], inherited: Content) -> dict[str, Any]:
+    """A variant that extends adds to its base's model settings. Any other replaces them whole."""
+    own, from_base = settings["model"] or {}, _inherited(inherited, "model")
+    return from_base | own if _extends(settings) else dict(own or from_base)
+
+
+def _set_model_field(settings: dict[str, Any], inherited: Content, name: str, value: Any) -> None:
+    """Write one field into the settings. An empty value removes it."""
+    in_effect = _model_in_effect(settings, inherited)
+    key = _key_of(in_effect, name)
+    model = dict(settings["model"] or {}) if _extends(settings) else in_effect
+    if value != "":
+        model[key] = value
+    elif _extends(settings) and key in _inherited(inherited, "model"):
+        model[key] = None
+    else:
+        model.pop(key, None)
+    settings["model"] = model
 
 
 def _declared(declared: dict[str, Any], changed: str, fields: VariableFields) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from scenebook.errors import ScenebookError, TemplateError, did_you_mean, raise_problems
 from scenebook.files.folders import Loaded, is_pack
 from scenebook.files.lint import check_syntax_is_kept
+from scenebook.files.merge import describe_lost, lost_changes
 from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.references import checked_label, checked_name
@@ -27,6 +28,7 @@ from scenebook.store.read.seeds import (
     contains_change,
     is_declined,
     last_seeded,
+    merge_base,
     purged_field,
     read_purges,
     would_end_rollout,
@@ -157,6 +159,8 @@ class _Seeding:
             result = "kept" if not rival and self._is_merged(file) else "held"
         else:
             result = "updated"
+        if result == "updated" and name in self._force and active:
+            self._warn_of_lost_edit(file, active)
         if result in ("created", "updated"):
             proposal.activate(name, definition)
         if result in ("created", "updated") or not rival:  # else it stays its own source's
@@ -213,6 +217,13 @@ class _Seeding:
                 f"Seed again when the rollout is over, or end it now with `--force {name}`."
             )
         return None
+
+    def _warn_of_lost_edit(self, file: SceneFile, active: Definition) -> None:
+        base = merge_base(self._proposal.stored, self._records, file.scene, file.content)
+        if lost := lost_changes(file.content, base.content if base else None, active.content):
+            self._proposal.warnings.append(
+                f"The file of {file.scene!r} undoes what {active.ref!r} changed.\n{describe_lost(lost)}"
+            )
 
     def _is_merged(self, file: SceneFile) -> bool:
         """Whether the active version has the file's change already, along with its own."""

@@ -196,3 +196,13 @@ def test_a_variant_arrives_with_the_variants_that_its_callers_get(staging, regis
             each.render("a", where={"locale": "de-AT"}) for each in (source, registry)
         )
     assert (arrived.user, arrived.digest) == ("Antworte. Sei nett. Tschüss.", tested.digest)
+
+
+def test_an_edit_there_is_replaced_only_by_a_version_that_contains_it(staging, url, promote):
+    publish(staging, ("greet", "One\nTwo"))
+    promote("greet")
+    publish(url, ("greet", "One\nTwo\nEdit"))
+    publish(staging, ("greet", "Eins\nTwo"))
+    assert "`--force greet`.\n  - Edit" in promote("greet").err
+    publish(staging, ("greet", "Eins\nTwo\nEdit"))
+    assert promote("greet").code == 0

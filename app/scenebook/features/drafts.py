@@ -7,6 +7,7 @@ from scenebook.features.review.requests import Asked, ChangeRequest
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
+from scenebook.store.changes.impact import Impact, losses_of
 from scenebook.store.read.bases import Overtaken, overtaken, read_base
 from scenebook.store.read.view import TransactionView
 
@@ -37,6 +38,11 @@ def lacks_changes(stored: TransactionView, text: Text) -> bool:
     """Whether making the text live would lose a change that was made since its base."""
     found = overtaken_by(stored, text)
     return bool(found and found.lost())
+
+
+def loses_changes(impact: Impact) -> bool:
+    """Whether a planned change brings a text that lacks a change made since its base."""
+    return bool(losses_of(impact))
 
 
 def editable_text(stored: TransactionView, asked: Asked) -> Text | None:

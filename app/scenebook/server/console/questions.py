@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, get_args
 
 from scenebook import Effect
-from scenebook.features.changes import Kind, PlannedChange, losses_of
+from scenebook.features import drafts
+from scenebook.features.changes import Kind, PlannedChange
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
@@ -38,7 +39,7 @@ class Question(NamedTuple):
 
     @property
     def loses_changes(self) -> bool:
-        return bool(losses_of(self.outcome.impact))
+        return drafts.loses_changes(self.outcome.impact)
 
     @property
     def counts(self) -> list[tuple[str, int]]:

@@ -132,17 +132,22 @@ class PromptRepository:
         *,
         activate: bool = True,
         expect: int | None = None,
+        base: str | None = None,
         allow_breaking: bool = False,
         trust_usage: bool = False,
         **fields: Unpack[Fields],
     ) -> PromptTemplate:
         """Store a new version, unless it equals the active one, and return its row.
 
-        `expect` is the version that the caller believes active, or 0 for none.
+        `expect` is the version that the caller believes active, or 0 for none. `base` is the
+        version that the text was written from, as `greet@3`: `impact.warnings` then shows any
+        later change that the text lacks.
         """
         for unknown in fields.keys() - Content._fields:
             raise TypeError(f"publish() got an unexpected keyword argument {unknown!r}")
-        operation = Publish(scene=scene, content=dict(fields), activate=activate, expect=expect)
+        operation = Publish(
+            scene=scene, content=dict(fields), activate=activate, expect=expect, base=base
+        )
         return self._row(self._make(operation, allow_breaking, trust_usage))
 
     def activate(
@@ -345,6 +350,7 @@ class AsyncPromptRepository:
         *,
         activate: bool = True,
         expect: int | None = None,
+        base: str | None = None,
         allow_breaking: bool = False,
         trust_usage: bool = False,
         **fields: Unpack[Fields],
@@ -354,6 +360,7 @@ class AsyncPromptRepository:
                 scene,
                 activate=activate,
                 expect=expect,
+                base=base,
                 allow_breaking=allow_breaking,
                 trust_usage=trust_usage,
                 **fields,

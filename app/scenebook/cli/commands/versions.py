@@ -52,6 +52,10 @@ def publish(
         str | None,
         typer.Option(metavar="NAME", help="By default its path under the folder that was seeded."),
     ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="The version it was written from, to show what it lacks."),
+    ] = None,
     draft: DraftOption = False,
     allow_breaking: AllowBreakingOption = False,
     trust_usage: TrustUsageOption = False,
@@ -64,7 +68,7 @@ def publish(
     """Store a scene file as a new version, and activate it."""
     from scenebook.features.changes import PublishFile
 
-    operation = PublishFile(path=file, scene=scene, syntax=syntax, activate=not draft)
+    operation = PublishFile(path=file, scene=scene, syntax=syntax, activate=not draft, base=base)
     _report(change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage), as_json)
 
 
@@ -99,7 +103,9 @@ def edit(
             output.say("Nothing was changed.")
             _print_version(row.scene, row.version or 0, row.version == active, as_json)
         else:
-            operation = PublishFile(path=path, scene=row.scene, activate=not draft, expect=active)
+            operation = PublishFile(
+                path=path, scene=row.scene, activate=not draft, expect=active, base=row.ref
+            )
             _report(
                 change(db, operation, note, dry_run, as_json, allow_breaking, trust_usage), as_json
             )
@@ -110,7 +116,7 @@ def edit(
         if not path.exists() or path.read_bytes() == opened:
             path.unlink(missing_ok=True)
             raise
-        again = ["scenebook", "publish", name, "--scene", row.scene]
+        again = ["scenebook", "publish", name, "--scene", row.scene, "--base", row.ref]
         again += ["--draft"] * draft + (["--note", note] if note else [])
         again += ["--db", "SAME_URL"] if db else []  # the URL may hold a password
         raise ScenebookError(

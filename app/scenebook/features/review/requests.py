@@ -12,6 +12,7 @@ from scenebook.prompts.patterns import covers
 from scenebook.prompts.read_scope import current_read_scope
 from scenebook.store.changes.impact import Impact, impact_data
 from scenebook.store.changes.planned import Consent, PlannedChange
+from scenebook.store.read.bases import base_now
 from scenebook.store.schema.tables import request_events, requests
 from scenebook.store.schema.upgrades import has_table, require_table
 
@@ -66,11 +67,14 @@ def add_request(
     connection = planned.stored.connection
     require_table(connection, requests, "Asking for a change")
     data = [stored_form(each) for each in operations]
+    if len(data) == 1 and data[0]["op"] == "publish" and planned.version:
+        data[0].setdefault("base", str(base_now(planned.before, planned.version.scene)))
     summary = "; ".join(each.summary for each in operations)
     summary = summary[0].upper() + summary[1:]
     own = select(requests.c.number).filter_by(state="open", asked_by=name, summary=summary)
     for number in connection.scalars(own).all():
-        if (earlier := read_asked(connection, number)).operations == data:
+        earlier = read_asked(connection, number)
+        if _without_bases(earlier.operations) == _without_bases(data):
             found = read_request(connection, number)
             if (earlier.fingerprint, found.note) == (planned.fingerprint, note):
                 return found
@@ -82,7 +86,7 @@ def add_request(
         "scenes": planned.reach.scenes,
         "note": note,
         "operations": data,
-        "impact": impact_data(planned.check(Consent(allow_breaking=True))),
+        "impact": _stored_impact(planned.check(Consent(allow_breaking=True))),
         "fingerprint": planned.fingerprint,
         "asked_by": name,
         "asked_at": datetime.now(UTC),
@@ -110,7 +114,7 @@ def close_request(
 def keep_impact(connection: Connection, number: int, impact: Impact) -> None:
     """An approval's own, since drafts saved meanwhile give a new version another number."""
     updating = requests.update().filter_by(number=number)
-    connection.execute(updating.values(impact=impact_data(impact)))
+    connection.execute(updating.values(impact=_stored_impact(impact)))
 
 
 def erase_operations(connection: Connection, number: int) -> None:
@@ -159,6 +163,16 @@ def _is_visible(request: ChangeRequest) -> bool:
     """A tenant sees only requests within its scope, since a base's impact names every variant."""
     scope = current_read_scope()
     return scope is None or all(covers(scope.scopes, scene) for scene in request.scenes)
+
+
+def _stored_impact(impact: Impact) -> dict[str, Any]:
+    """Return the impact without the lines that a warning quotes, since `purge` would miss them."""
+    sentences = [warning.partition("\n")[0] for warning in impact.warnings]
+    return impact_data(impact) | {"warnings": sentences}
+
+
+def _without_bases(operations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [each | {"base": None} for each in operations]
 
 
 def _request_of(row: Row[Any]) -> ChangeRequest:

@@ -71,13 +71,14 @@ class Impact:
 
     effects: tuple[Effect, ...] = ()
     warnings: tuple[str, ...] = ()
+    _losses: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def fingerprint(self) -> str:
         """A hash that is equal for two changes only if they do the same.
 
         That is, they take the same references from and to the same content, and bring the same
-        variants and rollout candidates into use.
+        variants and rollout candidates into use, and lose the same lines of other people's changes.
         """
         new_parts = set[LinkedVersion]().union(*map(brought_in, self.effects))
         texts = {(each.definition.scene, each.definition.content.digest()) for each in new_parts}
@@ -89,11 +90,17 @@ class Impact:
             )
             for each in self.effects
         ]
-        return _short_hash([_short_hash(facts), sorted(texts)])  # open requests store this
+        # Open requests store this.
+        return _short_hash([_short_hash(facts), sorted(texts), *self._losses])
 
 
 def _short_hash(facts: object) -> str:
     return sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def losses_of(impact: Impact) -> tuple[str, ...]:
+    """Return the warnings about changes that a new text lacks. Each goes on with their lines."""
+    return impact._losses
 
 
 def name_of(effect: Effect) -> str:
@@ -127,7 +134,8 @@ def combined(impacts: Sequence[Impact]) -> Impact:
         for effect in impact.effects:
             key = effect.ref, effect.kind == "rollout"
             effects[key] = _followed_by(effects[key], effect) if key in effects else effect
-    return Impact(tuple(effects[key] for key in sorted(effects)), tuple(warnings))
+    losses = dict.fromkeys(loss for impact in impacts for loss in losses_of(impact))
+    return Impact(tuple(effects[key] for key in sorted(effects)), tuple(warnings), tuple(losses))
 
 
 def _followed_by(first: Effect, second: Effect) -> Effect:

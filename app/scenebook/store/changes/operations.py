@@ -28,6 +28,7 @@ from scenebook.store.changes.purge import propose_purge
 from scenebook.store.changes.rename import replace_with_alias
 from scenebook.store.changes.seed import propose_seed
 from scenebook.store.changes.undo import find_release, propose_undo, propose_undo_to
+from scenebook.store.read.bases import read_base
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.names import bare_name, scene_of
 
@@ -73,6 +74,13 @@ class Publish(Operation):
         metadata={**_described("To set on the version."), "max_length": MOST_OPERATIONS},
     )
     expect: int | None = field(default=None, metadata=_EXPECT)
+    base: str | None = field(
+        default=None,
+        metadata=_described(
+            "The version that the text was written from, as `greet@3`; by default the active one. "
+            "A warning shows any later change that the text lacks."
+        ),
+    )
 
     def propose(self, proposal: Proposal) -> Definition:
         for unknown in self.content.keys() - Content._fields:
@@ -81,6 +89,7 @@ class Publish(Operation):
             )
         scene = checked_name(self.scene)
         definition = propose_publish(proposal, scene, self.content, self.activate, self.expect)
+        _note_base(proposal, definition, self.base)
         for label in self.labels:
             proposal.set_label(definition.scene, checked_label(label), definition)
         return definition
@@ -105,6 +114,7 @@ class PublishFile(Operation):
     syntax: str | None = None
     activate: bool = True
     expect: int | None = None
+    base: str | None = None
 
     def propose(self, proposal: Proposal) -> Definition:
         scene = self.scene or scene_of_file(proposal.stored, self.path)
@@ -113,6 +123,7 @@ class PublishFile(Operation):
         definition = propose_publish(
             proposal, file.scene, file.content.values(), self.activate, self.expect, file.origin
         )
+        _note_base(proposal, definition, self.base)
         for alias in file.aliases if self.activate else ():
             proposal.set_alias(alias, definition.scene)
         return definition
@@ -420,6 +431,11 @@ class Seed(Operation):
     def propose(self, proposal: Proposal) -> Plan:
         proposal.cause = Cause("seed")
         return propose_seed(proposal, self.files, self.force, self.keep, self.prune)
+
+
+def _note_base(proposal: Proposal, definition: Definition, ref: str | None) -> None:
+    if ref is not None and proposal.is_new(definition):
+        proposal.bases[definition] = read_base(proposal.stored, definition.scene, ref)
 
 
 def _named_version(state: State, ref: str) -> Definition:

@@ -1,7 +1,7 @@
 """Plans operations: works out what they would do and what speaks against it, and writes nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from scenebook.store.changes.operations import Operation
 from scenebook.store.changes.proposal import Proposal, State
 from scenebook.store.changes.reach import Reach
 from scenebook.store.changes.warnings import warnings_of
+from scenebook.store.read.bases import base_of_version, overtaken
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ class Step:
                 raise refusal.error
             if counted := refusal.evidence.text:
                 warning = counted if consent.allow_breaking else f"Trusting usage. {counted}"
-                impact = Impact(impact.effects, (*impact.warnings, warning))
+                impact = replace(impact, warnings=(*impact.warnings, warning))
         return impact
 
 
@@ -72,8 +73,30 @@ def assess(proposal: Proposal, *, replaying: bool = False) -> Step:
     assessment = Assessment(proposal, excuse_all=replaying)
     if refusals := guard.broken_includes(assessment):
         return Step(proposal, Impact(), refusals)
-    impact = Impact(tuple(assessment.effects), tuple(warnings_of(assessment)))
+    losses = tuple(_losses(proposal))
+    impact = Impact(tuple(assessment.effects), (*losses, *warnings_of(assessment)), losses)
     return Step(proposal, impact, guard.broken_callers(assessment, impact))
+
+
+def _losses(proposal: Proposal) -> Iterator[str]:
+    """Return a warning, with the lines, for each new text that lacks a change made since its base.
+
+    A version that was served before is a way back, and so loses nothing.
+    """
+    if proposal.cause.verb:  # a seed, an undo and their like say which version is meant
+        return
+    stored = proposal.stored
+    bases = {text.ref: (text, base) for text, base in proposal.bases.items()}
+    for text in proposal.put_to_use():
+        is_draft = not (
+            proposal.is_new(text) or stored.activations(text.scene).was_served(text.version)
+        )
+        if is_draft and (base := base_of_version(stored, text.scene, text.version or 0)):
+            bases[text.ref] = text, base
+    for text, base in bases.values():
+        subject = f"The new text of {text.scene!r}" if proposal.is_new(text) else repr(text.ref)
+        if (found := overtaken(proposal.before, text, base)) and (lost := found.warning(subject)):
+            yield lost
 
 
 @dataclass(slots=True)

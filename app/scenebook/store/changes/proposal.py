@@ -1,6 +1,6 @@
 """A set of changes that can be read like the registry, before anything is written."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from scenebook.prompts.content import Content
@@ -10,6 +10,7 @@ from scenebook.prompts.metrics import Guard
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, Rollout
 from scenebook.store.read.activations import Activations
+from scenebook.store.read.bases import Base
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.includers import includers, including, searched_text
 from scenebook.store.read.seeds import SeedRecord
@@ -33,6 +34,7 @@ class Proposal:
         self.added: dict[str, dict[int, Definition]] = {}
         self.removed: dict[tuple[str, int], Definition] = {}
         self.authorship: dict[Definition, dict[str, Any]] = {}
+        self.bases: dict[Definition, Base] = {}  # of the new versions whose writer named one
         self.copied: set[Definition] = set()
         self.purged: list[tuple[str, int]] = []
         self.purged_requests: set[int] = set()  # closed ones, whose operations hold purged text
@@ -105,6 +107,15 @@ class Proposal:
 
     def is_new(self, definition: Definition) -> bool:
         return definition.version in self.added.get(definition.scene, ())
+
+    def put_to_use(self) -> Iterator[Definition]:
+        """Return the versions that become active, or a rollout's candidate."""
+        for scene, changed in self.changed.items():
+            old, new = self.before.entry(scene) or Entry(), changed or Entry()
+            if new.active and number_of(new.active) != number_of(old.active):
+                yield new.active
+            if new.rollout and not (old.rollout and old.rollout[0].ref == new.rollout[0].ref):
+                yield new.rollout.candidate
 
     def add(self, scene: str, content: Content, origin: Origin | None = None) -> Definition:
         """A new version, not yet active."""

@@ -11,6 +11,7 @@ from scenebook.store.read.usage import read_guard, read_start
 from scenebook.store.schema.columns import JsonText
 from scenebook.store.schema.tables import (
     aliases,
+    bases,
     deleted,
     guards,
     labels,
@@ -19,6 +20,7 @@ from scenebook.store.schema.tables import (
     seeds,
     templates,
 )
+from scenebook.store.schema.upgrades import has_table
 
 _ONE_VERSION = templates.c.scene == bindparam("name"), templates.c.version == bindparam("number")
 _ENABLE = templates.update().where(*_ONE_VERSION).values(enabled=True)
@@ -56,6 +58,7 @@ def write(proposal: Proposal, actor: str | None) -> None:
     for name in sorted(moved, key=lambda name: _distance_to_scene(proposal, name)):  # targets first
         before, after = pairs[name]
         _point(connection, aliases, {"alias": name}, bool(before.target), {"target": after.target})
+    _write_bases(proposal)
     _write_guards(proposal)
     _write_seed_records(proposal)
 
@@ -98,6 +101,16 @@ def _write_scene(proposal: Proposal, scene: str, before: Entry, after: Entry) ->
             _point(connection, labels, key, bool(old), {"version": new} if new else None)
     if (values := _rollout_values(after.rollout)) != _rollout_values(rollout_before):
         _point(connection, rollouts, {"scene": scene}, bool(rollout_before), values)
+
+
+def _write_bases(proposal: Proposal) -> None:
+    connection = proposal.stored.connection
+    if proposal.bases and has_table(connection, bases):
+        for definition, base in proposal.bases.items():
+            key = {"scene": definition.scene, "version": definition.version}
+            row = {**key, "base_scene": base.scene, "base_version": base.version or None}
+            connection.execute(bases.delete().filter_by(**key))
+            connection.execute(bases.insert(), row)
 
 
 def _write_guards(proposal: Proposal) -> None:

@@ -48,6 +48,14 @@ def read_base(stored: TransactionView, scene: str, ref: str) -> Base:
     return opened
 
 
+def base_now(source: Source, scene: str) -> Base:
+    """Return the base of a text whose writer names none: the version that is active now."""
+    for name in (scene, split_variant(scene)[0]):
+        if active := (source.entry(name) or Entry()).active:
+            return Base(name, active.version or 0)
+    return Base(scene, 0)
+
+
 def base_of_version(stored: TransactionView, scene: str, number: int) -> Base | None:
     """Return a stored version's base, or None if the version has not been stored.
 

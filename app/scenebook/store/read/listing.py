@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 
 from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.source import Entries, Entry, SceneInfo, Source, base_of, list_scenes
+from scenebook.store.read.bases import base_of_version
 from scenebook.store.read.includers import active_includers, including
 from scenebook.store.read.seeds import holds
 from scenebook.store.read.view import TransactionView
@@ -70,6 +71,9 @@ def _base_changed_from(stored: TransactionView, info: SceneInfo) -> int | None:
     created = select(func.max(changes.c.release)).filter_by(action="create", scene=info.scene)
     written_in = stored.rows(created.filter_by(version=variant.version))[0][0] or 0
     then = next((n for release, n, _ in reversed(steps) if n and release <= written_in), None)
+    written_from = base_of_version(stored, info.scene, variant.version or 0)
+    if written_from and written_from.scene == scene:  # it may have waited for its approval
+        then = written_from.version
     old = stored.version(scene, then) if then else None
     replaced = [f for f in TEXT_FIELDS if variant.content.value(f) or not variant.extends]
     now = base.active.content

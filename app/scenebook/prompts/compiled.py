@@ -235,11 +235,10 @@ def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
     if compiler.has_output:
         line("messages = out.messages()")
     else:
-        texts = "map(text_of, messages)" if compiler.has_messages else ", ".join(compiler.texts)
+        texts = "*map(text_of, messages)" if compiler.has_messages else ", ".join(compiler.texts)
         if compiler.sizes or compiler.literal_size > limits.SURELY_FITS:
             room = compiler.source.constant(limits.SURELY_FITS - compiler.literal_size)
-            total = f"{size} + {compiler.source.constant(compiler.literal_size)}"
-            line(f"if {size} > {room}: check_bytes({total}, ({texts}))")
+            line(f"if {size} > {room}: check_size({size}, {room}, {texts})")
     if compiler.has_messages:
         line("result = Conversation(); result._messages = messages")
     else:
@@ -247,9 +246,15 @@ def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
     line("result._linked = linked")
 
 
+def _check_size(characters: int, room: int, *texts: str) -> None:
+    """`characters` leaves out the fixed messages, and `room` is what those leave of the limit."""
+    check_bytes(characters + limits.SURELY_FITS - room, texts)
+
+
 _GLOBALS = GLOBALS | {
     "FAULTS": (KeyError, GapError, TemplateError, limits.TooLargeError, MemoryError),
     "check_fault": _check_fault,
+    "check_size": _check_size,
     "explain": _explain,
     "check_counted": _check_counted,
     "explain_counted": _explain_counted,
@@ -257,7 +262,7 @@ _GLOBALS = GLOBALS | {
         each.__name__: each
         for each in (
             *(Conversation, GapError, Rendered, conversation),
-            *(check_bytes, check_values, is_absent, misfit, notice_extras, text_of),
+            *(check_values, is_absent, misfit, notice_extras, text_of),
         )
     },
 }

@@ -192,8 +192,8 @@ class Compiler:
             assigned = read if value == read else f"found := {read}"
             met = f"{value} == {source.constant(branch.equals[0])}" if branch.equals else value
             simple = f"type({assigned}) is str or type({value}) in SIMPLE"
-            test = f"({met} if {simple} else {test})"
-        return f"not {test}" if branch.negated else test
+            test = f"{met} if {simple} else {test}"
+        return f"not ({test})" if branch.negated else test
 
     def write_loop(self, node: For, scope: Scope, *, whole: bool = False) -> None:
         """With `whole`, the body is known to fit in this function."""

@@ -161,7 +161,7 @@ def _preview(run: PlannedChange, form: Posted) -> tuple[list[str], str | None, P
         variants = Variants(run.after, run.after.variants_of)
         choice = choice_of(variants, parse_where(where.split(",")), None)
         try:
-            linked = Linker(run.after, choice=choice).link(linked.definition)
+            linked = Linker(run.after, choice=choice).link(linked.own)
         except TemplateError as error:  # SQL wrote another variant that this `where` selects
             return choices, chosen, Preview("angle", fault=str(error))
     return choices, chosen, preview_of(linked, form)

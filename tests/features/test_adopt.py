@@ -172,8 +172,12 @@ def copies(url):
     return ("adopt", "--table", "prompts", "--db", url)
 
 
-def test_an_adopted_copy_becomes_an_alias_and_keeps_its_history(url, registry, copies, cli):
+def test_an_adopted_copy_becomes_an_alias_and_keeps_its_history(
+    url, registry, copies, cli, tmp_path
+):
     assert "`scenebook alias router select --replace`" in cli(*copies).err
+    (tmp_path / "select.md").write_text("---\naliases: [router]\n---\nPick")
+    assert "`scenebook alias router select --replace`" in cli("seed", tmp_path, "--db", url).err
     replacing = ("alias", "router", "select", "--db", url)
     assert "`scenebook alias router select --replace`" in cli(*replacing).err
     with registry.edit() as repo:

@@ -263,7 +263,8 @@ class _Seeding:
         if entry.target is None and not entry.deleted:
             reason = (
                 f"{name!r} is a scene in the database, so it cannot be an alias. To rename that "
-                f"scene, seed it with the alias {file.scene!r} first; or choose another name."
+                f"scene, seed it with the alias {file.scene!r} first. If it is a copy, run "
+                f"`scenebook alias {name} {file.scene} --replace`. Or choose another name."
             )
             self._problems.append(file.error(reason, "aliases"))
             return None

@@ -288,7 +288,16 @@ def test_a_held_version_says_what_it_would_undo(server, ed, tmp_path):
     assert "being held" not in ed.get("/scene", name="f").text
 
 
-def test_python_can_name_a_base_on_any_schema(registry):
+def test_a_change_in_the_order_of_settings_alone_is_a_warning(server, ed):
+    publish(server.registry, "s", "One\nTwo", meta={"a": 1, "b": 2})
+    publish(server.registry, "s", "Mine\nTwo", activate=False)
+    publish(server.registry, "s", "One\nTwo", meta={"b": 2, "a": 1})
+    assert "would undo" in ed.get("/confirm", action="activate", name="s", v=3).text
+
+
+@pytest.mark.parametrize("revision", ["0001", "0003"])
+def test_python_can_name_a_base_on_any_schema(url, registry, cli, revision):
+    assert cli("init", "--to", revision, "--db", url).code == 0
     for text in ("One", "One\nTwo"):
         publish(registry, "s", text)
     with registry.edit() as repo:

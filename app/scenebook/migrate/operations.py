@@ -25,6 +25,7 @@ from scenebook.store.read.seeds import (
     purged_field,
     read_purges,
     read_records,
+    records_of,
     would_lose_edit,
 )
 from scenebook.store.read.view import TransactionView
@@ -87,7 +88,8 @@ def publish_prompt(
 
             waits = _sql(_is_blocked_by_an_edit(stored, publish))
             is_edited = _sql(_would_lose_edit(stored, scene, content))
-            is_followed = _sql(scene in followed_as_latest(stored))
+            may_hold = _sql(True) in (waits, is_edited) or (stored.entry(scene) or Entry()).rollout
+            is_followed = _sql(bool(may_hold) and scene in followed_as_latest(stored))
         hold = waits if force else f"{waits}\n    OR {is_edited}\n    OR {statements.ENDS_ROLLOUT}"
         runner.run(statements.NOTE_BEFORE, **key)
         runner.run(
@@ -193,7 +195,7 @@ def _point_alias(alias: str, target: str | None, revision: str | None, force: bo
 
 
 def _would_lose_edit(stored: TransactionView, scene: str, content: Content) -> bool:
-    entry, records = stored.entry(scene), read_records(stored)
+    entry, records = stored.entry(scene), records_of(stored, scene)
     if entry is None or entry.deleted:
         return False
     # A downgrade of a first version leaves a blank record, and a pruning seed leaves a note.

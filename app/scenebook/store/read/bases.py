@@ -107,7 +107,7 @@ class Overtaken(NamedTuple):
         return (
             f"{subject} was written before {self.active.ref!r} became active, and {harm} what "
             f"that version changed.\n{describe_lost(lost)}"
-        )
+        ).rstrip()
 
 
 def overtaken(source: Source, text: Definition, base: Base) -> Overtaken | None:

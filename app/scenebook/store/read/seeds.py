@@ -75,6 +75,13 @@ def read_records(view: TransactionView, *, only_held: bool = False) -> dict[str,
     return {name: SeedRecord(*rest) for name, *rest in view.rows(query)}
 
 
+def records_of(view: TransactionView, name: str) -> dict[str, SeedRecord]:
+    """Return what `read_records` has about one name."""
+    keys = name, hold_key(name), base_key(name), prune_key(name)
+    rows = view.rows(select(seeds).where(seeds.c.scene.in_(keys)))
+    return {key: SeedRecord(*rest) for key, *rest in rows}
+
+
 def is_held(view: TransactionView, records: dict[str, SeedRecord], name: str) -> bool:
     """Whether what a seed or a migration brought for this name is still held back.
 

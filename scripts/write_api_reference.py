@@ -19,17 +19,18 @@ in your own session, and [`init_database`](#init_database) to seed.
 
 This page is written by `scripts/write_api_reference.py`.
 """
-SUBMODULES = ("migrate", "llm", "agents", "server", "testing")
+SUBMODULES = ("migrate", "llm", "agents", "server", "otel", "testing")
 # These lead their section, and the rest follow by name.
 FIRST = ("Registry", "Prompt", "Rendered", "Snapshot", "PromptRepository", "PromptTemplate")
 # Of the classes that only the library makes, the constructor is no promise.
-MADE_BY_LIBRARY = ("Prompt", "Snapshot", "Rendered", "Evaluation", "Stream", "AsyncStream")
+MADE_BY_LIBRARY = ("Call", "Prompt", "Snapshot", "Rendered", "Evaluation", "Stream", "AsyncStream")
 # Users receive these and read their fields, but have no need to import them.
 RESULTS = (
     "store.changes.plan.ScenePlan",
     "store.changes.plan.AliasPlan",
     "prompts.variables.Variable",
     "features.review.changes.Outcome",
+    "features.calls.erasing.Forgotten",
     "features.maintenance.Maintenance",
     "features.evaluation.scores.Score",
     "llm.streams.Stream",

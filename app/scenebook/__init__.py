@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from scenebook.errors import (
     BreakingChangeError,
+    CallNotFoundError,
     ConflictError,
     ForbiddenError,
     InjectionError,
@@ -20,6 +21,9 @@ from scenebook.lazy import lazy_exports
 __all__ = [
     "AsyncPromptRepository",
     "BreakingChangeError",
+    "Call",
+    "CallData",
+    "CallNotFoundError",
     "Change",
     "ChangeRequest",
     "ConflictError",
@@ -29,6 +33,7 @@ __all__ = [
     "Impact",
     "InjectionError",
     "Injector",
+    "KeepCalls",
     "MissingVariableError",
     "Plan",
     "Prompt",
@@ -58,12 +63,15 @@ __all__ = [
 # Loaded on first use, so that a process pays only for the parts it names.
 _HOMES = {
     "AsyncPromptRepository": "store.repository",
+    "Call": "features.calls.calls",
+    "CallData": "runtime.buffer.keeping",
     "Change": "store.read.history",
     "ChangeRequest": "features.review.requests",
     "Effect": "store.changes.impact",
     "Health": "runtime.health",
     "Impact": "store.changes.impact",
     "Injector": "prompts.injection",
+    "KeepCalls": "runtime.buffer.keeping",
     "Plan": "store.changes.plan",
     "Prompt": "prompts.prompt",
     "PromptManager": "runtime.manager",
@@ -85,6 +93,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from scenebook.context.workspace import Workspace
+    from scenebook.features.calls.calls import Call
     from scenebook.features.review.requests import ChangeRequest
     from scenebook.features.review.review import Review
     from scenebook.features.review.users import User
@@ -92,6 +101,7 @@ if TYPE_CHECKING:
     from scenebook.prompts.prompt import Prompt
     from scenebook.prompts.rendered import Rendered
     from scenebook.prompts.source import SceneInfo
+    from scenebook.runtime.buffer.keeping import CallData, KeepCalls
     from scenebook.runtime.health import Health
     from scenebook.runtime.manager import (
         PromptManager,

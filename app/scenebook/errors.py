@@ -137,6 +137,10 @@ class RequestNotFoundError(ScenebookError, KeyError):
     """No change request has this number."""
 
 
+class CallNotFoundError(ScenebookError, KeyError):
+    """No kept call has this receipt or id, or the user may not see it."""
+
+
 class BreakingChangeError(ScenebookError):
     """A change asks more of running code than it passes. `names` lists the variables concerned.
 

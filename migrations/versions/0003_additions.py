@@ -39,6 +39,42 @@ added.table(
     required("errors", sa.BigInteger),
     rights_of="prompt_templates",
 )
+has_outcomes = sa.text("outcomes IS NOT NULL")
+added.table(
+    "prompt_calls",
+    key("id"),
+    required("made_at", sa.DateTime(timezone=True)),
+    required("expires_at", sa.DateTime(timezone=True)),
+    required("size", sa.Integer),
+    optional("scene"),
+    optional("variant"),
+    optional("version", sa.Integer),
+    optional("asked"),
+    optional("release", sa.BigInteger),
+    *map(optional, ("user_key", "trace_id", "messages_hash", "outcomes", "parts", "reads")),
+    optional("padding", sa.LargeBinary),
+    *map(optional, ("where_keys", "names", "error", "kept_values", "reply")),
+    sa.Index("prompt_calls_by_time", "made_at", "id"),
+    sa.Index("prompt_calls_by_scene", "scene", "made_at", "id"),
+    sa.Index("prompt_calls_by_user", "user_key", "made_at", "id"),
+    sa.Index("prompt_calls_by_expiry", "expires_at"),
+    sa.Index(
+        "prompt_calls_with_outcomes",
+        *("scene", "made_at", "id"),
+        sqlite_where=has_outcomes,
+        postgresql_where=has_outcomes,
+    ),
+    rights_of="prompt_templates",
+    secret=True,
+)
+added.table(
+    "prompt_forgotten",
+    key("subject"),
+    required("forgotten_at", sa.DateTime(timezone=True)),
+    required("expires_at", sa.DateTime(timezone=True)),
+    rights_of="prompt_templates",
+    secret=True,
+)
 
 
 def upgrade() -> None:

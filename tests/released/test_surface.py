@@ -16,7 +16,7 @@ from scripts.write_command_reference import commands, usage
 from tests.server.test_access import every_route
 
 PINNED = Path(__file__).with_name("surface.txt")
-MODULES = ("", ".llm", ".agents", ".migrate", ".testing", ".server")
+MODULES = ("", ".llm", ".agents", ".migrate", ".testing", ".server", ".otel")
 
 
 def signature(function):

@@ -22,7 +22,16 @@ OPEN = {
     ("GET", "/sign-in/link"),
     ("POST", "/sign-out"),
 }
-EDITORS_PAGES = {"/confirm", "/edit", "/request/edit", "/try"}
+EDITORS_PAGES = {
+    "/api/v1/calls",
+    "/api/v1/calls/greet",
+    "/calls",
+    "/call",
+    "/confirm",
+    "/edit",
+    "/request/edit",
+    "/try",
+}
 PUBLISH = {"user_prompt_template": "Hi"}
 
 
@@ -45,7 +54,7 @@ def test_every_route_with_no_token_a_readers_and_a_revoked_one(server):
                 status = stranger.request(method, path, headers={"Accept": "*/*"}).status_code
                 assert (status == 401) != is_open, (method, path, status)
         reads = method == "GET" or is_open or "/render/" in path or "preview" in path
-        reads = reads or path.endswith("/outcomes")
+        reads = reads or path.endswith(("/outcomes", "/replies", "/replay"))
         status = server.reader.request(method, path).status_code
         allowed = reads and path not in EDITORS_PAGES
         assert status not in (401, 403, 500) if allowed else status == 403, (method, path, status)

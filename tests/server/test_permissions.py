@@ -28,6 +28,7 @@ EDITOR = {"name": SCENE, "base": "3", "expect": "3", **TEXT}
 
 # They take a POST, and change no prompt.
 READING = {
+    *("/api/v1/replies", "/api/v1/replay", "/api/v1/calls/forget"),  # these change no prompt
     "/api/v1/outcomes",
     "/api/v1/render/{ref:path}",
     "/edit/preview",

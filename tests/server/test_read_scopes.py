@@ -34,7 +34,9 @@ def requests_for(path):
         yield path, {}
         yield path, {"closed": True, "q": "secret"}
     for name in NAMES:
-        filled = path.format_map(dict.fromkeys(["ref", "scene", "name"], name) | {"number": 1})
+        filled = path.format_map(
+            dict.fromkeys(["ref", "scene", "name", "receipt"], name) | {"number": 1}
+        )
         query = {"name": name, "scene": name, "where": "tenant=globex"}
         yield filled, query
         yield filled, query | {"v": 1, "against": 2, "done": 9, "action": "activate"}
@@ -150,7 +152,7 @@ def test_a_hidden_variant_is_answered_as_a_missing_one(world):
     for route in sorted(paths - WITHOUT_DATA):
         answers = []
         for name in (THEIRS, "tone[tenant=none]"):
-            fields = dict.fromkeys(["ref", "scene", "name"], name)
+            fields = dict.fromkeys(["ref", "scene", "name", "receipt"], name)
             path = route.replace(":path", "").format(**fields, number=3)
             answers.append(client.get(path, params=fields | {"action": "rollback"}).status_code)
         assert answers[0] == answers[1], route

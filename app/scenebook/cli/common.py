@@ -4,6 +4,7 @@ import getpass
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -93,6 +94,12 @@ RolloutKeyOption = Annotated[
     str | None,
     typer.Option("--rollout-key", metavar="KEY", help="Follow rollouts as this key would."),
 ]
+AtOption = Annotated[
+    str | None,
+    typer.Option(
+        "--at", metavar="RELEASE|TIME", help="What was live at a release, or at an ISO time."
+    ),
+]
 SceneArgument = Annotated[
     str,
     typer.Argument(metavar="SCENE", help="A scene or an alias.", autocompletion=_complete_scene),
@@ -105,6 +112,18 @@ RefArgument = Annotated[
         autocompletion=_complete_scene,
     ),
 ]
+
+
+def moment_of(written: str | None) -> datetime | int | None:
+    """Read the value of `--at`."""
+    if written is None:
+        return None
+    try:
+        return int(written) if written.isdigit() else datetime.fromisoformat(written)
+    except ValueError:
+        raise typer.BadParameter(
+            "give a release number, or a time such as 2026-03-01T14:00.", param_hint="--at"
+        ) from None
 
 
 def actor() -> str | None:

@@ -93,6 +93,15 @@ def print_heading(heading: str) -> None:
     console().print(Text(visible(heading), "bold cyan"), soft_wrap=True)
 
 
+def print_messages(messages: Iterable[dict[str, Any]]) -> None:
+    """Print each message's text, under a heading with its role and the kinds of its attachments."""
+    from scenebook.template.messages import heading_of, text_of
+
+    for message in messages:
+        print_heading(heading_of(message))
+        print_text(text_of(message) + "\n")
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2, default=_plain))
 
@@ -166,13 +175,13 @@ def _cell(value: Cell) -> Text:
     return Text("" if value is None else _one_line(str(value)))
 
 
-def print_diff(diff: str) -> None:
+def print_diff(diff: str, *, has_header: bool = True) -> None:
     out = console()
     if not out.is_terminal:
         sys.stdout.write(diff)
         return
     for number, line in enumerate(diff.split("\n")[:-1]):
-        style = "bold" if number < 2 else _DIFF_STYLES.get(line[:1], "")
+        style = "bold" if has_header and number < 2 else _DIFF_STYLES.get(line[:1], "")
         out.print(Text(visible(line), style), soft_wrap=True)
 
 

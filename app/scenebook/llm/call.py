@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,12 @@ from scenebook.errors import ReplyError, ScenebookError
 from scenebook.llm.completion import Completion
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.presets import JsonMode
-from scenebook.llm.reply import Reply, Usage, metrics_of
+from scenebook.llm.reply import Reply, Usage, metrics_of, text_or_calls
 from scenebook.llm.tracing import span
 from scenebook.prompts.providers.openai_messages import chat_messages, for_chat_api
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.setting_names import model_name
+from scenebook.prompts.tracing import prompt_attributes
 from scenebook.template.history import as_messages
 from scenebook.template.messages import text_of
 from scenebook.template.tokens import estimate_request, estimate_text
@@ -100,17 +101,20 @@ class Call:
         repair: Callable[[str], str] | None = None,
         check: bool = True,
         record: Callable[[Mapping[str, float]], None] | None = None,
+        record_reply: Callable[[str], None] | None = None,
     ) -> None:
         self.body = body
         self.done = False
         self._endpoint = endpoint
         self._rendered = rendered
+        self.traced = rendered.trace  # a block around each request, for the SDK's own spans
         self._subject = f"Scene {rendered.ref!r}"
         self._into = into
         self._reasks = reasks
         self._repair = repair or str
         self._check = check and (into is not None or rendered.output_schema is not None)
         self._record = record or (lambda _: None)
+        self._record_reply = record_reply or (lambda _: None)
         self._attempts = 0
         self.usage = Usage()
 
@@ -121,24 +125,33 @@ class Call:
     @contextmanager
     def running(self, *, streaming: bool = False) -> Iterator[None]:
         rendered, model = self._rendered, self.body["model"]
+        wanted = self.body.get("response_format")
+        is_json = isinstance(wanted, dict) and wanted.get("type") != "text"
         attributes = {
+            **prompt_attributes(rendered),
+            "gen_ai.output.type": "json" if is_json or rendered.output_schema else "text",
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": self._endpoint.provider,
             "gen_ai.request.model": model,
             "server.address": self._endpoint.host,
+            "server.port": self._endpoint.port,
             "scenebook.scene": rendered.scene,
             "scenebook.version": rendered.version,
             "scenebook.digest": rendered.digest,
             "scenebook.source": rendered.source,
         }
         self._started = time.perf_counter()
-        with span(f"chat {model}", attributes, current=not streaming) as self._annotate:
+        with ExitStack() as stack:
+            with self.traced():
+                opening = span(f"chat {model}", attributes, current=not streaming)
+                self._annotate = stack.enter_context(opening)
             try:
                 yield
             except ScenebookError as error:
                 self._record({**getattr(error, "metrics", {}), "call_failures": 1})
                 raise
         self._record({**self.reply.metrics, "call_failures": 0})
+        self._record_reply(text_or_calls(self.reply))
 
     @contextmanager
     def exchanging(self) -> Iterator[None]:
@@ -181,6 +194,7 @@ class Call:
             data = self._rendered.parse(self._repair(text), self._into) if checked else None
         except ReplyError as unfit:
             if self._attempts > self._reasks:
+                self._record_reply(text)
                 unfit.metrics = metrics_of(self.usage, self.seconds, self._attempts)
                 raise _with_cause(unfit, completion.finish_reason) from None
             self.body["messages"] = [
@@ -224,6 +238,8 @@ class Call:
                 "gen_ai.response.finish_reasons": [completion.finish_reason or "stop"],
                 "gen_ai.usage.input_tokens": usage.input_tokens if counted else None,
                 "gen_ai.usage.output_tokens": usage.output_tokens if counted else None,
+                "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens if counted else None,
+                "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
                 "scenebook.attempts": self._attempts,
             }
         )

@@ -37,7 +37,7 @@ class Endpoint:
         openai_like = provider in (None, "openai")
         configured = os.environ.get("OPENAI_BASE_URL", "").strip() if openai_like else ""
         self.url = (base_url or configured or PRESETS[provider or "openai"].base_url).strip()
-        self.host, self.shown, password = _parts(self.url)
+        self.host, self.port, self.shown, password = _parts(self.url)
         known = next((n for n, p in PRESETS.items() if p.hosted and self._is_at(p.base_url)), None)
         if known and not self.shown.startswith("https:"):
             raise ScenebookError(f"{self.shown} would be sent its key unencrypted. Use https://.")
@@ -134,13 +134,14 @@ class Endpoint:
             raise self.error(subject, reason) from None
 
 
-def _parts(url: str) -> tuple[str, str, str]:
-    """The host, the URL as it may be shown, and any password in it."""
+def _parts(url: str) -> tuple[str, int, str, str]:
+    """Return the host, the port, the URL as it may be shown, and any password in it."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-            return parts.hostname, shown, parts.password or ""
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            return parts.hostname, port, shown, parts.password or ""
     except ValueError:
         pass
     raise ScenebookError("The base URL is malformed. Write it like http://localhost:8000/v1.")

@@ -62,7 +62,9 @@ class AsyncStream(_Streamed):
 def _pieces(call: Call, sdk: Callable[[], Any]) -> Generator[str, None, None]:
     with call.running(streaming=True):
         create = sdk().chat.completions.create
-        with call.exchanging(), create(**call.arguments(streaming=True)) as chunks:
+        with call.exchanging(), call.traced():  # not while pieces are yielded to the caller
+            opened = create(**call.arguments(streaming=True))
+        with call.exchanging(), opened as chunks:
             for chunk in chunks:
                 if text := call.take(chunk, streaming=True):
                     yield text
@@ -73,7 +75,9 @@ async def _apieces(call: Call, sdk: Callable[[], Any]) -> AsyncGenerator[str, No
     with call.running(streaming=True):
         create = sdk().chat.completions.create
         with call.exchanging():
-            async with await create(**call.arguments(streaming=True)) as chunks:
+            with call.traced():
+                opened = await create(**call.arguments(streaming=True))
+            async with opened as chunks:
                 async for chunk in chunks:
                     if text := call.take(chunk, streaming=True):
                         yield text

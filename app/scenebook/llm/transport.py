@@ -24,7 +24,7 @@ class Transport:
         create = self.sdk().chat.completions.create
         with call.running():
             while not call.done:
-                with call.exchanging():
+                with call.exchanging(), call.traced():
                     call.take(create(**call.arguments()))
                 call.conclude()
         return call.reply
@@ -33,7 +33,7 @@ class Transport:
         create = self.async_sdk().chat.completions.create
         with call.running():
             while not call.done:
-                with call.exchanging():
+                with call.exchanging(), call.traced():
                     call.take(await create(**call.arguments()))
                 call.conclude()
         return call.reply

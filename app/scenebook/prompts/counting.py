@@ -16,6 +16,9 @@ class Counter(Protocol):
     def count_failure(self, assignments: tuple[Assignment, ...]) -> None:
         """Count a failed render against its key's arm in each rollout."""
 
+    def note_trace(self, call: int, trace: int) -> None:
+        """Add a trace's id to a kept call."""
+
     def count(self, tally: "Tally", key: object, values: Mapping[str, Any], failed: bool) -> None:
         """Count one render, and keep `tally.ticks[key]` open for the next ones like it."""
 

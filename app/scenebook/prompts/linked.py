@@ -36,7 +36,7 @@ class LinkedVersion:
     __slots__ = (
         *("_digest", "_only", "_sections", "declarations", "declared", "definition", "function"),
         *("includes", "inlined", "is_counted", "links", "own", "prompt", "tally", "template"),
-        *("_origin", "counters", "variables"),
+        *("_origin", "counters", "keeping", "variables"),
     )
 
     def __init__(
@@ -58,6 +58,7 @@ class LinkedVersion:
         self.counters: Counter[str] | None = None  # those of the Registry that serves it
         self.tally: Any = None  # set by the linker of a Registry that counts
         self.is_counted = False  # so is this, which a copy keeps
+        self.keeping: Any = None  # what its kept calls share
         self._origin = 0
         self._only: Mapping[frozenset[str], LinkedVersion] = NOTHING
         templates = {key: included.template for key, included in self.inlined.items()}

@@ -63,6 +63,11 @@ class Receipt(NamedTuple):
         return _PREFIX + urlsafe_b64encode(_with_checksum(written.encode())).decode().rstrip("=")
 
 
+def call_id(number: int) -> str:
+    """Return the id under which the call that a receipt names is stored and shown."""
+    return f"{number:032x}"
+
+
 def origin_of(change: int, token: str) -> int:
     """Return a number that names one change of one database: its id, and bits of its random token.
 

@@ -1,12 +1,14 @@
 """What a render gives: messages, and the version that they came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from scenebook.errors import ScenebookError, TemplateError
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.receipts import Arms, Receipt, assignments_of
+from scenebook.prompts.tracing import traced
 from scenebook.template.messages import CacheMark, Message, copy_for_request, text_of
 from scenebook.template.output import Injected, Output
 
@@ -24,8 +26,9 @@ class Rendered:
     """A prompt with its values filled in. Read-only."""
 
     # There is no __init__, whose call would be a fifth of a warm render.
-    __slots__ = ("_assigned", "_linked", "_notices", "_system", "_user")
+    __slots__ = ("_assigned", "_call", "_linked", "_notices", "_system", "_user")
     _assigned: tuple[Arms, object]  # set only for a key that met a rollout
+    _call: int  # set only by a Registry that keeps calls
     _linked: LinkedVersion
     _notices: tuple[str, ...]  # set only if there are any
     _system: str
@@ -58,7 +61,7 @@ class Rendered:
 
     @property
     def receipt(self) -> str:
-        """A short string that `Registry.record` takes later, in any process. It holds no value."""
+        """A short string for `Registry.record` and `call`, in any process. It holds no value."""
         return str(receipt_of(self))
 
     @property
@@ -162,6 +165,15 @@ class Rendered:
 
         return anthropic(self._linked.definition, *self._for_request(), overrides)
 
+    @contextmanager
+    def trace(self) -> Iterator[None]:
+        """Have `scenebook.otel` label the spans that start in the block with this prompt."""
+        token = traced.set(self)
+        try:
+            yield
+        finally:
+            traced.reset(token)
+
     def _for_request(self) -> tuple[list[Any], tuple[CacheMark, ...]]:
         return self.messages, ()
 
@@ -200,7 +212,14 @@ def receipt_of(rendered: Rendered) -> Receipt:
             "it. Render it with a Registry(..., usage=True)."
         )
     assignments = assignments_of(*getattr(rendered, "_assigned", ((), None)))
-    return Receipt(rendered.scene, rendered.version, assignments, rendered._linked.origin)
+    call = getattr(rendered, "_call", 0)
+    return Receipt(rendered.scene, rendered.version, assignments, rendered._linked.origin, call)
+
+
+def note_trace(rendered: Rendered, trace: int) -> None:
+    """Add a trace's id to the render's call, if it was kept by this process."""
+    if (call := getattr(rendered, "_call", 0)) and (tally := rendered._linked.tally):
+        tally.counter.note_trace(call, trace)
 
 
 class Conversation(Rendered):

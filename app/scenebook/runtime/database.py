@@ -15,6 +15,7 @@ from scenebook.store.read.connection import ReaderConnection
 from scenebook.store.read.lazy_database import LazyDatabase
 
 if TYPE_CHECKING:
+    from scenebook.runtime.buffer.keeping import KeepCalls
     from scenebook.store.db.database import Target
     from scenebook.store.repository import AsyncPromptRepository, PromptRepository
 
@@ -42,16 +43,18 @@ class _Live:
 class DatabaseUpstream(Upstream):
     fetch_for_reader: FetchForReader
 
-    def __init__(self, target: "Target", *, usage: bool = False) -> None:
+    def __init__(
+        self, target: "Target", *, usage: bool = False, keep_calls: "KeepCalls | None" = None
+    ) -> None:
         self.database = LazyDatabase(target)
         self._reader = ReaderConnection(self.database)
         self.name = f"the database {describe(self.database.where)}"
         # Such a database has one connection, which may belong to the caller's thread.
         self.inline = self.database.in_memory and self.database.get().async_engine is None
-        if usage:
+        if usage or keep_calls is not None:
             from scenebook.runtime.buffer.recorder import Recorder
 
-            self.recorder = Recorder(self.database)
+            self.recorder = Recorder(self.database, keep_calls)
 
     def read(self, known: State | None) -> State | None:
         if known is None:

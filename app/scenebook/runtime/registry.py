@@ -1,6 +1,6 @@
 """The object that agent code holds."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime
 from time import monotonic
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Never, Self, SupportsFloat
 from scenebook.errors import ConflictError, ScenebookError, StoreError, a_kind, values_by_position
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.prompt import Prompt
-from scenebook.prompts.receipts import read_receipt
+from scenebook.prompts.receipts import Receipt, read_receipt
 from scenebook.prompts.rendered import Rendered, receipt_of
 from scenebook.prompts.variants import Where
 from scenebook.runtime.feed import Feed
@@ -21,8 +21,11 @@ from scenebook.runtime.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from scenebook.context.workspace import Workspace
+    from scenebook.features.calls.calls import Call
+    from scenebook.features.calls.erasing import Forgotten
     from scenebook.features.maintenance import Maintenance
     from scenebook.files.folders import Location
+    from scenebook.runtime.buffer.keeping import KeepCalls
     from scenebook.runtime.buffer.recorder import Recorder
     from scenebook.runtime.database import DatabaseUpstream
     from scenebook.store.db.database import Database, Target
@@ -36,8 +39,9 @@ class Registry:
     and once loaded it serves on through an outage. `url` is a URL, an Engine or an AsyncEngine,
     by default $SCENEBOOK_URL or else ./scenebook.db. `overrides` and `fallback` are each a mapping
     of scene to text or a folder of scene files, in `syntax` unless they name their own. With
-    `usage`, it counts renders in the database and can `record` outcomes; otherwise reading never
-    writes. `where` gives keys that choose variants in every read, such as `{"env": "staging"}`.
+    `usage`, it counts renders in the database and can `record` outcomes. `keep_calls` implies
+    that, and also keeps the values of renders. With neither, reading never writes. `where` gives
+    keys that choose variants in every read, such as `{"env": "staging"}`.
     """
 
     def __init__(
@@ -51,11 +55,12 @@ class Registry:
         syntax: str | None = None,
         workspace: "Workspace | None" = None,
         usage: bool = False,
+        keep_calls: "KeepCalls | None" = None,
     ) -> None:
         from scenebook.runtime.database import DatabaseUpstream
 
         layers = read_layer(overrides, "override", syntax), read_layer(fallback, "fallback", syntax)
-        database = DatabaseUpstream(url, usage=usage)
+        database = DatabaseUpstream(url, usage=usage, keep_calls=keep_calls)
         self._feed = Feed(database, max_staleness, _injections(workspace), *layers, where)
         database.fetch_for_reader = self._feed.fetch
 
@@ -225,17 +230,61 @@ class Registry:
 
         It never blocks. A metric that is None is left out.
         """
-        recorder = recorder_of(self)
-        if isinstance(rendered, Rendered):
-            receipt = receipt_of(rendered)
-        elif isinstance(rendered, str):
-            receipt = read_receipt(rendered)
-        else:
-            raise ScenebookError(f"record() takes a render or its receipt, not {a_kind(rendered)}.")
-        recorder.record(receipt, metrics)
+        recorder_of(self).record(_receipt_in(rendered, "record"), metrics)
+
+    def record_reply(self, rendered: Rendered | str, text: str | None, /) -> None:
+        """Keep a model's reply with the call of a render, or of its receipt. It never blocks.
+
+        None, as for a tool call, is left out. Raises ConflictError without `keep_calls`.
+        """
+        recorder, receipt = recorder_of(self), _receipt_in(rendered, "record_reply")
+        if not isinstance(text, str | None):
+            raise ScenebookError(f"record_reply() takes the reply's text, not {a_kind(text)}.")
+        if text is not None:
+            recorder.record_reply(receipt, text)
+
+    def call(self, receipt: Rendered | str, /) -> "Call":
+        """Return the kept call that a render, its receipt or its id names, in any process.
+
+        It blocks. Raises CallNotFoundError if the call was not kept, or no longer is.
+        """
+        from scenebook.features.calls.calls import read_call
+
+        return read_call(self, receipt)
+
+    def calls(
+        self,
+        scene: str | None = None,
+        *,
+        since: datetime | None = None,
+        metrics: Mapping[str, float] | None = None,
+        search: str | None = None,
+        key: object = None,
+        limit: int = 50,
+    ) -> list["Call"]:
+        """Return the newest kept calls that fit all that is given. It blocks.
+
+        `scene` may name a variant or a version. `metrics` are outcomes, such as `{"thumbs": 0}`.
+        `search` is a text in the values or the reply, and `key` a user's rollout key.
+        """
+        from scenebook.features.calls.calls import CallFilter, find_calls
+
+        wanted = CallFilter(scene, since, metrics or {}, search, key)
+        return find_calls(self, wanted, limit=limit).calls
+
+    def forget(
+        self, receipt: Rendered | str | None = None, /, *, key: object = None
+    ) -> "Forgotten":
+        """Erase one kept call, or all made with a rollout `key`, and the cases made from them.
+
+        It blocks, and returns the numbers of `calls` and `cases` that were erased.
+        """
+        from scenebook.features.calls.erasing import forget
+
+        return forget(self, receipt, key=key)
 
     def flush(self) -> bool:
-        """Write the counts and outcomes now, and say whether that worked. If not, they wait.
+        """Write the counts, outcomes and calls now, and say whether that worked. If not, they wait.
 
         This also happens every few seconds, on `close` and at exit.
         """
@@ -299,6 +348,14 @@ def recorder_of(registry: Registry) -> "Recorder":
             "or `scenebook serve --usage`."
         )
     return recorder
+
+
+def _receipt_in(rendered: Rendered | str, method: str) -> Receipt:
+    if isinstance(rendered, Rendered):
+        return receipt_of(rendered)
+    if isinstance(rendered, str):
+        return read_receipt(rendered)
+    raise ScenebookError(f"{method}() takes a render or its receipt, not {a_kind(rendered)}.")
 
 
 def database_of(registry: Registry, feature: str) -> "Database":

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scenebook.errors import ScenebookError, SceneNotFoundError, TemplateError
 from scenebook.prompts.counting import Counter
@@ -22,6 +22,9 @@ from scenebook.prompts.source import Source, Version, resolve
 from scenebook.prompts.variants import Variants, Where, entries_of
 from scenebook.runtime.chosen import ChosenPrompts
 from scenebook.runtime.layers import Layers
+
+if TYPE_CHECKING:
+    from scenebook.runtime.buffer.recorder import Recorder
 
 logger = logging.getLogger("scenebook")
 
@@ -134,7 +137,7 @@ class ServedPrompts:
         injections: Injections | None,
         release: int | None = None,
         last_good: LastGood | None = None,
-        counter: Counter | None = None,
+        counter: "Recorder | None" = None,
         where: Where | None = None,
         variants: Variants | None = None,
     ) -> None:
@@ -143,6 +146,7 @@ class ServedPrompts:
         self.renderers: dict[str, RenderFunction] = {}
         self._injections = injections
         self._counter = counter
+        self._keeper = counter.keeper if counter else None
         self._where = where
         self._variants = variants or Variants(source)
         self._by_scope: dict[ReadScope, ServedPrompts] = {}
@@ -162,14 +166,20 @@ class ServedPrompts:
         if where is not None or rollout_key is not None:
             if self._where:
                 where = self._with_own_keys(where)
-            return self._choices.get(ref, where, rollout_key)
+            chosen = self._choices.get(ref, where, rollout_key)
+            if self._keeper is None:
+                return chosen
+            return self._keeper.keeping(chosen, ref, where, rollout_key, self.release)
         prompt = self._prompts.get(ref)
         if prompt is None:
             if len(self._prompts) >= _MOST_REFS:
                 self._prompts, self.renderers = {}, {}
             if self._where:
                 self._choices.notice_near_misses(self._where)
-            prompt = self._prompts[ref] = self._linker.get(ref)
+            prompt = self._linker.get(ref)
+            if self._keeper:
+                prompt = self._keeper.keeping(prompt, ref, self._where, None, self.release)
+            self._prompts[ref] = prompt
         return prompt
 
     async def aget(

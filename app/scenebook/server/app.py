@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from scenebook.features.tokens.tokens import Tokens
 from scenebook.runtime.registry import Registry, database_of, feed_of
 from scenebook.server import console, monitoring, problems
-from scenebook.server.api import changes, requests, usage
+from scenebook.server.api import calls, changes, requests, usage
 from scenebook.server.api import routes as api
 from scenebook.server.auth import sessions
 from scenebook.server.auth.access import Access, Keyring, SignIn
@@ -44,7 +44,7 @@ def create_app(
     `sign_in` takes a request and returns a `User` or None; it replaces the console's own sign-in,
     and tokens still work. `hosts` are the names that the server is reached by. With a
     `model_client`, editors can run versions side by side. If the Registry has `usage`, renders are
-    counted and outcomes taken.
+    counted and outcomes taken; with `keep_calls`, they are kept too.
     """
     given = registry if isinstance(registry, Registry) else Registry(registry)
     database = database_of(given, "create_app()")
@@ -75,7 +75,7 @@ def create_app(
     problems.install(app)
     app.add_exception_handler(Exception, answer_crash)
     app.router.routes.insert(0, api.quick_fetch)
-    for part in (api, changes, requests, usage, langfuse, monitoring):
+    for part in (api, changes, requests, usage, calls, langfuse, monitoring):
         app.include_router(part.router)
     if sign_in is None:
         app.include_router(sessions.router)
@@ -88,9 +88,11 @@ def _database_alone(registry: Registry, database: Database) -> Registry:
     feed = feed_of(registry)
     if feed.injections is None and not (feed.overrides or feed.fallback):
         return registry
+    recorder = feed.upstream.recorder
     return Registry(
         database.async_engine or database.engine,
         where=feed.where,
         max_staleness=feed.max_staleness,
-        usage=feed.upstream.recorder is not None,
+        usage=recorder is not None,
+        keep_calls=recorder.keeper.settings if recorder and recorder.keeper else None,
     )

@@ -64,6 +64,13 @@ def text_of(message: Message) -> str:
     return to_text(content)
 
 
+def heading_of(message: Message) -> str:
+    """Return a line with a message's role and its attachments, as `--- user + image_url ---`."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    kinds = (str(part.get("type")) for part in parts if isinstance(part, Mapping))
+    return f"--- {' + '.join([message['role'], *(each for each in kinds if each != 'text')])} ---"
+
+
 def breakpoint_of(part: Part) -> Part:
     return {BREAKPOINT: part[BREAKPOINT]} if part.get(BREAKPOINT) else {}
 

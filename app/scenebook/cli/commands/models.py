@@ -7,11 +7,14 @@ import typer
 
 from scenebook.cli import model_options, output
 from scenebook.cli.common import (
+    AtOption,
     DatabaseOption,
     JsonOption,
     RefArgument,
+    RolloutKeyOption,
     WhereOption,
     example,
+    moment_of,
     open_registry,
 )
 from scenebook.cli.variables import VarOption, VarsFileOption, read_variables
@@ -27,6 +30,8 @@ def run(
     var: VarOption = None,
     vars_file: VarsFileOption = None,
     where: WhereOption = None,
+    rollout_key: RolloutKeyOption = None,
+    at: AtOption = None,
     message: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A user message to send after the prompt.")
     ] = None,
@@ -47,7 +52,8 @@ def run(
 
     client = model_options.open_client(model, provider, base_url, settings, timeout, json_mode)
     with open_registry(db, workspace_from(workspace, allow, yes)) as registry:
-        prompt = registry.get(ref, where=parse_where(where or ()))
+        snapshot = registry.snapshot(at=moment_of(at))
+        prompt = snapshot.get(ref, where=parse_where(where or ()), rollout_key=rollout_key)
         rendered = prompt.render(**read_variables(prompt, var, vars_file))
     for notice in rendered.notices:
         output.warn(notice)

@@ -1,20 +1,21 @@
 """`list`, `show`, `diff` and `render`."""
 
 from dataclasses import asdict
-from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 from rich.text import Text
 
 from scenebook.cli import output
 from scenebook.cli.common import (
+    AtOption,
     DatabaseOption,
     JsonOption,
     RefArgument,
     RolloutKeyOption,
     WhereOption,
     example,
+    moment_of,
     open_registry,
     repository,
 )
@@ -32,10 +33,7 @@ commands = typer.Typer()
     "list", epilog=example("scenebook list", "scenebook list --at '2026-03-01 14:00'")
 )
 def list_scenes(
-    at: Annotated[
-        str | None,
-        typer.Option(metavar="RELEASE|TIME", help="What was live at a release, or at an ISO time."),
-    ] = None,
+    at: AtOption = None,
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -46,7 +44,7 @@ def list_scenes(
             scenes = repo.scenes()
     else:
         with open_registry(db) as registry:
-            scenes = registry.snapshot(at=_moment(at)).scenes()
+            scenes = registry.snapshot(at=moment_of(at)).scenes()
     if as_json:
         output.print_json([asdict(info) | {"base": info.base} for info in scenes])
     elif not scenes:
@@ -66,15 +64,6 @@ def list_scenes(
         )
         listed = {info.scene for info in scenes}
         output.print_table(headings, (_scene_row(info, listed) for info in scenes), cut_last=True)
-
-
-def _moment(written: str) -> datetime | int:
-    try:
-        return int(written) if written.isdigit() else datetime.fromisoformat(written)
-    except ValueError:
-        raise typer.BadParameter(
-            "give a release number, or a time such as 2026-03-01T14:00.", param_hint="--at"
-        ) from None
 
 
 def _scene_row(info: "SceneInfo", listed: set[str]) -> tuple[output.Cell, ...]:
@@ -172,6 +161,7 @@ def render(
     vars_file: VarsFileOption = None,
     where: WhereOption = None,
     rollout_key: RolloutKeyOption = None,
+    at: AtOption = None,
     workspace: WorkspaceOption = None,
     allow: AllowOption = None,
     yes: YesOption = False,
@@ -179,10 +169,9 @@ def render(
     as_json: JsonOption = False,
 ) -> None:
     """Fill a prompt, and print its messages."""
-    from scenebook.template.messages import text_of
-
     with open_registry(db, workspace_from(workspace, allow, yes)) as registry:
-        prompt = registry.get(ref, where=parse_where(where or ()), rollout_key=rollout_key)
+        snapshot = registry.snapshot(at=moment_of(at))
+        prompt = snapshot.get(ref, where=parse_where(where or ()), rollout_key=rollout_key)
         rendered = prompt.render(**read_variables(prompt, var, vars_file))
     for notice in rendered.notices:
         output.warn(notice)
@@ -191,8 +180,4 @@ def render(
         output.print_json({name: getattr(rendered, name) for name in fields})
         return
     output.say(" + ".join(rendered.parts), "bold")
-    for message in rendered.messages:
-        parts = message["content"] if isinstance(message.get("content"), list) else []
-        attached = [str(part.get("type")) for part in parts if part.get("type") != "text"]
-        output.print_heading(f"--- {' + '.join([message['role'], *attached])} ---")
-        output.print_text(text_of(message) + "\n")
+    output.print_messages(rendered.messages)

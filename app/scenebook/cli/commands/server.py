@@ -29,6 +29,9 @@ def serve(
     usage: Annotated[
         bool, typer.Option("--usage", help="Count the API's renders, and take outcomes.")
     ] = False,
+    keep_calls: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="Also keep their values, for so long.")
+    ] = None,
     model: model_options.Model = None,
     provider: model_options.Provider = None,
     base_url: model_options.BaseUrl = None,
@@ -38,12 +41,13 @@ def serve(
     db: DatabaseOption = None,
 ) -> None:
     """Run the web console and the HTTP API. It also does what `maintain` does."""
-    from scenebook import Registry
+    from scenebook import KeepCalls, Registry
 
     with needs_extra("server", "scenebook serve"):
         from scenebook.server import User, create_app, listening
         from scenebook.server.auth.gate import is_loopback
 
+    keeping = None if keep_calls is None else KeepCalls(days=keep_calls)
     with open_tokens(db) as tokens:
         has_tokens = bool(tokens.in_use())
     if not (has_tokens or is_loopback(host)):
@@ -54,7 +58,10 @@ def serve(
     client = None
     if model or provider or base_url or os.environ.get("SCENEBOOK_MODEL"):
         client = model_options.open_client(model, provider, base_url, settings, timeout, json_mode)
-    with Registry(db, usage=usage) as registry, listening.listen(host, port) as listener:
+    with (
+        Registry(db, usage=usage, keep_calls=keeping) as registry,
+        listening.listen(host, port) as listener,
+    ):
         registry.refresh()
         app = create_app(registry, hosts=allow_host or (), model_client=client)
         address = listening.address_of(listener)

@@ -1,1 +1,1 @@
-"""The one buffer through which a process writes its counts and outcomes."""
+"""The one buffer through which a process writes its counts, outcomes and calls."""

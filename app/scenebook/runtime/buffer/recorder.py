@@ -1,4 +1,4 @@
-"""Holds a process's counts and outcomes, and writes them on a thread of its own."""
+"""Holds a process's counts, outcomes and calls, and writes them on a thread of its own."""
 
 import atexit
 import logging
@@ -7,26 +7,32 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from scenebook.errors import StoreError
+from scenebook.errors import ConflictError, ScenebookError, StoreError, a_kind
 from scenebook.forking import is_child_process, tell_of_forks
 from scenebook.prompts.counting import Tally
 from scenebook.prompts.metrics import FAILED_RENDERS, checked_metrics
-from scenebook.prompts.receipts import Assignment, Receipt
+from scenebook.prompts.receipts import Assignment, Receipt, call_id
 from scenebook.runtime.buffer.batch import Batch, Part
+from scenebook.runtime.buffer.calls import CallRow, CallWriter, PendingCalls
+from scenebook.runtime.buffer.keeping import KeepCalls, Keeper
 from scenebook.runtime.buffer.writer import BatchWriter
+from scenebook.store.db.failures import NoTablesError
 from scenebook.store.read.lazy_database import LazyDatabase
 
 INTERVAL_SECONDS = 3.0
 MOST_ROWS = 100_000  # in the batch that is filling; one more batch may be waiting to be written
 STALL_SECONDS = 5.0  # a database that takes no write for so long is in trouble
 FIRST_COUNT_SECONDS = 0.25  # that a child process waits for a scene's first count to be written
+SWEEP_INTERVAL_SECONDS = 60.0  # between a keeping process's looks for old calls
 
+_SWEEP_SECONDS = 0.25  # spent deleting old calls, before new ones get their turn
 _FIRST_COUNTS_WAITED_FOR = 100  # so that a worker with thousands of scenes does not wait for each
 _EARLY_ROWS = 10_000  # so many are written without waiting for the interval
 _MOST_OPEN = 20_000
@@ -56,13 +62,18 @@ class Recorder:
     parts, and writes each in a transaction of its own. A database in memory has one connection,
     the caller's, so there only the caller writes.
 
-    `origin` names the last change that the Registry has read. Its receipts carry that.
+    `origin` names the last change that the Registry has read. Its receipts carry that. `keeper` is
+    None unless the Registry keeps calls.
     """
 
-    def __init__(self, database: LazyDatabase) -> None:
+    def __init__(self, database: LazyDatabase, keep_calls: KeepCalls | None = None) -> None:
+        if not isinstance(keep_calls, KeepCalls | None):
+            raise ScenebookError(f"keep_calls is a KeepCalls(days=7), not {a_kind(keep_calls)}.")
+        self.keeper = Keeper(keep_calls, self._add_to_call, self._drop_call) if keep_calls else None
         self.origin = 0
         self._known_origins: set[int] = set()
         self._writer = BatchWriter(database)
+        self._call_writer = CallWriter(self._writer.connection, database.is_sqlite)
         self._database = database
         self._open: list[_Open] = []
         self._start_afresh()
@@ -78,6 +89,10 @@ class Recorder:
         self._thread: threading.Thread | None = None
         self._filling, self._waiting = Batch(), Batch()
         self._parts: deque[Part] = deque()  # what is left to write of the waiting batch
+        self._calls = PendingCalls(self._database.is_sqlite)
+        self._sweep: Iterator[int] | None = None  # one that is under way
+        self._sweep_at = 0.0
+        self._scenes_to_sweep: set[str] = set()
         self._name, self._number = os.urandom(16).hex(), 1
         self._asked = self._answered = 0  # requests to write now
         self._failure: Exception | None = None
@@ -111,6 +126,8 @@ class Recorder:
     def record(self, receipt: Receipt, metrics: Mapping[str, Any]) -> None:
         """Add an outcome. If the buffer is full, wait for as long as the database makes room."""
         checked = checked_metrics(metrics)
+        if checked and receipt.call:
+            self._add_to_call({"id": call_id(receipt.call), "outcomes": dict(checked)})
         if not (checked and (receipt.version or receipt.assignments)):
             return
         with self._lock:
@@ -126,11 +143,25 @@ class Recorder:
             if rows < _EARLY_ROWS <= len(self._filling):
                 self._ask()
 
+    def record_reply(self, receipt: Receipt, text: str) -> None:
+        """Add a model's reply to its call. This never waits."""
+        if self.keeper is None:
+            raise ConflictError(
+                "Recording a reply needs calls to be kept, so that `redact` applies to it: "
+                "Registry(url, keep_calls=KeepCalls()), or `scenebook serve --keep-calls DAYS`."
+            )
+        self.keeper.keep_reply(receipt, text)
+
+    def note_trace(self, call: int, trace: int) -> None:
+        """Add a trace's id to a kept call."""
+        self._add_to_call({"id": call_id(call), "trace_id": f"{trace:032x}"})
+
     def flush(self) -> bool:
         """Write what is pending. Return whether that worked, with nothing lost since last time."""
         is_written = self._write_now(_FLUSH_SECONDS, _TURN_SECONDS)
         with self._lock:
             before, lost = self._lost_at_last_flush, self._dropped + self._foreign
+            lost += self._calls.dropped
             self._lost_at_last_flush = lost
         return is_written and lost == before
 
@@ -143,24 +174,31 @@ class Recorder:
                 self._filling, self._waiting, self._parts = Batch(), Batch(), deque()
                 self._number += 1  # the part that failed may have arrived
                 self._dropped += lost
+                self._calls.drop_all("the database took none before closing.")
                 self._ask()
-            logger.warning("%d renders and outcomes could not be written before closing.", lost)
+            if lost:
+                logger.warning("%d renders and outcomes could not be written before closing.", lost)
         self._writer.connection.close()
         if thread := self._thread:
             thread.join(0.1)
 
     def totals(self) -> dict[str, int]:
-        """Return the counters for `health()`, in renders and outcomes."""
+        """Return the counters for `health()`, in renders and outcomes, and in rows of calls."""
         self.cut_if_hung()
         with self._lock:
             self._collect()
+            calls = {
+                "calls_written": self._calls.written,
+                "calls_pending": len(self._calls),
+                "calls_dropped": self._calls.dropped,
+            }
             return {
                 "usage_written": self._written,
                 "usage_pending": self._filling.events + self._waiting.events,
                 "usage_dropped": self._dropped,
                 "usage_foreign_receipts": self._foreign,
                 "usage_failed_flushes": self._failed_flushes,
-            }
+            } | (calls if self.keeper or any(calls.values()) else {})
 
     def cut_if_hung(self) -> None:
         self._writer.connection.cut_if_hung()
@@ -177,6 +215,16 @@ class Recorder:
         self._writer.connection.after_fork(in_child=in_child)
 
     # The callers' side
+
+    def _add_to_call(self, row: CallRow) -> None:
+        with self._lock:
+            if self._calls.add(row):
+                self._ask()
+            self._start_thread()
+
+    def _drop_call(self) -> None:
+        with self._lock:
+            self._calls.drop(1)
 
     def _write_if_first(self, tally: Tally) -> None:
         """Write a child's first count of each scene at once, so that no used scene looks unused.
@@ -237,7 +285,7 @@ class Recorder:
                     asked = self._ask()
 
     def _is_pending(self) -> bool:
-        return bool(self._open or self._filling or self._waiting)
+        return bool(self._open or self._filling or self._waiting or self._calls)
 
     def _ask(self) -> int:
         """Wake the thread, and return the number that `_answered` reaches once it has tried."""
@@ -273,6 +321,50 @@ class Recorder:
                     return
 
     def _write_pending(self) -> bool:
+        return self._write_counts() and self._write_calls()
+
+    def _write_calls(self) -> bool:
+        """Write the calls, replies and outcomes that wait now, and then delete some old calls."""
+        with self._lock:
+            self._calls.end_part()
+            parts = [*self._calls.parts]
+        for part in parts:
+            began = monotonic()
+            try:
+                written, because = self._call_writer.write(part), "they waited for too long."
+            except NoTablesError:
+                written = 0
+                because = (
+                    f"they need revision 0003 of scenebook's tables in {self._writer.where}. "
+                    "Run `scenebook init`."
+                )
+            except Exception as error:  # the thread must outlive any failure
+                self._note_failure(error)
+                return False
+            with self._lock:
+                self._calls.remove(part, written=written, because=because)
+            self._scenes_to_sweep.update(row["scene"] for row in part if "scene" in row)
+            self._number += 1  # shows progress to those who wait
+            if part is not parts[-1]:
+                self._leave_gap(began)
+        self._note_recovery()
+        if parts and self.keeper:
+            self._delete_old_calls()
+        return True
+
+    def _delete_old_calls(self) -> None:
+        """Go on with a sweep for a moment. One that fails is left to the next one."""
+        if self._sweep is None and monotonic() >= self._sweep_at:
+            self._sweep_at = monotonic() + SWEEP_INTERVAL_SECONDS
+            self._sweep = self._call_writer.sweep(self._scenes_to_sweep)
+            self._scenes_to_sweep = set()
+        give_up = monotonic() + _SWEEP_SECONDS
+        with suppress(Exception):
+            if any(monotonic() > give_up for _ in self._sweep or ()):
+                return
+        self._sweep = None
+
+    def _write_counts(self) -> bool:
         """Write the batch that an earlier failure left waiting, and then the filling one."""
         if self._waiting and not self._write_waiting():
             with self._lock:
@@ -295,19 +387,24 @@ class Recorder:
                 parts += batch.parts(self._writer.most_rows)
             self._write_parts(parts)
         except Exception as error:  # the thread must outlive any failure
-            self._failure = error
-            self._failed_flushes += 1
-            if not (self._is_failure_logged or _is_busy(error)):
-                self._is_failure_logged = True
-                logger.warning("Usage cannot be written, and waits in memory. %s", error)
+            self._note_failure(error)
             return False
         with self._lock:
             self._written += batch.events
             self._waiting, self._failure, self._trying_since = Batch(), None, None
+        return True
+
+    def _note_failure(self, error: Exception) -> None:
+        self._failure = error
+        self._failed_flushes += 1
+        if not (self._is_failure_logged or _is_busy(error)):
+            self._is_failure_logged = True
+            logger.warning("Usage cannot be written, and waits in memory. %s", error)
+
+    def _note_recovery(self) -> None:
         if self._is_failure_logged:
             self._is_failure_logged = False
             logger.warning("Usage is being written again.")
-        return True
 
     def _write_parts(self, parts: deque[Part]) -> None:
         """A part that failed may have arrived all the same, so it goes again under its number."""
@@ -317,8 +414,13 @@ class Recorder:
             parts.popleft()
             self._number += 1
             self._failure, self._trying_since = None, monotonic()
-            if parts and self._database.path:  # SQLite has no queue, so others need a gap
-                sleep(min((monotonic() - began) / 2, _LONGEST_PAUSE_SECONDS))
+            if parts:
+                self._leave_gap(began)
+
+    def _leave_gap(self, began: float) -> None:
+        """Pause between two transactions. SQLite has no queue, so other writers need that."""
+        if self._database.path:
+            sleep(min((monotonic() - began) / 2, _LONGEST_PAUSE_SECONDS))
 
     def _settle_held(self, batch: Batch) -> None:
         """Add the held outcomes whose receipts this database made, and leave out the others."""

@@ -24,7 +24,7 @@ class LazyDatabase:
     database in messages, and `path` is its file, if it has one.
     """
 
-    def __init__(self, target: "Target") -> None:
+    def __init__(self, target: "Target | Database") -> None:
         target = default_url() if target is None else target
         plain = _PLAIN_FILE.fullmatch(target.strip()) if isinstance(target, str) else None
         self.is_plain_file = plain is not None
@@ -61,7 +61,7 @@ class LazyDatabase:
             self._database.close(inherited=self.path is None)
 
 
-def _open(target: "Target") -> "Database":
+def _open(target: "Target | Database") -> "Database":
     from scenebook.store.db.database import Database
 
-    return Database(target)
+    return target if isinstance(target, Database) else Database(target)

@@ -1,0 +1,1 @@
+"""Kept calls: finding them, rendering them again, replaying them on a change, and erasing them."""

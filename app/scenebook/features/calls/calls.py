@@ -1,0 +1,413 @@
+"""Finds kept calls, and renders one again as it was served."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from time import monotonic
+from typing import Any
+
+import orjson
+from sqlalchemy import ColumnElement, Row, func, literal, select, tuple_
+
+from scenebook.errors import CallNotFoundError, ScenebookError, a_kind
+from scenebook.features.calls.access import may_see, require_access
+from scenebook.features.calls.tables import calls
+from scenebook.features.review.users import User
+from scenebook.prompts.injection import Fetched, Injections
+from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.linker import Choice, Linker
+from scenebook.prompts.prompt import Prompt, linked_of
+from scenebook.prompts.receipts import call_id, read_receipt
+from scenebook.prompts.references import parse_reference, split_variant, stored_spelling
+from scenebook.prompts.rendered import Rendered, receipt_of
+from scenebook.prompts.source import follow_aliases
+from scenebook.prompts.variants import Variants, ranked
+from scenebook.runtime.buffer.keeping import hash_of_key, hash_of_messages
+from scenebook.runtime.registry import Registry, database_of, feed_of
+from scenebook.store.db.database import Database
+from scenebook.store.read.past import PastView
+from scenebook.store.read.view import TransactionView
+from scenebook.store.schema.upgrades import require_table
+from scenebook.store.transaction import read
+from scenebook.template.output import Filled, Request
+from scenebook.template.values import to_text
+
+FEATURE = "Keeping calls"
+MOST_IN_A_PAGE = 1000
+NOT_EXACT = (
+    "These may not be the exact messages that the model was sent: a value was redacted, too large "
+    "or not JSON, or the text has a file, a command, an override or a purged version."
+)
+
+_ID = re.compile(r"[0-9a-f]{32}")
+_CURSOR = re.compile(r"(\d{1,17})-([0-9a-f]{8})")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ROWS_AT_A_TIME = 200  # on SQLite, writers wait while they are read
+_NOT_SHOWN = ("id", "made_at", "padding", "reads", "size")  # the first two are in every row
+_COLUMNS = [column.name for column in calls.c if column.name not in _NOT_SHOWN]
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One kept render, as it is stored. `Call` describes the fields."""
+
+    id: str
+    made_at: datetime
+    expires_at: datetime
+    scene: str
+    asked: str
+    ref: str
+    parts: tuple[str, ...]
+    release: int | None
+    where: dict[str, Any]
+    values: dict[str, Any]
+    not_kept: tuple[str, ...]
+    error: str | None
+    reply: str | None
+    outcomes: dict[str, float]
+    trace_id: str | None
+
+
+@dataclass(frozen=True)
+class Call(CallRecord):
+    """A kept render that can be rendered again, whatever has changed since.
+
+    `asked` is the reference that the caller gave, `ref` the version that was served, and `parts`
+    the version of every text that it used. `values` has what those texts read, and `not_kept` the
+    names of the other values that were passed. `error` is set if the render failed.
+    """
+
+    _database: Database = field(repr=False, compare=False)
+    _injections: Injections | None = field(repr=False, compare=False)
+    _hash: str = field(repr=False, compare=False)
+    _user_key: str | None = field(repr=False, compare=False)
+
+    def render(self) -> Rendered:
+        """Render the call's values with the versions that it was served. See also `exact`.
+
+        Raises what the render raised if that failed, or SceneNotFoundError after a purge.
+        """
+        return Prompt(self._linked, self._injections).render(**self.values)
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether `render` gives the very messages that the call gave.
+
+        It does not after `redact`, a purge, a changed `#file`, or a value that JSON cannot carry.
+        """
+        with suppress(ScenebookError):
+            return bool(self._hash) and hash_of_messages(self.render()) == self._hash
+        return False
+
+    @cached_property
+    def _linked(self) -> LinkedVersion:
+        with read(self._database) as stored:
+            past = PastView(stored, self.release or 0)
+            choice = choice_of_call(Variants(past), self.where, self.parts)
+            return linked_of(Linker(past, None, choice).get(self.asked))
+
+
+@dataclass(frozen=True)
+class CallDetails(CallRecord):
+    """A call with its messages. They are None, and `problem` says why, if they cannot be made."""
+
+    exact: bool
+    messages: list[dict[str, Any]] | None
+    problem: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CallFilter:
+    """Which calls to find. `scene` may name a variant, a version (`greet@3`), or both.
+
+    `search` is a text in the values, `where`, reply or error, in any letter case; or a trace's id.
+    """
+
+    scene: str | None = None
+    since: datetime | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    search: str | None = None
+    key: object = None
+    failed: bool = False
+    only_base: bool = False  # leaves out the calls that a variant served
+
+
+@dataclass(frozen=True, slots=True)
+class CallPage:
+    """Some calls, newest first. If there may be more, `next` is the `before` that finds them."""
+
+    calls: list[Call]
+    next: str | None
+
+
+def choice_of_call(variants: Variants, where: Mapping[str, Any], parts: Sequence[str]) -> Choice:
+    """Return the choice that a call made. Its key is not stored, but its parts show its arms."""
+    return Choice(variants, ranked(where), lambda rollout: rollout.candidate.ref in parts)
+
+
+def id_of(call: Rendered | str) -> str | None:
+    """Return the id that a render, a receipt or an id names, or None if the render was not kept."""
+    if isinstance(call, Rendered):
+        number = receipt_of(call).call
+    elif not isinstance(call, str):
+        raise ScenebookError(f"Name a call by its render, receipt or id, not by {a_kind(call)}.")
+    elif _ID.fullmatch(call.strip()):
+        return call.strip()
+    else:
+        number = read_receipt(call.strip()).call
+    return call_id(number) if number else None
+
+
+def names_a_call(text: str) -> bool:
+    """Return whether a text is a receipt, or has the form of a call's id."""
+    with suppress(ScenebookError):
+        id_of(text)
+        return True
+    return False
+
+
+def read_call(registry: Registry, call: Rendered | str, user: User | None = None) -> Call:
+    """Return one call. Raises CallNotFoundError if there is none that the user may see."""
+    require_access(user)
+    if (identifier := id_of(call)) is None:
+        raise CallNotFoundError(
+            "That render was not kept. Keep calls with Registry(url, keep_calls=KeepCalls()), or "
+            "`scenebook serve --keep-calls DAYS`, and check its `share` and `scenes`."
+        )
+    registry.flush()
+    rows = [*newest_rows(database_of(registry, FEATURE), [calls.c.id == identifier], _COLUMNS)]
+    if not (rows and may_see(user, rows[0].variant, orjson.loads(rows[0].where_keys))):
+        raise CallNotFoundError(
+            f"There is no call {identifier} here. It has expired, was forgotten or dropped, is in "
+            "another database or scope, or will be written in a few seconds."
+        )
+    return _call_of(rows[0], registry)
+
+
+def find_calls(
+    registry: Registry,
+    wanted: CallFilter,
+    user: User | None = None,
+    *,
+    limit: int = 50,
+    before: str | None = None,
+    seconds: float = float("inf"),
+) -> CallPage:
+    """Return the newest calls that fit. After `seconds`, return those found so far."""
+    require_access(user)
+    if not 0 < limit <= MOST_IN_A_PAGE:
+        raise ScenebookError(f"The limit is from 1 to {MOST_IN_A_PAGE:,} calls, not {limit}.")
+    registry.flush()
+    database, deadline = database_of(registry, FEATURE), monotonic() + seconds
+    with read(database) as stored:
+        search = _Search(wanted, stored)
+    found: list[Call] = []
+    rows = newest_rows(database, search.conditions, _COLUMNS, first=limit + 1, before=before)
+    for row in rows:
+        if search.fits(row) and may_see(user, row.variant, orjson.loads(row.where_keys)):
+            if len(found) == limit:
+                return CallPage(found, before)
+            found.append(_call_of(row, registry))
+        before = _cursor_at(row)
+        if monotonic() > deadline:
+            return CallPage(found, before)
+    return CallPage(found, None)
+
+
+def newest_rows(
+    database: Database,
+    conditions: Sequence[ColumnElement[bool]],
+    columns: Sequence[str],
+    *,
+    first: int = _ROWS_AT_A_TIME,
+    before: str | None = None,
+) -> Iterator[Row[Any]]:
+    """Yield the id, time and these columns of each call that has not expired, newest first.
+
+    Each few rows are read in a transaction of their own; the `first` says how few to begin with.
+    """
+    # Written so that SQLite does not choose the expiry's index over the one that gives the order.
+    is_live = (calls.c.expires_at > datetime.now(UTC)).is_(True)
+    query = (
+        select(calls.c.id, calls.c.made_at, *(calls.c[name] for name in columns))
+        .where(*conditions, is_live, calls.c.variant.is_not(None))
+        .order_by(calls.c.made_at.desc(), calls.c.id.desc())
+    )
+    size = min(first, _ROWS_AT_A_TIME)
+    while True:
+        with read(database) as stored:
+            require_table(stored.connection, calls, FEATURE)
+            rows = stored.connection.execute(query.where(*_older_than(before)).limit(size)).all()
+        yield from rows
+        if len(rows) < size:
+            return
+        size, before = _ROWS_AT_A_TIME, _cursor_at(rows[-1])
+
+
+def parse_metrics(pairs: Iterable[str]) -> dict[str, float]:
+    """Read `NAME=NUMBER` texts. `true` and `false` are 1 and 0, as when they are recorded."""
+    metrics = {}
+    for pair in filter(str.strip, pairs):
+        name, _, number = (part.strip() for part in pair.rpartition("="))
+        try:
+            metrics[name] = float({"true": "1", "false": "0"}.get(number.lower(), number))
+        except ValueError:
+            name = ""
+        if not name:
+            raise ScenebookError(f"Write an outcome as NAME=NUMBER, not {pair[:100]!r}.")
+    return metrics
+
+
+def summary_of(call: CallRecord) -> str:
+    """Return one line for a list: the error, or the start of each value, texts first."""
+    if call.error:
+        return f"Failed: {call.error}"[:300]
+    names = sorted(call.values, key=lambda name: not isinstance(call.values[name], str))
+    written = " · ".join(f"{name}: {to_text(call.values[name])[:120]}" for name in names)
+    return " ".join(written.split())[:300]
+
+
+def details_of(call: Call, *, inject: bool = False) -> CallDetails:
+    """Render a call for showing. Unless `inject`, each `#file` or `#shell` is shown, not run."""
+    messages, problem, exact = None, None, False
+    try:
+        injections = (call._injections if inject else None) or ShownInjections()
+        rendered = Prompt(call._linked, injections).render(**call.values)
+        messages, exact = rendered.messages, hash_of_messages(rendered) == call._hash != ""
+    except ScenebookError as error:
+        problem = str(error)
+    return CallDetails(**vars(record_of(call)), exact=exact, messages=messages, problem=problem)
+
+
+def record_of(call: CallRecord) -> CallRecord:
+    """Return only what is stored of a call, for JSON."""
+    return CallRecord(**{each.name: getattr(call, each.name) for each in fields(CallRecord)})
+
+
+def user_key_of(call: Call) -> str | None:
+    """Return the hash of the call's key. A copy of a call stores it, so that `forget` finds it."""
+    return call._user_key
+
+
+class ShownInjections:
+    """Answers each injection with its own tag, so that looking at a call runs nothing."""
+
+    def answer(self, requests: Sequence[Request]) -> Fetched:
+        return Fetched([[self._shown(request)] for request in requests])
+
+    async def answer_async(self, requests: Sequence[Request]) -> Fetched:
+        return self.answer(requests)
+
+    def totals(self) -> Mapping[str, float]:
+        return {}
+
+    def _shown(self, request: Request) -> str:
+        pieces = (each.text if isinstance(each, Filled) else each for each in request.argument)
+        return f"[#{request.tag.kind} {''.join(pieces)}]"
+
+
+class _Search:
+    """A filter in two halves: the `conditions` that an index serves, and `fits` for the rest.
+
+    A query that held the rest might read a whole table, and on SQLite writers would wait for it.
+    """
+
+    def __init__(self, wanted: CallFilter, stored: TransactionView) -> None:
+        self.conditions: list[ColumnElement[bool]] = []
+        self._wanted, self._text = wanted, (wanted.search or "").strip().casefold()
+        self._variant: str | None = None
+        self._version: int | None = None
+        self._scene: str | None = None
+        if wanted.scene:
+            self._name_scene(wanted.scene, stored)
+        if wanted.key is not None:
+            self.conditions.append(calls.c.user_key == (hash_of_key(wanted.key) or ""))
+        elif self._scene:
+            self.conditions.append(calls.c.scene == self._scene)
+            self.conditions += [calls.c.outcomes.is_not(None)] if wanted.metrics else []
+        if wanted.since:
+            self.conditions.append(calls.c.made_at >= wanted.since)
+
+    def _name_scene(self, ref: str, stored: TransactionView) -> None:
+        reference = parse_reference(ref)
+        name = stored_spelling(reference.scene)
+        self._scene, selector = split_variant(name)
+        self._variant = name if selector or self._wanted.only_base else None
+        if isinstance(reference.selector, int) or reference.printed_version:
+            self._version = reference.printed_version or int(str(reference.selector))
+        elif reference.selector is not None:
+            raise ScenebookError(f"Calls are found by a version's number, as in {name}@3.")
+        require_table(stored.connection, calls, FEATURE)
+        has_calls = select(func.min(calls.c.made_at)).where(calls.c.scene == self._scene)
+        if stored.connection.scalar(has_calls) is None:
+            self._scene, _ = follow_aliases(stored, self._scene)  # or it says what was meant
+
+    def fits(self, row: Row[Any]) -> bool:
+        wanted = self._wanted
+        if (
+            self._scene not in (None, row.scene)
+            or self._variant not in (None, row.variant)
+            or self._version not in (None, row.version)
+            or (wanted.failed and row.error is None)
+        ):
+            return False
+        if wanted.metrics and not wanted.metrics.items() <= _outcomes_in(row).items():
+            return False
+        return not self._text or any(self._text in text.casefold() for text in _texts_in(row))
+
+
+def _texts_in(row: Row[Any]) -> Iterator[str]:
+    yield from filter(None, (row.reply, row.error, row.trace_id, row.id))
+    waiting = [orjson.loads(row.kept_values), orjson.loads(row.where_keys)]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict | list):
+            waiting += value.values() if isinstance(value, dict) else value
+        elif value is not None:
+            yield str(value)
+
+
+def _cursor_at(row: Row[Any]) -> str:
+    """Only the start of the id goes in, since the row may be outside the user's scope."""
+    return f"{(row.made_at - _EPOCH) // timedelta(microseconds=1)}-{row.id[:8]}"
+
+
+def _older_than(cursor: str | None) -> list[ColumnElement[bool]]:
+    if cursor is None:
+        return []
+    if not (parts := _CURSOR.fullmatch(cursor)):
+        raise ScenebookError("`before` must be the `next` of an earlier page of calls.")
+    moment = literal(_EPOCH + timedelta(microseconds=int(parts[1])), calls.c.made_at.type)
+    return [tuple_(calls.c.made_at, calls.c.id) < tuple_(moment, literal(parts[2]))]
+
+
+def _outcomes_in(row: Row[Any]) -> dict[str, float]:
+    return {name: float(each) for name, each in orjson.loads(row.outcomes or "{}").items()}
+
+
+def _call_of(row: Row[Any], registry: Registry) -> Call:
+    values, parts = orjson.loads(row.kept_values), tuple(orjson.loads(row.parts))
+    passed, _ = orjson.loads(row.names)
+    return Call(
+        id=row.id,
+        made_at=row.made_at,
+        expires_at=row.expires_at,
+        scene=row.scene,
+        asked=row.asked,
+        ref=parts[0],
+        parts=parts,
+        release=row.release,
+        where=orjson.loads(row.where_keys),
+        values=values,
+        not_kept=tuple(name for name in passed if name not in values),
+        error=row.error,
+        reply=row.reply,
+        outcomes=_outcomes_in(row),
+        trace_id=row.trace_id,
+        _database=database_of(registry, FEATURE),
+        _injections=feed_of(registry).injections,
+        _hash=row.messages_hash,
+        _user_key=row.user_key,
+    )

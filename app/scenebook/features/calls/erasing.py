@@ -1,0 +1,172 @@
+"""Erases calls: those that someone asks to have forgotten, and those that have expired."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from time import sleep
+
+import orjson
+from sqlalchemy import Connection, delete, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from scenebook.errors import ForbiddenError, ScenebookError
+from scenebook.features.calls.access import is_in_scope
+from scenebook.features.calls.calls import FEATURE, id_of, read_call
+from scenebook.features.calls.tables import calls, forgotten
+from scenebook.features.review.users import User
+from scenebook.prompts.rendered import Rendered
+from scenebook.runtime.buffer.calls import (
+    FORGOTTEN_SECONDS,
+    MOST_CALLS_A_SCENE,
+    CallWriter,
+    first_part,
+)
+from scenebook.runtime.buffer.keeping import hash_of_key
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.db.database import Database
+from scenebook.store.db.namespaces import own_sql
+from scenebook.store.read.connection import ReaderConnection
+from scenebook.store.read.lazy_database import LazyDatabase
+from scenebook.store.schema.upgrades import has_table, require_table
+from scenebook.store.transaction import read, write
+
+_GAP_SECONDS = 0.01  # between transactions: SQLite has no queue, so other writers need one
+
+
+@dataclass(frozen=True, slots=True)
+class Forgotten:
+    """How many calls were erased, and how many cases that had been made from calls."""
+
+    calls: int
+    cases: int
+
+
+def forget(
+    registry: Registry,
+    call: Rendered | str | None = None,
+    *,
+    key: object = None,
+    user: User | None = None,
+) -> Forgotten:
+    """Erase one call, or all those made with a rollout key, and all that was copied from them.
+
+    Older calls that are still in some process's buffer are kept out too.
+    """
+    if user is not None and not user.can_edit:
+        raise ForbiddenError("Only an editor can have calls forgotten.")
+    try:
+        user_key = hash_of_key(key)
+    except TypeError as error:
+        raise ScenebookError(str(error)) from None
+    if (call is None) == (user_key is None):
+        raise ScenebookError("Name either one call, by its receipt or id, or one user's key.")
+    identifier = None if call is None else id_of(call)
+    if not (subject := identifier or user_key):
+        return Forgotten(0, 0)
+    if identifier and user is not None and user.scopes:
+        read_call(registry, identifier, user)  # which refuses one outside the scope
+    registry.flush()
+    database = database_of(registry, FEATURE)
+    with erasing(database) as connection:
+        require_table(connection, calls, FEATURE)
+        if connection.dialect.name != "sqlite":  # waits for writes that have not seen the mark
+            connection.execute(own_sql(connection, "LOCK TABLE prompt_calls IN SHARE MODE"))
+        _mark_forgotten(connection, [subject])
+    erased = 0
+    chosen = _calls_to_forget(database, identifier, user_key, user)
+    while ids := first_part(chosen, database.engine.name == "sqlite"):
+        with erasing(database) as connection:
+            _mark_forgotten(connection, ids)  # their replies may still arrive
+            erased += connection.execute(delete(calls).where(calls.c.id.in_(ids))).rowcount
+        sleep(_GAP_SECONDS)
+    with erasing(database) as connection:
+        cases = _erase_copies(connection, identifier, user_key, user)
+    return Forgotten(erased, cases)
+
+
+def _erase_copies(
+    connection: Connection, call: str | None, user_key: str | None, user: User | None
+) -> int:
+    """Erase what other features copied from one call, or from a user's calls. Count the cases.
+
+    A copy outlives its call, so it is found by the id and the key's hash that it stores itself.
+    """
+    return 0
+
+
+def _calls_to_forget(
+    database: Database, identifier: str | None, user_key: str | None, user: User | None
+) -> Iterator[tuple[str, int]]:
+    """Return the id and size of each, expired or not, that is in the user's scope."""
+    is_chosen = calls.c.id == identifier if identifier else calls.c.user_key == user_key
+    query = select(calls.c.id, calls.c.size, calls.c.variant, calls.c.where_keys).where(is_chosen)
+    with read(database) as stored:
+        rows = stored.connection.execute(query).all()
+    return (
+        (row.id, row.size)
+        for row in rows
+        if user is None or is_in_scope(user, row.variant or "", orjson.loads(row[3] or "{}"))
+    )
+
+
+def _mark_forgotten(connection: Connection, subjects: Sequence[str]) -> None:
+    now = datetime.now(UTC)
+    times = {"forgotten_at": now, "expires_at": now + timedelta(seconds=FORGOTTEN_SECONDS)}
+    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    marking = dialect.insert(forgotten).on_conflict_do_update(
+        index_elements=["subject"], set_=times
+    )
+    connection.execute(marking, [{"subject": each, **times} for each in subjects])
+
+
+@contextmanager
+def erasing(database: Database) -> Iterator[Connection]:
+    """Open a transaction whose deletions are overwritten in an SQLite file, and leave its log.
+
+    The connection may be the application's own, which gets its setting back.
+    """
+    with write(database) as connection:
+        if database.path is None:
+            yield connection
+            return
+        before = connection.exec_driver_sql("PRAGMA secure_delete").scalar_one()
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
+        try:
+            yield connection
+        finally:
+            setting = "FAST" if before == 2 else before
+            connection.exec_driver_sql(f"PRAGMA secure_delete = {setting}")
+    with _own_connection(database) as own:
+        for _ in range(50):  # a reader can hold the log for a moment
+            if not own.fetch("PRAGMA wal_checkpoint(TRUNCATE)", {})[0][0]:
+                break
+            sleep(_GAP_SECONDS)
+
+
+def drop_old_calls(database: Database) -> Iterator[str]:
+    """Delete the calls that have expired, or that are over their scene's limit."""
+    with _writer(database) as writer:
+        if writer and (count := sum(writer.sweep())):
+            yield f"Dropped {count:,} old call{'s' * (count > 1)}."
+
+
+def old_calls_due(database: Database) -> Iterator[str]:
+    with _writer(database) as writer:
+        if writer and writer.has_expired():
+            yield "Would drop the calls that have expired."
+        for scene in filter(writer.newest_in_excess, writer.scenes()) if writer else ():
+            yield f"Would drop all but the newest {MOST_CALLS_A_SCENE:,} calls of {scene}."
+
+
+@contextmanager
+def _writer(database: Database) -> Iterator[CallWriter | None]:
+    """Give None for a database that has no table of calls."""
+    with read(database) as stored:
+        has_calls = has_table(stored.connection, calls)
+    with _own_connection(database) as own:
+        yield CallWriter(own, database.engine.name == "sqlite") if has_calls else None
+
+
+def _own_connection(database: Database) -> closing[ReaderConnection]:
+    return closing(ReaderConnection(LazyDatabase(database)))

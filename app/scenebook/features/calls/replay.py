@@ -1,0 +1,296 @@
+"""Renders recent calls as a change would serve them, and compares that with today."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from difflib import unified_diff
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import orjson
+from sqlalchemy import Row
+
+from scenebook.errors import ForbiddenError, ScenebookError, quoted
+from scenebook.features.calls.access import is_in_scope, may_see
+from scenebook.features.calls.calls import FEATURE, ShownInjections, choice_of_call, newest_rows
+from scenebook.features.calls.tables import calls
+from scenebook.features.candidates import Candidate, OpenRequest, Sides, planning, sides_of
+from scenebook.features.review.users import User, can_write
+from scenebook.prompts.kept_values import Reads, is_enough, is_whole, reads_of
+from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.prompt import Prompt, linked_of, render_function
+from scenebook.prompts.read_scope import read_scope_of
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.source import Source, follow_aliases
+from scenebook.prompts.variants import Variants
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.runtime.snapshot import source_of
+from scenebook.store.schema.upgrades import has_table, require_table
+from scenebook.store.transaction import read
+from scenebook.template.messages import heading_of, text_of
+from scenebook.template.tokens import estimate_messages
+from scenebook.template.values import to_json
+
+Result = Literal["same", "differs", "fails", "unknown"]
+
+CALLS_A_SCENE = 1000
+MOST_CALLS = 10_000  # a change that reaches many scenes shares these among them
+
+_FEWEST_CALLS_A_SCENE = 20
+_EXAMPLES = 3  # of each result
+_MOST_DIFF_LINES = 2000
+_COLUMNS = ("variant", "asked", "parts", "reads", "where_keys", "names", "error", "kept_values")
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayExample:
+    """One call's id, and its `detail`: the diff of its prompt, its error, or what was not kept."""
+
+    call: str
+    result: Result
+    detail: str
+
+
+@dataclass(slots=True)
+class SceneReplay:
+    """What a change does to one scene's recent calls.
+
+    `fails` counts those that would newly fail, and `unknown` those for which a value that is read
+    was not kept. The tokens are estimated totals, over the calls that render on both sides.
+    """
+
+    scene: str
+    calls: int = 0
+    same: int = 0
+    differs: int = 0
+    fails: int = 0
+    unknown: int = 0
+    tokens_before: int = 0
+    tokens_after: int = 0
+    examples: list[ReplayExample] = field(default_factory=list)
+
+    @property
+    def token_change(self) -> str:
+        """The change in tokens, as `+4.2%`; empty if no call renders on both sides."""
+        before, after = self.tokens_before, self.tokens_after
+        return f"{(after - before) / before:+.1%}" if before else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """The scenes that a change reaches and that have kept calls, and the others' names."""
+
+    scenes: list[SceneReplay]
+    without_calls: list[str]
+
+    @property
+    def fails(self) -> int:
+        """How many calls would newly fail."""
+        return sum(each.fails for each in self.scenes)
+
+
+def replay(
+    registry: Registry, change: Candidate, user: User | None = None, *, limit: int | None = None
+) -> Replay:
+    """Replay the newest calls of each scene that a change reaches, up to `limit` for each.
+
+    A user gets examples only of the calls that they may see. Of other calls they get counts, and
+    only for an open request: the counts for a text of their own would tell what the values are.
+    """
+    if limit is not None and not 0 < limit <= MOST_CALLS:
+        raise ScenebookError(f"The limit is from 1 to {MOST_CALLS:,} calls, not {limit}.")
+    is_request = isinstance(change, OpenRequest)
+    if user is not None and not (is_request or can_write(user)):
+        raise ForbiddenError("A reader can replay only an open request.")
+    # A scope with a selector hides other tenants' calls altogether.
+    within = None if user and is_request and not read_scope_of(tuple(user.scopes)) else user
+    registry.flush()
+    with planning(registry, change) as planned:
+        require_table(planned.stored.connection, calls, FEATURE)
+        sides = sides_of(registry, planned)
+    scenes = _scenes_reached(sides)
+    shared = max(MOST_CALLS // max(len(scenes), 1), _FEWEST_CALLS_A_SCENE)
+    limit = limit or min(shared, CALLS_A_SCENE)
+    replayer = _Replayer(sides, user)
+    replays = [replayer.scene(name, _recent(registry, name, within, limit)) for name in scenes]
+    return Replay(
+        [each for each in replays if each.calls], [each.scene for each in replays if not each.calls]
+    )
+
+
+def replay_if_calls(registry: Registry, change: Candidate, user: User | None) -> Replay | None:
+    """For a page: return None where no call is kept, or where the change cannot be planned."""
+    registry.flush()
+    database = database_of(registry, FEATURE)
+    with read(database) as stored:
+        if not has_table(stored.connection, calls):
+            return None
+    if next(newest_rows(database, [], (), first=1), None) is not None:
+        with suppress(ScenebookError):  # the page says what is wrong with the change
+            return replay(registry, change, user)
+    return None
+
+
+def _scenes_reached(sides: Sides) -> list[str]:
+    """Return the scenes under which the calls are stored that may get something else."""
+    before, scenes = source_of(sides.before), set()
+    for name in sides.names:
+        with suppress(ScenebookError):  # a new scene has no calls
+            scenes.add(follow_aliases(before, split_variant(name)[0])[0])
+    return sorted({split_variant(scene)[0] for scene in scenes})
+
+
+def _recent(registry: Registry, scene: str, user: User | None, limit: int) -> Iterator[Row[Any]]:
+    rows = newest_rows(database_of(registry, FEATURE), [calls.c.scene == scene], _COLUMNS)
+    if user is not None and user.scopes:
+        rows = (
+            row
+            for row in islice(rows, MOST_CALLS)
+            if is_in_scope(user, row.variant, orjson.loads(row.where_keys))
+        )
+    return islice(rows, limit)
+
+
+class _NotKeptError(Exception):
+    """The text reads values that the call did not keep."""
+
+
+class _Served:
+    """What one side serves to the calls that made the same choice and kept the same values."""
+
+    def __init__(self, linked: LinkedVersion | ScenebookError, kept: Reads) -> None:
+        self.settings: dict[str, Any] = {}
+        self._linked, self._kept = linked, kept
+        if isinstance(linked, LinkedVersion):
+            prompt = Prompt(linked, ShownInjections())
+            self.settings = {"model": prompt.model, "output_schema": prompt.output_schema}
+            self._render = render_function(prompt)
+            self._needed = reads_of(linked)
+            self._required = {name for name, each in linked.variables.items() if each.required}
+            self._in_doubt = {
+                name
+                for name, needed in self._needed.items()
+                if not (kept.get(name) == needed or is_whole(kept.get(name, {})))
+            }
+
+    def messages(self, values: dict[str, Any], passed: list[str], converted: list[str]) -> Any:
+        """Return the call's messages, or else the error that stands in for them."""
+        if isinstance(self._linked, ScenebookError):
+            return self._linked
+        if self._in_doubt or converted or len(passed) > len(values):
+            lacking = [name for name in passed if self._lacks(name, values, converted)]
+            if absent := sorted(self._required.difference(passed)) if lacking else None:
+                return ScenebookError(f"Scene {self._linked.ref!r} is missing {quoted(absent)}.")
+            if lacking:
+                return _NotKeptError(f"It reads more of {quoted(lacking)} than this call kept.")
+        try:
+            return self._render(values).messages
+        except ScenebookError as error:
+            return error
+
+    def _lacks(self, name: str, values: dict[str, Any], converted: list[str]) -> bool:
+        return name in self._needed and not (
+            name in values
+            and is_enough(
+                values[name],
+                self._kept.get(name, {}),
+                self._needed[name],
+                converted=name in converted,
+            )
+        )
+
+
+class _Pair(NamedTuple):
+    before: _Served
+    after: _Served
+    has_same_settings: bool
+
+
+class _Replayer:
+    def __init__(self, sides: Sides, user: User | None) -> None:
+        self._user = user
+        self._sources = [
+            (each, Variants(each)) for each in map(source_of, (sides.before, sides.after))
+        ]
+        self._keys = {key for _, variants in self._sources for key in variants.values}
+        self._pairs: dict[tuple[str, str, str, str], _Pair] = {}
+
+    def scene(self, name: str, rows: Iterable[Any]) -> SceneReplay:
+        counted = SceneReplay(name)
+        results: dict[Result, int] = {"same": 0, "differs": 0, "fails": 0, "unknown": 0}
+        shown = dict(results)
+        for identifier, _, variant, asked, parts, reads, keys, names, error, kept in rows:
+            where, values = orjson.loads(keys), orjson.loads(kept)
+            pair, given = self._pair(asked, where, parts, reads), orjson.loads(names)
+            before, after = (side.messages(values, *given) for side in pair[:2])
+            result = _compare(before, after, pair, had_failed=error is not None)
+            results[result] += 1
+            if type(before) is list and type(after) is list:
+                counted.tokens_before += (tokens := estimate_messages(before))
+                counted.tokens_after += tokens if result == "same" else estimate_messages(after)
+            if shown[result] < _EXAMPLES and may_see(self._user, variant, where):
+                shown[result] += 1
+                detail = "" if result == "same" else _detail(before, after, pair)
+                counted.examples.append(ReplayExample(identifier, result, detail))
+        counted.calls = sum(results.values())
+        counted.same, counted.differs, counted.fails, counted.unknown = results.values()
+        order = ("fails", "differs", "unknown", "same")
+        counted.examples.sort(key=lambda example: order.index(example.result))
+        return counted
+
+    def _pair(self, asked: str, where: Mapping[str, Any], parts: str, reads: str) -> _Pair:
+        # A key that no variant has, such as a user's id, would make every call link afresh.
+        where = {key: value for key, value in where.items() if key in self._keys}
+        if (pair := self._pairs.get(key := (asked, repr(where), parts, reads))) is None:
+            before, after = (
+                _Served(_link(*side, asked, where, orjson.loads(parts)), orjson.loads(reads))
+                for side in self._sources
+            )
+            pair = self._pairs[key] = _Pair(before, after, before.settings == after.settings)
+        return pair
+
+
+def _link(
+    source: Source, variants: Variants, asked: str, where: Mapping[str, Any], parts: list[str]
+) -> LinkedVersion | ScenebookError:
+    try:
+        return linked_of(Linker(source, None, choice_of_call(variants, where, parts)).get(asked))
+    except ScenebookError as error:
+        return error
+
+
+def _compare(before: Any, after: Any, pair: _Pair, *, had_failed: bool) -> Result:
+    """Judge a call by its two sides, each of which is its messages or an error."""
+    if isinstance(after, _NotKeptError):
+        return "unknown"
+    if isinstance(after, Exception):
+        if isinstance(before, list) or (isinstance(before, _NotKeptError) and not had_failed):
+            return "fails"
+        # One that rendered when it was made may lack something now, as after `redact`.
+        return "same" if had_failed else "unknown"
+    if isinstance(before, _NotKeptError):
+        return "unknown"
+    return "same" if before == after and pair.has_same_settings else "differs"
+
+
+def _detail(before: Any, after: Any, pair: _Pair) -> str:
+    if isinstance(after, Exception):
+        return str(after)
+    if isinstance(before, _NotKeptError):
+        return str(before)
+    if isinstance(before, Exception):
+        return f"It fails today, and would render. {before}"
+    old, new = _lines(before, pair.before), _lines(after, pair.after)
+    if len(old) + len(new) > _MOST_DIFF_LINES:  # comparing takes the square of their number
+        start = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+        old, new = (each[max(start - 1, 0) :][: _MOST_DIFF_LINES // 2] for each in (old, new))
+    lines = islice(unified_diff(old, new, n=1, lineterm=""), 3, None)
+    return "\n".join(" …" if line.startswith("@@") else line for line in lines)
+
+
+def _lines(messages: list[dict[str, Any]], side: _Served) -> list[str]:
+    lines = [f"{name}: {to_json(each, 0)}" for name, each in side.settings.items() if each]
+    for message in messages:
+        lines += [heading_of(message), *text_of(message).split("\n")]
+    return lines

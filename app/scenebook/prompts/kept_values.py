@@ -1,0 +1,287 @@
+"""Finds what a prompt's text reads of its values, and copies that much of them as JSON.
+
+`Reads` is a tree of plain dicts, so that it can be stored with a call. For the text
+`<<user.name>><<#for doc in docs>><<doc.title>><<#end>>` it is:
+
+    {"user": {".name": {"=": "json"}}, "docs": {"[]": {".title": {"=": "json"}}}}
+
+A node's keys are `.field` or `[key` for a step into the value, and the constants below.
+"""
+
+import enum
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import orjson
+
+from scenebook.prompts.linked import LinkedVersion
+from scenebook.template.arrays import to_python
+from scenebook.template.history import as_messages, as_transcript_messages
+from scenebook.template.messages import image_part
+from scenebook.template.nodes import (
+    For,
+    If,
+    Image,
+    Include,
+    Inject,
+    Key,
+    Messages,
+    Node,
+    Path,
+    Value,
+)
+from scenebook.template.paths import read_step
+from scenebook.template.tree import Template
+from scenebook.template.values import MISSING, as_mapping, as_sequence, is_absent, to_json
+
+Reads: TypeAlias = dict[str, Any]
+
+MOST_BYTES = 256 * 1024  # of one call's values
+LEFT_OUT = "…"  # stands for contents that the text only tests or counts
+
+_WRITTEN = "="  # the text writes the whole value, in the form that this key gives
+_TESTED = "?"
+_COUNTED = "#"
+_ITEMS = "[]"  # what a loop reads of each item
+_ENTRIES = "{}"  # what a loop over a mapping reads of each value
+_MARKS = frozenset({_WRITTEN, _TESTED, _COUNTED, _ITEMS, _ENTRIES})
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_PYTHON_TEXT_FILTERS = ("str", "repr", "ascii", "upper", "lower", "capitalize", "trim", "indent")
+_ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+
+
+class KeptValues(NamedTuple):
+    """A call's values as JSON. In the `converted` ones, a stand-in took the place of an object."""
+
+    json: bytes
+    converted: Sequence[str]
+
+
+def reads_of(linked: LinkedVersion, also: Iterable[str] = ()) -> Reads:
+    """Return what a version and its includes read. `also` adds paths such as `user.plan`."""
+    reads: Reads = {}
+    template = linked.template
+    _add_reads([*template.system, *template.user], template, reads, {})
+    for name, declared in linked.declared.items():
+        if name in reads and declared.get("items"):  # each item is checked
+            reads[name].setdefault(_ITEMS, {})[_TESTED] = True
+    for path in also:
+        _mark_written(_node_at(tuple(path.split(".")), reads, {}), "json")
+    return reads
+
+
+def _add_reads(nodes: Sequence[Node], template: Template, reads: Reads, bound: Reads) -> None:
+    """Add what some nodes read. `bound` has the tree's node for each name that a loop binds."""
+    for node in nodes:
+        if isinstance(node, Value):
+            found = _node_at(node.path, reads, bound)
+            if node.filters and node.filters[0][0] == "length":
+                found[_COUNTED] = True
+            else:
+                _mark_written(found, _form_written_by(node))
+        elif isinstance(node, Messages | Image):
+            form = "image" if isinstance(node, Image) else "messages"
+            _mark_written(_node_at(node.path, reads, bound), form)
+        elif isinstance(node, If):
+            for branch in node.branches:
+                _node_at(branch.path, reads, bound)[_TESTED] = True
+                _add_reads(branch.body, template, reads, bound)
+            _add_reads(node.otherwise, template, reads, bound)
+        elif isinstance(node, For):
+            each = _node_at(node.path, reads, bound).setdefault(
+                _ENTRIES if node.key else _ITEMS, {}
+            )
+            inner: Reads = bound | {name: {} for name in node.names} | {node.item: each}
+            _add_reads(node.body, template, reads, inner)
+        elif isinstance(node, Inject):
+            _add_reads(node.argument, template, reads, bound)
+        elif isinstance(node, Include):
+            included = template.includes[node.ref]
+            _add_reads(included.as_included(), included, reads, bound)
+
+
+def _node_at(path: Path, reads: Reads, bound: Reads) -> Reads:
+    node: Reads = bound[path[0]] if path[0] in bound else reads.setdefault(path[0], {})
+    for step in path[1:]:
+        node = node.setdefault(f"[{step}" if isinstance(step, Key) else f".{step}", {})
+    return node
+
+
+def _form_written_by(node: Value) -> str:
+    name, argument = node.filters[0] if node.filters else ("json", None)
+    if name in _PYTHON_TEXT_FILTERS or (name == "format" and not argument):
+        return "text"
+    return "transcript" if name == "transcript" else "json"
+
+
+def _mark_written(node: Reads, form: str) -> None:
+    node[_WRITTEN] = form if node.get(_WRITTEN, form) == form else "json"
+
+
+def keep_values(reads: Reads, values: Mapping[str, Any]) -> KeptValues:
+    """Copy what is read. A value that JSON cannot carry is left out, as are any too large."""
+    kept: dict[str, Any] = {}
+    converted: list[str] = []
+    for name, node in reads.items():
+        value = values.get(name, MISSING)
+        if type(value) is str and _WRITTEN in node:
+            if len(value) <= MOST_BYTES:
+                kept[name] = value
+        elif value is not MISSING:
+            copier = _Copier()
+            with suppress(Exception):  # the application's own objects may raise anything
+                kept[name] = copier.copy(value, node)
+                converted += [name] if copier.has_converted else []
+    return KeptValues(dump_within_limit(kept), converted)
+
+
+def dump_within_limit(values: dict[str, Any]) -> bytes:
+    """Return the values as JSON, less those that cannot be written and the largest if need be."""
+    try:
+        if len(written := orjson.dumps(values)) <= MOST_BYTES:
+            return written
+    except TypeError:
+        pass
+    pieces = {}
+    for name, value in values.items():
+        with suppress(TypeError):
+            pieces[name] = orjson.dumps({name: value})[1:-1]
+    room, fitting = MOST_BYTES - 1, set()
+    for name in sorted(pieces, key=lambda name: len(pieces[name])):
+        if (room := room - len(pieces[name]) - 1) >= 0:
+            fitting.add(name)
+    return b"{%b}" % b",".join(pieces[name] for name in pieces if name in fitting)
+
+
+class _Copier:
+    """Copies the part of one value that a node of the tree names."""
+
+    has_converted = False
+
+    def copy(self, value: Any, node: Reads) -> Any:
+        if _WRITTEN in node:
+            return value if type(value) in _SCALARS else self._whole(value, node[_WRITTEN])
+        if not node or is_absent(value):
+            return None
+        steps = [key for key in node if key not in _MARKS]
+        if isinstance(value, enum.Enum) and not steps:
+            value, self.has_converted = value.value, True
+        if isinstance(plain := to_python(value), str | int | float) and not (
+            steps and isinstance(value, enum.Enum)
+        ):
+            if _TESTED in node or any(step[1:].isdecimal() for step in steps):
+                return plain
+            return "." * len(plain) if _COUNTED in node and isinstance(plain, str) else ""
+        is_read_by_name = any(not step[1:].isdecimal() for step in steps)
+        if (_ITEMS in node or not is_read_by_name) and (items := as_sequence(value)) is not None:
+            return self._list(items, node, steps)
+        return self._fields(value, node, steps)
+
+    def _whole(self, value: Any, form: str) -> Any:
+        if is_absent(value):
+            return None
+        if form == "image":
+            return image_part(value)["image_url"]["url"] if value else ""
+        if form in ("messages", "transcript") and isinstance(value, list | tuple):
+            self.has_converted |= not all(type(each) is dict for each in value)
+            value = as_messages(value) if form == "messages" else as_transcript_messages(value)
+        written = to_json(value, 0) if form != "text" else self._as_python_text(value)
+        self.has_converted |= written.startswith('"')
+        return orjson.Fragment(written)
+
+    def _as_python_text(self, value: Any) -> str:
+        """An object's own `__str__` may show less than its fields, so only that text is kept."""
+        if type(value) in (list, dict):
+            with suppress(TypeError):
+                return orjson.dumps(value, None, _ONLY_PLAIN_TYPES).decode()
+        return orjson.dumps(str(value)).decode()
+
+    def _list(self, items: Sequence[Any], node: Reads, steps: list[str]) -> list[Any]:
+        if _ITEMS in node or _COUNTED in node:
+            if len(items) > MOST_BYTES:
+                raise OverflowError
+        elif steps:
+            items = items[: max(int(step[1:]) for step in steps) + 1]
+        else:
+            return [LEFT_OUT] if len(items) else []
+        each = node.get(_ITEMS, {})
+        if not steps:
+            return [self.copy(item, each) for item in items]
+        return [self.copy(item, _with_step(each, node, at)) for at, item in enumerate(items)]
+
+    def _fields(self, value: Any, node: Reads, steps: list[str]) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        mapping = as_mapping(value)
+        if _ENTRIES in node and mapping is not None:
+            for key, item in mapping.items():
+                name = key if type(key) is str else to_json(key, 0).strip('"')
+                kept[name] = self.copy(item, _with_step(node[_ENTRIES], node, key))
+            return kept
+        for step in steps:
+            name = step[1:]
+            with suppress(Exception):  # a step that cannot be read has nothing to keep
+                found = read_step(value, Key(name) if step[0] == "[" else name)
+                if found is not MISSING:
+                    kept[name] = self.copy(found, _with_step({}, node, name))
+        if _COUNTED in node and mapping is not None:
+            kept |= {f"{LEFT_OUT}{n}": LEFT_OUT for n in range(len(mapping) - len(kept))}
+        elif _TESTED in node and not kept and value:
+            kept[LEFT_OUT] = LEFT_OUT
+        return kept
+
+
+def _with_step(each: Reads, node: Reads, step: object) -> Reads:
+    """Return what is read of one item: what a loop reads of each, and what its own steps read."""
+    return _merged(_merged(each, node.get(f".{step}", {})), node.get(f"[{step}", {}))
+
+
+def _merged(first: Reads, second: Reads) -> Reads:
+    if not (first and second):
+        return first or second
+    merged = first | second
+    for key in first.keys() & second.keys():
+        if key == _WRITTEN:
+            _mark_written(merged, first[key])
+        elif isinstance(first[key], dict):
+            merged[key] = _merged(first[key], second[key])
+    return merged
+
+
+def is_whole(kept: Reads) -> bool:
+    """Return whether a value that is read in this way is kept whole."""
+    return _WRITTEN in kept
+
+
+def is_enough(value: Any, kept: Reads, needed: Reads, *, converted: bool = False) -> bool:
+    """Return whether a value that was kept for one text has all that another text reads of it."""
+    if kept == needed or not needed:
+        return True
+    if converted:
+        return all(
+            key == _TESTED
+            or each == kept.get(key)
+            or (isinstance(each, dict) and is_enough(None, kept.get(key, {}), each, converted=True))
+            for key, each in needed.items()
+        ) and bool(kept)
+    if _WRITTEN in kept or (kept and value is None):
+        return True
+    if type(value) in _SCALARS:
+        return _TESTED in kept
+    return all(_has_part(value, kept, key, each) for key, each in needed.items())
+
+
+def _has_part(value: Any, kept: Reads, key: str, needed: Any) -> bool:
+    is_looped_over = _ITEMS in kept or _ENTRIES in kept
+    if key == _TESTED:
+        return key in kept or is_looped_over or bool(value)
+    if key == _COUNTED:
+        return key in kept or is_looped_over
+    if key not in kept or key == _WRITTEN:
+        return False
+    if key in (_ITEMS, _ENTRIES):
+        parts = value.values() if isinstance(value, dict) else value
+    else:
+        parts = [read_step(value, Key(key[1:]))]
+    return all(each is MISSING or is_enough(each, kept[key], needed) for each in parts)

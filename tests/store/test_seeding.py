@@ -281,6 +281,17 @@ def test_a_hold_ends_when_the_active_version_contains_the_change(seed, registry)
     assert seed(s="Eins\nTwo") == {"s": ("unchanged", 3)}
 
 
+@pytest.mark.parametrize(
+    ("file", "result"), [("One\nZwei\nThree\nMine", "held"), ("One\nDos\nThree", "updated")]
+)
+def test_a_file_with_part_of_an_edit_that_was_rolled_back_is_held(seed, registry, file, result):
+    seed(s="One\nTwo\nThree")
+    publish(registry, "s", "One\nZwei\nThree\nFour")
+    with registry.edit() as repo:
+        repo.rollback("s")
+    assert seed(s=file) == {"s": (result, 3)}
+
+
 def test_force_shows_the_lines_that_it_replaces(seed, registry):
     seed(s="One")
     publish(registry, "s", "One\nEdit")

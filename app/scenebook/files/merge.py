@@ -85,6 +85,27 @@ def lost_changes(ours: Content, base: Content | None, theirs: Content) -> list[L
     return lost
 
 
+def with_undone_changes(base: Content, edit: Content, ours: Content, theirs: Content) -> Content:
+    """Return `base` with each passage of `edit` that `ours` took over and `theirs` has undone.
+
+    Against that base, the undoing is a change of theirs, and so is merged like any other.
+    """
+    texts = {}
+    for name in TEXT_FIELDS:
+        old, new, mine, other = (_lines(getattr(each, name)) for each in (base, edit, ours, theirs))
+        only_ours, only_theirs = {*mine} - {*other}, {*other} - {*mine}
+        our_added = _only_in(mine, old)
+        lines: list[str] = []
+        for run in Matcher().runs(old, new):
+            removed, added = (_only_in(passage, []) for passage in (old[run.old], new[run.new]))
+            is_undone = (removed or added) and {*added} <= only_ours and {*removed} <= only_theirs
+            is_taken = is_undone and (added or not _any_alike(our_added, removed))
+            lines += new[run.new] if is_taken else old[run.old]
+        if lines != old:
+            texts[name] = "\n".join(lines)
+    return base._replace(**texts)
+
+
 def describe_lost(lost: Sequence[LostChange]) -> str:
     """Return the lines as a diff would show them: `-` for those that go, `+` for those back."""
     lines = [

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, or_, select
 
-from scenebook.files.merge import lost_changes
+from scenebook.files.merge import lost_changes, with_undone_changes
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
@@ -162,10 +162,14 @@ def merge_base(
     base = last_seeded(view, records, scene)
     if base and base.content.same_as(file):
         return base
-    active = _activated_since(view.activations(scene).steps, base.version if base else None)
-    for edit in filter(None, (view.version(scene, each) for each in active if each)):
+    active = (view.entry(scene) or Entry()).active
+    since = _activated_since(view.activations(scene).steps, base.version if base else None)
+    for edit in filter(None, (view.version(scene, each) for each in since if each)):
         if not lost_changes(file, base.content if base else None, edit.content):
             base = edit
+        elif base and active:  # the file may have pulled this edit, and then changed a part of it
+            content = with_undone_changes(base.content, edit.content, file, active.content)
+            base = Definition(scene, base.version, content)
     return base
 
 

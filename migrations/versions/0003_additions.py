@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from scenebook.store.schema.additions import Additions, key, optional, required
+from scenebook.store.schema.columns import ReadableJson, UtcTime
 
 revision = "0003"
 down_revision = "0002"
@@ -73,6 +74,23 @@ added.table(
     required("forgotten_at", sa.DateTime(timezone=True)),
     required("expires_at", sa.DateTime(timezone=True)),
     rights_of="prompt_templates",
+    secret=True,
+)
+added.table(
+    "prompt_token_limits",
+    key("digest"),
+    optional("expires_at", UtcTime),
+    required("reader_scopes", ReadableJson),
+    rights_of="prompt_tokens",
+)
+added.table(
+    "prompt_sessions",
+    key("digest"),
+    required("client"),
+    required("name"),
+    required("member_of", ReadableJson),
+    required("expires_at", UtcTime),
+    rights_of="prompt_tokens",
     secret=True,
 )
 

@@ -37,13 +37,13 @@ def listening(app):
 class Running:
     """A server, with a token for the editor `ed` and one for the reader `rita`."""
 
-    def __init__(self, stack, url, prefix, registry, options):
+    def __init__(self, stack, url, prefix, registry, options, beside=None):
         self._stack = stack
         self.database_url = url
         self.registry = registry or stack.enter_context(Registry(url, max_staleness=0))
         self.tokens = Tokens(stack.enter_context(Database(url)))
-        self.editor_token = self.tokens.create("ed", "editor")
-        self.reader_token = self.tokens.create("rita", "reader")
+        self.editor_token = beside.editor_token if beside else self.tokens.create("ed", "editor")
+        self.reader_token = beside.reader_token if beside else self.tokens.create("rita", "reader")
         self.app = create_app(self.registry, **options)
         mounted = Starlette(routes=[Mount(prefix, self.app)]) if prefix else self.app
         self.origin = stack.enter_context(listening(mounted))
@@ -72,10 +72,13 @@ class Running:
 
 @pytest.fixture
 def serve():
-    """`serve(url, prefix="/prompts", sign_in=...)`; other keywords go to `create_app`."""
+    """`serve(url, prefix="/prompts", sign_in=...)`; other keywords go to `create_app`.
+
+    A second server on one database takes its tokens from the one that it runs `beside`.
+    """
     with ExitStack() as stack:
-        yield lambda url, prefix="", registry=None, **options: Running(
-            stack, url, prefix, registry, options
+        yield lambda url, prefix="", registry=None, beside=None, **options: Running(
+            stack, url, prefix, registry, options, beside
         )
 
 

@@ -3,9 +3,12 @@ import signal
 import socket
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
+
+from tests.support import publish
 
 
 def test_tokens_are_created_listed_and_revoked(cli, url):
@@ -32,6 +35,55 @@ def test_tokens_are_created_listed_and_revoked(cli, url):
     ]
     assert "产品 [bold]" in token("list").out
     assert "sbk_" not in token("list").out
+
+
+def test_a_token_expires_even_while_the_server_holds_it_in_memory(cli, serve, url, monkeypatch):
+    secret = cli("token", "create", "ci", "--expires", "2d", "--db", url).out.strip()
+    (listed,) = cli("token", "list", "--json", "--db", url).json
+    left = datetime.fromisoformat(listed["expires_at"]) - datetime.now(UTC)
+    assert timedelta(hours=47) < left <= timedelta(hours=48)
+    assert "Revoke 'ci'" in cli("init", "--to", "0002", "--dry-run", "--drop-data", "--db", url).err
+    server = serve(url)
+    program, browser = server.client(secret), server.browser(secret)
+    assert program.get("/api/v1/prompts").status_code == 200
+
+    class Later(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(days=2)
+
+    monkeypatch.setattr("scenebook.features.tokens.tokens.datetime", Later)
+    assert "expired" in program.get("/api/v1/prompts").json()["detail"]
+    assert "/sign-in" in browser.get("/").headers["location"]
+    assert cli("token", "create", "ci", "--db", url).code == 0
+
+
+@pytest.mark.parametrize(
+    ("when", "said"),
+    [("90", "write 12h"), ("", "write 12h"), ("0d", "expired"), ("2020-01-01", "expired")],
+)
+def test_an_expiry_is_checked(cli, sqlite_url, when, said):
+    assert said in cli("token", "create", "a", "--expires", when, "--db", sqlite_url).err
+    assert cli("token", "list", "--json", "--db", sqlite_url).json == []
+
+
+def test_a_reader_can_be_limited_to_one_tenant(cli, serve, url):
+    secret = cli("token", "create", "b", "--scope", "*[tenant=b]", "--db", url).out.strip()
+    server = serve(url)
+    for scene in ("greet", "greet[tenant=a]", "greet[tenant=b]"):
+        publish(server.registry, scene, "Hi")
+    listed = server.client(secret).get("/api/v1/prompts").text
+    assert "greet[tenant=b]" in listed and "tenant=a" not in listed
+    write = server.client(secret).post("/api/v1/prompts/greet[tenant=b]", json={"note": "x"})
+    assert write.status_code == 403
+
+
+def test_an_expiry_is_never_dropped_on_older_tables(cli, sqlite_url):
+    cli("init", "--to", "0002", "--db", sqlite_url)
+    assert (
+        "scenebook init" in cli("token", "create", "a", "--expires", "1d", "--db", sqlite_url).err
+    )
+    assert cli("token", "list", "--json", "--db", sqlite_url).json == []
 
 
 @pytest.mark.parametrize("name", ["", " a", "a\nb", "a" * 101])

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from scenebook.errors import TemplateError, quoted
-from scenebook.features.tokens.tables import token_rights, tokens
+from scenebook.features.tokens.tokens import read_tokens
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
 from scenebook.store.db.database import Database, Target
@@ -100,13 +100,14 @@ def _new_in(definition: Definition) -> Iterator[str]:
 
 
 def _widened_tokens(connection: Connection) -> Iterator[str]:
-    if not upgrades.has_table(connection, token_rights):
-        return
-    in_use = select(tokens.c.name, token_rights.c.scopes).where(
-        tokens.c.digest == token_rights.c.digest, tokens.c.revoked_at.is_(None)
-    )
-    rows = connection.execute(in_use.order_by(tokens.c.name))
-    if names := [name for name, scopes in rows if any("[" in scope for scope in scopes)]:
+    """Yield what to do about the tokens to which 0.2 would allow more."""
+    found = [each for each in read_tokens(connection).values() if not each.revoked_at]
+    if names := sorted(each.name for each in found if each.expires_at):
+        yield (
+            f"scenebook 0.2 lets a token work after its expiry. Revoke {quoted(names)} before you "
+            "deploy it."
+        )
+    if names := sorted(each.name for each in found if "[" in "".join(each.scopes)):
         yield (
             f"scenebook 0.2 lets every token read every variant. Revoke {quoted(names)} before "
             "you deploy it, if their scopes must limit what they read."

@@ -5,14 +5,19 @@ from typing import TYPE_CHECKING
 
 from scenebook.errors import needs_extra
 
-__all__ = ["User", "create_app"]
+__all__ = ["OpenID", "User", "create_app"]
 
 # Loaded on first use, so that the MCP server beside them needs no web framework.
-_HOMES = {"User": "features.review.users", "create_app": "server.app"}
+_HOMES = {
+    "OpenID": "server.auth.openid",
+    "User": "features.review.users",
+    "create_app": "server.app",
+}
 
 if TYPE_CHECKING:
     from scenebook.features.review.users import User
     from scenebook.server.app import create_app
+    from scenebook.server.auth.openid import OpenID
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI
 
+from scenebook.errors import needs_extra
+from scenebook.features.tokens.sessions import Sessions
 from scenebook.features.tokens.tokens import Tokens
 from scenebook.runtime.registry import Registry, database_of, feed_of
 from scenebook.server import console, monitoring, problems
@@ -15,6 +17,7 @@ from scenebook.server.api import routes as api
 from scenebook.server.auth import sessions
 from scenebook.server.auth.access import Access, Keyring, SignIn
 from scenebook.server.auth.gate import Gate, answer_crash
+from scenebook.server.auth.openid import OpenID
 from scenebook.server.langfuse import routes as langfuse
 from scenebook.store.db.database import Database, Target
 
@@ -34,17 +37,18 @@ class _Application(FastAPI):
 def create_app(
     registry: "Registry | Target" = None,
     *,
-    sign_in: SignIn | None = None,
+    sign_in: SignIn | OpenID | None = None,
     hosts: Collection[str] = (),
     model_client: "Client | None" = None,
 ) -> FastAPI:
     """The console and the API over a Registry, URL or engine. Run it, or mount it under a prefix.
 
     It serves the database alone: a Registry's workspace, overrides and fallback are not used.
-    `sign_in` takes a request and returns a `User` or None; it replaces the console's own sign-in,
-    and tokens still work. `hosts` are the names that the server is reached by. With a
-    `model_client`, editors can run versions side by side. If the Registry has `usage`, renders are
-    counted and outcomes taken; with `keep_calls`, they are kept too.
+    `sign_in` replaces the console's own sign-in with a token: give an `OpenID`, or a function that
+    takes a request and returns a `User` or None. Tokens still open the API. `hosts` are the names
+    that the server is reached by. With a `model_client`, editors can run versions side by side. If
+    the Registry has `usage`, renders are counted and outcomes taken; with `keep_calls`, they are
+    kept too.
     """
     given = registry if isinstance(registry, Registry) else Registry(registry)
     database = database_of(given, "create_app()")
@@ -68,7 +72,15 @@ def create_app(
     )
     app.state.registry = served
     app.state.database = database
-    app.state.access = Access(Keyring(Tokens(database), feed_of(given).max_staleness), sign_in)
+    keyring = Keyring(Tokens(database), feed_of(given).max_staleness)
+    if isinstance(sign_in, OpenID):
+        with needs_extra("oidc", "Sign-in with OpenID Connect"):
+            from scenebook.server.auth import provider
+        stored = Sessions(database, sign_in.issuer, sign_in.client_id)
+        app.state.access = Access(keyring, None, provider.Provider(sign_in, stored))
+        app.include_router(provider.router)
+    else:
+        app.state.access = Access(keyring, sign_in)
     app.state.metrics = monitoring.Metrics(served)
     names = [hosts] if isinstance(hosts, str) else hosts
     app.add_middleware(Gate, access=app.state.access, hosts=names, metrics=app.state.metrics)

@@ -1,5 +1,6 @@
-"""Paths with and without the prefix that the application is mounted under."""
+"""Addresses: this machine's, and paths with and without the prefix of the application's mount."""
 
+from ipaddress import ip_address
 from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
@@ -24,3 +25,10 @@ def here(request: Request) -> str:
     """This request's own address. Each form posts to that of a page, so it can be returned to."""
     query = request.scope["query_string"].decode("latin-1")
     return link(request, own_path(request.scope)) + (f"?{query}" if query else "")
+
+
+def is_loopback(name: str) -> bool:
+    try:
+        return ip_address(name).is_loopback
+    except ValueError:
+        return name.lower() == "localhost"

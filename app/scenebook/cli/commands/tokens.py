@@ -1,7 +1,9 @@
 """The `token` commands."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,10 +43,22 @@ def open_tokens(db: str | None) -> Iterator["Tokens"]:
         yield Tokens(database_of(registry, "A token"))
 
 
+def _expiry(written: str) -> datetime:
+    if span := re.fullmatch(r"(\d{1,4}) ?([hdw])", written.strip().lower()):
+        hours = int(span[1]) * {"h": 1, "d": 24, "w": 7 * 24}[span[2]]
+        return datetime.now(UTC) + timedelta(hours=hours)
+    try:
+        return datetime.fromisoformat(written.strip()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(
+            "write 12h, 90d, 2w or a date such as 2030-06-30.", param_hint="--expires"
+        ) from None
+
+
 @token.command(
     epilog=example(
         "TOKEN=$(scenebook token create billing --role reader)",
-        "scenebook token create pat --role author --scope 'support/*'",
+        "scenebook token create pat --role author --scope 'support/*' --expires 90d",
     )
 )
 def create(
@@ -55,14 +69,22 @@ def create(
     ] = _Role.reader,
     scope: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="It may change only these scenes. Repeatable."),
+        typer.Option(
+            metavar="PATTERN",
+            help="It may change only these scenes. A selector also limits reading. Repeatable.",
+        ),
+    ] = None,
+    expires: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="It stops working after 12h, 90d or 2w, or on a date."),
     ] = None,
     dry_run: DryRunOption = False,
     db: DatabaseOption = None,
 ) -> None:
     """Make a token and print it. It is stored hashed, so it cannot be shown again."""
+    expiry = None if expires is None else _expiry(expires)
     with open_tokens(db) as tokens:
-        secret = tokens.create(name, role.value, scope or (), dry_run=dry_run)
+        secret = tokens.create(name, role.value, scope or (), expires_at=expiry, dry_run=dry_run)
     if dry_run:
         output.say(f"Would create the token {name!r}, with the role {role.value}.")
     else:
@@ -78,11 +100,11 @@ def list_tokens(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
         output.print_json(found)
     elif found:
         output.print_table(
-            ("Name", "Role", "Scopes", "Created", "Revoked"),
+            ("Name", "Role", "Scopes", "Created", "Expires", "Revoked"),
             [
                 (
                     *(each.name, each.role, ", ".join(each.scopes)),
-                    *map(output.local_time, (each.created_at, each.revoked_at)),
+                    *map(output.local_time, (each.created_at, each.expires_at, each.revoked_at)),
                 )
                 for each in found
             ],
@@ -93,7 +115,7 @@ def list_tokens(as_json: JsonOption = False, db: DatabaseOption = None) -> None:
 
 @token.command(epilog=example("scenebook token revoke billing"))
 def revoke(name: NameArgument, dry_run: DryRunOption = False, db: DatabaseOption = None) -> None:
-    """End a token. Running servers refuse its writes at once, and its reads within a second."""
+    """End a token, or a person's sessions. Writes stop at once, and reads within a second."""
     with open_tokens(db) as tokens:
         tokens.revoke(name, dry_run=dry_run)
-    output.say(f"{'Would revoke' if dry_run else 'Revoked'} the token {name!r}.")
+    output.say(f"{'Would revoke' if dry_run else 'Revoked'} the access of {name!r}.")

@@ -39,6 +39,15 @@ def can_write(user: User) -> bool:
     return user.role != "reader"
 
 
+def check_scopes(user: User) -> None:
+    """Refuse a reader's scope that would limit nothing, since it looks as if it did."""
+    if not can_write(user) and not all("[" in scope for scope in user.scopes):
+        raise ScenebookError(
+            "A scope such as 'support/*' limits only changes, and a reader changes nothing. Give "
+            "the role author or editor, or a scope with a selector, such as '*[tenant=acme]'."
+        )
+
+
 def in_scope(user: User, scene: str) -> bool:
     return not user.scopes or covers(user.scopes, scene)
 
@@ -47,3 +56,10 @@ def same_person(name: str, other: str) -> bool:
     """`Ann` cannot approve what `ann` asked for."""
     first, second = (unicodedata.normalize("NFKC", each).casefold() for each in (name, other))
     return first.split() == second.split()
+
+
+def strongest(users: Sequence[User]) -> User:
+    """Return one person's rights as a single user: the highest role, with all of its scopes."""
+    role = max((each.role for each in users), key=get_args(Role).index)
+    scopes = [each.scopes for each in users if each.role == role]
+    return User(users[0].name, role, [s for own in scopes for s in own] if all(scopes) else ())

@@ -1,1 +1,1 @@
-"""Tokens, with which people and programs sign in to the server."""
+"""Tokens and sessions, with which people and programs sign in to the server."""

@@ -1,4 +1,4 @@
-"""The tables of tokens."""
+"""The tables of tokens and sessions."""
 
 from sqlalchemy import CheckConstraint, Column, Table, Text, func
 
@@ -27,4 +27,28 @@ token_rights = metadata.add_table(
     CheckConstraint("role IN ('author', 'editor')", name="prompt_token_rights_role_writes"),
     rights_of=tokens,
     dumped=True,
+)
+
+# A token's expiry, and a reader's scopes, which `prompt_token_rights` cannot hold.
+token_limits = metadata.add_table(
+    "0003",
+    "prompt_token_limits",
+    Column("digest", Text, primary_key=True),
+    Column("expires_at", UtcTime),
+    Column("reader_scopes", ReadableJson, nullable=False),
+    rights_of=tokens,
+    dumped=True,
+)
+
+sessions = metadata.add_table(
+    "0003",
+    "prompt_sessions",
+    Column("digest", Text, primary_key=True),
+    Column("client", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("member_of", ReadableJson, nullable=False),
+    Column("expires_at", UtcTime, nullable=False),
+    rights_of=tokens,
+    dumped=False,
+    secret=True,
 )

@@ -9,15 +9,14 @@ from hashlib import sha256
 from sqlalchemy import Connection, select
 
 from scenebook.errors import ConflictError, ScenebookError, did_you_mean
-from scenebook.features.review.users import Role, User, can_write
-from scenebook.features.tokens.tables import token_rights, tokens
+from scenebook.features.review.users import Role, User, can_write, check_scopes
+from scenebook.features.tokens.tables import sessions, token_limits, token_rights, tokens
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.schema.upgrades import has_table, require_table
 from scenebook.store.transaction import read, write
 
 _NAME_LENGTH = 100
-_IN_USE = tokens.c.revoked_at.is_(None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +28,11 @@ class TokenInfo:
     created_at: datetime
     revoked_at: datetime | None
     scopes: tuple[str, ...] = ()
+    expires_at: datetime | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
 
 
 def new_secret() -> str:
@@ -49,28 +53,41 @@ class Tokens:
         self._database = database
 
     def create(
-        self, name: str, role: Role, scopes: Sequence[str] = (), *, dry_run: bool = False
+        self,
+        name: str,
+        role: Role,
+        scopes: Sequence[str] = (),
+        *,
+        expires_at: datetime | None = None,
+        dry_run: bool = False,
     ) -> str:
-        """Create a token and return its secret, which cannot be read again."""
+        """Create a token and return its secret, which cannot be read again.
+
+        An expired token of the same name is revoked.
+        """
         if not (0 < len(name) <= _NAME_LENGTH and name.isprintable() and name == name.strip()):
             raise ScenebookError(
                 f"{name[:_NAME_LENGTH]!r} cannot name a token. Use 1 to {_NAME_LENGTH} printable "
                 "characters, with no space at either end."
             )
         user, secret = User(name, role, scopes), new_secret()
-        if user.scopes and not can_write(user):
-            raise ScenebookError(
-                "A scope limits what a token may change, and a reader changes nothing and reads "
-                "everything. Add --role author or --role editor, or leave out the scope."
-            )
+        check_scopes(user)
+        if expires_at and expires_at <= datetime.now(UTC):
+            raise ScenebookError("That token would have expired already. Give a later time.")
         with write(self._database, dry_run=dry_run) as connection:
             lock_writers(connection)
-            if connection.execute(select(tokens).where(_IN_USE).filter_by(name=name)).first():
+            if any(each.name == name for each in _in_use(read_tokens(connection)).values()):
                 raise ConflictError(
                     f"There is already a token named {name!r}. Revoke it, or choose another name."
                 )
+            _revoke(connection, name)
             row = {"digest": digest_of(secret), "name": name, "role": role}
-            if role == "author" or user.scopes:
+            reader_scopes = [] if can_write(user) else list(user.scopes)
+            if expires_at or reader_scopes:
+                require_table(connection, token_limits, "An expiry, or a reader's scope,")
+                limits = {"expires_at": expires_at, "reader_scopes": reader_scopes}
+                connection.execute(token_limits.insert().values(digest=row["digest"], **limits))
+            if role == "author" or (user.scopes and can_write(user)):
                 require_table(connection, token_rights, "An author's token, or one with a scope,")
                 rights = {"digest": row["digest"], "role": role, "scopes": list(user.scopes)}
                 connection.execute(token_rights.insert(), rights)
@@ -79,11 +96,11 @@ class Tokens:
         return secret
 
     def revoke(self, name: str, *, dry_run: bool = False) -> None:
-        """End the token with this name. Raise ScenebookError if none is in use."""
-        revoking = tokens.update().where(_IN_USE, tokens.c.name == name)
-        revoking = revoking.values(revoked_at=datetime.now(UTC))
+        """End the token and the sessions with this name. Raise ScenebookError if there are none."""
         with write(self._database, dry_run=dry_run) as connection:
-            revoked = connection.execute(revoking).rowcount
+            revoked = _revoke(connection, name)
+            if has_table(connection, sessions):
+                revoked += connection.execute(sessions.delete().filter_by(name=name)).rowcount
         if not revoked:
             hint = did_you_mean(name, (token.name for token in self.in_use().values()))
             raise ScenebookError(
@@ -95,17 +112,25 @@ class Tokens:
         return list(self._by_digest().values())
 
     def in_use(self) -> dict[str, TokenInfo]:
-        """Return the tokens that are not revoked, by their digests."""
-        return {
-            digest: token for digest, token in self._by_digest().items() if not token.revoked_at
-        }
+        """Return the tokens that are neither revoked nor expired, by their digests."""
+        return _in_use(self._by_digest())
 
     def _by_digest(self) -> dict[str, TokenInfo]:
         with read(self._database) as stored:
-            return _read_tokens(stored.connection)
+            return read_tokens(stored.connection)
 
 
-def _read_tokens(connection: Connection) -> dict[str, TokenInfo]:
+def _in_use(found: dict[str, TokenInfo]) -> dict[str, TokenInfo]:
+    return {key: each for key, each in found.items() if not (each.revoked_at or each.has_expired)}
+
+
+def _revoke(connection: Connection, name: str) -> int:
+    revoking = tokens.update().where(tokens.c.revoked_at.is_(None), tokens.c.name == name)
+    return connection.execute(revoking.values(revoked_at=datetime.now(UTC))).rowcount
+
+
+def read_tokens(connection: Connection) -> dict[str, TokenInfo]:
+    """Return every token by its digest, oldest first."""
     rows = connection.execute(select(tokens).order_by(tokens.c.created_at)).all()
     found = {
         row.digest: TokenInfo(row.name, row.role, row.created_at, row.revoked_at) for row in rows
@@ -114,4 +139,9 @@ def _read_tokens(connection: Connection) -> dict[str, TokenInfo]:
         for digest, role, scopes in connection.execute(select(token_rights)).all():
             if digest in found:
                 found[digest] = replace(found[digest], role=role, scopes=tuple(scopes))
+    if has_table(connection, token_limits):
+        for digest, expires_at, scopes in connection.execute(select(token_limits)).all():
+            if digest in found:
+                own = found[digest].scopes or tuple(scopes)
+                found[digest] = replace(found[digest], expires_at=expires_at, scopes=own)
     return found

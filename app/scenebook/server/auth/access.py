@@ -8,14 +8,19 @@ from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from threading import Lock, Thread
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from scenebook.errors import StoreError, a_kind
 from scenebook.features.review.users import User
-from scenebook.features.tokens.tokens import Tokens, digest_of, new_secret
+from scenebook.features.tokens.tokens import TokenInfo, Tokens, digest_of, new_secret
 from scenebook.runtime.worker import run_into
+from scenebook.server.auth.cookies import cookie_in
+
+if TYPE_CHECKING:
+    from scenebook.server.auth.provider import Provider
 
 _MOST_SECONDS = 1.0  # that a revoked token goes on reading
 _READ_WAIT = 1.0
@@ -32,7 +37,7 @@ class Keyring:
     def __init__(self, tokens: Tokens, max_staleness: float) -> None:
         self._tokens = tokens
         self._seconds = min(max_staleness, _MOST_SECONDS)
-        self._users: dict[str, User] = {}
+        self._users: dict[str, tuple[User, TokenInfo]] = {}
         self._read_at = self._asked_at = float("-inf")
         self._retry_at: float | None = None  # set during an outage
         self._loading: Future[None] | None = None
@@ -48,7 +53,8 @@ class Keyring:
                 await self._catch_up(now - self._seconds, _OUTAGE_WAIT if retry_at else _READ_WAIT)
             except StoreError:  # the tokens last read stand in, as the prompts do
                 self._retry_at = monotonic() + _MOST_SECONDS
-        return self._users.get(digest)
+        found = self._users.get(digest)
+        return found[0] if found and not found[1].has_expired else None
 
     async def _catch_up(self, since: float, seconds: float) -> None:
         while self._read_at < since:
@@ -72,7 +78,8 @@ class Keyring:
         started = monotonic()
         in_use = self._tokens.in_use()
         users = {
-            digest: User(token.name, token.role, token.scopes) for digest, token in in_use.items()
+            digest: (User(token.name, token.role, token.scopes), token)
+            for digest, token in in_use.items()
         }
         with self._lock:
             if started >= self._read_at:
@@ -80,8 +87,13 @@ class Keyring:
 
 
 class Access:
-    def __init__(self, keyring: Keyring, sign_in: SignIn | None) -> None:
+    """Finds a request's user: by its token, the host's `sign_in`, or a `provider`'s session."""
+
+    def __init__(
+        self, keyring: Keyring, sign_in: SignIn | None, provider: "Provider | None" = None
+    ) -> None:
         self._keyring = keyring
+        self.provider = provider
         self._sign_in = sign_in
         self.by_host = sign_in is not None
         self._invited: dict[str, User] = {}
@@ -112,6 +124,8 @@ class Access:
 
     async def visitor(self, request: Request, *, certain: bool = False) -> User | None:
         """Whoever the host's sign-in, or else the cookie, stands for."""
+        if self.provider:
+            return await self.provider.user_of(cookie_in(request))
         if self._sign_in is None:
             return await self.holder(cookie_in(request), certain=certain)
         in_thread = not iscoroutinefunction(self._sign_in)  # a plain function may block
@@ -121,16 +135,6 @@ class Access:
         if not isinstance(user, User | None):
             raise TypeError(f"sign_in must return a User or None, not {a_kind(user)}.")
         return user
-
-
-def cookie_name(request: Request) -> str:
-    """A browser shares a host's cookies among its ports and paths, so each console has its own."""
-    port = request.headers.get("host", "").rpartition("]")[2].partition(":")[2]
-    return f"scenebook-{digest_of(port + request.scope.get('root_path', ''))[:8]}"
-
-
-def cookie_in(request: Request) -> str:
-    return request.cookies.get(cookie_name(request), "")
 
 
 def token_in(authorization: str) -> str | None:

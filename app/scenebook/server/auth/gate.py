@@ -14,14 +14,17 @@ from scenebook.errors import ScenebookError
 from scenebook.prompts.read_scope import read_scope_of, reading_as
 from scenebook.server.auth.access import Access, token_in
 from scenebook.server.monitoring import Metrics
-from scenebook.server.paths import own_path
+from scenebook.server.paths import is_loopback, own_path
 from scenebook.server.problems import Problem, answer
 from scenebook.template.limits import MB
 
 USER = "scenebook.user"
 BODY_BYTES = 16 * MB  # two templates at their limit, percent-encoded by a form
 
-_OPEN_PATHS = {"/healthz", "/api/v1/openapi.json", "/sign-in", "/sign-in/link", "/sign-out"}
+_OPEN_PATHS = {
+    *("/healthz", "/api/v1/openapi.json", "/sign-out"),
+    *("/sign-in", "/sign-in/link", "/sign-in/start", "/sign-in/callback"),
+}
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -96,12 +99,17 @@ class Gate:
         if path in _OPEN_PATHS or path.startswith("/static/"):
             return
         certain = unsafe and not path.startswith(("/api/v1/render/", "/api/v1/outcomes"))
+        if token and self._access.provider and not path.startswith(("/api/", "/metrics")):
+            detail = "On this server a token opens only the API. Sign in to use the pages."
+            raise Problem(401, "unauthorized", detail)
         if token:
             user = await self._access.holder(token, certain=certain)
         else:
             user = await self._access.visitor(Request(scope), certain=certain)
         if user is None:
-            fault = "This token is unknown or revoked." if token else "You are not signed in."
+            fault = (
+                "This token is unknown, expired or revoked." if token else "You are not signed in."
+            )
             raise Problem(
                 401,
                 "unauthorized",
@@ -120,13 +128,6 @@ async def answer_crash(request: Request, error: Exception) -> Response:
     response = await answer(request, error)
     response.raw_headers += _PAGE_HEADERS
     return response
-
-
-def is_loopback(name: str) -> bool:
-    try:
-        return ip_address(name).is_loopback
-    except ValueError:
-        return name.lower() == "localhost"
 
 
 def _without_port(host: str) -> str:

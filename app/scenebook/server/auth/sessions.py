@@ -1,12 +1,11 @@
-"""Signs a browser in and out. The cookie holds the token, so the server keeps no session."""
+"""Signs a browser in and out with a token. The cookie holds it, so the server keeps no session."""
 
-import re
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from scenebook.server.auth.access import cookie_in, cookie_name
+from scenebook.server.auth.cookies import cookie_in, cookie_name, own_address, set_cookie
 from scenebook.server.paths import link
 
 _COOKIE_SECONDS = 30 * 24 * 3600
@@ -20,10 +19,7 @@ async def sign_in(
 ) -> Response:
     if await request.app.state.access.holder(token.strip(), certain=True) is None:
         return RedirectResponse(link(request, "/sign-in", failed="token", next=next or None), 303)
-    home = link(request, "/")
-    # Browsers read // and /\ as the start of another site's address.
-    is_ours = next.startswith(home) and re.fullmatch(r"/(?![/\\])[!-~]*", next)
-    return _with_cookie(request, next if is_ours else home, token.strip())
+    return _with_cookie(request, own_address(request, next), token.strip())
 
 
 @router.get("/sign-in/link")
@@ -42,16 +38,6 @@ async def sign_out(request: Request) -> Response:
 
 
 def _with_cookie(request: Request, address: str, secret: str) -> Response:
-    response = RedirectResponse(address, 303, {"Cache-Control": "no-store"})
-    # Behind a proxy that ends TLS, only the browser's Origin may tell of it.
-    origin = request.headers.get("origin", "")
-    response.set_cookie(
-        cookie_name(request),
-        secret,
-        max_age=_COOKIE_SECONDS if secret else 0,
-        path=link(request, "") or "/",
-        secure=request.url.scheme == "https" or origin.startswith("https:"),
-        httponly=True,
-        samesite="lax",
-    )
+    response = RedirectResponse(address, 303)
+    set_cookie(request, response, cookie_name(request), secret, _COOKIE_SECONDS if secret else 0)
     return response

@@ -136,4 +136,5 @@ async def static_file(name: str) -> Response:
 def sign_in(request: Request, next: str = "", failed: str = "") -> Response:
     if request.app.state.access.by_host:
         return see_other(request, "/")
-    return page(request, "sign_in", next=next, failed=failed)
+    has_provider = request.app.state.access.provider is not None
+    return page(request, "sign_in", next=next, failed=failed, has_provider=has_provider)

@@ -1,24 +1,33 @@
 """Reads scenes, versions and releases for someone who is looking through the registry."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from scenebook.errors import ScenebookError, TemplateError
+from scenebook.errors import ScenebookError, SceneNotFoundError, TemplateError
 from scenebook.features.history import Release, read_releases
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.explain import Part, explain
 from scenebook.prompts.linker import Linker, choice_of
+from scenebook.prompts.metrics import Guard
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.references import Reference, checked_name
-from scenebook.prompts.source import SceneInfo, Source, follow_aliases, read_reference, resolve
+from scenebook.prompts.source import (
+    Entry,
+    SceneInfo,
+    Source,
+    follow_aliases,
+    read_reference,
+    resolve,
+)
 from scenebook.prompts.variants import Variants, Where
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.changes.proposal import number_of, rollback_target
+from scenebook.store.read.ended_rollouts import EndedRollout, ended_rollouts
 from scenebook.store.read.history import Change, last_activation, last_releases, names_in_history
 from scenebook.store.read.listing import (
     VersionInfo,
@@ -29,7 +38,9 @@ from scenebook.store.read.listing import (
 )
 from scenebook.store.read.names import scene_of
 from scenebook.store.read.protection import read_protections
+from scenebook.store.read.seeds import DECLINED as DECLINED
 from scenebook.store.read.seeds import SeedRecord, holds
+from scenebook.store.read.usage import read_guard
 from scenebook.store.read.view import TransactionView
 from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
@@ -55,6 +66,18 @@ class ShownVersion(NamedTuple):
     parts: list[Part]
     has_variants: bool
     error: TemplateError | None = None
+
+
+class HeldAlias(NamedTuple):
+    """An alias that a deploy would point at `wanted`, or remove, and that now leads to `current`.
+
+    `scenes` are the scenes at the end of both.
+    """
+
+    name: str
+    wanted: str | None
+    current: str | None
+    scenes: set[str]
 
 
 class Records:
@@ -159,6 +182,24 @@ class Records:
     def holds(self) -> dict[str, SeedRecord]:
         """Return what a deploy has held back, by the name of each scene or alias."""
         return holds(self.stored)
+
+    def held_aliases(self) -> list[HeldAlias]:
+        found = []
+        for name, held in ((n, each) for n, each in self.holds().items() if not each.version):
+            current, scenes = (self.stored.entry(name) or Entry()).target, set()
+            for target in filter(None, (held.target, current)):
+                with suppress(SceneNotFoundError):
+                    scenes.add(follow_aliases(self.stored, target)[0])
+            found.append(HeldAlias(name, held.target, current, scenes))
+        return found
+
+    def ended_rollouts(self) -> dict[str, dict[int, EndedRollout]]:
+        """Return the rollouts that a guard has ended, by scene and version."""
+        return ended_rollouts(self.stored)
+
+    def guard(self, scene: str) -> Guard:
+        """Return the guard of the scene's last rollout, which the next one keeps."""
+        return read_guard(self.stored.connection, scene)
 
     def last_activation(self, scene: str) -> Change | None:
         return last_activation(self.stored, scene)

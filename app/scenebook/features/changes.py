@@ -4,13 +4,14 @@ A direct change is made by someone who has the database's own credentials, so no
 server's users go through `features.review` instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
+from scenebook.features.usage.rollouts import worse_warnings
 from scenebook.runtime.registry import Registry, database_of, refresh_after_write
 from scenebook.store.changes.impact import Impact, Kind, impact_data, versions_of
 from scenebook.store.changes.operations import (
@@ -102,13 +103,29 @@ def make_direct_change(
 ) -> DirectChange:
     """Apply one operation as a release of its own."""
     writer = ReleaseWriter(actor, note, dry_run=dry_run)
+    verdicts = rollout_warnings(registry, [operation])
     with changing(registry) as connection:
         planned = writer.plan(connection, [operation])
         planned.check_valid()
         protected = protected_names(planned)
         impact, release = apply_planned(writer, planned, consent)
     active = planned.version is not None and is_active(planned.after, planned.version)
-    return DirectChange(planned.results[0], active, impact, protected, release)
+    return DirectChange(
+        planned.results[0], active, with_warnings(impact, verdicts), protected, release
+    )
+
+
+def rollout_warnings(registry: Registry, operations: Iterable[Operation]) -> tuple[str, ...]:
+    """Return a warning for each version that these would serve, if its rollout shows it is worse.
+
+    A plan cannot say so itself, since reading the outcomes must not hold the writers' lock.
+    """
+    refs = (each.ref for each in operations if isinstance(each, Activate | SetRollout))
+    return worse_warnings(database_of(registry, "A change"), refs)
+
+
+def with_warnings(impact: Impact, warnings: tuple[str, ...]) -> Impact:
+    return Impact(impact.effects, (*warnings, *impact.warnings)) if warnings else impact
 
 
 @contextmanager

@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from sqlalchemy import select
+
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.changes.unreviewed import keep_marks, mark_unreviewed, unmarked_releases
 from scenebook.store.db.database import Database
@@ -20,6 +22,7 @@ from scenebook.store.read.history import (
     undone_by,
 )
 from scenebook.store.read.view import TransactionView
+from scenebook.store.schema.tables import changes as history
 from scenebook.store.transaction import read, write
 
 _MOST_CHANGES = 200  # shown of one release
@@ -75,6 +78,11 @@ class Release(NamedTuple):
         return self.head.unreviewed
 
     @property
+    def is_from_sql(self) -> bool:
+        """Whether nothing says who made it or why, as when SQL writes to an SQLite file."""
+        return not (self.head.actor or self.head.cause or self.head.note)
+
+    @property
     def undoes(self) -> int | None:
         undone = Cause.read(self.head.cause).undone(self.number)
         return undone[0] if len(undone) == 1 else None
@@ -96,6 +104,22 @@ def read_releases(
         if own:
             releases.append(Release(own[-1], scenes, totals, undone.get(own[-1].release)))
     return releases
+
+
+def statement_of(stored: TransactionView, release: Release) -> range:
+    """Return the releases that the SQL statement which made this one made, itself included.
+
+    SQLite makes a release for each row, and its clock stands still during a statement.
+    """
+    if not release.is_from_sql:
+        return range(release.number, release.number + 1)
+    own = select(history.c.changed_at).filter_by(release=release.number).limit(1)
+    other = (history.c.changed_at != own.scalar_subquery()) | history.c.actor.is_not(None)
+    others = select(history.c.release).where(other).limit(1)
+    earlier = others.where(history.c.release < release.number).order_by(history.c.release.desc())
+    later = others.where(history.c.release > release.number).order_by(history.c.release)
+    before, after = (stored.connection.scalar(each) for each in (earlier, later))
+    return range((before or 0) + 1, after or stored.last_release() + 1)
 
 
 def store_marks(database: Database) -> Iterator[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from scenebook.errors import ForbiddenError, quoted, some_of
-from scenebook.features.changes import apply_planned, changing
+from scenebook.features.changes import apply_planned, changing, rollout_warnings, with_warnings
 from scenebook.features.review.operations import JsonOperation, read_operations
 from scenebook.features.review.requests import ChangeRequest, add_request
 from scenebook.features.review.users import User, can_write, in_scope
@@ -65,12 +65,14 @@ def make_change(
     steps = read_operations(list(operations))
     consent = Consent(allow_breaking, trust_usage, fingerprint)
     writer = ReleaseWriter(user.name, note, dry_run=dry_run)
+    verdicts = rollout_warnings(registry, steps)
     with changing(registry) as connection:
         planned = writer.plan(connection, steps)
         outcome = _foreseen(planned, user)
+        outcome = replace(outcome, impact=with_warnings(outcome.impact, verdicts))
         if proceed and not proceed(outcome, planned):
             return outcome
-        outcome = replace(outcome, impact=planned.check(consent))
+        outcome = replace(outcome, impact=with_warnings(planned.check(consent), verdicts))
         if dry_run:
             return outcome
         if outcome.needs_review:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from scenebook.errors import ConflictError, ForbiddenError, ScenebookError, StoreError
-from scenebook.features.changes import apply_planned, changing
+from scenebook.features.changes import apply_planned, changing, rollout_warnings
 from scenebook.features.review.changes import require_scope
 from scenebook.features.review.operations import read_operations
 from scenebook.features.review.requests import (
@@ -127,6 +127,14 @@ def list_requests(
     """Return the requests that wait, or those that are `closed`, newest first."""
     with read(database_of(registry, "Review")) as stored:
         return read_requests(stored.connection, closed=closed, limit=limit, before=before)
+
+
+def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
+    """Return a warning if a request would serve a version whose rollout shows it to be worse."""
+    with read(database_of(registry, "Review")) as stored:
+        is_open = read_request(stored.connection, number).is_open
+        operations = read_asked(stored.connection, number).operations if is_open else []
+    return rollout_warnings(registry, read_operations(operations)) if operations else ()
 
 
 def count_waiting(registry: Registry) -> int:

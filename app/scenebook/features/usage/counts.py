@@ -30,6 +30,7 @@ __all__ = [
     "costliest_first",
     "days_ago",
     "last_used",
+    "last_used_with_variants",
     "scene_totals",
     "scene_use",
     "spending_of",
@@ -106,11 +107,15 @@ class Day:
 
 @dataclass(frozen=True, slots=True)
 class SceneUse:
-    """One scene's use on each of the last days, which end with today, and by version."""
+    """One scene's use on each of the last days, which end with today, and by version.
+
+    `variants` has the totals of each of its variants that was used in those days, most used first.
+    """
 
     days: list[Day]
     versions: list[VersionUsage]
     last_used: date | None
+    variants: dict[str, Total]
 
     @property
     def peak(self) -> int:
@@ -173,6 +178,15 @@ def last_used(database: Database, scenes: Collection[str]) -> dict[str, date]:
     return found
 
 
+def last_used_with_variants(
+    database: Database, variants: Mapping[str, Collection[str]]
+) -> dict[str, date]:
+    """Return the last day on which each scene, or one of the variants listed for it, was used."""
+    days = last_used(database, {*variants, *(name for each in variants.values() for name in each)})
+    families = {scene: days.keys() & {scene, *names} for scene, names in variants.items()}
+    return {scene: max(days[name] for name in used) for scene, used in families.items() if used}
+
+
 def scene_use(database: Database, scene: str, days: int) -> SceneUse | None:
     """Return a scene's use over that many days, or None if it was never counted."""
     since = days_ago(days - 1)
@@ -181,11 +195,19 @@ def scene_use(database: Database, scene: str, days: int) -> SceneUse | None:
         if not has_table(stored.connection, render_counts):
             return None
         rows = stored.connection.execute(query.group_by(_COUNTS.day)).all()
+        names = list(stored.variants_of(scene))
+    variants: list[tuple[str, Total]] = []
+    totals = select(_COUNTS.scene, *_SUMS).where(_COUNTS.day >= since).group_by(_COUNTS.scene)
+    for part in _in_slices(names):
+        with read(database) as stored:
+            found = stored.rows(totals.where(_COUNTS.scene.in_(part)))
+        variants += ((name, Total(int(renders), int(errors))) for name, renders, errors in found)
+    variants.sort(key=lambda each: (-each[1].renders, each[0]))
     counted = {day: Day(day, int(renders), int(errors)) for day, renders, errors in rows}
     every = [counted.get(day, Day(day, 0, 0)) for day in map(days_ago, reversed(range(days)))]
     versions = _version_usage(database, [scene], since)
-    last = last_used(database, [scene]).get(scene)
-    return SceneUse(every, versions, last) if last or versions else None
+    last = last_used_with_variants(database, {scene: names}).get(scene)
+    return SceneUse(every, versions, last, dict(variants)) if last or versions else None
 
 
 def scene_totals(database: Database) -> dict[str, Total]:

@@ -108,12 +108,7 @@ def _still_holds(connection: Connection, report: Report) -> bool:
 
 
 def _with_evidence(report: Report) -> str:
-    evidence = [each.evidence for each in report.metrics if each.verdict == "worse"]
-    if evidence:
-        evidence[-1] += f", at {report.confidence * 100:.3g}% confidence"
-    if report.failed_renders.verdict == "worse":
-        evidence.append(f"{report.failed_renders.evidence}, at a split of {report.percent:g}%")
     return (
         f"the rollout of {report.scene}@{report.candidate}, which is worse than "
-        f"v{report.active}: {'; '.join(evidence)}."
+        f"v{report.active}: {report.evidence}."
     )

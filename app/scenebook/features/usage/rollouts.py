@@ -1,18 +1,20 @@
 """Compares the two arms of a running rollout, and says what that shows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from math import floor, log10
+from math import floor, isclose, log10
 from typing import Literal, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, func, select
 
-from scenebook.errors import ConflictError, did_you_mean
+from scenebook.errors import ConflictError, ScenebookError, did_you_mean
 from scenebook.features.usage import slices
 from scenebook.features.usage.sequential import Arm, BetaMixture, NormalMixture, excess_arm
 from scenebook.prompts.metrics import FAILED_RENDERS, Direction, Guard
-from scenebook.prompts.source import Entry
+from scenebook.prompts.references import parse_reference
+from scenebook.prompts.source import Entry, resolve
 from scenebook.store.db.database import Database
 from scenebook.store.read.names import scene_of
 from scenebook.store.read.usage import read_guard, read_start
@@ -27,6 +29,7 @@ ALPHA = 0.05  # shared among a guard's metrics
 _ROWS = key_outcomes.c
 _MOST_METRICS = 1000
 _ROUNDING = 1e-9
+_CONSTANT = 1e-6  # an interval that is so small a part of the mean comes from rounding alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +91,11 @@ class FailedRenders:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """What the outcomes of a rollout show so far. `release` is the one that started it."""
+    """What the outcomes of a rollout show so far. `release` is the one that started it.
+
+    The means are adjusted if outcomes came at several percentages: both arms then give each of
+    those periods the same weight.
+    """
 
     scene: str
     active: int
@@ -101,6 +108,17 @@ class Report:
     failed_renders: FailedRenders
     verdict: Verdict
     summary: str
+    is_adjusted: bool = False
+
+    @property
+    def evidence(self) -> str:
+        """The figures that show the candidate to be worse."""
+        evidence = [each.evidence for each in self.metrics if each.verdict == "worse"]
+        if evidence:
+            evidence[-1] += f", at {self.confidence * 100:.3g}% confidence"
+        if self.failed_renders.verdict == "worse":
+            evidence.append(f"{self.failed_renders.evidence}, at a split of {self.percent:g}%")
+        return "; ".join(evidence)
 
     @property
     def has_data(self) -> bool:
@@ -187,6 +205,7 @@ def rollout_report(database: Database, name: str, *, guard_only: bool = False) -
         failed,
         verdict,
         summary,
+        any(each[1:] for each in splits.values()),
     )
 
 
@@ -197,6 +216,29 @@ def running_report(database: Database, scene: str) -> Report | None:
     except ConflictError:
         return None
     return report if report.has_data else None
+
+
+def worse_warnings(database: Database, refs: Iterable[str]) -> tuple[str, ...]:
+    """Return a warning for each of these versions whose running rollout shows it to be worse.
+
+    Call it before the change's own transaction, so that no writer waits for a report.
+    """
+    candidates = []
+    for ref in refs:
+        with suppress(ScenebookError), read(database) as stored:  # planning says what is wrong
+            named = resolve(stored, parse_reference(ref))
+            rollout = (stored.entry(named.scene) or Entry()).rollout
+            candidates += [named] if rollout and rollout.candidate.ref == named.ref else []
+    warnings = []
+    for candidate in candidates:
+        with suppress(ConflictError):  # it has ended meanwhile, or the tables count nothing
+            report = rollout_report(database, candidate.scene, guard_only=True)
+            if report.verdict == "worse":
+                warnings.append(
+                    f"Its rollout shows that {candidate.ref!r} is worse than v{report.active}: "
+                    f"{report.evidence}."
+                )
+    return tuple(warnings)
 
 
 def guarded_scenes(connection: Connection) -> list[str]:
@@ -322,6 +364,10 @@ def _comparison(
     candidate = _result([each.candidate for each in splits], means[1] if means else None)
     low, high = test.interval() or (None, None)
     difference = means[1] - means[0] if means else None
+    if means and isclose(*means, rel_tol=_ROUNDING) and verdict == "too early to say":
+        difference = 0.0  # sums of one constant differ in their last digits
+        if low and high and high - low < _CONSTANT * abs(means[0]):
+            low = high = 0.0
     exact = isinstance(test, BetaMixture)
     return Comparison(metric, better, active, candidate, difference, low, high, exact, verdict)
 

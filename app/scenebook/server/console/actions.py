@@ -9,9 +9,11 @@ from starlette.responses import Response
 from scenebook import PromptTemplate
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.features import changes
-from scenebook.features.browsing import reading
+from scenebook.features.browsing import DECLINED, reading
+from scenebook.features.review.holds import keep_alias
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
+from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Posted, page, see_other
@@ -22,7 +24,10 @@ from scenebook.server.problems import Problem, problem_of
 router = APIRouter()
 
 # What says which change is meant. An undo returns to the scene's page if `to_scene` is given.
-_FIELDS = ("action", "name", "v", "percent", "label", "release", "to_scene")
+_FIELDS = ("action", "name", "v", "percent", "label", "alias", "target", "release", "to_scene")
+# The rollout dialog has a pair of fields for each of the guard's metrics, such as `metric:0`.
+_METRIC, _BETTER = "metric:", "better:"
+_UNDOS = ("undo", "undo-to")
 _MOST_DIFFS = 3
 
 
@@ -33,23 +38,29 @@ def confirm(request: Request, prompts: Prompts, user: Writer) -> Response:
 
 @router.post("/scene")
 def change_scene(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    if form["action"] == "keep-alias":
+        keep_alias(prompts, user, form["alias"])
+        return see_other(request, "/scene", name=form["name"])
     return _act(request, prompts, user, form)
 
 
 @router.post("/releases")
 def undo(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
-    return _act(request, prompts, user, Posted(form, action="undo"))
+    action = form["action"] if form["action"] in _UNDOS else "undo"
+    return _act(request, prompts, user, Posted(form, action=action))
 
 
 def _act(
     request: Request, prompts: Registry, user: User, form: Posted, *, only_ask: bool = False
 ) -> Response:
-    path = "/releases" if form["action"] == "undo" and not form["to_scene"] else "/scene"
+    path = "/releases" if form["action"] in _UNDOS and not form["to_scene"] else "/scene"
     back = {"name": form["name"] or None, "v": form.number("v") or None}
     fields = {name: form[name] for name in _FIELDS if form[name]}
+    fields |= {name: form[name] for name in form if name.startswith((_METRIC, _BETTER))}
     context: dict[str, Any] = {"form": form, "fields": fields, "back": (path, back)}
     try:
         steps = [_operation(prompts, form)]
+        context["guard"] = _guard(form)
         done = ask(prompts, user, steps) if only_ask else change_or_ask(prompts, user, steps, form)
     except StoreError:
         raise
@@ -69,8 +80,11 @@ def _act(
 def _operation(prompts: Registry, form: Posted) -> JsonOperation:
     if form["action"] == "undo":
         return changes.Undo(release=form.number("release"))
+    if form["action"] == "undo-to":
+        return changes.UndoTo(release=form.number("release"))
     with reading(prompts) as records:
         scene = records.scene_of(form["name"])
+        last_guard = records.guard(scene)
     ref = f"{scene}@{form.number('v')}"
     match form["action"]:
         case "activate":
@@ -78,7 +92,16 @@ def _operation(prompts: Registry, form: Posted) -> JsonOperation:
         case "rollback":
             return changes.Rollback(scene=scene)
         case "rollout":
-            return changes.SetRollout(ref=ref, percent=_percent(form))
+            guard = None if _guard(form) == last_guard else _guard(form)
+            return changes.SetRollout(ref=ref, percent=_percent(form), guard=guard)
+        case "disable":
+            return changes.Disable(scene=scene)
+        case "keep":
+            return changes.SetLabel(ref=ref, label=DECLINED)
+        case "alias" if form["target"]:
+            return changes.SetAlias(alias=form["alias"], target=form["target"])
+        case "alias":
+            return changes.RemoveAlias(alias=form["alias"])
         case "end-rollout":
             return changes.RemoveRollout(scene=scene)
         case "label":
@@ -94,6 +117,13 @@ def _draft_note(prompts: Registry, version: PromptTemplate | None) -> str:
         return ""
     with reading(prompts) as records:
         return records.draft_note(version.scene, version.version) or ""
+
+
+def _guard(form: Posted) -> Guard | None:
+    """Return the guard that the dialog's rows give, or None for a form that has no such rows."""
+    rows = [name.removeprefix(_METRIC) for name in form if name.startswith(_METRIC)]
+    named = {form[_METRIC + row].strip(): form[_BETTER + row] for row in rows}
+    return checked_guard({name: way for name, way in named.items() if name}) if rows else None
 
 
 def _percent(form: Posted) -> float:

@@ -1,5 +1,6 @@
 """The pages that only read: one scene, and releases."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -7,6 +8,7 @@ from starlette.responses import Response
 
 from scenebook.features.browsing import Records, name_fault, reading
 from scenebook.features.review.requests import read_requests
+from scenebook.features.review.undoing import undo_offers
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source
@@ -44,6 +46,7 @@ def scene(
             return see_other(request, "/releases", name=name, done=done)
         context = _scene_context(records, live, name, v, against)
         release = records.latest_release(done, context["info"].scene)
+        context["offers"] = undo_offers(records.stored, user, [release] if release else [])
         context |= _review_context(records, user, context["info"].scene)
         context |= _family_context(records, context["info"], live)
     context |= usage_context(prompts, context["info"])
@@ -54,18 +57,21 @@ def scene(
 def releases(
     request: Request,
     prompts: Prompts,
+    user: Reader,
     name: str | None = None,
     before: Number = None,
     done: Number = None,
 ) -> Response:
     with reading(prompts) as records:
         found = records.releases(name or None, _RELEASES_A_PAGE + 1, before)
+        last = records.latest_release(done, name)
         context = {
             "name": name or None,
             "is_deleted": bool(name and records.is_deleted(name)),
             "releases": found[:_RELEASES_A_PAGE],
             "more": found[-2].number if len(found) > _RELEASES_A_PAGE else None,
-            "done": records.latest_release(done, name),
+            "done": last,
+            "offers": undo_offers(records.stored, user, [*found, *([last] if last else [])]),
         }
     return page(request, "releases", **context)
 
@@ -74,6 +80,7 @@ def _review_context(records: Records, user: User, scene: str) -> dict[str, Any]:
     connection = records.stored.connection
     return {
         "in_scope": in_scope(user, scene),
+        "may_change": partial(in_scope, user),
         "is_protected": covers(records.protected_patterns(), scene),
         "requests": [r for r in read_requests(connection, closed=False) if scene in r.scenes],
     }
@@ -123,4 +130,7 @@ def _scene_context(
         "against": against,
         "differences": differences(records.content(scene, against), content) if against else [],
         "rollback_to": records.rollback_target(scene),
+        "ended": records.ended_rollouts().get(scene, {}),
+        "guard": records.guard(scene),
+        "held_aliases": [each for each in records.held_aliases() if scene in each.scenes],
     }

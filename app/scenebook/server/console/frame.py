@@ -22,7 +22,7 @@ from scenebook.server.console.draft import TITLES
 from scenebook.server.console.marks import marked
 from scenebook.server.console.preview import SAMPLE
 from scenebook.server.console.settings_fields import WAS
-from scenebook.server.console.usage import ago, drawn
+from scenebook.server.console.usage import ago, drawn, versions_to_list
 from scenebook.server.dependencies import user_of
 from scenebook.server.paths import here, link
 from scenebook.server.problems import Problem
@@ -53,6 +53,7 @@ _templates = Environment(
 )
 _templates.filters |= {"marked": marked, "utc": _in_utc, "around_code": _CODE.split}
 _templates.filters |= {"figure": figure, "drawn": drawn, "ago": ago}
+_templates.filters |= {"versions_to_list": versions_to_list}
 _templates.globals |= {
     "TITLES": TITLES,
     "SAMPLE": SAMPLE,

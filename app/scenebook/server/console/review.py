@@ -22,6 +22,7 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.variants import Variants, parse_where
+from scenebook.runtime.registry import Registry
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Number, Posted, RequestNumber, page, see_other
 from scenebook.server.console.preview import Preview, preview_of
@@ -62,9 +63,7 @@ def queue(
 def show(
     request: Request, prompts: Prompts, user: Reader, number: RequestNumber, saved: str = ""
 ) -> Response:
-    with reading(prompts) as records:
-        context = _context(records, user, number, Posted())
-    return page(request, "request", **context, saved=saved)
+    return page(request, "request", **_shown(prompts, user, number, Posted()), saved=saved)
 
 
 @router.post("/request/preview")
@@ -72,8 +71,7 @@ def show_with_values(
     request: Request, prompts: Prompts, user: Reader, number: RequestNumber, form: Form
 ) -> Response:
     """Posted, so that sample values stay out of addresses and logs."""
-    with reading(prompts) as records:
-        return page(request, "request", **_context(records, user, number, form))
+    return page(request, "request", **_shown(prompts, user, number, form))
 
 
 @router.post("/request")
@@ -91,10 +89,15 @@ def decide(
         raise
     except ScenebookError as error:
         problem = problem_of(error)
-        with reading(prompts) as records:
-            context = _context(records, user, number, form)
+        context = _shown(prompts, user, number, form)
         return page(request, "request", problem.status_code, **context, refusal=problem.detail)
     return see_other(request, "/request", number=number)
+
+
+def _shown(prompts: Registry, user: User, number: int, form: Posted) -> dict[str, Any]:
+    verdicts = decisions.rollout_verdicts(prompts, number)
+    with reading(prompts) as records:
+        return _context(records, user, number, form) | {"verdicts": verdicts}
 
 
 def _context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """The list of scenes. It is searched in the Registry's memory, and only one page is read."""
 
+import re
 import unicodedata
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import reading
-from scenebook.features.usage.counts import last_used
+from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
+from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.frame import Number, page
 from scenebook.server.dependencies import Prompts
@@ -16,6 +18,10 @@ from scenebook.server.dependencies import Prompts
 router = APIRouter()
 
 _A_PAGE = 100
+# A phrase between quotation marks, whose end may not have been typed yet, or else a word.
+_TERM = re.compile(
+    r"""["“”„«「]([^"“”„»」]*)["“”»」]?|(?<!\S)['‘]([^'’]+)['’](?!\w)|([^\s,;、"“”]+)"""
+)
 
 
 @router.get("/")
@@ -30,9 +36,7 @@ def scenes(
     with reading(prompts) as records:
         held = records.holds()
         held_aliases = {
-            record.target or records.scene_of(name): name
-            for name, record in held.items()
-            if not record.version
+            scene: each.name for each in records.held_aliases() for scene in each.scenes
         }
         marked = {"held": every.keys() & {*held, *held_aliases}, "broken": every.keys() & broken}
         shown = [info for name, info in every.items() if name in marked.get(show, every)]
@@ -41,6 +45,9 @@ def scenes(
         in_text = dict(found[start : start + _A_PAGE])
         infos = {info.scene: info for info in records.scenes(in_text, live)}
         patterns = records.protected_patterns()
+        ended = [each for own in records.ended_rollouts().values() for each in own.values()]
+    variants = variants_by_base(every)
+    families = {name: variants.get(name, ()) for name in in_text}
     return page(
         request,
         "scenes",
@@ -48,7 +55,8 @@ def scenes(
         show=show if show in marked else None,
         marked=marked,
         protected={name for name in infos if covers(patterns, name)},
-        last_used=last_used(request.app.state.database, in_text),
+        last_used=last_used_with_variants(request.app.state.database, families),
+        ended={each.scene: each for each in ended if each.is_latest},
         held_aliases=held_aliases,
         total=len(every),
         found=len(found),
@@ -59,7 +67,8 @@ def scenes(
 
 def _search(live: Source, infos: list[SceneInfo], query: str) -> list[tuple[str, bool]]:
     """Each scene that matches, with whether it took the text to find it. Those come last."""
-    if not (words := _folded(query).split()[:20]):
+    terms = ("".join(groups).strip() for groups in _TERM.findall(_folded(query)))
+    if not (words := list(filter(None, terms))[:20]):
         return [(info.scene, False) for info in infos]
     found = []
     for info in infos:
@@ -73,4 +82,4 @@ def _search(live: Source, infos: list[SceneInfo], query: str) -> list[tuple[str,
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -3,12 +3,13 @@
 from datetime import date
 from typing import Any, NamedTuple
 
-from scenebook.features.usage.counts import days_ago, scene_use
+from scenebook.features.usage.counts import VersionUsage, days_ago, scene_use
 from scenebook.features.usage.rollouts import Comparison, running_report
 from scenebook.prompts.source import SceneInfo
 from scenebook.runtime.registry import Registry, database_of
 
 _DAYS = 30
+_MOST_VERSIONS = 12
 
 
 class Drawn(NamedTuple):
@@ -20,10 +21,20 @@ class Drawn(NamedTuple):
 
 
 def usage_context(prompts: Registry, info: SceneInfo) -> dict[str, Any]:
-    """Return the page's `use` and `report`. Call it outside the page's own transaction."""
+    """Return the page's `use`, `report` and `metrics`. Call it outside any transaction."""
     database = database_of(prompts, "The console")
     report = running_report(database, info.scene) if info.rollout_version else None
-    return {"use": scene_use(database, info.scene, _DAYS), "report": report}
+    use = scene_use(database, info.scene, _DAYS)
+    metrics = sorted({name for each in use.versions for name in each.metrics}) if use else []
+    return {"use": use, "report": report, "metrics": metrics}
+
+
+def versions_to_list(versions: list[VersionUsage], info: SceneInfo) -> list[VersionUsage]:
+    """Return the newest versions, and any older one that is being served."""
+    served = {info.version, info.rollout_version, *info.labels.values()}
+    return [
+        each for at, each in enumerate(versions) if at < _MOST_VERSIONS or each.version in served
+    ]
 
 
 def drawn(comparison: Comparison) -> Drawn | None:

@@ -1,6 +1,6 @@
 """Proposes the reverse of one release, or of all since one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +49,28 @@ def propose_undo(proposal: Proposal, release: int) -> None:
 def propose_undo_to(proposal: Proposal, release: int) -> None:
     rows = _changes_from(proposal.stored, release + 1)
     _Reversal(proposal, rows, f"There is no way back to release {release}", whole=False)
+
+
+def undoable(stored: TransactionView, releases: Collection[int]) -> dict[int, set[str]]:
+    """Return those of the releases that the history allows to be undone, with the names in each.
+
+    It is quick enough for a list. Planning the undo can still find that it would break something.
+    """
+    if not releases:
+        return {}
+    touched = select(changes.c.scene).where(changes.c.release.in_(releases))
+    query = select(*changes.c["release", "cause", "scene", "action", "label", "version"]).where(
+        changes.c.release >= min(releases),
+        changes.c.scene.in_(touched) | changes.c.cause.startswith("undo"),
+    )
+    rows, found = stored.rows(query.order_by(changes.c.id)), {}
+    for release in releases:
+        own = [row for row in rows if row.release == release]
+        if any(row.action != "create" and row.cause != "purge" for row in own):
+            with suppress(ConflictError):
+                _refuse_if_overtaken(release, own, [row for row in rows if row.release > release])
+                found[release] = {row.scene for row in own}
+    return found
 
 
 class _Reversal:

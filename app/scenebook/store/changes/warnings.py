@@ -21,12 +21,14 @@ from scenebook.prompts.source import Entry
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.impact import Effect, name_of, versions_of
 from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.read.ended_rollouts import ended_rollouts
 from scenebook.store.read.view import FEW_NAMES, TransactionView
 from scenebook.store.schema.tables import changes, templates
 
 
 def warnings_of(assessment: Assessment) -> Iterator[str]:
     proposal, effects = assessment.proposal, assessment.effects
+    yield from _found_worse(proposal)
     yield from proposal.warnings
     yield from _slips(proposal)
     refs: dict[str, list[str]] = defaultdict(list)
@@ -120,6 +122,18 @@ def _overtaken_drafts(proposal: Proposal) -> Iterator[str]:
     if not proposal.cause.verb:  # a seed, an undo and their like say which version is meant
         stored = (each for each in _put_to_use(proposal) if not proposal.is_new(each))
         yield from filter(None, (written_before(proposal.stored, each) for each in stored))
+
+
+def _found_worse(proposal: Proposal) -> Iterator[str]:
+    """Warn of each text that comes into use although a guard has ended its rollout."""
+    used = list(_put_to_use(proposal))
+    ended = ended_rollouts(proposal.stored) if used else {}
+    for each in used:
+        for number, rollout in ended.get(each.scene, {}).items():
+            tried = proposal.stored.version(each.scene, number)
+            if tried and tried.content.same_as(each.content):
+                copy = "" if tried.ref == each.ref else f"{each.ref!r} equals {tried.ref!r}. "
+                yield f"{copy}The guard ended the rollout of {tried.ref!r}, {rollout.evidence}"
 
 
 def _warnings_about(effect: Effect) -> Iterator[str]:

@@ -4,7 +4,6 @@ import sqlalchemy as sa
 from alembic import op
 
 from scenebook.store.schema.additions import Additions, key, optional, required
-from scenebook.store.schema.columns import ReadableJson, UtcTime
 
 revision = "0003"
 down_revision = "0002"
@@ -79,8 +78,8 @@ added.table(
 added.table(
     "prompt_token_limits",
     key("digest"),
-    optional("expires_at", UtcTime),
-    required("reader_scopes", ReadableJson),
+    optional("expires_at", sa.DateTime(timezone=True)),
+    required("reader_scopes", sa.JSON),
     rights_of="prompt_tokens",
 )
 added.table(
@@ -88,8 +87,8 @@ added.table(
     key("digest"),
     required("client"),
     required("name"),
-    required("member_of", ReadableJson),
-    required("expires_at", UtcTime),
+    required("member_of", sa.JSON),
+    required("expires_at", sa.DateTime(timezone=True)),
     rights_of="prompt_tokens",
     secret=True,
 )

@@ -28,8 +28,8 @@ from scenebook.store.schema.tables import changes, templates
 
 def warnings_of(assessment: Assessment) -> Iterator[str]:
     proposal, effects = assessment.proposal, assessment.effects
-    yield from _found_worse(proposal)
     yield from proposal.warnings
+    yield from _found_worse(proposal)
     yield from _slips(proposal)
     refs: dict[str, list[str]] = defaultdict(list)
     for effect in effects:

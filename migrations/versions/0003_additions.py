@@ -18,6 +18,24 @@ added.index(
     sqlite_where=uses_settings,
     postgresql_where=uses_settings,
 )
+less_own_base = (
+    "replace(system_prompt || user_prompt_template,"
+    " '<<#include ' || replace(rtrim(scene, replace(scene, '[', '')), '[', '') || '>>', '')"
+)
+includes_others = sa.text(f"replace({less_own_base}, '<<#include', '') <> {less_own_base}")
+added.index(
+    "prompt_templates_other_includers",
+    "prompt_templates",
+    "scene",
+    sqlite_where=includes_others,
+    postgresql_where=includes_others,
+)
+added.index(
+    "prompt_templates_names",
+    "prompt_templates",
+    "scene",
+    postgresql_ops={"scene": "text_pattern_ops"},
+)
 added.table(
     "prompt_bases",
     key("scene"),

@@ -13,7 +13,7 @@ AWKWARD = {
     "fence": {"user_prompt_template": "---\na: b\n---\nc"},
     "a/tags": {"system_prompt": "s\n<<#user>>\nu", "user_prompt_template": "<<#system>>\nx"},
     "a/b c/問題": {"user_prompt_template": "<<#user>> $x", "syntax": "dollar"},
-    "empty": {"user_prompt_template": ""},
+    "empty": {"user_prompt_template": "", "meta": {"check_ignore": ["empty-scene"]}},
     "fields": {
         "user_prompt_template": "<<x>>",
         "description": "no",

@@ -162,15 +162,14 @@ class Variants:
         """
         if self._names_of is None and base not in self._by_base:
             return []
-        where = {key: values for key, values in where.items() if values and _is_key(key)}
-        if LOCALE in where and (own := _locales_of(self._entry(base), label)):
+        where = dict(where)
+        if where.get(LOCALE) and (own := _locales_of(self._entry(base), label)):
             # The base has this language, so the caller's later languages are not needed.
             locales = where[LOCALE]
             last = next((at for at, each in enumerate(locales) if each in own), len(locales))
             where[LOCALE] = locales[: last + 1]
-        if prod(len(values) + 1 for values in where.values()) <= _FEW_NAMES:
-            names = _possible_names(base, where)
-        else:
+        names: Iterable[str] | None = possible_names(base, where)
+        if names is None:
             names = _best_first(self._names(base), where)
         return [name for name in names if self._entry(name).at(label)]
 
@@ -219,11 +218,16 @@ def _locales_of(base: Entry, label: str | None) -> tuple[str, ...]:
     return ranked_values(LOCALE, version.content.meta_value(LOCALE)) if version else ()
 
 
-def _possible_names(base: str, where: Ranked) -> Iterator[str]:
-    """Yield every name that would fit, best first, whether or not there is such a variant."""
-    for values in product(*((*values, None) for values in where.values())):
-        if selector := {key: value for key, value in zip(where, values, strict=True) if value}:
-            yield narrowed(base, selector)
+def possible_names(base: str, where: Ranked) -> list[str] | None:
+    """Return every name that would fit, best first, or None if there are too many to try."""
+    where = {key: values for key, values in where.items() if values and _is_key(key)}
+    if prod(len(values) + 1 for values in where.values()) > _FEW_NAMES:
+        return None
+    selectors = (
+        {key: value for key, value in zip(where, values, strict=True) if value}
+        for values in product(*((*values, None) for values in where.values()))
+    )
+    return [narrowed(base, selector) for selector in selectors if selector]
 
 
 def _best_first(names: Iterable[str], where: Ranked) -> Iterator[str]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, cast
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.orm.attributes import set_committed_value
 
@@ -16,6 +16,7 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.metrics import checked_guard
 from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import SceneInfo, read_reference, resolve
 from scenebook.prompts.variants import Variants, Where
 from scenebook.store.changes.impact import Impact
@@ -51,6 +52,7 @@ from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.names import scene_of
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.models import PromptTemplate, has_unflushed_rows, show_true_enabled
+from scenebook.store.schema.tables import aliases
 from scenebook.store.sessions import check_session, url_of
 
 if TYPE_CHECKING:
@@ -61,6 +63,14 @@ T = TypeVar("T")
 _OF_SCENE = (
     select(PromptTemplate)
     .where(PromptTemplate.scene == bindparam("scene"))
+    .execution_options(populate_existing=True)
+)
+_TARGET = select(aliases.c.target).where(aliases.c.alias == bindparam("scene")).scalar_subquery()
+# The usual lookup, of a scene or of an alias for one, in one statement.
+_ACTIVE = (
+    select(PromptTemplate)
+    .where(PromptTemplate.scene == func.coalesce(_TARGET, bindparam("scene")))
+    .filter_by(enabled=True)
     .execution_options(populate_existing=True)
 )
 _ROW = _OF_SCENE.where(PromptTemplate.version == bindparam("number"))
@@ -94,6 +104,11 @@ class PromptRepository:
     def get_active(self, scene: str) -> PromptTemplate:
         """The active row; or, for `scene@3` or `scene@label`, the row named."""
         with self._connected() as connection:
+            reference = parse_reference(scene)
+            is_plain = reference.selector is None and "[" not in reference.scene
+            if is_plain and not self._writer.dry_run:
+                for row in self._session.scalars(_ACTIVE, {"scene": reference.scene}).all():
+                    return row
             state = self._writer.state(connection)
             return self._row(resolve(state, read_reference(state, scene)))
 
@@ -102,6 +117,8 @@ class PromptRepository:
         with self._connected() as connection:
             state = self._writer.state(connection)
             choice = choice_of(Variants(state, state.variants_of), where, rollout_key)
+            if isinstance(state, TransactionView):
+                state.load_prompt(ref, choice.where if choice else {})
             return Linker(state, choice=choice).get(ref)
 
     def versions(self, scene: str) -> list[PromptTemplate]:

@@ -1,6 +1,6 @@
 """Works out a proposal's impact. The work follows what the change reaches, not the registry."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from sqlalchemy import func, select
@@ -20,6 +20,7 @@ from scenebook.store.changes.model_fit import (
 )
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.served import IncludeChoice, Resolved, Served, ServedState
+from scenebook.store.read.view import Selector, sharing_callers
 from scenebook.store.schema.tables import changes
 from scenebook.template.demands import Demand
 
@@ -35,9 +36,12 @@ class Assessment:
         self.broken: list[Definition] = []
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
         self.unsendable: dict[str, str] = {}  # why the model would refuse requests, by reference
-        self.before, self.after = ServedState(proposal.before), ServedState(proposal)
+        self._callers = callers = _callers_concerned(proposal)
+        self.before = ServedState(proposal.before, callers)
+        self.after = ServedState(proposal, callers)
         self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
-        pairs = {name: self._pairs(name) for name in sorted(dependents(proposal, proposal.changed))}
+        names = dependents(proposal, proposal.changed, callers)
+        pairs = {name: self._pairs(name) for name in sorted(names)}
         self._selectors = _changed_alternatives(pairs)
         self._where: dict[frozenset[IncludeChoice], tuple[str, ...] | None] = {}
         self._new_alternatives: dict[object, tuple[frozenset[LinkedVersion], set[str]]] = {}
@@ -64,8 +68,11 @@ class Assessment:
     def _effect(
         self, name: str, served: Served, old: Resolved | None, new: Resolved | None
     ) -> Effect | None:
+        is_same = _is_same(old, new)
+        if is_same and not self._selectors:  # as for a draft, so its includes need no look
+            return None
         choices = _include_choices(self.before, old) | _include_choices(self.after, new)
-        where = self._where_it_differs(choices) if _is_same(old, new) else ()
+        where = self._where_it_differs(choices) if is_same else ()
         if where:  # one tenant's fragment does not reach another tenant's variant
             where = tuple(each for each in where if _share_callers(name, f"_[{each}]")) or None
         if where is None:
@@ -230,7 +237,7 @@ class Assessment:
                 back.set_rollout(name, entry.rollout)
             if entry and entry.target and _has_pointed_at(proposal, name, entry.target):
                 back.set_alias(name, entry.target)
-        return ServedState(back)
+        return ServedState(back, self._callers)
 
     def _beyond(
         self, new: LinkedVersion | None, state: ServedState, old: LinkedVersion
@@ -244,11 +251,39 @@ class Assessment:
         return usual | self.after.union(new).demands.beyond(state.union(old).demands)
 
 
-def dependents(proposal: Proposal, changed: Iterable[str]) -> set[str]:
-    """Return the changed names, their variants, and each alias or includer that leads to one."""
+def _callers_concerned(proposal: Proposal) -> Selector:
+    """Return the selector of the only callers who can notice the change, or () for any caller.
+
+    A change to one tenant's variants is assessed without reading the other tenants'. That is not
+    enough for a variant that gains an include, which could close a cycle with one of theirs, or
+    that asks something new of an optional value, which only one of theirs may show to be in use.
+    """
+    selectors = {tuple(split_variant(name)[1].items()) for name in proposal.changed}
+    if len(selectors) != 1 or not (selector := selectors.pop()):
+        return ()
+    before, after = ServedState(proposal.before, selector), ServedState(proposal, selector)
+    for name in proposal.changed:
+        base, earlier = split_variant(name)[0], before.served(name, even_dormant=True)
+        for served, now in after.served(name, even_dormant=True).items():
+            was = earlier[served].linked if served in earlier else None
+            if now.linked is None or now.linked.links.keys() - {base, *(was.links if was else ())}:
+                return ()
+            known = {
+                d for each in (was, after.last_working(base)) if each for d in after.demands(each)
+            }
+            if any(each.only_with and each not in known for each in after.demands(now.linked)):
+                return ()
+    return selector
+
+
+def dependents(proposal: Proposal, changed: Iterable[str], callers: Selector = ()) -> set[str]:
+    """Return the changed names, their variants, and each alias or includer that leads to one.
+
+    With a selector as `callers`, variants that none of its callers can get are left out.
+    """
     found = set(changed)
     proposal.stored.load(found)
-    found |= {variant for name in found for variant in proposal.variants_of(name)}
+    found.update(*_variants_of(proposal, found, callers).values())
     names: set[str] = set()
     while found:
         includable: set[str] = set()
@@ -257,20 +292,32 @@ def dependents(proposal: Proposal, changed: Iterable[str]) -> set[str]:
             found |= {split_variant(name)[0] for name in found}
             includable |= found
             found = proposal.aliases_of(found).keys() - names
-        found = proposal.includers(includable) - names
-        found |= {heir for name in found for heir in _heirs(proposal, name)} - names
+        found = {*sharing_callers([*proposal.includers(includable) - names], callers)}
+        proposal.stored.load(found)
+        found |= _heirs(proposal, found, callers) - names
     proposal.stored.load(names)
     return names
 
 
-def _heirs(proposal: Proposal, base: str) -> list[str]:
-    """Return the variants that may get an include or shared settings through their base."""
-    variants = () if split_variant(base)[1] else proposal.variants_of(base)
-    active = (proposal.entry(base) or Entry()).active if variants else None
-    if active and active.content.settings_scene() is not None:
-        return list(variants)
-    entries = {name: proposal.entry(name) or Entry() for name in variants}
-    return [name for name, entry in entries.items() if any(each.extends for each in entry.live())]
+def _variants_of(
+    proposal: Proposal, names: Iterable[str], callers: Selector
+) -> dict[str, Sequence[str]]:
+    bases = [name for name in names if not split_variant(name)[1]]
+    proposal.stored.load_variants(bases, callers)
+    return {base: proposal.variants_of(base, callers) for base in bases}
+
+
+def _heirs(proposal: Proposal, names: Iterable[str], callers: Selector) -> set[str]:
+    """Return the variants that may get an include or shared settings through one of the names."""
+    heirs: set[str] = set()
+    for base, variants in _variants_of(proposal, names, callers).items():
+        active = (proposal.entry(base) or Entry()).active
+        shares_settings = active and active.content.settings_scene() is not None
+        for name in variants:
+            live = (proposal.entry(name) or Entry()).live()
+            if shares_settings or any(each.may_include() for each in live):
+                heirs.add(name)
+    return heirs
 
 
 def _changed_alternatives(pairs: dict[str, dict[Served, _Pair]]) -> dict[IncludeChoice, list[str]]:

@@ -15,7 +15,7 @@ from scenebook.store.read.cause import Cause
 from scenebook.store.read.includers import includers, including, searched_text
 from scenebook.store.read.seeds import SeedRecord
 from scenebook.store.read.usage import read_guard
-from scenebook.store.read.view import TransactionView
+from scenebook.store.read.view import Selector, TransactionView, sharing_callers
 from scenebook.store.schema.tables import guards
 from scenebook.store.schema.upgrades import require_table
 
@@ -94,8 +94,10 @@ class Proposal:
         }
         return {alias: target for alias, target in targets.items() if target and target in names}
 
-    def variants_of(self, base: str) -> Sequence[str]:
-        return [*dict.fromkeys([*self.before.variants_of(base), *self._variants.get(base, ())])]
+    def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:
+        stored = self.before.variants_of(base, selector)
+        added = sharing_callers(self._variants.get(base, []), selector)
+        return [*dict.fromkeys([*stored, *added])] if added else stored
 
     def includers(self, names: Collection[str]) -> set[str]:
         """Of the versions that were there before. Those of this proposal are among `changed`."""

@@ -9,6 +9,7 @@ from scenebook.prompts import credentials
 from scenebook.prompts.content import IGNORE_KEY, TEXT_FIELDS, Content, ignored_rules
 from scenebook.prompts.definition import Definition, Origin, locate
 from scenebook.prompts.linker import Linker
+from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.changes.proposal import Proposal, State, number_of
 from scenebook.store.read.seeds import purged_field, read_purges
@@ -46,7 +47,7 @@ def propose_publish(
         content = _without_unused_declarations(proposal, scene, content)
     if active and active.content.same_as(content):
         return active
-    _refuse_empty(scene, content)
+    _refuse_empty(proposal, scene, content)
     _refuse_purged(proposal, scene, content, active)
     definition = proposal.add(scene, content, origin)
     if activate:
@@ -70,11 +71,12 @@ def _needs_no_text(scene: str, content: Content) -> bool:
     return bool(content.model) or Definition(scene, None, content).extends
 
 
-def _refuse_empty(scene: str, content: Content) -> None:
-    """Refuse a version with no text, unless it holds model settings or says that it is meant."""
+def _refuse_empty(proposal: Proposal, scene: str, content: Content) -> None:
+    """Refuse a version with no text, unless it holds model settings or is only a fragment."""
     if _needs_no_text(scene, content) or any(text.strip() for text in content.texts):
         return
-    if "empty-scene" not in ignored_rules(content.value("meta") or {}):
+    is_meant = "empty-scene" in ignored_rules(content.value("meta") or {})
+    if not (is_meant or proposal.includers({split_variant(scene)[0]})):
         raise ScenebookError(
             f"Both messages are empty. Write at least one of them. If {scene!r} is meant to be "
             f"empty, put `{IGNORE_KEY}: [empty-scene]` in its `meta`."

@@ -1,6 +1,6 @@
 """The one answer to "what does this change reach?", for a planned change and for a past release."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -8,10 +8,11 @@ from typing import NamedTuple
 from scenebook.errors import SceneNotFoundError
 from scenebook.prompts.references import narrowed, split_variant
 from scenebook.prompts.source import Entry, follow_aliases
-from scenebook.prompts.variants import Variants, may_be_parent, may_displace
+from scenebook.prompts.variants import may_be_parent, may_displace
 from scenebook.store.changes.impact import Effect, name_of, names_of
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.usage import read_guard
+from scenebook.store.read.view import Selector
 
 
 class Pointers(NamedTuple):
@@ -99,25 +100,26 @@ class Reach:
 
     def _extending_variants(self) -> Iterator[str]:
         """Yield the variants that extend, and that may have a changed variant as their parent."""
-        changed: dict[str, list[Mapping[str, str]]] = {}
-        for base, selector in map(split_variant, self._changed):
-            if selector:
-                changed.setdefault(base, []).append(selector)
-        for base, selectors in changed.items():
-            for name in self._after.variants_of(base):
-                if any(may_be_parent(each, split_variant(name)[1]) for each in selectors):
-                    live = (self._after.entry(name) or Entry()).live()
-                    yield from [name] if any(each.extends for each in live) else ()
+        for selector, name in self._siblings(self._changed):
+            live = (self._after.entry(name) or Entry()).live()
+            if may_be_parent(selector, split_variant(name)[1]) and any(v.extends for v in live):
+                yield name
 
     def _displaced_variants(self) -> Iterator[str]:
         """Yield the variants from which a new variant of the same base may take callers."""
-        arriving: dict[str, list[Mapping[str, str]]] = {}
-        for effect in self._effects:
-            if effect.kind == "variant" and effect.before is None:
-                base, selector = split_variant(effect.ref)
-                arriving.setdefault(base, []).append(selector)
-        variants = Variants(self._before, self._before.variants_of)
-        for base, selectors in arriving.items():
-            for name in variants.of(base):
-                if any(may_displace(each, split_variant(name)[1]) for each in selectors):
-                    yield name
+        arriving = [e.ref for e in self._effects if e.kind == "variant" and e.before is None]
+        for selector, name in self._siblings(arriving):
+            was_served = (self._before.entry(name) or Entry()).active is not None
+            if was_served and may_displace(selector, split_variant(name)[1]):
+                yield name
+
+    def _siblings(self, names: Iterable[str]) -> Iterator[tuple[Mapping[str, str], str]]:
+        """Yield each name's selector with each variant of its base that can share its callers."""
+        bases: dict[Selector, list[str]] = {}
+        for base, selector in map(split_variant, names):
+            if selector:
+                bases.setdefault(tuple(selector.items()), []).append(base)
+        for items, own in bases.items():
+            self._after.stored.load_variants(own, items)
+            for base in own:
+                yield from ((dict(items), name) for name in self._after.variants_of(base, items))

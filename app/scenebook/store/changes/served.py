@@ -14,6 +14,7 @@ from scenebook.prompts.variants import Variants
 from scenebook.store.changes.impact import Kind
 from scenebook.store.changes.proposal import Proposal, State
 from scenebook.store.read.past import PastView
+from scenebook.store.read.view import Selector
 from scenebook.template import limits
 from scenebook.template.demands import TextDemands
 
@@ -54,11 +55,14 @@ class Union(NamedTuple):
 
 
 class ServedState:
-    """Each alternative is looked at once, however many combinations they make."""
+    """Each alternative is looked at once, however many combinations they make.
 
-    def __init__(self, state: State) -> None:
+    With a selector as `callers`, variants that none of its callers can get are left out.
+    """
+
+    def __init__(self, state: State, callers: Selector = ()) -> None:
         self.state = state
-        self.variants = Variants(state, state.variants_of)
+        self.variants = Variants(state, lambda base: state.variants_of(base, callers))
         self.cycles: dict[frozenset[str], list[str]] = {}
         self._linker = Linker(state)
         self._demands: dict[LinkedVersion, Demands] = {}

@@ -76,7 +76,8 @@ _REVISION = f"""
 """
 # Here and below, `|| ''` and `+ 0` keep SQLite from choosing an index that would read more.
 _CHANGED = "SELECT DISTINCT scene || '' AS scene FROM prompt_changes WHERE id > :seen"
-ONE_NAME = _live_sql("{} = :name", "SELECT CAST(:name AS text) AS scene")
+# These need `WITH wanted(scene) AS (...)` before them.
+LIVE_OF_WANTED = _live_sql("{} IN (SELECT scene FROM wanted)", "SELECT scene FROM wanted")
 EVERYTHING = _live_sql("true", "SELECT DISTINCT scene FROM prompt_templates") + _REVISION
 # Any other change leaves a row of its own.
 _SINCE = f"""
@@ -136,7 +137,7 @@ def _past_sql(only: str) -> str:
 
 
 PAST = _past_sql("true")
-PAST_OF_NAME = _past_sql("scene = :name")
+PAST_OF_WANTED = _past_sql("scene IN (SELECT scene FROM wanted)")
 _END_OF_RELEASE = (
     "SELECT id, token, release FROM prompt_changes WHERE release = :at ORDER BY id DESC LIMIT 1"
 )

@@ -9,14 +9,32 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
-from sqlalchemy import Executable, Text, bindparam, cast, literal, null, or_, select, union_all
+from sqlalchemy import (
+    Executable,
+    Text,
+    TextClause,
+    bindparam,
+    cast,
+    literal,
+    null,
+    or_,
+    select,
+    union_all,
+)
 
 from scenebook.errors import SceneNotFoundError
 from scenebook.prompts.content import Content
 from scenebook.prompts.references import LATEST, stored_spelling
 from scenebook.prompts.source import Source, follow_aliases
 from scenebook.store.read.view import FEW_NAMES, TransactionView
-from scenebook.store.schema.tables import HAS_INCLUDES, USES_SETTINGS, templates
+from scenebook.store.schema.tables import (
+    HAS_INCLUDES,
+    INCLUDES_OTHERS,
+    USES_SETTINGS,
+    bases,
+    templates,
+)
+from scenebook.store.schema.upgrades import has_table
 
 _TEXT = templates.c.system_prompt + "\n" + templates.c.user_prompt_template
 _MODEL = cast(templates.c.model, Text)
@@ -26,8 +44,13 @@ _UNACCENTED = re.compile(r"[ -~\u4e00-\u9fff]+")
 
 
 def includers(view: TransactionView, names: Collection[str]) -> set[str]:
-    """The scenes that have a version which may include one of the names directly."""
-    return including(_mentioning(view, names), names)
+    """Return the scenes that have a version which may include one of the names directly.
+
+    A variant that includes only its own base may be left out: `variants_of` finds those.
+    """
+    is_indexed = view.connection and has_table(view.connection, bases)  # both came with 0003
+    among = INCLUDES_OTHERS if is_indexed else HAS_INCLUDES
+    return including(_mentioning(view, names, among=among), names)
 
 
 def active_includers(
@@ -82,16 +105,24 @@ def _included_names(text: str, selector: str = "") -> Iterator[str]:
 
 
 def _mentioning(
-    view: TransactionView, names: Collection[str], *, only_active: bool = False
+    view: TransactionView,
+    names: Collection[str],
+    *,
+    only_active: bool = False,
+    among: TextClause = HAS_INCLUDES,
 ) -> list[tuple[str, str]]:
     # A text may spell an accent or a selector in another way, so only the rest is looked for.
-    bases = {name.partition("[")[0] for name in names} if len(names) <= FEW_NAMES else ()
-    parts = [max(_UNACCENTED.findall(base), key=len, default="") for base in bases]
-    return _search(view, parts, only_active=only_active)
+    scenes = {name.partition("[")[0] for name in names} if len(names) <= FEW_NAMES else ()
+    parts = [max(_UNACCENTED.findall(scene), key=len, default="") for scene in scenes]
+    return _search(view, parts, only_active=only_active, among=among)
 
 
 def _search(
-    view: TransactionView, parts: Sequence[str], *, only_active: bool
+    view: TransactionView,
+    parts: Sequence[str],
+    *,
+    only_active: bool,
+    among: TextClause = HAS_INCLUDES,
 ) -> list[tuple[str, str]]:
     """Return the scene and searched text of each version that mentions one of the parts."""
     # Some writers of JSON put a backslash before each slash.
@@ -99,17 +130,17 @@ def _search(
     patterns |= {f"json_{key}": pattern.replace("/", "%") for key, pattern in patterns.items()}
     return [
         (scene, searched_text(Content(text, model=model)))
-        for scene, text, model in view.rows(_query(len(parts), only_active), patterns)
+        for scene, text, model in view.rows(_query(len(parts), only_active, among), patterns)
         if view.sees(scene)
     ]
 
 
 @cache
-def _query(parts: int, only_active: bool) -> Executable:
+def _query(parts: int, only_active: bool, among: TextClause) -> Executable:
     """Texts and settings are searched apart, so that each search can use its own index."""
     queries = []
     for query, column, prefix in (
-        (select(templates.c.scene, _TEXT, cast(null(), Text)).where(HAS_INCLUDES), _TEXT, ""),
+        (select(templates.c.scene, _TEXT, cast(null(), Text)).where(among), _TEXT, ""),
         (select(templates.c.scene, literal(""), _MODEL).where(USES_SETTINGS), _MODEL, "json_"),
     ):
         tests = [column.contains(bindparam(f"{prefix}part{at}", type_=Text)) for at in range(parts)]

@@ -1,6 +1,7 @@
 """The registry as it stood at the end of a release, read a name at a time."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from sqlalchemy import select
 
@@ -26,16 +27,10 @@ class PastView(TransactionView):
         self._at = {"revision": revision.id}
         self._versions_then = catalog.Catalog(self.rows, revision, {})
 
-    def load(self, names: Collection[str] | None = None) -> None:
-        if not self._complete and (names is None or len(names) > FEW_NAMES):
-            self._entries = catalog.read_entries(self.rows(catalog.PAST, self._at)) | self._entries
-            self._complete = True
-
-    def entry(self, name: str) -> Entry | None:
-        if name not in self._entries and not self._complete:
-            rows = self.rows(catalog.PAST_OF_NAME, {**self._at, "name": name})
-            self._entries[name] = catalog.read_entries(rows).get(name)
-        return self._entries.get(name)
+    def _entry_rows(self, names: Collection[str] | None) -> Sequence[Any]:
+        if names is None:
+            return self.rows(catalog.PAST, self._at)
+        return self._rows_for(catalog.PAST_OF_WANTED, names, **self._at)
 
     def version(self, scene: str, number: int | None) -> Definition | None:
         entry = self.entry(scene)

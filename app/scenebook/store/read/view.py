@@ -1,20 +1,26 @@
 """The registry as one transaction sees it, read a name at a time."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 from sqlalchemy import Connection, Executable, bindparam, func, select
 
+from scenebook.errors import ScenebookError
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.read_scope import ReadScope
-from scenebook.prompts.references import HIGHEST_VERSION
+from scenebook.prompts.references import HIGHEST_VERSION, LOCALE, parse_reference, split_variant
 from scenebook.prompts.source import Entry
-from scenebook.prompts.variants import variants_by_base
+from scenebook.prompts.variants import Ranked, fit_together, possible_names, variants_by_base
 from scenebook.store.db.namespaces import own_sql
 from scenebook.store.read import catalog
 from scenebook.store.read.activations import Activations
 from scenebook.store.schema.tables import aliases, changes, templates
+
+Selector = tuple[tuple[str, str], ...]  # the items of a variant's selector; () for every caller
 
 _VERSIONS = (
     f"SELECT t.version, {catalog.content_sql('t')} FROM prompt_templates t WHERE t.scene = :scene"
@@ -35,13 +41,23 @@ _ALIASES_OF = _ALIASES.where(aliases.c.target == bindparam("name"))
 _LAST_NUMBERS = (
     "SELECT scene, max(version) FROM prompt_changes WHERE action = 'create' GROUP BY scene"
 )
-# A range uses the index, but holds only where text is ordered by its bytes.
-_SCENES = "SELECT DISTINCT scene FROM prompt_templates WHERE"
-_IN_RANGE = f"{_SCENES} scene BETWEEN :base || '[' AND :base || ']'"
-_STARTING_WITH = f"{_SCENES} starts_with(scene, CAST(:base AS text) || '[')"
+# A range uses an index, but holds only where text is ordered by its bytes.
+_VARIANTS = "SELECT DISTINCT t.scene FROM wanted w CROSS JOIN prompt_templates t WHERE"
+_VARIANTS_OF_WANTED = {
+    "sqlite": f"{_VARIANTS} t.scene BETWEEN w.scene || '[' AND w.scene || ']'",
+    "postgresql": f"{_VARIANTS} t.scene ~>=~ (w.scene || '[') AND t.scene ~<=~ (w.scene || ']')",
+}
+_POSITION = {"sqlite": "instr", "postgresql": "strpos"}
 
-FEW_NAMES = 50  # with more than this, loading everything is quicker than asking for each
+FEW_NAMES = 50  # with more than this, a search is not narrowed to the names
+_MOST_WANTED = 512  # with more names than this, loading everything is quicker than naming them
 _FEW_LOOKUPS = 3  # after so many, a scene's versions are loaded whole
+
+
+@cache
+def _with_wanted(sql: str, count: int) -> str:
+    rows = ", ".join(f"(CAST(:name{at} AS text))" for at in range(count))
+    return f"WITH wanted(scene) AS (VALUES {rows}) {sql}"
 
 
 def scope_of(connection: Connection) -> ReadScope | None:
@@ -60,8 +76,8 @@ class TransactionView:
         self._complete = False
         self._numbered: dict[tuple[str, int], Definition | None] = {}
         self._activations: dict[str, Activations] = {}
-        self._variants: dict[str, list[str]] = {}
-        self._all_variants = False
+        self._variants: dict[tuple[str, Selector], list[str]] = {}
+        self._all_variants: dict[str, list[str]] | None = None
         self._numbers_asked = 0
         self._last_numbers: dict[str, int] = {}
         self._lookups: dict[str, int] = {}
@@ -74,10 +90,41 @@ class TransactionView:
         return self.connection.execute(statement, parameters).all()
 
     def load(self, names: Collection[str] | None = None) -> None:
-        """Prepare for reading these names, or all."""
-        if not self._complete and (names is None or len(names) > FEW_NAMES):
-            self._entries = catalog.read_entries(self.rows(catalog.EVERYTHING)) | self._entries
+        """Read the entries of these names, or of all, in one statement."""
+        if self._complete:
+            return
+        missing = None if names is None else {*names}.difference(self._entries)
+        if missing is None or len(missing) > _MOST_WANTED:
+            self._entries = catalog.read_entries(self._entry_rows(None)) | self._entries
             self._complete = True
+        elif missing:
+            self._entries |= dict.fromkeys(missing) | catalog.read_entries(
+                self._entry_rows(missing)
+            )
+
+    def load_prompt(self, ref: str, where: Ranked) -> None:
+        """Read what rendering a reference for a caller can need, with a statement for each level."""
+        seen: set[str] = set()
+        level = {parse_reference(ref).scene}
+        while level:
+            level.update(*(possible_names(n, where) or () for n in [*level] if "[" not in n))
+            level.update([split_variant(name)[0] for name in level])
+            level -= seen
+            seen |= level
+            self.load(level)
+            level = {each for name in level for each in _names_used(self.entry(name))} - seen
+
+    def _entry_rows(self, names: Collection[str] | None) -> Sequence[Any]:
+        if names is None:
+            return self.rows(catalog.EVERYTHING)
+        return self._rows_for(catalog.LIVE_OF_WANTED, names)
+
+    def _rows_for(self, sql: str, names: Collection[str], **parameters: Any) -> Sequence[Any]:
+        """Run SQL that reads the names from the table `wanted`."""
+        count = 1 << (len(names) - 1).bit_length()  # few lengths, so that statements are reused
+        padded = zip_longest(range(count), names)
+        wanted = {f"name{at}": name for at, name in padded}
+        return self.rows(_with_wanted(sql, count), wanted | parameters)
 
     def sees(self, name: str) -> bool:
         """False for a variant that the reader's scope hides."""
@@ -87,8 +134,7 @@ class TransactionView:
         if not self.sees(name):
             return None
         if name not in self._entries and not self._complete:
-            rows = self.rows(catalog.ONE_NAME, {"name": name})
-            self._entries[name] = catalog.read_entries(rows).get(name)
+            self.load([name])
         return self._entries.get(name)
 
     def version(self, scene: str, number: int | None) -> Definition | None:
@@ -155,16 +201,42 @@ class TransactionView:
             self._activations[scene] = Activations(row[:] for row in rows)
         return self._activations[scene]
 
-    def variants_of(self, base: str) -> Sequence[str]:
-        """The names of its variants, disabled ones too."""
-        if self._complete and not self._all_variants:
-            self._variants, self._all_variants = variants_by_base(self.names()), True
-        if base not in self._variants and not self._all_variants:
-            query = _IN_RANGE if self.connection.dialect.name == "sqlite" else _STARTING_WITH
-            names = [each for (each,) in self.rows(query, {"base": base}) if self.sees(each)]
-            self._variants[base] = variants_by_base(names).get(base, [])
-            self.load(names)
-        return self._variants.get(base, ())
+    def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:
+        """Return the names of a base's variants, disabled ones too.
+
+        With a `selector`, only those that can have a caller in common with it.
+        """
+        if (base, selector) not in self._variants:
+            self.load_variants([base], selector)
+        return self._variants[base, selector]
+
+    def load_variants(self, bases: Collection[str], selector: Selector = ()) -> None:
+        """Read what `variants_of` gives for all of these bases at once, with their entries."""
+        missing = [base for base in bases if (base, selector) not in self._variants]
+        if not missing:
+            return
+        if len(missing) > _MOST_WANTED:
+            self.load()
+        if not self._complete:
+            found = variants_by_base(filter(self.sees, self._variant_names(missing, selector)))
+        elif (found := self._all_variants) is None:
+            found = self._all_variants = variants_by_base(self.names())
+        for base in missing:
+            self._variants[base, selector] = sharing_callers(found.get(base, []), selector)
+        self.load([name for base in missing for name in self._variants[base, selector]])
+
+    def _variant_names(self, bases: Collection[str], selector: Selector) -> list[str]:
+        """Leave other tenants' variants in the database, however many they are."""
+        dialect = self.connection.dialect.name
+        sql, parameters = _VARIANTS_OF_WANTED[dialect], {}
+        for at, (key, value) in enumerate(pair for pair in selector if pair[0] != LOCALE):
+            parameters |= {f"first{at}": f"[{key}=", f"later{at}": f",{key}="}
+            parameters[f"same{at}"] = f"{key}={value}"
+            first, later, same = (
+                f"{_POSITION[dialect]}(t.scene, :{name}{at})" for name in ("first", "later", "same")
+            )
+            sql += f" AND ({first} = 0 AND {later} = 0 OR {same} > 0)"
+        return [name for (name,) in self._rows_for(sql, bases, **parameters)]
 
     def aliases_of(self, names: Collection[str]) -> dict[str, str]:
         """Each alias that points straight at one of these names, with its target."""
@@ -178,6 +250,21 @@ class TransactionView:
     def _versions(self, sql: str, scene: str, **parameters: Any) -> Iterator[Definition]:
         rows = self.rows(sql, {"scene": scene, **parameters})
         return (catalog.definition_of(scene, row[0], row[1:]) for row in rows)
+
+
+def _names_used(entry: Entry | None) -> Iterator[str]:
+    """Yield an alias's target, or the names that a scene's live versions include."""
+    if entry and entry.target:
+        yield entry.target
+    for definition in filter(Definition.may_include, entry.live() if entry else ()):
+        with suppress(ScenebookError):  # raised when it is linked, if it is needed
+            yield from (parse_reference(node.ref).scene for node in definition.parsed().includes)
+
+
+def sharing_callers(names: list[str], selector: Selector) -> list[str]:
+    """Return the names whose selectors one caller can fit together with this one."""
+    wanted = dict(selector)
+    return [n for n in names if fit_together(wanted, split_variant(n)[1])] if wanted else names
 
 
 class EmptyView(TransactionView):

@@ -33,6 +33,12 @@ HAS_INCLUDES = text(
     "replace(system_prompt || user_prompt_template, '<<#include', '')"
     " <> system_prompt || user_prompt_template"
 )
+# A tenant's variant mostly includes only its base. The rtrim leaves its name as far as the "[".
+_LESS_OWN_BASE = (
+    "replace(system_prompt || user_prompt_template,"
+    " '<<#include ' || replace(rtrim(scene, replace(scene, '[', '')), '[', '') || '>>', '')"
+)
+INCLUDES_OTHERS = text(f"replace({_LESS_OWN_BASE}, '<<#include', '') <> {_LESS_OWN_BASE}")
 USES_SETTINGS = text("""replace(CAST(model AS text), '"use"', '') <> CAST(model AS text)""")
 
 metadata = RevisedMetaData()
@@ -340,6 +346,15 @@ Index(
     sqlite_where=USES_SETTINGS,
     postgresql_where=USES_SETTINGS,
 )
+
+Index(
+    "prompt_templates_other_includers",
+    templates.c.scene,
+    sqlite_where=INCLUDES_OTHERS,
+    postgresql_where=INCLUDES_OTHERS,
+)
+# Finds a base's variants on Postgres, whose primary key is ordered by language and not by bytes.
+Index("prompt_templates_names", templates.c.scene, postgresql_ops={"scene": "text_pattern_ops"})
 
 # The version that a text was written from. A new variant's is a version of another scene.
 bases = metadata.add_table(

@@ -36,7 +36,7 @@ import os, sys
 
 def test_nothing_is_loaded_or_changed():
     ours = {name for name in sys.modules if name.startswith(("scenebook", "sqlalchemy"))}
-    assert ours == {"scenebook", "scenebook.errors", "scenebook.testing"}
+    assert ours == {"scenebook", "scenebook.errors", "scenebook.lazy", "scenebook.testing"}
     assert "SCENEBOOK_URL" not in os.environ
 """
 

@@ -1,7 +1,8 @@
 """Works out a proposal's impact. The work follows what the change reaches, not the registry."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from operator import attrgetter
 
 from sqlalchemy import func, select
 
@@ -11,7 +12,8 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
 from scenebook.prompts.variants import fit_together
-from scenebook.store.changes.impact import Effect
+from scenebook.store.changes.alike import AlikeVariants
+from scenebook.store.changes.impact import Effect, Versions, same_effect_on
 from scenebook.store.changes.model_fit import (
     Version,
     has_refusal,
@@ -28,7 +30,11 @@ _Pair = tuple[Resolved | None, Resolved | None]
 
 
 class Assessment:
-    """`effects` are those of the impact, and `refused` what each breaking name would ask."""
+    """What a proposal does to each served reference.
+
+    `effects` are those of the impact, and `refused` is what each breaking name would ask. Of a
+    group of variants that are alike, only the first is among the `assessed` effects.
+    """
 
     def __init__(self, proposal: Proposal, *, excuse_all: bool = False) -> None:
         self.proposal = proposal
@@ -37,20 +43,43 @@ class Assessment:
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
         self.unsendable: dict[str, str] = {}  # why the model would refuse requests, by reference
         self._callers = callers = _callers_concerned(proposal)
-        self.before = ServedState(proposal.before, callers)
-        self.after = ServedState(proposal, callers)
-        self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
         names = dependents(proposal, proposal.changed, callers)
-        pairs = {name: self._pairs(name) for name in sorted(names)}
+        self._alike = AlikeVariants(proposal, names)
+        skipped = set[str]().union(*self._alike.groups.values())
+        self.before = ServedState(proposal.before, callers, self._alike)
+        self.after = ServedState(proposal, callers, self._alike)
+        self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
+        pairs = {name: self._pairs(name) for name in sorted(names - skipped)}
         self._selectors = _changed_alternatives(pairs)
         self._where: dict[frozenset[IncludeChoice], tuple[str, ...] | None] = {}
         self._new_alternatives: dict[object, tuple[frozenset[LinkedVersion], set[str]]] = {}
-        self.effects = [
+        self.assessed = [
             effect
             for name, own in pairs.items()
             for served, (old, new) in own.items()
             if (effect := self._effect(name, served, old, new))
         ]
+        self.effects = self.assessed
+        if skipped:
+            others = (each for effect in self.assessed for each in self._on_alike(effect))
+            self.effects = sorted([*self.assessed, *others], key=attrgetter("ref"))
+
+    def with_alike(self, name: str) -> list[str]:
+        """Return the name, and the variants that it was assessed for."""
+        return [name, *self._alike.groups.get(name, ())]
+
+    def _on_alike(self, effect: Effect) -> Iterator[Effect]:
+        """Yield the effects on the variants that this one stands for, and note their refusals."""
+        for name in self._alike.groups.get(effect.ref, ()):
+            if effect.ref in self.refused:
+                self.refused[name] = self.refused[effect.ref]
+            if effect.ref in self.unsendable:
+                self.unsendable[name] = self.unsendable[effect.ref]
+            if variant := (self.proposal.entry(name) or Entry()).active:
+                yield same_effect_on(variant, effect, partial(self._versions, variant))
+
+    def _versions(self, unchanged: Definition) -> Versions:
+        return self.before.link(unchanged), self.after.link(unchanged)
 
     @property
     def new_cycles(self) -> list[list[str]]:
@@ -237,7 +266,7 @@ class Assessment:
                 back.set_rollout(name, entry.rollout)
             if entry and entry.target and _has_pointed_at(proposal, name, entry.target):
                 back.set_alias(name, entry.target)
-        return ServedState(back, self._callers)
+        return ServedState(back, self._callers, self._alike)
 
     def _beyond(
         self, new: LinkedVersion | None, state: ServedState, old: LinkedVersion

@@ -1,16 +1,18 @@
 """What a change does to running code: the served references that it reaches, and what they ask."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, Literal
 
+from scenebook.prompts.definition import Definition
 from scenebook.prompts.demands import demands_of, describe_demands
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import narrowed, split_variant
 
 Kind = Literal["scene", "variant", "alias", "label", "rollout"]
+Versions = tuple[LinkedVersion | None, LinkedVersion | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,18 +34,18 @@ class Effect:
     newly_asks: tuple[str, ...] = ()
     breaking: bool = False
     where: tuple[str, ...] = ()
-    _linked: tuple[LinkedVersion | None, LinkedVersion | None] = field(
+    _linked: Versions | Callable[[], Versions] = field(
         default=(None, None), repr=False, compare=False
     )
     _brought_in: frozenset[LinkedVersion] = field(default=frozenset(), repr=False, compare=False)
 
     @property
     def asked_before(self) -> tuple[str, ...]:
-        return _asks(self._linked[0])
+        return _asks(versions_of(self)[0])
 
     @property
     def asks_after(self) -> tuple[str, ...]:
-        return _asks(self._linked[1])
+        return _asks(versions_of(self)[1])
 
     @property
     def summary(self) -> str:
@@ -113,9 +115,23 @@ def names_of(effect: Effect) -> list[str]:
     return [narrowed(name_of(effect), each) for each in selectors] or [name_of(effect)]
 
 
-def versions_of(effect: Effect) -> tuple[LinkedVersion | None, LinkedVersion | None]:
-    """Before and after. None also stands for a version that does not compile."""
-    return effect._linked
+def versions_of(effect: Effect) -> Versions:
+    """Return the versions before and after. None also stands for one that does not compile."""
+    return effect._linked() if callable(effect._linked) else effect._linked
+
+
+def same_effect_on(variant: Definition, effect: Effect, versions: Callable[[], Versions]) -> Effect:
+    """Return an effect on one variant as that on another, which is linked only if it is read."""
+    return Effect(
+        variant.scene,
+        effect.kind,
+        variant.ref,
+        variant.ref,
+        newly_asks=effect.newly_asks,
+        breaking=effect.breaking,
+        _linked=versions,
+        _brought_in=brought_in(effect),
+    )
 
 
 def brought_in(effect: Effect) -> frozenset[LinkedVersion]:

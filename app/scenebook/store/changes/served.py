@@ -11,6 +11,7 @@ from scenebook.prompts.linker import Ancestry, Linker, is_chosen
 from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import Entry, base_of, follow_aliases, is_disabled_with_base
 from scenebook.prompts.variants import Variants
+from scenebook.store.changes.alike import AlikeVariants
 from scenebook.store.changes.impact import Kind
 from scenebook.store.changes.proposal import Proposal, State
 from scenebook.store.read.past import PastView
@@ -57,14 +58,22 @@ class Union(NamedTuple):
 class ServedState:
     """Each alternative is looked at once, however many combinations they make.
 
-    With a selector as `callers`, variants that none of its callers can get are left out.
+    With a selector as `callers`, variants that none of its callers can get are left out. So are
+    those for which an `alike` variant stands.
     """
 
-    def __init__(self, state: State, callers: Selector = ()) -> None:
+    def __init__(
+        self, state: State, callers: Selector = (), alike: AlikeVariants | None = None
+    ) -> None:
+        def names_of(base: str) -> list[str]:
+            skipped = alike.skipped(base) if alike else ()
+            return [name for name in state.variants_of(base, callers) if name not in skipped]
+
         self.state = state
-        self.variants = Variants(state, lambda base: state.variants_of(base, callers))
+        self.variants = Variants(state, names_of)
         self.cycles: dict[frozenset[str], list[str]] = {}
         self._linker = Linker(state)
+        self._linked: dict[tuple[Definition, str | None], LinkedVersion | None] = {}
         self._demands: dict[LinkedVersion, Demands] = {}
         self._unions: dict[LinkedVersion, Union] = {}
         self._parts: dict[frozenset[IncludeChoice], frozenset[LinkedVersion]] = {}
@@ -119,9 +128,12 @@ class ServedState:
 
     def link(self, definition: Definition, label: str | None = None) -> LinkedVersion | None:
         """Return None if it does not compile. A variant that extends gets its base at the label."""
-        with suppress(TemplateError):
-            return self._linker.link(definition, ancestry=Ancestry(label))
-        return None
+        if (key := (definition, label)) not in self._linked:
+            try:
+                self._linked[key] = self._linker.link(definition, ancestry=Ancestry(label))
+            except TemplateError:
+                self._linked[key] = None
+        return self._linked[key]
 
     def demands(self, linked: LinkedVersion) -> Demands:
         """Of a caller who gives no `where` and no key."""

@@ -27,7 +27,7 @@ from scenebook.store.schema.tables import changes, templates
 
 
 def warnings_of(assessment: Assessment) -> Iterator[str]:
-    proposal, effects = assessment.proposal, assessment.effects
+    proposal, effects = assessment.proposal, assessment.assessed
     yield from proposal.warnings
     yield from _found_worse(proposal)
     yield from _slips(proposal)
@@ -35,7 +35,7 @@ def warnings_of(assessment: Assessment) -> Iterator[str]:
     for effect in effects:
         found = (*_warnings_about(effect), *_unlike_its_base(assessment, effect))
         for warning in (*found, *_about_requests(assessment, effect)):
-            refs[warning].append(effect.ref)
+            refs[warning] += assessment.with_alike(effect.ref)
     yield from (f"{some_of(named)}: {warning}" for warning, named in refs.items())
     for effect in (each for each in effects if each.kind == "scene"):
         yield from _left_behind(assessment, effect)
@@ -197,17 +197,19 @@ def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
     before, now = old.definition.content, new.definition.content
     rewritten = [field for field in TEXT_FIELDS if before.value(field) != now.value(field)]
     dropped = assessment.before.demands(old).beyond(after.demands(new))
-    unreached, needing, lacking = [], defaultdict(list), defaultdict(list)
+    unreached: list[str] = []
+    needing: dict[str, list[str]] = defaultdict(list)
+    lacking: dict[str, list[str]] = defaultdict(list)
     for name in names:
         if linked := after.last_working(name):
             taken = [part.definition.content for part in linked.parts() if part.ref == new.ref]
             follows = any(each.value(f) == now.value(f) for each in taken for f in rewritten)
             if rewritten and not follows and name not in assessment.proposal.changed:
-                unreached.append(name)
+                unreached += assessment.with_alike(name)
             if needs := dropped.intersection(after.demands(linked)):
-                needing[", ".join(describe_demands(needs))].append(name)
+                needing[", ".join(describe_demands(needs))] += assessment.with_alike(name)
             if lost := {*_reply_fields_lost(new, linked)} - {*_reply_fields_lost(old, linked)}:
-                lacking[_lacks_reply_fields(sorted(lost))].append(name)
+                lacking[_lacks_reply_fields(sorted(lost))] += assessment.with_alike(name)
     if unreached:
         yield f"{some_of(unreached)}: the variant keeps its old text, though {base.ref!r} changes."
     for needs_words, named in needing.items():
@@ -260,6 +262,8 @@ def _awkward_names(proposal: Proposal) -> Iterator[str]:
     query = select(templates.c.scene).distinct()
     if len(new) <= FEW_NAMES:
         query = query.where(func.length(templates.c.scene).in_({len(name) for name in new}))
+        if all(name.isascii() for name in new):  # SQLite can lower no other letters
+            query = query.where(func.lower(templates.c.scene).in_([name.lower() for name in new]))
     taken = {folded_path(name): name for (name,) in proposal.stored.rows(query)}
     for name in new:
         other = taken.setdefault(folded_path(name), name)

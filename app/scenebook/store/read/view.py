@@ -219,8 +219,10 @@ class TransactionView:
             self.load()
         if not self._complete:
             found = variants_by_base(filter(self.sees, self._variant_names(missing, selector)))
-        elif (found := self._all_variants) is None:
-            found = self._all_variants = variants_by_base(self.names())
+        else:
+            if self._all_variants is None:
+                self._all_variants = variants_by_base(self.names())
+            found = self._all_variants
         for base in missing:
             self._variants[base, selector] = sharing_callers(found.get(base, []), selector)
         self.load([name for base in missing for name in self._variants[base, selector]])
@@ -228,7 +230,8 @@ class TransactionView:
     def _variant_names(self, bases: Collection[str], selector: Selector) -> list[str]:
         """Leave other tenants' variants in the database, however many they are."""
         dialect = self.connection.dialect.name
-        sql, parameters = _VARIANTS_OF_WANTED[dialect], {}
+        sql = _VARIANTS_OF_WANTED[dialect]
+        parameters: dict[str, str] = {}
         for at, (key, value) in enumerate(pair for pair in selector if pair[0] != LOCALE):
             parameters |= {f"first{at}": f"[{key}=", f"later{at}": f",{key}="}
             parameters[f"same{at}"] = f"{key}={value}"

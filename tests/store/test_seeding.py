@@ -296,7 +296,7 @@ def test_force_shows_the_lines_that_it_replaces(seed, registry):
     seed(s="One")
     publish(registry, "s", "One\nEdit")
     seed({"force": ["s"]}, s="Eins")
-    assert seed.plan.warnings == ("The file of 's' undoes what 's@2' changed.\n  - Edit",)
+    assert seed.plan.warnings == ("The file of 's' lacks what 's@2' changed.\n  - Edit",)
 
 
 def test_a_variant_s_edit_can_be_kept_twice(seed, registry):

@@ -222,7 +222,7 @@ class _Seeding:
         base = merge_base(self._proposal.stored, self._records, file.scene, file.content)
         if lost := lost_changes(file.content, base.content if base else None, active.content):
             self._proposal.warnings.append(
-                f"The file of {file.scene!r} undoes what {active.ref!r} changed.\n"
+                f"The file of {file.scene!r} lacks what {active.ref!r} changed.\n"
                 + describe_lost(lost)
             )
 

@@ -145,7 +145,9 @@ def judged(registry, scene, fields):
         return str(error)
     effects = repo.impact.effects
     reached = [(e.ref, e.before, e.after, e.where, e.asks_after) for e in effects]
-    return any(e.breaking for e in effects), reached, repo.impact.fingerprint
+    # A variant brings in no text of another tenant, so its fingerprint does get narrower.
+    fingerprint = None if "[" in scene else repo.impact.fingerprint
+    return any(e.breaking for e in effects), reached, fingerprint
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -103,7 +103,7 @@ class TransactionView:
             )
 
     def load_prompt(self, ref: str, where: Ranked) -> None:
-        """Read what rendering a reference for a caller can need, with a statement for each level."""
+        """Read all that a caller of a reference can need, in one statement a level."""
         seen: set[str] = set()
         level = {parse_reference(ref).scene}
         while level:

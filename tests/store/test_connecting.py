@@ -11,6 +11,7 @@ from scenebook import ConflictError, Registry, StoreError, init_database
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import AccessDeniedError
 from scenebook.store.db.urls import read_url
+from scenebook.store.transaction import connect
 from tests.migrate.host import Host
 from tests.postgres import free_port
 from tests.support import async_url, eventually, publish, sql, write_files
@@ -30,8 +31,8 @@ def plain(url):
 
 
 def ask(url, query="SELECT 1"):
-    with Database(url) as database:
-        return database.transact(lambda connection: connection.exec_driver_sql(query).scalar())
+    with Database(url) as database, connect(database) as connection:
+        return connection.exec_driver_sql(query).scalar()
 
 
 def test_postgres_urls_as_providers_write_them(postgres, postgres_url, driver):

@@ -12,6 +12,7 @@ from scenebook.store.db.database import Database
 from scenebook.store.schema import tables, upgrades
 from scenebook.store.schema.additions import Additions
 from scenebook.store.schema.revisions import script_directory
+from scenebook.store.transaction import connect
 from tests.migrate.host import Host
 from tests.store.test_schema import names, schema_of
 from tests.support import insert, publish, python, revision, sql, write_files
@@ -228,16 +229,17 @@ def test_later_tables_are_used_for_as_long_as_they_say_so(url, tmp_path, cli):
 def test_a_new_table_is_asked_for_dumped_and_not_lost_unsaid(
     first_url, notes, new_database, tmp_path, cli
 ):
-    def require(connection):
-        upgrades.require_table(connection, notes, "Taking notes")
+    def require(database):
+        with connect(database) as connection:
+            upgrades.require_table(connection, notes, "Taking notes")
 
     with Database(first_url) as database:
         with pytest.raises(
             ConflictError, match=r"Taking notes needs revision 0003.*scenebook init"
         ):
-            database.transact(require)
+            require(database)
         cli("init", "--db", first_url)
-        database.transact(require)
+        require(database)
     sql(first_url, "INSERT INTO prompt_notes (note) VALUES ('kept')")
     cli("dump", tmp_path / "dump", "--db", first_url)
     assert '"version": 2, ' in (tmp_path / "dump").read_text().splitlines()[0]

@@ -25,11 +25,11 @@ from scenebook.store.db.failures import describe, no_tables_error
 from scenebook.store.db.lock import CLOSE, WAIT_SECONDS, check_sqlite_version, lock_holder
 from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.seeds import describe_hold, holds
-from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema import privileges, repair, rules, upgrades
 from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.tables import metadata, writer
+from scenebook.store.transaction import connect, read
 
 Status = Literal["ok", "warning", "failed"]
 
@@ -74,11 +74,13 @@ def _examine(database: Database) -> list[Finding]:
     check = "connection"
     try:
         database.require_file()
-        findings.append(database.transact(lambda connection: _connection(connection, database)))
-        check = "schema"
-        findings.append(database.transact(_schema))
+        with connect(database) as connection:
+            findings.append(_connection(connection, database))
+            check = "schema"
+            findings.append(_schema(connection))
         check = "rows"
-        findings += read_consistently(database, lambda connection: list(_contents(connection)))
+        with read(database, consistent=True) as stored:
+            findings += list(_contents(stored.connection))
     except StoreError as error:
         findings.append(Finding(check, "failed", str(error)))
     return findings

@@ -16,6 +16,7 @@ from scenebook.store.db.failures import describe
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema import repair, upgrades
 from scenebook.store.schema.rules import SCHEMA_REVISION
+from scenebook.store.transaction import connect
 
 _NEW_IN_TEXTS = {
     "<<#cache>>": re.compile(r"#cache\s*>>"),
@@ -52,9 +53,11 @@ def move_schema(
         name = describe(database.url)
         move = SchemaMove(name, revision or SCHEMA_REVISION)
         if not database.lacks_file:
-            move = database.transact(lambda connection: _plan(connection, name, revision))
+            with connect(database) as connection:
+                move = _plan(connection, name, revision)
         if not dry_run:
-            database.transact(lambda c: upgrades.move_to(c, revision, drop_data=drop_data))
+            with connect(database) as connection:
+                upgrades.move_to(connection, revision, drop_data=drop_data)
     return move
 
 

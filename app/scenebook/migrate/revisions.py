@@ -178,7 +178,8 @@ class Host:
         """
         if any(map(_CREATES_TABLES.search, self._sources.values())):
             return []
-        applied = () if database.lacks_file else database.transact(applied_revisions)
+        with connect_if_created(database) as connection:
+            applied = applied_revisions(connection) if connection else ()
         return [f'upgrade_prompt_schema("{applied[-1] if applied else SCHEMA_REVISION}")']
 
     def write(

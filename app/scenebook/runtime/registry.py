@@ -363,6 +363,21 @@ def database_of(registry: Registry, feature: str) -> "Database":
     return _database_upstream(feed_of(registry), feature).database.get()
 
 
+def database_alone(registry: Registry) -> Registry:
+    """Return a Registry on the same database, with no workspace, overrides or fallback."""
+    feed = feed_of(registry)
+    if feed.injections is None and not (feed.overrides or feed.fallback):
+        return registry
+    database, recorder = database_of(registry, "A server"), feed.upstream.recorder
+    return Registry(
+        database.async_engine or database.engine,
+        where=feed.where,
+        max_staleness=feed.max_staleness,
+        usage=recorder is not None,
+        keep_calls=recorder.keeper.settings if recorder and recorder.keeper else None,
+    )
+
+
 def _database_upstream(feed: Feed, feature: str) -> "DatabaseUpstream":
     from scenebook.runtime.database import DatabaseUpstream
 

@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from scenebook.errors import needs_extra
 from scenebook.features.tokens.sessions import Sessions
 from scenebook.features.tokens.tokens import Tokens
-from scenebook.runtime.registry import Registry, database_of, feed_of
+from scenebook.runtime.registry import Registry, database_alone, database_of, feed_of
 from scenebook.server import console, monitoring, problems
 from scenebook.server.api import calls, changes, requests, usage
 from scenebook.server.api import routes as api
@@ -19,9 +19,11 @@ from scenebook.server.auth.access import Access, Keyring, SignIn
 from scenebook.server.auth.gate import Gate, answer_crash
 from scenebook.server.auth.openid import OpenID
 from scenebook.server.langfuse import routes as langfuse
-from scenebook.store.db.database import Database, Target
 
 if TYPE_CHECKING:
+    from sqlalchemy import URL, Engine
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
     from scenebook.llm import Client
 
 
@@ -35,7 +37,7 @@ class _Application(FastAPI):
 
 
 def create_app(
-    registry: "Registry | Target" = None,
+    registry: "Registry | str | URL | Engine | AsyncEngine | None" = None,
     *,
     sign_in: SignIn | OpenID | None = None,
     hosts: Collection[str] = (),
@@ -52,7 +54,7 @@ def create_app(
     """
     given = registry if isinstance(registry, Registry) else Registry(registry)
     database = database_of(given, "create_app()")
-    served = _database_alone(given, database)
+    served = database_alone(given)  # so that no route can reach a file or a command
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -93,18 +95,3 @@ def create_app(
         app.include_router(sessions.router)
     console.install(app, model_client)
     return app
-
-
-def _database_alone(registry: Registry, database: Database) -> Registry:
-    """Routes never hold a Registry with a workspace, so none can reach a file or a command."""
-    feed = feed_of(registry)
-    if feed.injections is None and not (feed.overrides or feed.fallback):
-        return registry
-    recorder = feed.upstream.recorder
-    return Registry(
-        database.async_engine or database.engine,
-        where=feed.where,
-        max_staleness=feed.max_staleness,
-        usage=recorder is not None,
-        keep_calls=recorder.keeper.settings if recorder and recorder.keeper else None,
-    )

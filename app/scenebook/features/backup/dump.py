@@ -21,12 +21,12 @@ from scenebook.prompts.content import Content
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe
 from scenebook.store.db.lock import open_release
-from scenebook.store.read.transactions import read_consistently
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.columns import JsonText, ReadableJson, UtcTime
 from scenebook.store.schema.revised_metadata import load_feature_tables
 from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.tables import BOOKKEEPING, changes, deleted, metadata, templates
+from scenebook.store.transaction import connect, read
 
 _BATCH_ROWS = 500
 _BATCH_CHARACTERS = 4_000_000
@@ -59,7 +59,8 @@ def _to_stream(database: Database, stream: IO[bytes]) -> Dumped:
             shutil.copyfileobj(spool, stream)
         return dumped
 
-    def write(connection: Connection) -> Dumped:
+    with read(database, consistent=True) as view:
+        connection = view.connection
         upgrades.require_known_revision(connection)
         tables = [
             table
@@ -83,8 +84,6 @@ def _to_stream(database: Database, stream: IO[bytes]) -> Dumped:
         return Dumped(
             writer.counts, {n: rows for n, rows in stored.items() if n not in writer.counts}
         )
-
-    return read_consistently(database, write)
 
 
 def _to_file(database: Database, file: Path, force: bool) -> Dumped:
@@ -123,7 +122,8 @@ def _supersedes(database: Database, earlier: Reader) -> bool:
     if last is None:
         return not earlier.counts.get(templates.name)
     same = select(changes.c.id).filter_by(id=last.get("id"), token=last.get("token"))
-    return read_consistently(database, lambda connection: connection.scalar(same)) is not None
+    with read(database, consistent=True) as stored:
+        return bool(stored.rows(same))
 
 
 def restore(url: Target, stream: BinaryIO, name: str, *, dry_run: bool = False) -> dict[str, int]:
@@ -143,7 +143,7 @@ def _restore(database: Database, reader: Reader, dry_run: bool) -> dict[str, int
             reason = f"This scenebook does not know the dump's table {name!r}, or all its columns."
             raise reader.error(None, reason, "Upgrade scenebook.")
 
-    def fill(connection: Connection) -> dict[str, int]:
+    with connect(database, commit=not dry_run) as connection:
         upgrades.lock_schema(connection)
         is_new = upgrades.upgrade(connection)
         for name in reader.columns:
@@ -169,9 +169,6 @@ def _restore(database: Database, reader: Reader, dry_run: bool) -> dict[str, int
             for table in tables:
                 _continue_numbering(connection, table)
         return reader.counts
-
-    with database.removed_if_left_empty():
-        return database.transact(fill, commit=not dry_run)
 
 
 def _is_dumped(table: Table) -> bool:

@@ -3,25 +3,23 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from scenebook.files.export import Exported, export_scenes, unmet_includes
 from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.references import Reference
 from scenebook.prompts.source import list_scenes, resolve
 from scenebook.store.db.database import Database, Target
-from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes
+from scenebook.store.transaction import read
 
 
 def export_database(
     url: Target, folder: Path, names: Collection[str], *, force: bool, dry_run: bool
 ) -> tuple[list[Exported], list[str]]:
     """The named scenes, or all. Gives a result for each, and warnings."""
-
-    def export(connection: Connection) -> tuple[list[Exported], list[str]]:
-        stored = TransactionView(connection)
+    with Database(url) as database, read(database, consistent=True) as stored:
         stored.load()
         wanted = {resolve(stored, Reference(name)).scene for name in names}
         scenes = [each for each in list_scenes(stored) if not names or each.scene in wanted]
@@ -42,9 +40,6 @@ def export_database(
             for scene, ref in unmet_includes(exported, partial=bool(names))
         )
         return results, warnings
-
-    with Database(url) as database:
-        return read_consistently(database, export)
 
 
 def _has_had(stored: TransactionView, file: SceneFile | None) -> bool:

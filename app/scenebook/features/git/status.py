@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection
-
 from scenebook.errors import ScenebookError, SceneNotFoundError, raise_problems
 from scenebook.files.folders import folder_name, is_pack, load_sources
 from scenebook.files.scene_file import SceneFile
@@ -26,8 +24,8 @@ from scenebook.store.read.seeds import (
     prune_key,
     read_records,
 )
-from scenebook.store.read.transactions import read_consistently
 from scenebook.store.read.view import TransactionView
+from scenebook.store.transaction import read
 
 State = Literal["same", "file ahead", "database ahead", "both", "file only", "database only"]
 
@@ -81,16 +79,11 @@ def compare_folder(
         raise ScenebookError(f"{str(folder)!r} is not a folder. Give the one that you seed.")
     files, problems = load_sources([folder], syntax, may_be_empty=True)
     raise_problems(problems)
-
-    def compare(connection: Connection) -> Status:
-        stored = TransactionView(connection)
+    with Database(url) as database, read(database, consistent=True) as stored:
         stored.load()
         records = read_records(stored)
         name = source or _source_of(files, records) or folder_name(folder)
         return _Comparing(stored, records, files, name).status()
-
-    with Database(url) as database:
-        return read_consistently(database, compare)
 
 
 def _source_of(files: list[SceneFile], records: dict[str, SeedRecord]) -> str | None:

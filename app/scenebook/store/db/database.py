@@ -1,11 +1,10 @@
 """One database, named by a URL or an engine. Owns the engines that scenebook creates."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
 
-from sqlalchemy import URL, Connection, Engine, NullPool, StaticPool, create_engine, event
+from sqlalchemy import URL, Engine, NullPool, StaticPool, create_engine, event
 
 from scenebook.errors import StoreError, a_kind, needs_extra
 from scenebook.store.db.default_url import DEFAULT_URL
@@ -18,9 +17,6 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 Target: TypeAlias = "str | URL | Engine | AsyncEngine | None"
-T = TypeVar("T")
-
-logger = logging.getLogger("scenebook.database")
 
 
 class Database:
@@ -106,25 +102,6 @@ class Database:
             if path and path.exists() and not path.stat().st_size and not is_being_written:
                 self.close()
                 path.unlink(missing_ok=True)
-
-    def transact(self, work: Callable[[Connection], T], *, commit: bool = True) -> T:
-        """Run `work` in one transaction. Without `commit`, what it did is rolled back."""
-        is_new_file = self.lacks_file
-        with explained(self.url), self.engine.connect() as connection:
-            if self.engine.get_execution_options().get("isolation_level") == "AUTOCOMMIT":
-                connection.execution_options(isolation_level=connection.default_isolation_level)
-            with connection.begin() as transaction:
-                result = work(connection)
-                if not commit:
-                    transaction.rollback()
-        if is_new_file and commit:
-            logger.info("Created the database %s", self.path)
-        return result
-
-    def transact_existing(self, work: Callable[[Connection], T], *, commit: bool = True) -> T:
-        """As `transact`, for work that must not create the database."""
-        self.require_file()
-        return self.transact(work, commit=commit)
 
     def close(self, *, inherited: bool = False) -> None:
         """Connections `inherited` through a fork are dropped unclosed: the parent needs them."""

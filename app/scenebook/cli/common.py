@@ -2,8 +2,6 @@
 
 import getpass
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +10,7 @@ import typer
 from scenebook.errors import ScenebookError
 
 if TYPE_CHECKING:
-    from scenebook import PromptRepository, Registry, Workspace
+    from scenebook import Registry, Workspace
 
 
 def example(*commands: str) -> str:
@@ -139,12 +137,3 @@ def open_registry(db: str | None, workspace: "Workspace | None" = None) -> "Regi
     from scenebook import Registry
 
     return Registry(db, workspace=workspace, max_staleness=float("inf"))
-
-
-@contextmanager
-def repository(db: str | None) -> Iterator["PromptRepository"]:
-    """One transaction, for reading."""
-    from scenebook import Registry
-
-    with Registry(db) as registry, registry.edit() as repo:
-        yield repo

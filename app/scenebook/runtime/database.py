@@ -48,6 +48,7 @@ class DatabaseUpstream(Upstream):
     ) -> None:
         self.database = LazyDatabase(target)
         self._reader = ReaderConnection(self.database)
+        self.fetch = self._reader.fetch
         self.name = f"the database {describe(self.database.where)}"
         # Such a database has one connection, which may belong to the caller's thread.
         self.inline = self.database.in_memory and self.database.get().async_engine is None

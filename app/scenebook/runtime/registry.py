@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from scenebook.runtime.buffer.recorder import Recorder
     from scenebook.runtime.database import DatabaseUpstream
     from scenebook.store.db.database import Database, Target
+    from scenebook.store.read.catalog import Fetch
     from scenebook.store.repository import AsyncPromptRepository, PromptRepository
 
 
@@ -361,6 +362,11 @@ def _receipt_in(rendered: Rendered | str, method: str) -> Receipt:
 def database_of(registry: Registry, feature: str) -> "Database":
     """The database that it reads. If it reads files, the error says that `feature` needs one."""
     return _database_upstream(feed_of(registry), feature).database.get()
+
+
+def fetch_of(registry: Registry, feature: str) -> "Fetch":
+    """Return the function by which the Registry runs SQL on its own connection."""
+    return _database_upstream(feed_of(registry), feature).fetch
 
 
 def database_alone(registry: Registry) -> Registry:

@@ -17,7 +17,6 @@ from scenebook.cli.common import (
     example,
     moment_of,
     open_registry,
-    repository,
 )
 from scenebook.cli.variables import VarOption, VarsFileOption, read_variables
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
@@ -38,13 +37,12 @@ def list_scenes(
     as_json: JsonOption = False,
 ) -> None:
     """List the scenes with their active versions."""
+    from scenebook.features.scene_list import all_scenes
 
-    if at is None:
-        with repository(db) as repo:
-            scenes = repo.scenes()
-    else:
-        with open_registry(db) as registry:
-            scenes = registry.snapshot(at=moment_of(at)).scenes()
+    with open_registry(db) as registry:
+        scenes = (
+            all_scenes(registry) if at is None else registry.snapshot(at=moment_of(at)).scenes()
+        )
     if as_json:
         output.print_json([asdict(info) | {"base": info.base} for info in scenes])
     elif not scenes:

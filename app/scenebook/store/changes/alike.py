@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection
 
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.include_search import searched_text
 from scenebook.prompts.source import Entry
 from scenebook.store.changes.proposal import Proposal
-from scenebook.store.read.includers import searched_text
 
 _TAG = re.compile(r"(\\*<<.*?>>)", re.DOTALL)
 _INCLUDE = re.compile(r"<<#include.*?>>", re.DOTALL)

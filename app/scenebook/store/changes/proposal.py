@@ -5,6 +5,7 @@ from typing import Any
 
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition, Origin
+from scenebook.prompts.include_search import including, searched_text
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.metrics import Guard
 from scenebook.prompts.references import split_variant
@@ -12,7 +13,7 @@ from scenebook.prompts.source import Entry, Rollout
 from scenebook.store.read.activations import Activations
 from scenebook.store.read.bases import Base
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.includers import includers, including, searched_text
+from scenebook.store.read.includers import includers
 from scenebook.store.read.seeds import SeedRecord
 from scenebook.store.read.usage import read_guard
 from scenebook.store.read.view import Selector, TransactionView, sharing_callers

@@ -8,10 +8,10 @@ from scenebook.errors import ScenebookError
 from scenebook.files.merge import LostChange, Merged, describe_lost, lost_changes, merge_contents
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.include_search import including
 from scenebook.prompts.references import parse_reference, split_variant, stored_spelling
 from scenebook.prompts.source import Entry, Source, follow_aliases
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.includers import including
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import bases, changes
 from scenebook.store.schema.upgrades import has_table

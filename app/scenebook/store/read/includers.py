@@ -4,12 +4,12 @@ It searches the rows themselves, since raw SQL writes includes too.
 """
 
 import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 
 from sqlalchemy import (
+    Connection,
     Executable,
     Text,
     TextClause,
@@ -24,8 +24,9 @@ from sqlalchemy import (
 
 from scenebook.errors import SceneNotFoundError
 from scenebook.prompts.content import Content
-from scenebook.prompts.references import LATEST, stored_spelling
-from scenebook.prompts.source import Source, follow_aliases
+from scenebook.prompts.include_search import included_names, including, searched_text
+from scenebook.prompts.references import LATEST
+from scenebook.prompts.source import follow_aliases
 from scenebook.store.read.view import FEW_NAMES, TransactionView
 from scenebook.store.schema.tables import (
     HAS_INCLUDES,
@@ -38,8 +39,7 @@ from scenebook.store.schema.upgrades import has_table
 
 _TEXT = templates.c.system_prompt + "\n" + templates.c.user_prompt_template
 _MODEL = cast(templates.c.model, Text)
-_NAME = re.compile(r"""[^@>"'\n]*+""")
-_INCLUDE = re.compile(rf"""<<#include[\s"']*+({_NAME.pattern})""")
+_INDEXED = "scenebook_includers_are_indexed"
 _UNACCENTED = re.compile(r"[ -~\u4e00-\u9fff]+")
 
 
@@ -48,60 +48,30 @@ def includers(view: TransactionView, names: Collection[str]) -> set[str]:
 
     A variant that includes only its own base may be left out: `variants_of` finds those.
     """
-    is_indexed = view.connection and has_table(view.connection, bases)  # both came with 0003
-    among = INCLUDES_OTHERS if is_indexed else HAS_INCLUDES
+    among = INCLUDES_OTHERS if view.connection and _is_indexed(view.connection) else HAS_INCLUDES
     return including(_mentioning(view, names, among=among), names)
 
 
-def active_includers(
-    view: TransactionView, names: Collection[str], loaded: Source | None = None
-) -> dict[str, set[str]]:
-    """For each name, the scenes whose active version includes it directly.
-
-    If the registry is `loaded` in memory, its texts are searched there, and no row is read.
-    """
-    if not names:
-        return {}
-    found: dict[str, set[str]] = {}
-    texts = _active_texts(loaded) if loaded else _mentioning(view, names, only_active=True)
-    for scene, text in texts:
-        for name in _included_names(text):
-            found.setdefault(name, set()).add(scene)
-    return found
+def active_texts_mentioning(view: TransactionView, names: Collection[str]) -> list[tuple[str, str]]:
+    """Return the scene and searched text of each active version that may include a name."""
+    return _mentioning(view, names, only_active=True)
 
 
 def followed_as_latest(view: TransactionView) -> set[str]:
     """The scenes that some version includes as `@latest`."""
     rows = _search(view, [f"@{LATEST}"], only_active=False)
     followed = set()
-    for name in {each for _, text in rows for each in _included_names(text, f"@{LATEST}")}:
+    for name in {each for _, text in rows for each in included_names(text, f"@{LATEST}")}:
         with suppress(SceneNotFoundError):
             followed.add(follow_aliases(view, name)[0])
     return followed
 
 
-def including(texts: Iterable[Iterable[str]], names: Collection[str]) -> set[str]:
-    """Among pairs of a scene and a text. Nothing is parsed, so it may find too many."""
-    wanted = {_NAME.findall(name)[0].strip() for name in names}
-    return {scene for scene, text in texts if not wanted.isdisjoint(_included_names(text))}
-
-
-def searched_text(content: Content) -> str:
-    """Return a version's texts, with its scene of model settings written as one more include."""
-    settings = content.settings_scene()
-    return "\n".join([*content.texts, f"<<#include {settings}>>" if settings else ""])
-
-
-def _active_texts(source: Source) -> Iterator[tuple[str, str]]:
-    for name in source.names():
-        if (entry := source.entry(name)) and entry.active and entry.active.may_include():
-            yield name, searched_text(entry.active.content)
-
-
-def _included_names(text: str, selector: str = "") -> Iterator[str]:
-    for found in _INCLUDE.finditer(text):
-        if text.startswith(selector, found.end()):
-            yield stored_spelling(unicodedata.normalize("NFC", found[1].strip()))
+def _is_indexed(connection: Connection) -> bool:
+    """Whether revision 0003's index is there. A stale answer only costs time, so it is kept."""
+    if not connection.info.get(_INDEXED):
+        connection.info[_INDEXED] = has_table(connection, bases)
+    return bool(connection.info[_INDEXED])
 
 
 def _mentioning(

@@ -1,18 +1,30 @@
 """Lists scenes and versions, reading only those that are asked for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sqlalchemy import func, select
 
 from scenebook.prompts.content import TEXT_FIELDS
+from scenebook.prompts.include_search import active_texts, including
+from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entries, Entry, SceneInfo, Source, base_of, list_scenes
-from scenebook.store.read.bases import base_of_version
-from scenebook.store.read.includers import active_includers, including
+from scenebook.store.read.includers import active_texts_mentioning
+from scenebook.store.read.scene_facts import LAST_ACTIVATIONS, with_facts
 from scenebook.store.read.seeds import holds
 from scenebook.store.read.view import TransactionView
-from scenebook.store.schema.tables import changes, templates
+from scenebook.store.schema.tables import bases, changes, templates
+from scenebook.store.schema.upgrades import has_table
+
+_ACTIVATIONS_OF_WANTED = LAST_ACTIVATIONS.format("scene IN (SELECT scene FROM wanted)")
+_OF_ACTIVE_VERSION = """wanted w CROSS JOIN prompt_templates t CROSS JOIN {} x
+  WHERE t.scene = w.scene AND t.enabled AND x.scene = t.scene AND x.version = t.version"""
+_CREATED_IN = f"""SELECT x.scene, max(x.release) FROM {_OF_ACTIVE_VERSION.format("prompt_changes")}
+  AND x.action = 'create' GROUP BY x.scene"""
+_RECORDED_BASES = (
+    f"SELECT x.scene, x.base_scene, x.base_version FROM {_OF_ACTIVE_VERSION.format('prompt_bases')}"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,55 +41,71 @@ class VersionInfo:
 def read_scenes(
     stored: TransactionView, names: Collection[str] | None = None, loaded: Source | None = None
 ) -> list[SceneInfo]:
-    """These scenes, or all, by name. A registry `loaded` in memory spares reading includers."""
-    last = select(func.max(changes.c.id)).filter_by(action="activate").group_by(changes.c.scene)
-    source: Source = stored
+    """Describe these scenes, or all. A registry `loaded` in memory spares reading includers."""
     if names is None:
         stored.load()
+        infos, loaded = list_scenes(stored), stored
+        activations = stored.rows(LAST_ACTIVATIONS.format("true"))
     else:
-        source = _with_aliases(stored, names)
-        last = last.where(changes.c.scene.in_(names))
-    activations = select(changes.c.scene, changes.c.changed_at, changes.c.actor)
-    since = {row[0]: row[1:] for row in stored.rows(activations.where(changes.c.id.in_(last)))}
-    held = {name: record.version for name, record in holds(stored).items()}
-    infos = list_scenes(source, loaded or stored)
+        stored.load(names)
+        infos = list_scenes(_with_aliases(stored, names), loaded or stored)
+        activations = stored.rows_for(_ACTIVATIONS_OF_WANTED, names)
     included = [name for info in infos for name in (info.scene, *info.aliases)]
-    includers = active_includers(stored, included, loaded)
-    listed = []
-    for info in infos:
-        at, by = since[info.scene] if info.enabled and info.scene in since else (None, None)
-        own = {each for name in (info.scene, *info.aliases) for each in includers.get(name, ())}
-        listed.append(
-            replace(
-                info,
-                held_version=held.get(info.scene),
-                activated_at=at,
-                activated_by=by,
-                included_by=tuple(sorted(own)),
-                base_changed_from=_base_changed_from(stored, info),
-            )
+    texts = active_texts(loaded) if loaded else active_texts_mentioning(stored, included)
+    return with_pending(stored, with_facts(infos, activations, texts))
+
+
+def with_pending(stored: TransactionView, infos: Sequence[SceneInfo]) -> list[SceneInfo]:
+    """Add the version of each scene that is held, and the one that each variant is behind."""
+    stored.load([info.scene for info in infos])
+    held, behind = holds(stored), _behind_their_bases(stored, infos)
+    return [
+        replace(
+            info,
+            held_version=held[info.scene].version if info.scene in held else None,
+            base_changed_from=behind.get(info.scene),
         )
-    return listed
+        if info.scene in held or info.scene in behind
+        else info
+        for info in infos
+    ]
 
 
-def _base_changed_from(stored: TransactionView, info: SceneInfo) -> int | None:
-    """A variant is behind only in a text that it neither includes nor inherits from its base."""
-    base, variant = base_of(stored, info.scene), (stored.entry(info.scene) or Entry()).active
-    if not (base and base.active and variant):
-        return None
-    scene, steps = base.active.scene, stored.activations(base.active.scene).steps
-    if len(steps) < 2 or including([(info.scene, "\n".join(variant.content.texts))], [scene]):
-        return None
-    created = select(func.max(changes.c.release)).filter_by(action="create", scene=info.scene)
-    written_in = stored.rows(created.filter_by(version=variant.version))[0][0] or 0
-    then = next((n for release, n, _ in reversed(steps) if n and release <= written_in), None)
-    written_from = base_of_version(stored, info.scene, variant.version or 0)
-    if written_from and written_from.scene == scene:  # it may have waited for its approval
-        then = written_from.version
-    old = stored.version(scene, then) if then else None
-    replaced = [f for f in TEXT_FIELDS if variant.content.value(f) or not variant.extends]
-    now = base.active.content
-    return then if old and any(old.content.value(f) != now.value(f) for f in replaced) else None
+def _behind_their_bases(stored: TransactionView, infos: Iterable[SceneInfo]) -> dict[str, int]:
+    """Return the variants whose base has changed, each with the base's version that it knew.
+
+    A variant is behind only in a text that it neither includes nor inherits from its base.
+    """
+    pairs = {}
+    for info in infos:
+        base, variant = base_of(stored, info.scene), (stored.entry(info.scene) or Entry()).active
+        if base and base.active and variant and stored.activations(base.active.scene).steps[1:]:
+            text = "\n".join(variant.content.texts)
+            if not including([(info.scene, text)], [base.active.scene]):
+                pairs[info.scene] = variant, base.active
+    behind = {}
+    for name, known in _base_versions_known(stored, pairs).items():
+        variant, now = pairs[name]
+        own = [
+            field for field in TEXT_FIELDS if variant.content.value(field) or not variant.extends
+        ]
+        old = stored.version(now.scene, known)
+        if old and any(old.content.value(field) != now.content.value(field) for field in own):
+            behind[name] = known
+    return behind
+
+
+def _base_versions_known(stored: TransactionView, variants: Collection[str]) -> dict[str, int]:
+    """Return the version of its base from which each variant's active version was written."""
+    known = {}
+    for name, release in stored.rows_for(_CREATED_IN, variants):
+        steps = reversed(stored.activations(split_variant(name)[0]).steps)
+        known[name] = next((number for at, number, _ in steps if number and at <= release), 0)
+    if variants and has_table(stored.connection, bases):  # it may have waited for its approval
+        for name, scene, number in stored.rows_for(_RECORDED_BASES, variants):
+            if scene == split_variant(name)[0]:
+                known[name] = number
+    return {name: number for name, number in known.items() if number}
 
 
 def _with_aliases(stored: TransactionView, names: Collection[str]) -> Source:

@@ -30,7 +30,7 @@ class PastView(TransactionView):
     def _entry_rows(self, names: Collection[str] | None) -> Sequence[Any]:
         if names is None:
             return self.rows(catalog.PAST, self._at)
-        return self._rows_for(catalog.PAST_OF_WANTED, names, **self._at)
+        return self.rows_for(catalog.PAST_OF_WANTED, names, **self._at)
 
     def version(self, scene: str, number: int | None) -> Definition | None:
         entry = self.entry(scene)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from sqlalchemy import Connection, Executable, bindparam, func, select
@@ -117,14 +117,17 @@ class TransactionView:
     def _entry_rows(self, names: Collection[str] | None) -> Sequence[Any]:
         if names is None:
             return self.rows(catalog.EVERYTHING)
-        return self._rows_for(catalog.LIVE_OF_WANTED, names)
+        return self.rows_for(catalog.LIVE_OF_WANTED, names)
 
-    def _rows_for(self, sql: str, names: Collection[str], **parameters: Any) -> Sequence[Any]:
-        """Run SQL that reads the names from the table `wanted`."""
-        count = 1 << (len(names) - 1).bit_length()  # few lengths, so that statements are reused
-        padded = zip_longest(range(count), names)
-        wanted = {f"name{at}": name for at, name in padded}
-        return self.rows(_with_wanted(sql, count), wanted | parameters)
+    def rows_for(self, sql: str, names: Iterable[str], **parameters: Any) -> list[Any]:
+        """Run SQL that reads the names from the table `wanted`, for a batch of them at a time."""
+        rows: list[Any] = []
+        waiting = iter(names)
+        while batch := list(islice(waiting, _MOST_WANTED)):
+            count = 1 << (len(batch) - 1).bit_length()  # few lengths, so statements are reused
+            wanted = {f"name{at}": name for at, name in zip_longest(range(count), batch)}
+            rows += self.rows(_with_wanted(sql, count), wanted | parameters)
+        return rows
 
     def sees(self, name: str) -> bool:
         """False for a variant that the reader's scope hides."""
@@ -239,7 +242,7 @@ class TransactionView:
                 f"{_POSITION[dialect]}(t.scene, :{name}{at})" for name in ("first", "later", "same")
             )
             sql += f" AND ({first} = 0 AND {later} = 0 OR {same} > 0)"
-        return [name for (name,) in self._rows_for(sql, bases, **parameters)]
+        return [name for (name,) in self.rows_for(sql, bases, **parameters)]
 
     def aliases_of(self, names: Collection[str]) -> dict[str, str]:
         """Each alias that points straight at one of these names, with its target."""

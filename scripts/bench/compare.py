@@ -14,6 +14,7 @@ from budgets import budgets
 from chart import draw
 from counting import usage
 from first_render import first_render
+from keeping import calls
 from measure import Ratio
 from reading import unstale, warm
 from rendering import packs, shapes
@@ -37,6 +38,7 @@ SECTIONS = {
         startup,
         scale,
         usage,
+        calls,
     )
 }
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"

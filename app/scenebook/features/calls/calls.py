@@ -123,7 +123,8 @@ class CallDetails(CallRecord):
 class CallFilter:
     """Which calls to find. `scene` may name a variant, a version (`greet@3`), or both.
 
-    `search` is a text in the values, `where`, reply or error, in any letter case; or a trace's id.
+    `search` is a text in the values, `where`, reply or error, in any letter case. A receipt, or
+    the id of a call or of a trace, finds its call.
     """
 
     scene: str | None = None
@@ -321,6 +322,9 @@ class _Search:
         self._variant: str | None = None
         self._version: int | None = None
         self._scene: str | None = None
+        if (search := (wanted.search or "").strip()).startswith("r1") and names_a_call(search):
+            self.conditions.append(calls.c.id == (id_of(search) or ""))
+            self._text = ""
         if wanted.scene:
             self._name_scene(wanted.scene, stored)
         if wanted.key is not None:

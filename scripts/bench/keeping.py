@@ -8,12 +8,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from random import Random
-from time import perf_counter, sleep
+from statistics import median
+from time import perf_counter, sleep, thread_time
+from timeit import Timer
 from typing import Any
 
 import orjson
 from databases import postgres_url
-from measure import Ratio, once, per_call
+from measure import TURNS, Ratio, once, per_call
 from peers import langfuse_options
 from sqlalchemy import text
 
@@ -88,23 +90,34 @@ def keeping(url: str) -> Iterator[Ratio]:
     os.environ["LANGFUSE_TRACING_ENABLED"] = "false"
 
     def generation() -> None:
-        with langfuse.start_as_current_observation(as_type="generation", name="a", input=_VALUES):
+        with langfuse.start_as_current_observation(
+            as_type="generation", name="answer", model="small", input=_VALUES
+        ):
             pass
 
+    def render(prompts: Registry) -> None:
+        prompts.get("answer", where={"tenant": "acme"}, rollout_key="ann").render(**_VALUES)
+
     with _opened(url) as kept, Registry(url) as plain:
-        render = "get('answer', where={'tenant': 'acme'}, rollout_key='ann').render(**values)"
-        names = {"kept": kept, "plain": plain, "values": _VALUES, "generation": generation}
-        took = per_call(
-            {"kept": f"kept.{render}", "plain": f"plain.{render}", "theirs": "generation()"}, names
-        )
-        assert not kept.health().counters["calls_dropped"]
+        work = {
+            "kept": partial(render, kept),
+            "plain": partial(render, plain),
+            "theirs": generation,
+        }
+        turns: dict[str, list[float]] = {name: [] for name in work}
+        for _ in range(TURNS):  # flushed between them, so that neither side's buffer overflows
+            for name, call in work.items():
+                turns[name].append(Timer(call, "import gc; gc.enable()", thread_time).timeit(400))
+                assert kept.flush()
+                langfuse.flush()
+    took = {name: median(times) / 400 for name, times in turns.items()}
     added = took["kept"] - took["plain"]
     yield Ratio("keeping a call", "a generation in Langfuse", added, took["theirs"], at_least=10)
     langfuse.shutdown()
 
 
 def writing(url: str) -> Ratio:
-    """Calls come at a steady rate, and are never flushed by hand. The last may wait for a second."""
+    """Calls come at a steady rate, and are never flushed by hand."""
     with _opened(url) as prompts:
 
         def keep_steadily() -> None:

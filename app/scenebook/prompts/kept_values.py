@@ -11,7 +11,7 @@ A node's keys are `.field` or `[key` for a step into the value, and the constant
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import orjson
 
@@ -47,16 +47,10 @@ _ITEMS = "[]"  # what a loop reads of each item
 _ENTRIES = "{}"  # what a loop over a mapping reads of each value
 _MARKS = frozenset({_WRITTEN, _TESTED, _COUNTED, _ITEMS, _ENTRIES})
 
+_SPARE_BYTES = 1024  # that orjson may leave unused after what it writes
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PYTHON_TEXT_FILTERS = ("str", "repr", "ascii", "upper", "lower", "capitalize", "trim", "indent")
 _ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
-
-
-class KeptValues(NamedTuple):
-    """A call's values as JSON. In the `converted` ones, a stand-in took the place of an object."""
-
-    json: bytes
-    converted: Sequence[str]
 
 
 def reads_of(linked: LinkedVersion, also: Iterable[str] = ()) -> Reads:
@@ -120,21 +114,32 @@ def _mark_written(node: Reads, form: str) -> None:
     node[_WRITTEN] = form if node.get(_WRITTEN, form) == form else "json"
 
 
-def keep_values(reads: Reads, values: Mapping[str, Any]) -> KeptValues:
-    """Copy what is read. A value that JSON cannot carry is left out, as are any too large."""
+def keep_values(reads: Reads, values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str], int]:
+    """Copy what is read, for `dump_within_limit`. A value that JSON cannot carry is left out.
+
+    Also returns the names of the values in which a stand-in took an object's place, and about how
+    many bytes the copy holds. A text cannot change, so it is shared and not copied.
+    """
     kept: dict[str, Any] = {}
     converted: list[str] = []
+    size = 0
     for name, node in reads.items():
         value = values.get(name, MISSING)
         if type(value) is str and _WRITTEN in node:
             if len(value) <= MOST_BYTES:
                 kept[name] = value
+                size += len(value) if value.isascii() else 4 * len(value)
         elif value is not MISSING:
             copier = _Copier()
-            with suppress(Exception):  # the application's own objects may raise anything
-                kept[name] = copier.copy(value, node)
+            try:
+                written = orjson.dumps(copier.copy(value, node))
+            except Exception:  # the application's own objects may raise anything
+                continue
+            if len(written) <= MOST_BYTES:
+                kept[name] = orjson.Fragment(written)
+                size += len(written) + _SPARE_BYTES
                 converted += [name] if copier.has_converted else []
-    return KeptValues(dump_within_limit(kept), converted)
+    return kept, converted, size
 
 
 def dump_within_limit(values: dict[str, Any]) -> bytes:
@@ -163,6 +168,8 @@ class _Copier:
     def copy(self, value: Any, node: Reads) -> Any:
         if _WRITTEN in node:
             return value if type(value) in _SCALARS else self._whole(value, node[_WRITTEN])
+        if type(value) is dict and (fields := self._plain_fields(value, node)):
+            return fields
         if not node or is_absent(value):
             return None
         steps = [key for key in node if key not in _MARKS]
@@ -178,6 +185,15 @@ class _Copier:
         if (_ITEMS in node or not is_read_by_name) and (items := as_sequence(value)) is not None:
             return self._list(items, node, steps)
         return self._fields(value, node, steps)
+
+    def _plain_fields(self, value: dict[Any, Any], node: Reads) -> dict[str, Any] | None:
+        """The quick way, for a dict that has every field that is read. Otherwise return None."""
+        kept = {}
+        for step, each in node.items():
+            if step[0] != "." or (name := step[1:]) not in value or f"[{name}" in node:
+                return None
+            kept[name] = self.copy(value[name], each)
+        return kept
 
     def _whole(self, value: Any, form: str) -> Any:
         if is_absent(value):

@@ -10,7 +10,8 @@ padding, and the user's text comes after it.
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from time import monotonic, sleep, time
@@ -21,17 +22,19 @@ import orjson
 from scenebook.store.read.connection import ReaderConnection
 
 CallRow: TypeAlias = dict[str, Any]  # by column; times are seconds, and `outcomes` is a dict
+MakeRow: TypeAlias = Callable[[], CallRow]
+Part: TypeAlias = list[tuple[MakeRow, int]]  # one transaction's rows, each with its bytes in memory
 
 DAY_SECONDS = 86_400
 MOST_CALLS_A_SCENE = 100_000
-MOST_BYTES_PENDING = 32 * 2**20
+MOST_BYTES_PENDING = 64 * 2**20
 FORGOTTEN_SECONDS = 7 * DAY_SECONDS  # no call waits in a buffer for longer than this
 NO_HASH = ""  # in place of the hash of a call that was redacted or failed
 
 _ORPHAN_SECONDS = 3600
 _ROW_BYTES = 1000  # about what a row takes in memory, beside its long texts
 _PART_BYTES_ON_SQLITE = 2**18  # the whole file is locked while they are written or deleted
-_PART_BYTES_ON_POSTGRES = 2**22
+_PART_BYTES_ON_POSTGRES = 2**21
 _LONG_TEXTS = ("kept_values", "reply", "error", "names", "where_keys")
 _TYPES = {
     **dict.fromkeys(("id", "scene", "variant", "asked", "parts", "reads", "user_key"), "text"),
@@ -62,47 +65,39 @@ class PendingCalls:
     """The calls, replies and outcomes that wait, in parts. The Recorder's lock guards it."""
 
     def __init__(self, is_sqlite: bool) -> None:
-        self.parts: deque[list[CallRow]] = deque()
+        self.parts: deque[Part] = deque()
         self.written = self.dropped = 0
         self._part_bytes = part_bytes(is_sqlite)
-        self._filling: dict[str, CallRow] = {}
-        self._filling_bytes = self._bytes = 0
+        self._filling: Part = []
+        self._bytes = self._bytes_in_parts = 0
 
     def __len__(self) -> int:
         return len(self._filling) + sum(map(len, self.parts))
 
-    def add(self, row: CallRow) -> bool:
+    def add(self, make_row: MakeRow, size: int) -> bool:
         """Add a row, or drop it if memory is full. Return whether a part is now ready to write."""
-        size = _ROW_BYTES
-        for column in _LONG_TEXTS:
-            if text := row.get(column):
-                size += len(text) if text.isascii() else 4 * len(text)
-        size += 200 * len(row.get("outcomes", ()))
+        size += _ROW_BYTES
         if self._bytes + size > MOST_BYTES_PENDING:
             self.drop(1, "more are waiting than memory should hold.")
             return False
-        row["size"] = size
-        if (earlier := self._filling.setdefault(row["id"], row)) is not row:
-            row["size"] += earlier["size"]
-            if "outcomes" in row:
-                row["outcomes"] = earlier.get("outcomes", {}) | row["outcomes"]
-            earlier |= row
+        self._filling.append((make_row, size))
         self._bytes += size
-        self._filling_bytes += size
-        return self._filling_bytes >= self._part_bytes and self.end_part()
+        return self._bytes - self._bytes_in_parts >= self._part_bytes and self.end_part()
 
     def end_part(self) -> bool:
         """Make the rows added so far ready to write, and return whether there were any."""
         if not self._filling:
             return False
-        self.parts.append([*self._filling.values()])
-        self._filling, self._filling_bytes = {}, 0
+        self.parts.append(self._filling)
+        self._filling, self._bytes_in_parts = [], self._bytes
         return True
 
-    def remove(self, part: list[CallRow], *, written: int = 0, because: str = "") -> None:
+    def remove(self, part: Part, *, written: int = 0, because: str = "") -> None:
         """Take the oldest part out, and count its unwritten rows as dropped."""
         if self.parts and self.parts[0] is part:  # unless closing has dropped it meanwhile
-            self._bytes -= sum(row["size"] for row in self.parts.popleft())
+            freed = sum(size for _, size in self.parts.popleft())
+            self._bytes -= freed
+            self._bytes_in_parts -= freed
             self.written += written
             self.drop(len(part) - written, because)
 
@@ -123,22 +118,27 @@ class CallWriter:
     def __init__(self, connection: ReaderConnection, is_sqlite: bool) -> None:
         self._connection = connection
         self._is_sqlite = is_sqlite
+        self.scenes_written: set[str] = set()
 
-    def write(self, part: list[CallRow]) -> int:
-        """Store a part, and return the number of its rows. Writing it twice changes nothing."""
-        now = time()
-        rows = [
-            self._as_stored(row, now)
-            for row in part
-            if row.get("made_at", now) > now - FORGOTTEN_SECONDS
-        ]
+    def write(self, part: Part) -> int:
+        """Store a part, and return how many of its rows could be. A second write changes nothing."""
+        now, written = time(), 0
+        by_id: dict[str, CallRow] = {}
+        for make_row, _ in part:
+            with suppress(TypeError, OverflowError):  # a `where` that is too long, or is not JSON
+                if (row := make_row()).get("made_at", now) > now - FORGOTTEN_SECONDS:
+                    by_id[row["id"]] = _completed(by_id.get(row["id"]), row)
+                    written += 1
+        # In the key's order, so that two writers cannot deadlock.
+        rows = [self._as_stored(by_id[identifier], now) for identifier in sorted(by_id)]
+        self.scenes_written.update(row["scene"] for row in rows if "scene" in row)
         keyed = [(r["id"], r["user_key"], r["made_at"]) for r in rows if r.get("user_key")]
         parameters = {"rows": orjson.dumps(rows).decode(), "keyed": orjson.dumps(keyed).decode()}
         if self._is_sqlite:
             self._connection.run_together(_sqlite_statements(), parameters)
         else:
             self._connection.fetch(_postgres_statement(), parameters)
-        return len(rows)
+        return written
 
     def sweep(self, scenes: Iterable[str] | None = None) -> Iterator[int]:
         """Delete expired calls, and the oldest of these scenes (by default all) that have too many.
@@ -189,6 +189,7 @@ class CallWriter:
 
     def _as_stored(self, row: CallRow, now: float) -> CallRow:
         stored = row | {
+            "size": _ROW_BYTES + sum(len(row.get(column) or "") for column in _LONG_TEXTS),
             "made_at": self._written_time(row.get("made_at", now)),
             "expires_at": self._written_time(row.get("expires_at", now + _ORPHAN_SECONDS)),
         }
@@ -211,6 +212,12 @@ class CallWriter:
             self._connection.run_together(_in_sqlite_transaction(sql), parameters)
         else:
             self._fetch(f"WITH done AS ({sql}) SELECT 1", parameters)
+
+
+def _completed(earlier: CallRow | None, later: CallRow) -> CallRow:
+    if earlier and "outcomes" in earlier and "outcomes" in later:
+        return earlier | {"outcomes": earlier["outcomes"] | later["outcomes"]}
+    return earlier | later if earlier else later
 
 
 def _in_sqlite_transaction(*statements: str) -> list[str]:
@@ -277,5 +284,5 @@ def _postgres_statement() -> str:
         SELECT {columns} FROM {_elements("rows")}
         WHERE value ->> 'id' NOT IN (SELECT subject FROM barred)
           AND NOT EXISTS (SELECT FROM prompt_forgotten WHERE subject = value ->> 'id')
-        ORDER BY 1 {_merges(outcomes)})
+        {_merges(outcomes)})
       SELECT 1"""

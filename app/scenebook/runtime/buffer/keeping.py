@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from numbers import Real
 from time import time
-from typing import Any, NamedTuple, Never
+from typing import Any, NamedTuple, Never, TypeAlias
 
 import orjson
 
@@ -30,7 +31,7 @@ from scenebook.prompts.receipts import Receipt, call_id
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.rendered import Rendered, RenderFunction
 from scenebook.prompts.variants import Where, frozen
-from scenebook.runtime.buffer.calls import DAY_SECONDS, NO_HASH, CallRow
+from scenebook.runtime.buffer.calls import DAY_SECONDS, NO_HASH, CallRow, MakeRow
 
 _MOST_DAYS = 365
 _MOST_NAMES = 200
@@ -101,6 +102,10 @@ def hash_of_messages(rendered: Rendered) -> str:
         return NO_HASH
 
 
+# The reference, `where` and rollout key that a caller gave, and the release that answered.
+_Asked: TypeAlias = tuple[str, Where | None, object, int | None]
+
+
 class _Plan(NamedTuple):
     """What all the calls of one linked version share."""
 
@@ -110,31 +115,46 @@ class _Plan(NamedTuple):
 
 
 class Keeper:
-    """Makes the rows of one Registry's calls, on the caller's thread, and hands them to `add`."""
+    """Copies one Registry's calls, and gives `add` a function that makes each row, and its size."""
 
     def __init__(
-        self, settings: KeepCalls, add: Callable[[CallRow], None], drop: Callable[[], None]
+        self, settings: KeepCalls, add: Callable[[MakeRow, int], None], drop: Callable[[], None]
     ) -> None:
         self.settings = settings
         self._seconds = float(settings.days) * DAY_SECONDS
+        self._drawn_below = settings.share * 2**32
         self._add, self._drop = add, drop
 
     def keeping(
         self, prompt: Prompt, ref: str, where: Where | None, key: object, release: int | None
     ) -> Prompt:
         """Return the prompt that one caller asked for, such that its renders are kept."""
-        if not self._plan_of(prompt._linked).is_kept:
+        if not (prompt._linked.keeping or self._plan_of(prompt._linked)).is_kept:
             return prompt
-        return _KeptPrompt(prompt, self, _Asked(ref, frozen(where), key, release))
+        return _KeptPrompt(prompt, self, (ref, where and _copy_of(where), key, release))
 
     def keep(self, prompt: "_KeptPrompt", values: Mapping[str, Any], result: object) -> int:
-        """Keep a render or its error. Return the call's number, or 0 if it is not kept."""
+        """Keep a render or its error. Return the call's number, or 0 if it is not kept.
+
+        Only what could change later is done now. The buffer's thread makes the row.
+        """
         random = int.from_bytes(os.urandom(20))
-        if random & 0xFFFFFFFF >= self.settings.share * 2**32:
+        if random & 0xFFFFFFFF >= self._drawn_below:
             return 0
-        number = random >> 34
+        number, plan, asked = random >> 34, prompt._linked.keeping, prompt._asked
         try:
-            self._add(self._row(number, prompt, values, result))
+            kept, converted, size = keep_values(plan.reads, values)
+            is_redacted = False
+            if self.settings.redact:
+                kept, asked, is_redacted = self._redact_call(plan, kept, asked)
+                size = len(orjson.dumps(kept)) if is_redacted else size
+            if type(result) is Rendered and not is_redacted:
+                size += len(result._system) + len(result._user)
+            else:  # it may be large, so it is not held
+                result = _result_columns(result, is_redacted=is_redacted)
+            names, now, trace = (*values,), time(), _current_trace()
+            details = number, now, plan, asked, kept, converted, names, result, trace
+            self._add(partial(self._row, *details), size + 100 * len(names))
         except Exception as error:  # keeping must never fail a render
             self._report(prompt.scene, error)
             return 0
@@ -153,58 +173,63 @@ class Keeper:
         except Exception as error:
             self._report(receipt.scene, error)
         else:
-            self._add(row)
+            self._add(row.copy, 4 * len(row["reply"] or ""))
 
     def _plan_of(self, linked: LinkedVersion) -> _Plan:
-        if linked.keeping is None:
-            variant, reads = linked.definition.scene, reads_of(linked, self.settings.also)
-            columns = {
-                "scene": split_variant(variant)[0],
-                "variant": variant,
-                "version": linked.definition.version,
-                "parts": orjson.dumps(linked.part_refs).decode(),
-                "reads": orjson.dumps(reads).decode(),
-            }
-            linked.keeping = _Plan(covers(self.settings.scenes, variant), reads, columns)
-        plan: _Plan = linked.keeping
+        variant, reads = linked.definition.scene, reads_of(linked, self.settings.also)
+        columns = {
+            "scene": split_variant(variant)[0],
+            "variant": variant,
+            "version": linked.definition.version,
+            "parts": orjson.dumps(linked.part_refs).decode(),
+            "reads": orjson.dumps(reads).decode(),
+        }
+        plan = linked.keeping = _Plan(covers(self.settings.scenes, variant), reads, columns)
         return plan
 
     def _row(
-        self, number: int, prompt: "_KeptPrompt", values: Mapping[str, Any], result: object
+        self,
+        number: int,
+        made_at: float,
+        plan: _Plan,
+        asked: _Asked,
+        kept: dict[str, Any],
+        converted: list[str],
+        names: Sequence[str],
+        result: Any,
+        trace: int,
     ) -> CallRow:
-        plan, asked, now = self._plan_of(prompt._linked), prompt._asked, time()
-        kept, converted = keep_values(plan.reads, values)
-        where, is_redacted = orjson.dumps(asked.where or {}), False
-        if self.settings.redact:
-            given = CallData(plan.columns["scene"], orjson.loads(kept), orjson.loads(where))
-            before = orjson.dumps([given.values, given.where])
-            data = self._redacted(given)
-            if is_redacted := orjson.dumps([data.values, data.where]) != before:
-                kept, where = dump_within_limit({**data.values}), orjson.dumps({**data.where})
-        if len(where) > _LONGEST_WHERE:
+        ref, where, key, release = asked
+        if len(where_keys := orjson.dumps(where or {})) > _LONGEST_WHERE:
             raise OverflowError
-        row = {
+        return {
             **plan.columns,
+            **(result if isinstance(result, dict) else _result_columns(result)),
             "id": call_id(number),
-            "made_at": now,
-            "expires_at": now + self._seconds,
-            "asked": asked.ref,
-            "release": asked.release,
-            "user_key": hash_of_key(asked.key),
-            "trace_id": _current_trace_id(),
-            "where_keys": where.decode(),
-            "kept_values": kept.decode(),
-            "names": orjson.dumps([_names_in(values, plan.reads), converted]).decode(),
-            "messages_hash": NO_HASH,
+            "made_at": made_at,
+            "expires_at": made_at + self._seconds,
+            "asked": ref,
+            "release": release,
+            "user_key": hash_of_key(key),
+            "trace_id": f"{trace:032x}" if trace else None,
+            "where_keys": where_keys.decode(),
+            "kept_values": dump_within_limit(kept).decode(),
+            "names": orjson.dumps([_names_among(names, plan.reads), converted]).decode(),
         }
-        if not isinstance(result, Rendered):
-            # Only our own errors are known to quote no more than the values that are kept.
-            is_quotable = isinstance(result, ScenebookError) and not is_redacted
-            error = str(result) if is_quotable else type(result).__name__
-            row["error"] = _storable(error, _LONGEST_ERROR)
-        elif not is_redacted:
-            row["messages_hash"] = hash_of_messages(result)
-        return row
+
+    def _redact_call(
+        self, plan: _Plan, kept: dict[str, Any], asked: _Asked
+    ) -> tuple[dict[str, Any], _Asked, bool]:
+        """Return the values and the request as `redact` leaves them, and whether it changed them."""
+        ref, where, key, release = asked
+        before = b"[%b,%b]" % (dump_within_limit(kept), orjson.dumps(where or {}))
+        values, where = orjson.loads(before)
+        before = orjson.dumps([values, where])
+        data = self._redacted(CallData(plan.columns["scene"], values, where))
+        if (after := orjson.dumps([{**data.values}, {**data.where}])) == before:
+            return kept, asked, False
+        values, where = orjson.loads(after)  # a copy, which the application cannot reach
+        return values, (ref, where, key, release), True
 
     def _redacted(self, data: CallData) -> CallData:
         returned = self.settings.redact(data) if self.settings.redact else None
@@ -217,14 +242,30 @@ class Keeper:
         self._drop()
         log_once(
             f"A call of {scene!r} was not kept, because of a {type(error).__name__}. Check that "
-            "`redact` works on renders and on replies, and returns None or a CallData, and that "
-            f"`where` is under {_LONGEST_WHERE // 1024} KB."
+            "`redact` works on renders and on replies, and returns None or a CallData."
         )
 
 
-def _names_in(values: Mapping[str, Any], reads: Reads) -> list[str]:
+def _copy_of(where: Where) -> Where | None:
+    for value in where.values():
+        if type(value) is not str:
+            return frozen(where)
+    return {**where}
+
+
+def _result_columns(result: object, *, is_redacted: bool = False) -> CallRow:
+    """Return the hash of a render's messages, or its error."""
+    if isinstance(result, Rendered):
+        return {"messages_hash": NO_HASH if is_redacted else hash_of_messages(result)}
+    # Only our own errors are known to quote no more than the values that are kept.
+    is_quotable = isinstance(result, ScenebookError) and not is_redacted
+    error = str(result) if is_quotable else type(result).__name__
+    return {"messages_hash": NO_HASH, "error": _storable(error, _LONGEST_ERROR)}
+
+
+def _names_among(keys: Sequence[str], reads: Reads) -> list[str]:
     """Return the names that were passed. A key that could not name a variable may be data."""
-    names = [name for name in values if name in reads or (name.isidentifier() and len(name) < 100)]
+    names = [name for name in keys if name in reads or (name.isidentifier() and len(name) < 100)]
     if len(names) > _MOST_NAMES:
         return sorted(names, key=lambda name: name not in reads)[: max(_MOST_NAMES, len(reads))]
     return names
@@ -236,21 +277,10 @@ def _storable(text: str, most_bytes: int) -> str:
     return cut.decode(errors="ignore").replace("\0", "\ufffd")
 
 
-def _current_trace_id() -> str | None:
-    # OpenTelemetry is not imported here: a process that has spans has imported it.
-    if current_span := getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None):
-        number = current_span().get_span_context().trace_id
-        return f"{number:032x}" if number else None
-    return None
-
-
-class _Asked(NamedTuple):
-    """What a caller asked for, and the release that answered."""
-
-    ref: str
-    where: Where | None
-    key: object
-    release: int | None
+def _current_trace() -> int:
+    """Return the id of the current trace, or 0. A process with spans has imported the module."""
+    current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    return current_span().get_span_context().trace_id if current_span else 0
 
 
 class _KeptPrompt(Prompt):
@@ -259,7 +289,8 @@ class _KeptPrompt(Prompt):
     __slots__ = ("_asked", "_keeper", "_plain")
 
     def __init__(self, plain: Prompt, keeper: Keeper, asked: _Asked) -> None:
-        super().__init__(plain._linked, plain._injections, plain._bound, plain._tally)
+        self._linked, self._injections = plain._linked, plain._injections
+        self._bound, self._tally, self._function = plain._bound, plain._tally, None
         self._plain, self._keeper, self._asked = plain, keeper, asked
 
     def partial(self, /, **values: Any) -> Prompt:

@@ -20,7 +20,7 @@ from scenebook.prompts.counting import Tally
 from scenebook.prompts.metrics import FAILED_RENDERS, checked_metrics
 from scenebook.prompts.receipts import Assignment, Receipt, call_id
 from scenebook.runtime.buffer.batch import Batch, Part
-from scenebook.runtime.buffer.calls import CallRow, CallWriter, PendingCalls
+from scenebook.runtime.buffer.calls import CallWriter, MakeRow, PendingCalls
 from scenebook.runtime.buffer.keeping import KeepCalls, Keeper
 from scenebook.runtime.buffer.writer import BatchWriter
 from scenebook.store.db.failures import NoTablesError
@@ -92,7 +92,6 @@ class Recorder:
         self._calls = PendingCalls(self._database.is_sqlite)
         self._sweep: Iterator[int] | None = None  # one that is under way
         self._sweep_at = 0.0
-        self._scenes_to_sweep: set[str] = set()
         self._name, self._number = os.urandom(16).hex(), 1
         self._asked = self._answered = 0  # requests to write now
         self._failure: Exception | None = None
@@ -127,7 +126,8 @@ class Recorder:
         """Add an outcome. If the buffer is full, wait for as long as the database makes room."""
         checked = checked_metrics(metrics)
         if checked and receipt.call:
-            self._add_to_call({"id": call_id(receipt.call), "outcomes": dict(checked)})
+            row = {"id": call_id(receipt.call), "outcomes": dict(checked)}
+            self._add_to_call(row.copy, 200 * len(checked))
         if not (checked and (receipt.version or receipt.assignments)):
             return
         with self._lock:
@@ -154,7 +154,7 @@ class Recorder:
 
     def note_trace(self, call: int, trace: int) -> None:
         """Add a trace's id to a kept call."""
-        self._add_to_call({"id": call_id(call), "trace_id": f"{trace:032x}"})
+        self._add_to_call({"id": call_id(call), "trace_id": f"{trace:032x}"}.copy, 0)
 
     def flush(self) -> bool:
         """Write what is pending. Return whether that worked, with nothing lost since last time."""
@@ -216,9 +216,9 @@ class Recorder:
 
     # The callers' side
 
-    def _add_to_call(self, row: CallRow) -> None:
+    def _add_to_call(self, make_row: MakeRow, size: int) -> None:
         with self._lock:
-            if self._calls.add(row):
+            if self._calls.add(make_row, size):
                 self._ask()
             self._start_thread()
 
@@ -331,7 +331,8 @@ class Recorder:
         for part in parts:
             began = monotonic()
             try:
-                written, because = self._call_writer.write(part), "they waited for too long."
+                written = self._call_writer.write(part)
+                because = "they waited for a week, or their `where` is over 4 KB."
             except NoTablesError:
                 written = 0
                 because = (
@@ -343,7 +344,6 @@ class Recorder:
                 return False
             with self._lock:
                 self._calls.remove(part, written=written, because=because)
-            self._scenes_to_sweep.update(row["scene"] for row in part if "scene" in row)
             self._number += 1  # shows progress to those who wait
             if part is not parts[-1]:
                 self._leave_gap(began)
@@ -356,8 +356,8 @@ class Recorder:
         """Go on with a sweep for a moment. One that fails is left to the next one."""
         if self._sweep is None and monotonic() >= self._sweep_at:
             self._sweep_at = monotonic() + SWEEP_INTERVAL_SECONDS
-            self._sweep = self._call_writer.sweep(self._scenes_to_sweep)
-            self._scenes_to_sweep = set()
+            scenes, self._call_writer.scenes_written = self._call_writer.scenes_written, set()
+            self._sweep = self._call_writer.sweep(scenes)
         give_up = monotonic() + _SWEEP_SECONDS
         with suppress(Exception):
             if any(monotonic() > give_up for _ in self._sweep or ()):

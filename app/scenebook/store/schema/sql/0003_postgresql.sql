@@ -17,3 +17,6 @@ END $$;
 
 CREATE TRIGGER prompt_render_counts_added AFTER INSERT OR UPDATE OF renders, errors ON prompt_render_counts
 FOR EACH ROW EXECUTE FUNCTION prompt_add_to_totals();
+
+-- Compressing them would be a third of the work of writing a call.
+ALTER TABLE prompt_calls ALTER COLUMN kept_values SET STORAGE EXTERNAL;

@@ -31,7 +31,7 @@ nav:
       - The four core uses: [deploying.md, lookup.md, migrations.md, sql.md]
       - Change prompts: [changing.md, variants.md, console.md, review.md, git.md]
       - In your application: [replies.md, frameworks.md, testing.md, context.md]
-      - Try and measure: [models.md, evaluation.md, usage.md, cost.md, agents.md]
+      - Try and measure: [models.md, evaluation.md, usage.md, calls.md, cost.md, agents.md]
       - Move in: [hard-coded-prompts.md, langfuse.md, moving-in.md]
       - Operate: [postgres.md, operations.md, server.md]
   - Reference:

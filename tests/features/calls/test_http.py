@@ -52,7 +52,9 @@ def test_a_scope_is_matched_against_the_calls_where(server, keeping):
         client = client_for(server, "author", *scopes)
         listed = client.get("/api/v1/calls").json()["calls"]
         assert {each["values"]["question"] for each in listed} == seen
-        found = {name for name, r in calls.items() if client.get(f"/api/v1/calls/{r.receipt}").is_success}
+        found = {
+            name for name, r in calls.items() if client.get(f"/api/v1/calls/{r.receipt}").is_success
+        }
         assert found == seen
         assert client.post("/api/v1/calls/forget", json={"key": 1}).status_code == 403
 

@@ -58,11 +58,16 @@ def test_a_scope_is_matched_against_the_calls_where(server, keeping):
         assert found == seen
         assert client.post("/api/v1/calls/forget", json={"key": 1}).status_code == 403
 
+    publish(keeping, "tone[tenant=globex]", "Globex's own text.")
+    mixed = ask(keeping, tenant=["initech", "globex"]).receipt
+    tenant = client_for(server, "author", "*[tenant=initech]")
+    assert tenant.get(f"/api/v1/calls/{mixed}").status_code == 404
+
     editor = client_for(server, "editor", "*[tenant=acme]")
     others = {"receipt": calls["globex"].receipt}
     assert editor.post("/api/v1/calls/forget", json=others).status_code == 404
     assert editor.post("/api/v1/calls/forget", json={"key": 1}).json()["calls"] == 1
-    assert len(keeping.calls()) == 3
+    assert len(keeping.calls()) == 4
 
 
 def test_a_replay_shows_each_user_no_more_than_their_calls(server, keeping, url, cli):
@@ -79,7 +84,7 @@ def test_a_replay_shows_each_user_no_more_than_their_calls(server, keeping, url,
 
     assert replayed(server.editor, operations) == (2, {"ACME", "GLOBEX"})
     assert replayed(server.reader, request) == (2, set())
-    assert replayed(client_for(server, "author", "*[tenant=acme]"), request) == (1, {"ACME"})
+    assert replayed(client_for(server, "author", "*[tenant=acme]"), operations) == (1, {"ACME"})
     outsider = client_for(server, "author", "billing/*")
     assert (replayed(outsider, request), replayed(outsider, operations)) == ((2, set()), (0, set()))
     assert server.reader.post("/api/v1/replay", json=operations).status_code == 403

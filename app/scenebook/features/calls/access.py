@@ -1,11 +1,13 @@
 """Who may see a call. Calls are customers' data, so readers see none."""
 
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+import orjson
+
 from scenebook.errors import ForbiddenError
 from scenebook.features.review.users import User, can_write
+from scenebook.prompts.read_scope import read_scope_of
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.variants import ranked_values
 
@@ -16,23 +18,31 @@ def require_access(user: User | None) -> None:
         raise ForbiddenError("Calls hold customers' data, so only authors and editors see them.")
 
 
-def may_see(user: User | None, variant: str, where: Mapping[str, Any]) -> bool:
-    """Return whether the user may see a call that was served this scene or variant."""
-    return user is None or (can_write(user) and is_in_scope(user, variant, where))
+def may_see(user: User | None, call: Any) -> bool:
+    """Return whether the user may see a stored call, given a row with `parts` and `where_keys`."""
+    return user is None or (can_write(user) and is_in_scope(user, call))
 
 
-def is_in_scope(user: User, variant: str, where: Mapping[str, Any]) -> bool:
+def is_in_scope(user: User, call: Any) -> bool:
     """Return whether a scope covers the call's scene, and its selector fits the call's `where`."""
-    scene, served = split_variant(variant)
+    if not user.scopes:
+        return True
+    names = [_without_version(ref) for ref in orjson.loads(call.parts)]
+    if (reading := read_scope_of(tuple(user.scopes))) and not all(map(reading.sees, names)):
+        return False
+    scene, served = split_variant(names[0])
     # Of a list of values, the first says whose call it is. The others are only fallbacks.
-    own = {key: each[:1] if isinstance(each, list) else each for key, each in where.items()}
-    own = {**served, **own}
-    return not user.scopes or any(
+    where = served | {
+        key: each[:1] if isinstance(each, list) else each
+        for key, each in orjson.loads(call.where_keys).items()
+    }
+    return any(
         fnmatchcase(scene, pattern)
-        and all(
-            value in ranked_values(key, own.get(key))
-            and (key not in served or served[key] in ranked_values(key, own[key]))
-            for key, value in selector.items()
-        )
+        and all(value in ranked_values(key, where.get(key)) for key, value in selector.items())
         for pattern, selector in map(split_variant, user.scopes)
     )
+
+
+def _without_version(ref: str) -> str:
+    name, _, version = ref.rpartition("@")
+    return name if name and version.isdecimal() else ref

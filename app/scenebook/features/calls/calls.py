@@ -13,6 +13,7 @@ import orjson
 from sqlalchemy import ColumnElement, Row, func, literal, select, tuple_
 
 from scenebook.errors import CallNotFoundError, ScenebookError, a_kind
+from scenebook.features.browsing import reading
 from scenebook.features.calls.access import may_see, require_access
 from scenebook.features.calls.tables import calls
 from scenebook.features.review.users import User
@@ -27,6 +28,7 @@ from scenebook.prompts.source import follow_aliases
 from scenebook.prompts.variants import Variants, ranked
 from scenebook.runtime.buffer.keeping import hash_of_key, hash_of_messages
 from scenebook.runtime.registry import Registry, database_of, feed_of
+from scenebook.runtime.snapshot import source_of
 from scenebook.store.db.database import Database
 from scenebook.store.read.past import PastView
 from scenebook.store.read.view import TransactionView
@@ -37,6 +39,7 @@ from scenebook.template.values import to_text
 
 FEATURE = "Keeping calls"
 MOST_IN_A_PAGE = 1000
+SEARCH_SECONDS = 2.0  # after which the server answers with what it has found, and where to go on
 NOT_EXACT = (
     "These may not be the exact messages that the model was sent: a value was redacted, too large "
     "or not JSON, or the text has a file, a command, an override or a purged version."
@@ -46,6 +49,7 @@ _ID = re.compile(r"[0-9a-f]{32}")
 _CURSOR = re.compile(r"(\d{1,17})-([0-9a-f]{8})")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ROWS_AT_A_TIME = 200  # on SQLite, writers wait while they are read
+_MOST_INCLUDERS = 10
 _NOT_SHOWN = ("id", "made_at", "padding", "reads", "size")  # the first two are in every row
 _COLUMNS = [column.name for column in calls.c if column.name not in _NOT_SHOWN]
 
@@ -180,7 +184,7 @@ def read_call(registry: Registry, call: Rendered | str, user: User | None = None
         )
     registry.flush()
     rows = [*newest_rows(database_of(registry, FEATURE), [calls.c.id == identifier], _COLUMNS)]
-    if not (rows and may_see(user, rows[0].variant, orjson.loads(rows[0].where_keys))):
+    if not (rows and may_see(user, rows[0])):
         raise CallNotFoundError(
             f"There is no call {identifier} here. It has expired, was forgotten or dropped, is in "
             "another database or scope, or will be written in a few seconds."
@@ -208,7 +212,7 @@ def find_calls(
     found: list[Call] = []
     rows = newest_rows(database, search.conditions, _COLUMNS, first=limit + 1, before=before)
     for row in rows:
-        if search.fits(row) and may_see(user, row.variant, orjson.loads(row.where_keys)):
+        if search.fits(row) and may_see(user, row):
             if len(found) == limit:
                 return CallPage(found, before)
             found.append(_call_of(row, registry))
@@ -216,6 +220,25 @@ def find_calls(
         if monotonic() > deadline:
             return CallPage(found, before)
     return CallPage(found, None)
+
+
+def sample_calls(registry: Registry, name: str, user: User | None, limit: int) -> list[Call]:
+    """Return recent calls whose values suit a scene or variant.
+
+    They are its own calls, or else its base's, or else those of a scene that includes it.
+    """
+    base, _ = split_variant(name)
+    live = source_of(registry.snapshot())
+    with reading(registry) as records:
+        (info,) = records.scenes([records.scene_of(base)], live)
+    includers = (split_variant(each)[0] for each in info.included_by[:_MOST_INCLUDERS])
+    for scene in dict.fromkeys([name, base, *includers]):
+        page = find_calls(
+            registry, CallFilter(scene), user, limit=limit, seconds=SEARCH_SECONDS / 8
+        )
+        if page.calls:
+            return page.calls
+    return []
 
 
 def newest_rows(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from time import sleep
 
-import orjson
 from sqlalchemy import Connection, delete, select
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -100,13 +99,13 @@ def _calls_to_forget(
 ) -> Iterator[tuple[str, int]]:
     """Return the id and size of each, expired or not, that is in the user's scope."""
     is_chosen = calls.c.id == identifier if identifier else calls.c.user_key == user_key
-    query = select(calls.c.id, calls.c.size, calls.c.variant, calls.c.where_keys).where(is_chosen)
+    query = select(calls.c.id, calls.c.size, calls.c.parts, calls.c.where_keys).where(is_chosen)
     with read(database) as stored:
         rows = stored.connection.execute(query).all()
     return (
         (row.id, row.size)
         for row in rows
-        if user is None or is_in_scope(user, row.variant or "", orjson.loads(row[3] or "{}"))
+        if user is None or not user.scopes or is_in_scope(user, row)
     )
 
 

@@ -40,7 +40,7 @@ MOST_CALLS = 10_000  # a change that reaches many scenes shares these among them
 _FEWEST_CALLS_A_SCENE = 20
 _EXAMPLES = 3  # of each result
 _MOST_DIFF_LINES = 2000
-_COLUMNS = ("variant", "asked", "parts", "reads", "where_keys", "names", "error", "kept_values")
+_COLUMNS = ("asked", "parts", "reads", "where_keys", "names", "error", "kept_values")
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,11 +144,7 @@ def _scenes_reached(sides: Sides) -> list[str]:
 def _recent(registry: Registry, scene: str, user: User | None, limit: int) -> Iterator[Row[Any]]:
     rows = newest_rows(database_of(registry, FEATURE), [calls.c.scene == scene], _COLUMNS)
     if user is not None and user.scopes:
-        rows = (
-            row
-            for row in islice(rows, MOST_CALLS)
-            if is_in_scope(user, row.variant, orjson.loads(row.where_keys))
-        )
+        rows = (row for row in islice(rows, MOST_CALLS) if is_in_scope(user, row))
     return islice(rows, limit)
 
 
@@ -220,7 +216,8 @@ class _Replayer:
         counted = SceneReplay(name)
         results: dict[Result, int] = {"same": 0, "differs": 0, "fails": 0, "unknown": 0}
         shown = dict(results)
-        for identifier, _, variant, asked, parts, reads, keys, names, error, kept in rows:
+        for row in rows:
+            identifier, _, asked, parts, reads, keys, names, error, kept = row
             where, values = orjson.loads(keys), orjson.loads(kept)
             pair, given = self._pair(asked, where, parts, reads), orjson.loads(names)
             before, after = (side.messages(values, *given) for side in pair[:2])
@@ -229,7 +226,7 @@ class _Replayer:
             if type(before) is list and type(after) is list:
                 counted.tokens_before += (tokens := estimate_messages(before))
                 counted.tokens_after += tokens if result == "same" else estimate_messages(after)
-            if shown[result] < _EXAMPLES and may_see(self._user, variant, where):
+            if shown[result] < _EXAMPLES and may_see(self._user, row):
                 shown[result] += 1
                 detail = "" if result == "same" else _detail(before, after, pair)
                 counted.examples.append(ReplayExample(identifier, result, detail))

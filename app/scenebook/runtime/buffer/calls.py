@@ -121,7 +121,7 @@ class CallWriter:
         self.scenes_written: set[str] = set()
 
     def write(self, part: Part) -> int:
-        """Store a part, and return how many of its rows could be. A second write changes nothing."""
+        """Store a part, and return how many of its rows were stored. It is safe to repeat."""
         now, written = time(), 0
         by_id: dict[str, CallRow] = {}
         for make_row, _ in part:

@@ -220,7 +220,7 @@ class Keeper:
     def _redact_call(
         self, plan: _Plan, kept: dict[str, Any], asked: _Asked
     ) -> tuple[dict[str, Any], _Asked, bool]:
-        """Return the values and the request as `redact` leaves them, and whether it changed them."""
+        """Return the values and `where` as `redact` leaves them, and whether it changed them."""
         ref, where, key, release = asked
         before = b"[%b,%b]" % (dump_within_limit(kept), orjson.dumps(where or {}))
         values, where = orjson.loads(before)

@@ -10,6 +10,7 @@ from scenebook.errors import ScenebookError
 from scenebook.features.calls import erasing
 from scenebook.features.calls.calls import (
     MOST_IN_A_PAGE,
+    SEARCH_SECONDS,
     CallDetails,
     CallFilter,
     CallRecord,
@@ -24,8 +25,6 @@ from scenebook.features.candidates import Candidate, OpenRequest
 from scenebook.features.review.operations import JsonOperations, read_operations
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import DOCUMENTED
-
-SEARCH_SECONDS = 2.0  # after which a search answers with what it has found, and where to go on
 
 router = APIRouter(prefix="/api/v1", tags=["calls"], responses=DOCUMENTED)
 

@@ -1,0 +1,141 @@
+"""The pages of kept calls: a scene's list, one call, and a call as the editor's sample values."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import JSONResponse, Response
+
+from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, StoreError
+from scenebook.features.browsing import reading
+from scenebook.features.calls.calls import (
+    NOT_EXACT,
+    SEARCH_SECONDS,
+    Call,
+    CallFilter,
+    details_of,
+    find_calls,
+    names_a_call,
+    parse_metrics,
+    read_call,
+    sample_calls,
+    summary_of,
+)
+from scenebook.features.calls.erasing import forget
+from scenebook.prompts.references import parse_reference
+from scenebook.prompts.variants import variants_by_base
+from scenebook.runtime.snapshot import source_of
+from scenebook.server.console.frame import Form, Posted, page, see_other
+from scenebook.server.dependencies import Prompts, Writer
+from scenebook.server.paths import link
+from scenebook.server.problems import problem_of
+from scenebook.template.messages import text_of
+from scenebook.template.values import to_text
+
+router = APIRouter()
+
+_A_PAGE = 30
+_MOST_VARIANTS = 500
+_MOST_SAMPLES = 50
+_FILTERS = ("q", "variant", "v", "metric", "failed")
+
+
+@router.get("/calls")
+def list_calls(request: Request, prompts: Prompts, user: Writer, name: str) -> Response:
+    """List a scene's calls. A receipt or an id in the search leads straight to its call."""
+    form = Posted(request.query_params)
+    if names_a_call(form["q"]):
+        return see_other(request, "/call", id=form["q"].strip())
+    with reading(prompts) as records:
+        scene = records.scene_of(name)
+    variants = variants_by_base(source_of(prompts.snapshot()).names()).get(scene, ())
+    context: dict[str, Any] = {
+        "name": scene,
+        "form": form,
+        "filters": {each: form[each] for each in _FILTERS if form[each]},
+        "variants": sorted(variants)[:_MOST_VARIANTS],
+    }
+    served = form["variant"] or scene
+    try:
+        wanted = CallFilter(
+            f"{served}@{form.number('v')}" if form["v"] else served,
+            metrics=parse_metrics(form["metric"].split(",")),
+            search=form["q"],
+            failed=bool(form["failed"]),
+            only_base=form["variant"] == scene,
+        )
+        before = form["before"] or None
+        found = find_calls(
+            prompts, wanted, user, limit=_A_PAGE, before=before, seconds=SEARCH_SECONDS
+        )
+    except StoreError:
+        raise
+    except ScenebookError as error:
+        problem = problem_of(error)
+        return page(request, "calls", problem.status_code, **context, refusal=problem.detail)
+    listed = [(call, summary_of(call)) for call in found.calls]
+    return page(request, "calls", **context, calls=listed, older=found.next)
+
+
+@router.get("/call")
+def show_call(request: Request, prompts: Prompts, user: Writer, id: str) -> Response:
+    call = details_of(read_call(prompts, id, user))
+    return page(
+        request,
+        "call",
+        call=call,
+        served=[parse_reference(ref) for ref in call.parts],
+        where=_written_where(call.where),
+        values={name: to_text(value) for name, value in call.values.items()},
+        messages=[(each["role"], _shown_text(each)) for each in call.messages or ()],
+        not_exact=NOT_EXACT,
+    )
+
+
+@router.post("/call")
+def forget_call(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    scene = read_call(prompts, form["id"], user).scene
+    forget(prompts, form["id"], user=user)
+    return see_other(request, "/calls", name=scene, done="forgotten")
+
+
+@router.get("/edit/sample")
+def sample(
+    request: Request,
+    prompts: Prompts,
+    user: Writer,
+    name: str,
+    step: Annotated[int, Query(ge=0, lt=_MOST_SAMPLES)] = 0,
+    call: str = "",
+) -> Response:
+    """Give the editor one call's values: that `call`, or else the one so many steps back."""
+    found: list[Call] = []
+    if call:
+        found = [read_call(prompts, call, user)]
+    else:
+        with suppress(ConflictError, SceneNotFoundError):  # older tables, or a new scene
+            found = sample_calls(prompts, name, user, min(step + 2, _MOST_SAMPLES))[step:]
+    answer = _as_sample(request, found[0]) | {"has_older": len(found) > 1} if found else None
+    return JSONResponse(answer, headers={"Cache-Control": "no-store"})
+
+
+def _as_sample(request: Request, call: Call) -> dict[str, Any]:
+    return {
+        "link": link(request, "/call", id=call.id),
+        "made_at": call.made_at.isoformat(),
+        "where": _written_where(call.where),
+        "values": {name: to_text(value) for name, value in call.values.items()},
+    }
+
+
+def _written_where(where: dict[str, Any]) -> str:
+    listed = {key: each if isinstance(each, list) else [each] for key, each in where.items()}
+    return ", ".join(f"{key}={value}" for key, values in listed.items() for value in values)
+
+
+def _shown_text(message: dict[str, Any]) -> str:
+    """Return a message's text, and then a line for each attachment and for its tool calls."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    kinds = [each.get("type") for each in parts if isinstance(each, dict)]
+    lines = [text_of(message), *(f"[{kind}]" for kind in kinds if kind != "text")]
+    return "\n".join(filter(None, [*lines, to_text(message.get("tool_calls"))]))

@@ -27,6 +27,7 @@ EDITORS_PAGES = {
     "/api/v1/calls/greet",
     "/calls",
     "/call",
+    "/edit/sample",
     "/confirm",
     "/edit",
     "/request/edit",

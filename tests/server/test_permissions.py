@@ -27,8 +27,13 @@ TEXT = {"user_prompt_template": "new"}
 EDITOR = {"name": SCENE, "base": "3", "expect": "3", **TEXT}
 
 # They take a POST, and change no prompt.
-READING = {
-    *("/api/v1/replies", "/api/v1/replay", "/api/v1/calls/forget"),  # these change no prompt
+READING = {  # or writing calls alone, which tests/features/calls covers
+    *(
+        "/api/v1/replies",
+        "/api/v1/replay",
+        "/api/v1/calls/forget",
+        "/call",
+    ),
     "/api/v1/outcomes",
     "/api/v1/render/{ref:path}",
     "/edit/preview",

@@ -45,7 +45,7 @@ def test_a_scope_is_matched_against_the_calls_where(server, keeping):
     }
     for scopes, seen in (
         (["*[tenant=acme]"], {"acme"}),
-        (["answer[tenant=globex]"], {"globex", "fallback"}),
+        (["answer[tenant=globex]"], {"globex"}),  # the other was served a text of acme's
         (["tone"], set()),
         (["ans*"], {*calls}),
     ):

@@ -32,7 +32,7 @@ def is_in_scope(user: User, call: Any) -> bool:
         return False
     scene, served = split_variant(names[0])
     # Of a list of values, the first says whose call it is. The others are only fallbacks.
-    where = served | {
+    where: dict[str, Any] = dict(served) | {
         key: each[:1] if isinstance(each, list) else each
         for key, each in orjson.loads(call.where_keys).items()
     }

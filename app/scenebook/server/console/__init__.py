@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 from fastapi import Depends, FastAPI
 
-from scenebook.server.console import actions, browsing, editor, frame, review, scene_list, trial
+from scenebook.server.console import (
+    actions,
+    browsing,
+    calls,
+    editor,
+    frame,
+    review,
+    scene_list,
+    trial,
+)
 
 if TYPE_CHECKING:
     from scenebook.llm import Client
@@ -15,5 +24,5 @@ def install(app: FastAPI, model_client: "Client | None") -> None:
     app.state.error_page = frame.error_page
     app.include_router(frame.router, include_in_schema=False)
     counted = [Depends(frame.count_waiting)]
-    for part in (scene_list, browsing, editor, actions, trial, review):
+    for part in (scene_list, browsing, calls, editor, actions, trial, review):
         app.include_router(part.router, include_in_schema=False, dependencies=counted)

@@ -33,6 +33,7 @@ _MEDIA_TYPES = {
     "console.css": "text/css",
     "console.js": "text/javascript",
     "editor.js": "text/javascript",
+    "samples.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
 _STATIC = {name: files(__package__).joinpath("static", name).read_bytes() for name in _MEDIA_TYPES}

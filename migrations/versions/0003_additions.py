@@ -110,6 +110,13 @@ added.table(
     rights_of="prompt_tokens",
     secret=True,
 )
+added.table(
+    "prompt_request_links",
+    key("request", sa.Integer),
+    required("replaces", sa.Integer),
+    rights_of="prompt_templates",
+)
+added.table("prompt_clients", key("kind"), rights_of="prompt_templates")
 
 
 def upgrade() -> None:

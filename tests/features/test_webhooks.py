@@ -118,6 +118,21 @@ def test_releases_and_requests_arrive_signed_from_that_moment_on(url, registry, 
     assert len(set(receiver.tried)) == 5
 
 
+def test_only_names_that_exist_are_said_to_be_reached(registry, receiver, add):
+    publish(registry, "tone", "Kind")
+    publish(registry, "greet", "<<#include tone>>")
+    with registry.edit() as repo:
+        repo.set_alias("style", "tone")
+    secret = add()
+    publish(registry, "tone[tenant=a]", "Curt")
+    asked = {"op": "publish", "scene": "tone[tenant=b]", "content": {"user_prompt_template": "Hi"}}
+    Review(registry).change(User("pat", "author"), [asked])
+    registry.maintain()
+    release, request = (each["data"] for each in receiver.messages(secret))
+    assert release["scenes"] == ["greet", "style", "tone[tenant=a]"]
+    assert "Reaches: greet, tone[tenant=b]" in request["text"]
+
+
 def test_slack_gets_text_in_which_a_note_is_only_text(registry, receiver, add):
     secret = add("--format", "slack", "--link", "https://prompts.example.com")
     with registry.edit(

@@ -10,6 +10,8 @@ from scenebook import (
     TemplateError,
     init_database,
 )
+from scenebook.features.clients import record_client
+from scenebook.runtime.registry import database_of
 from tests.support import history, insert, publish, sql, write_files
 
 
@@ -251,6 +253,7 @@ def test_the_impact_warns_of_what_may_not_be_meant(registry):
     publish(registry, "greet", "<<#include rules>>")
     publish(registry, "rules", "<<tone>>!", activate=False)
     change(registry, "set_rollout", "rules@2", 5)
+    record_client(database_of(registry, "A test"), "langfuse")
     text, loosened = "<<#if x>>-<<#end>>", schema("steps", kind=["string", "null"])
     impact = change(registry, "publish", "rules", user_prompt_template=text, output_schema=loosened)
     unused, langfuse, reply, rollout = impact.warnings

@@ -3,13 +3,25 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from scenebook.features.review.requests import Asked, ChangeRequest
-from scenebook.prompts.content import Content
+from scenebook.features.review.requests import (
+    Asked,
+    ChangeRequest,
+    close_request,
+    read_asked,
+    read_request,
+    read_requests,
+)
+from scenebook.files.merge import lost_changes
+from scenebook.prompts.content import JSON_FIELDS, TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.source import Entry
+from scenebook.prompts.source import Entry, Source, base_of
 from scenebook.store.changes.impact import Impact, losses_of
+from scenebook.store.db.database import Database
+from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.bases import Overtaken, overtaken, read_base
+from scenebook.store.read.history import Change, last_activation
 from scenebook.store.read.view import TransactionView
+from scenebook.store.transaction import read, write
 
 
 class Text(NamedTuple):
@@ -64,6 +76,65 @@ def is_mergeable(stored: TransactionView, asked: Asked) -> bool:
         return False
     was_served = stored.activations(text.scene).was_served(int(text.base.rpartition("@")[2]))
     return not (asked.operations[0]["op"] == "activate" and was_served)  # going back is no loss
+
+
+def base_to_compare(source: Source, scene: str, content: Content) -> Definition | None:
+    """Return the active version of a variant's base, less the fields that the variant inherits."""
+    base = base_of(source, scene)
+    if not (base and base.active):
+        return None
+    takes_texts = Definition(scene, None, content).extends
+    inherited = [
+        name
+        for name in (*JSON_FIELDS, "description", *(TEXT_FIELDS if takes_texts else ()))
+        if not getattr(content, name) or name == "meta"
+    ]
+    shown = base.active.content._replace(**{name: getattr(content, name) for name in inherited})
+    return Definition(base.active.scene, base.active.version, shown)
+
+
+def close_shipped_requests(database: Database) -> Iterator[str]:
+    """Maintenance: close each request whose text has gone live in another way, as by a deploy."""
+    for request, _ in _shipped_requests(database):
+        with write(database) as connection:
+            lock_writers(connection)
+            request = read_request(connection, request.number)
+            if not (
+                request.is_open and (change := _shipped_by(TransactionView(connection), request))
+            ):
+                continue
+            reason = f"Its text went live in release {change.release}."
+            close_request(connection, request.number, "withdrawn", change.actor or "SQL", reason)
+        yield f"Closed request {request.number}. {reason}"
+
+
+def shipped_requests_due(database: Database) -> Iterator[str]:
+    for request, change in _shipped_requests(database):
+        yield f"Would close request {request.number}: release {change.release} has its text."
+
+
+def _shipped_requests(database: Database) -> list[tuple[ChangeRequest, Change]]:
+    with read(database) as stored:
+        waiting = read_requests(stored.connection, closed=False)
+        return [(each, change) for each in waiting if (change := _shipped_by(stored, each))]
+
+
+def _shipped_by(stored: TransactionView, request: ChangeRequest) -> Change | None:
+    """Return the activation since which all that a request asks for is being served, if any."""
+    asked = read_asked(stored.connection, request.number)
+    text = editable_text(stored, asked)
+    active = text and (stored.entry(text.scene) or Entry()).active
+    if not (text and active and asked.operations[0].get("activate", True)):
+        return None
+    own = (each for each in asked.impact["effects"] if each["ref"] == text.scene)
+    if all(each["before"] == active.ref for each in own):
+        return None
+    is_shipped = active.content.same_as(text.content)
+    if not is_shipped and asked.operations[0]["op"] == "publish":
+        base = _version_at(stored, text.base)
+        if base and base.scene == text.scene and not base.content.same_as(text.content):
+            is_shipped = not lost_changes(active.content, base.content, text.content)
+    return last_activation(stored, text.scene) if is_shipped else None
 
 
 def past_texts(

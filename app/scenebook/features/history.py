@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import select
 
+from scenebook.prompts.read_scope import current_read_scope
+from scenebook.prompts.references import split_variant
 from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.changes.impact import versions_of
+from scenebook.store.changes.planned import PlannedChange
 from scenebook.store.changes.unreviewed import keep_marks, mark_unreviewed, unmarked_releases
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.history import (
     Change,
+    ChangeRange,
     Totals,
     find_range,
     names_in_history,
@@ -26,6 +32,8 @@ from scenebook.store.schema.tables import changes as history
 from scenebook.store.transaction import read, write
 
 _MOST_CHANGES = 200  # shown of one release
+_MOST_NAMES = 5000  # in one query
+_MOST_TOLD = 3
 _MARKS_AT_ONCE = 20  # so that the job holds the writers' lock only briefly
 
 
@@ -120,6 +128,26 @@ def statement_of(stored: TransactionView, release: Release) -> range:
     later = others.where(history.c.release > release.number).order_by(history.c.release)
     before, after = (stored.connection.scalar(each) for each in (earlier, later))
     return range((before or 0) + 1, after or stored.last_release() + 1)
+
+
+def what_changed(planned: PlannedChange, since: datetime, scenes: Iterable[str] = ()) -> str:
+    """Return sentences on who has changed what a plan rests on, each with a space before it.
+
+    `scenes` are further names to look at.
+    """
+    sides = (side for effect in planned.impact.effects for side in versions_of(effect) if side)
+    names = {*scenes, *planned.reach.scenes}
+    names |= {part.definition.scene for side in sides for part in side.parts()}
+    names |= {split_variant(name)[0] for name in names}
+    scope = current_read_scope()  # a writing transaction hides nothing by itself
+    names = {name for name in names if scope is None or scope.sees(name)}
+    found, _ = read_page(planned.stored, ChangeRange(frozenset(sorted(names)[:_MOST_NAMES])), 50)
+    news = [each for each in found if each.changed_at >= since and each.action != "create"]
+    said = (
+        f" In release {each.release}, {each.actor or 'SQL'} changed {each.scene}: {each.summary}."
+        for each in reversed(news[:_MOST_TOLD])
+    )
+    return "".join(said) + (" The history has more." if news[_MOST_TOLD:] else "")
 
 
 def store_marks(database: Database) -> Iterator[str]:

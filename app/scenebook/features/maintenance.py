@@ -37,7 +37,7 @@ class Maintenance:
 
 def all_jobs() -> list[Job]:
     """In the order that they run. Their modules load here, since rendering needs none of them."""
-    from scenebook.features import history
+    from scenebook.features import drafts, history
     from scenebook.features.calls import erasing
     from scenebook.features.usage import jobs
     from scenebook.features.webhooks import webhooks
@@ -46,6 +46,7 @@ def all_jobs() -> list[Job]:
         Job(jobs.end_worse_rollouts, jobs.rollouts_due, 15),
         Job(jobs.drop_old_outcomes, jobs.outcomes_due, 3600),
         Job(erasing.drop_old_calls, erasing.old_calls_due, 60),
+        Job(drafts.close_shipped_requests, drafts.shipped_requests_due, 15),
         Job(history.store_marks, lambda _: (), 60),
         Job(webhooks.deliver_all, webhooks.deliveries_due, 1),
     ]

@@ -4,6 +4,7 @@ Both come from the caller's code or environment. No prompt is in reach of this m
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -148,4 +149,8 @@ def _parts(url: str) -> tuple[str, int, str, str]:
 
 
 def _said(body: Any) -> str:
-    return str((body.get("message") or body if isinstance(body, dict) else body) or "")
+    said = str((body.get("message") or body if isinstance(body, dict) else body) or "")
+    if not re.match(r"\s*<(!doctype|html|head|body)\b", said, re.IGNORECASE):
+        return said
+    title = re.search(r"<(?:title|h1)>([^<]{1,200})<", said[:10_000], re.IGNORECASE)
+    return title[1] if title else "a web page"  # a proxy's, in front of the model

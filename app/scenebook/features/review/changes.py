@@ -8,13 +8,35 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from scenebook.errors import ForbiddenError, quoted, some_of
-from scenebook.features.changes import apply_planned, changing, rollout_warnings, with_warnings
+from sqlalchemy import Connection
+
+from scenebook.errors import ForbiddenError, SceneNotFoundError, TemplateError, quoted, some_of
+from scenebook.features.changes import (
+    Publish,
+    apply_planned,
+    changing,
+    rollout_warnings,
+    with_warnings,
+)
 from scenebook.features.review.operations import JsonOperation, read_operations
-from scenebook.features.review.requests import ChangeRequest, add_request
-from scenebook.features.review.users import User, can_write, in_scope
+from scenebook.features.review.requests import (
+    ChangeRequest,
+    State,
+    add_request,
+    close_request,
+    credit,
+    erase_operations,
+    keep_impact,
+    read_request,
+)
+from scenebook.features.review.users import User, can_write, in_scope, same_person
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.linker import Linker, choice_of
+from scenebook.prompts.patterns import covers
 from scenebook.prompts.read_scope import read_scope_of
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.source import Source
+from scenebook.prompts.variants import Variants
 from scenebook.runtime.registry import Registry
 from scenebook.store.changes.impact import Impact, brought_in, name_of, names_of
 from scenebook.store.changes.planned import Consent, PlannedChange
@@ -22,9 +44,13 @@ from scenebook.store.changes.reach import Pointers
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.served import ServedState
 from scenebook.store.changes.unreviewed import protected_names
+from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.past import PastView
+from scenebook.store.read.protection import read_protections
 from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
+
+_EDITED = "It went live with an edit."
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +80,13 @@ def make_change(
     trust_usage: bool = False,
     dry_run: bool = False,
     fingerprint: str | None = None,
+    replaces: int | None = None,
     proceed: Callable[[Outcome, PlannedChange], bool] | None = None,
 ) -> Outcome:
     """Apply the operations as one release, store them as a request, or raise ForbiddenError.
+
+    `replaces` is the request whose text this one mends. Its author keeps the credit, and it is
+    closed if the user could have closed it.
 
     `proceed` is shown what would happen, before anything is written. If it returns False, nothing
     is: so a page can ask its user, or go ahead, on a single plan.
@@ -64,9 +94,11 @@ def make_change(
     require_writer(user)
     steps = read_operations(list(operations))
     consent = Consent(allow_breaking, trust_usage, fingerprint)
-    writer = ReleaseWriter(user.name, note, dry_run=dry_run)
     verdicts = rollout_warnings(registry, steps)
     with changing(registry) as connection:
+        earlier = _mended_request(connection, replaces, steps)
+        actor = credit(connection, earlier, user.name) if earlier else user.name
+        writer = ReleaseWriter(actor, note, dry_run=dry_run)
         planned = writer.plan(connection, steps)
         outcome = _foreseen(planned, user)
         outcome = replace(outcome, impact=with_warnings(outcome.impact, verdicts))
@@ -76,11 +108,46 @@ def make_change(
         if dry_run:
             return outcome
         if outcome.needs_review:
-            request = add_request(user.name, steps, planned, note)
+            request = add_request(user.name, steps, planned, note, earlier and earlier.number)
+            if earlier and earlier.number != request.number:
+                _close_mended(connection, user, earlier, f"Replaced by request {request.number}.")
             return replace(outcome, request=request)
-        _, release = apply_planned(writer, planned, consent)
-        row = row_of(planned.version, planned.after, user.name) if planned.version else None
+        goes_live = bool(planned.reach.served)
+        impact, release = apply_planned(writer, planned, consent)
+        if earlier and goes_live and _close_mended(connection, user, earlier, _EDITED, release):
+            keep_impact(connection, earlier.number, impact)
+            erase_operations(connection, earlier.number)
+        row = row_of(planned.version, planned.after, actor) if planned.version else None
         return replace(outcome, version=row, release=release)
+
+
+def _mended_request(
+    connection: Connection, number: int | None, steps: Sequence[JsonOperation]
+) -> ChangeRequest | None:
+    """Return that request, if the steps are a new text for its scene and it was not approved."""
+    if not number:
+        return None
+    lock_writers(connection)
+    request = read_request(connection, number)
+    is_its_scene = all(isinstance(s, Publish) and s.scene in request.scenes for s in steps)
+    return request if is_its_scene and request.state != "approved" else None
+
+
+def _close_mended(
+    connection: Connection,
+    user: User,
+    request: ChangeRequest,
+    reason: str,
+    release: int | None = None,
+) -> bool:
+    """Close a request that has been replaced, and return whether the user could."""
+    is_reviewer = user.can_edit and all(in_scope(user, scene) for scene in request.scenes)
+    may_close = is_reviewer or same_person(user.name, request.asked_by)
+    if not (may_close and read_request(connection, request.number).is_open):
+        return False
+    state: State = "approved" if release else "withdrawn"
+    close_request(connection, request.number, state, user.name, reason, release)
+    return True
 
 
 def _foreseen(planned: PlannedChange, user: User) -> Outcome:
@@ -112,7 +179,7 @@ def _require_readable(user: User, planned: PlannedChange) -> None:
 
 
 def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:
-    """Tell whether the change only ends rollouts, or goes back one version.
+    """Tell whether the change only ends rollouts, goes back one version, or withdraws a variant.
 
     An editor may do that alone in an emergency, if it returns the `protected` names to text that
     they have served.
@@ -124,7 +191,15 @@ def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:
         before, after = (Pointers.of(each.entry(name)) for each in (planned.before, planned.after))
         if after == before._replace(rollout=None):
             continue
-        last = planned.before.activations(name).last_active()
+        history = planned.before.activations(name)
+        last = history.last_active()
+        if last is None and split_variant(name)[1] and history.steps and before.active:
+            if after != before._replace(rollout=None, active=None):
+                return False
+            first = min(release for release, version, _ in history.steps if version)
+            if not _returns_to_reviewed_text(planned, name, first - 1):
+                return False
+            continue
         if last is None or after != before._replace(rollout=None, active=last.version):
             return False
         releases.add(last.until)
@@ -137,6 +212,25 @@ def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:
         for linked in filter(None, (each.linked for each in meanings)):
             unseen -= {part.ref for part in past.every_part(linked)}
     return not unseen
+
+
+def _returns_to_reviewed_text(planned: PlannedChange, variant: str, release: int) -> bool:
+    """Tell whether a variant's callers would get only what they had at that release.
+
+    A version that has come since counts too, if its scene is protected.
+    """
+    base, selector = split_variant(variant)
+    patterns = read_protections(planned.stored.connection)
+
+    def parts(source: Source) -> set[str]:
+        linker = Linker(source, choice=choice_of(Variants(source), selector, None))
+        return set(linker.get(base).parts)
+
+    try:
+        unseen = parts(planned.after) - parts(PastView(planned.stored, release))
+    except (SceneNotFoundError, TemplateError):
+        return False
+    return all(covers(patterns, ref.rpartition("@")[0]) for ref in unseen)
 
 
 def require_writer(user: User) -> None:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from scenebook.errors import ConflictError, ForbiddenError, ScenebookError, StoreError
 from scenebook.features.changes import apply_planned, changing, rollout_warnings
+from scenebook.features.history import what_changed
 from scenebook.features.review.changes import require_scope
 from scenebook.features.review.operations import read_operations
 from scenebook.features.review.requests import (
@@ -16,11 +17,13 @@ from scenebook.features.review.requests import (
     add_request,
     close_request,
     count_open,
+    credit,
     erase_operations,
     keep_impact,
     read_asked,
     read_request,
     read_requests,
+    unanswered_declines,
 )
 from scenebook.features.review.users import User, can_write, same_person
 from scenebook.runtime.registry import Registry, database_of
@@ -41,8 +44,9 @@ def approve(
     """Apply the request as one release, credited to both people."""
     with _deciding(registry, number, reason, dry_run=dry_run) as (connection, request):
         require_reviewer(user, request)
-        writer = ReleaseWriter(f"{request.asked_by}, approved by {user.name}", request.note)
-        planned, outdated = _plan_again(writer, connection, read_asked(connection, number))
+        actor = f"{credit(connection, request)}, approved by {user.name}"
+        writer = ReleaseWriter(actor, request.note)
+        planned, outdated = _plan_again(writer, connection, request, read_asked(connection, number))
         if planned is None or outdated:
             raise ConflictError(
                 f"Request {number} is out of date, so nothing was changed. {outdated} "
@@ -118,7 +122,8 @@ def examine(connection: Connection, number: int) -> Examined:
     request, asked = read_request(connection, number), read_asked(connection, number)
     if not request.is_open:
         return Examined(request, asked, None, None)
-    return Examined(request, asked, *_plan_again(ReleaseWriter(dry_run=True), connection, asked))
+    planned, outdated = _plan_again(ReleaseWriter(dry_run=True), connection, request, asked)
+    return Examined(request, asked, planned, outdated)
 
 
 def list_requests(
@@ -137,6 +142,12 @@ def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
     return rollout_warnings(registry, read_operations(operations)) if operations else ()
 
 
+def declined_lately(registry: Registry, user: User) -> list[ChangeRequest]:
+    """Return the user's requests that were declined lately, and that they have not followed up."""
+    with read(database_of(registry, "Review")) as stored:
+        return unanswered_declines(stored.connection, user.name)
+
+
 def count_waiting(registry: Registry) -> int:
     with read(database_of(registry, "Review")) as stored:
         return count_open(stored.connection)
@@ -150,7 +161,7 @@ def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
 
 
 def _plan_again(
-    writer: ReleaseWriter, connection: Connection, asked: Asked
+    writer: ReleaseWriter, connection: Connection, request: ChangeRequest, asked: Asked
 ) -> tuple[PlannedChange | None, str | None]:
     """Return what a request would do now, and why that is not what was asked for, if it is not."""
     try:
@@ -161,7 +172,8 @@ def _plan_again(
     except ScenebookError as error:
         return None, str(error)
     if planned.fingerprint != asked.fingerprint:
-        return planned, "The registry has changed since, and it would now do something else."
+        news = what_changed(planned, request.asked_at, request.scenes)
+        return planned, f"The registry has changed since, and it would now do something else.{news}"
     return planned, None
 
 

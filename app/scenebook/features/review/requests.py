@@ -1,13 +1,14 @@
 """Stores change requests. Writing needs the writers' lock, so numbers are in commit order."""
 
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, Table, func, select
 
 from scenebook.errors import RequestNotFoundError
 from scenebook.features.review.operations import JsonOperation, stored_form
+from scenebook.features.review.tables import request_links
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.read_scope import current_read_scope
 from scenebook.store.changes.impact import Impact, impact_data
@@ -19,6 +20,7 @@ from scenebook.store.schema.upgrades import has_table, require_table
 State = Literal["open", "approved", "declined", "withdrawn"]
 
 _HIGHEST_NUMBER = 2**31 - 1
+_DECLINE_IS_NEWS = timedelta(days=14)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +60,17 @@ _LISTED = select(*(requests.c[field.name] for field in fields(ChangeRequest)))
 
 
 def add_request(
-    name: str, operations: list[JsonOperation], planned: PlannedChange, note: str | None
+    name: str,
+    operations: list[JsonOperation],
+    planned: PlannedChange,
+    note: str | None,
+    replaces: int | None = None,
 ) -> ChangeRequest:
     """Store a request for a planned change.
 
     Asked for twice, as by a double click, it is stored once. An outdated one is replaced.
+    It is linked to the request that it `replaces`, or else to its asker's own declined one for
+    the same scenes.
     """
     connection = planned.stored.connection
     require_table(connection, requests, "Asking for a change")
@@ -79,6 +87,10 @@ def add_request(
             if (earlier.fingerprint, found.note) == (planned.fingerprint, note):
                 return found
             close_request(connection, number, "withdrawn", name, "Asked for again.")
+            replaces = replaces or number
+    if replaces is None:
+        declined = unanswered_declines(connection, name)
+        replaces = next((d.number for d in declined if [*d.scenes] == planned.reach.scenes), None)
     row = {
         "number": (number := _next_number(connection, requests)),
         "state": "open",
@@ -92,6 +104,8 @@ def add_request(
         "asked_at": datetime.now(UTC),
     }
     connection.execute(requests.insert(), row)
+    if replaces and has_table(connection, request_links):
+        connection.execute(request_links.insert().values(request=number, replaces=replaces))
     _add_event(connection, number, "open")
     return read_request(connection, number)
 
@@ -148,6 +162,45 @@ def read_requests(
         query = query.where(requests.c.number < min(before, _HIGHEST_NUMBER))
     query = query.order_by(requests.c.number.desc()).limit(None if current_read_scope() else limit)
     return [*filter(_is_visible, map(_request_of, connection.execute(query)))][:limit]
+
+
+def earlier_requests(connection: Connection, number: int) -> list[ChangeRequest]:
+    """Return the request that this one replaces, the one that that replaces, and so on."""
+    found: list[ChangeRequest] = []
+    while has_table(connection, request_links):
+        link = select(request_links.c.replaces).filter_by(request=number)
+        if (earlier := connection.scalar(link.where(request_links.c.replaces < number))) is None:
+            break
+        found += map(_request_of, connection.execute(_LISTED.filter_by(number=earlier)))
+        number = earlier
+    return [*filter(_is_visible, found)]
+
+
+def later_requests(connection: Connection, number: int) -> list[ChangeRequest]:
+    """Return the requests that were written from this one."""
+    if not has_table(connection, request_links):
+        return []
+    later = select(request_links.c.request).filter_by(replaces=number)
+    query = _LISTED.where(requests.c.number.in_(later)).order_by(requests.c.number)
+    return [*filter(_is_visible, map(_request_of, connection.execute(query)))]
+
+
+def credit(connection: Connection, request: ChangeRequest, editor: str | None = None) -> str:
+    """Return who wrote a request's text, as in "ann, edited by bo". `editor` has edited it too."""
+    chain = [*reversed(earlier_requests(connection, request.number)), request]
+    first, *others = dict.fromkeys(filter(None, [*(each.asked_by for each in chain), editor]))
+    return f"{first}, edited by {' and '.join(others)}" if others else first
+
+
+def unanswered_declines(connection: Connection, name: str) -> list[ChangeRequest]:
+    """Return someone's requests that were declined lately, and that no other has replaced."""
+    if not has_table(connection, requests):
+        return []
+    query = _LISTED.filter_by(state="declined", asked_by=name).order_by(requests.c.number.desc())
+    query = query.where(requests.c.decided_at > datetime.now(UTC) - _DECLINE_IS_NEWS)
+    if has_table(connection, request_links):
+        query = query.where(requests.c.number.not_in(select(request_links.c.replaces)))
+    return [*filter(_is_visible, map(_request_of, connection.execute(query)))]
 
 
 def count_open(connection: Connection) -> int:

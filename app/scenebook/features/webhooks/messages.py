@@ -1,16 +1,20 @@
 """What a webhook is told of a release or of a change request."""
 
 import json
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
 from html import escape
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Row, func, select
 
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.source import Source
 from scenebook.store.changes.unreviewed import mark_unreviewed, reach_of_release
 from scenebook.store.read.history import ChangeRange, read_page
+from scenebook.store.read.past import PastView
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, request_events, requests
 
@@ -39,7 +43,7 @@ def next_message(stored: TransactionView, webhook: Row[Any]) -> Message | None:
     """Return a webhook's next message: the earlier of a release and an event of a request."""
     found = (
         _next_release(stored, webhook.last_change),
-        _next_event(stored.connection, webhook.last_event),
+        _next_event(stored, webhook.last_event),
     )
     return min(filter(None, found), key=lambda message: message.timestamp, default=None)
 
@@ -71,7 +75,11 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
     last = stored.rows(select(func.max(changes.c.id)).filter_by(release=release))[0][0]
     made = mark_unreviewed(stored, read_page(stored, ChangeRange(None, first, last + 1))[0][::-1])
     head, unreviewed = made[-1], made[-1].unreviewed
-    scenes = sorted(reach_of_release(stored, release).served)
+    scenes = _stored_names(
+        PastView(stored, release),
+        reach_of_release(stored, release).served,
+        {each.scene for each in made},
+    )
     data = {
         "release": release,
         "actor": head.actor,
@@ -101,13 +109,15 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
     )
 
 
-def _next_event(connection: Connection, after: int) -> Message | None:
-    listed = (each for each in requests.c if each.name not in ("operations", "impact", "state"))
+def _next_event(stored: TransactionView, after: int) -> Message | None:
+    listed = (each for each in requests.c if each.name not in ("operations", "state"))
     query = select(request_events.c.number.label("event"), request_events.c.state, *listed)
     query = query.join_from(request_events, requests, requests.c.number == request_events.c.request)
     later = query.where(request_events.c.number > after).order_by(request_events.c.number)
-    if (row := connection.execute(later.limit(1)).first()) is None:
+    if (row := stored.connection.execute(later.limit(1)).first()) is None:
         return None
+    written = {each["ref"] for each in row.impact["effects"]}  # a new variant is not stored yet
+    scenes = _stored_names(stored, row.scenes, written)
     is_new = row.state == "open"
     state, actor = ("opened", row.asked_by) if is_new else (row.state, row.decided_by)
     data = {
@@ -118,8 +128,8 @@ def _next_event(connection: Connection, after: int) -> Message | None:
         "note": row.note,
         "reason": None if is_new else row.reason,
         "release": None if is_new else row.release,
-        "scenes": row.scenes[:_MOST_LISTED],
-        "scene_count": len(row.scenes),
+        "scenes": scenes[:_MOST_LISTED],
+        "scene_count": len(scenes),
     }
     lines = [
         f"Request {row.number} by {row.asked_by} "
@@ -127,7 +137,7 @@ def _next_event(connection: Connection, after: int) -> Message | None:
         f"• {row.summary}",
         *_said("Note", row.note),
         *_said("Reason", data["reason"]),
-        f"Reaches: {_some(row.scenes)}",
+        f"Reaches: {_some(scenes)}",
     ]
     return Message(
         _id("request", row.event, row.asked_at.isoformat()),
@@ -138,6 +148,17 @@ def _next_event(connection: Connection, after: int) -> Message | None:
         f"/request?number={row.number}",
         {"last_event": row.event},
     )
+
+
+def _stored_names(
+    source: Source, reached: Iterable[str], changed: Collection[str] = ()
+) -> list[str]:
+    """Return the reached names that exist.
+
+    A scene that changes only for some callers is reached as `greet[tenant=acme]`, even if it has
+    no such variant. It is then listed as `greet`.
+    """
+    return sorted({n if n in changed or source.entry(n) else split_variant(n)[0] for n in reached})
 
 
 def _id(kind: str, *facts: object) -> str:

@@ -44,12 +44,14 @@ def parse_reply(definition: Definition, reply: str | None, into: Any) -> Any:
         raise definition.locate(error) from None
     except _RefusedError as refusal:
         faults = "".join(f"\n  {fault}" for fault in refusal.faults)
-        raise ReplyError(
-            f"The reply to scene {definition.ref!r} cannot be used:{faults}\n"
-            "To ask again, send this error's `feedback` to the model.",
+        unusable = ReplyError(
+            f"The reply to scene {definition.ref!r} cannot be used:{faults}",
             reply=reply or "",
             faults=refusal.faults,
-        ) from None
+        )
+        # A note shows in a traceback, and not to someone who reads the message on a page.
+        unusable.add_note("To ask again, send this error's `feedback` to the model.")
+        raise unusable from None
 
 
 class _Reader:

@@ -10,11 +10,13 @@ from scenebook import PromptTemplate
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.features import changes
 from scenebook.features.browsing import DECLINED, reading
+from scenebook.features.drafts import base_to_compare
 from scenebook.features.review.holds import keep_alias
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.runtime.registry import Registry
+from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import Difference, differences
 from scenebook.server.console.frame import Form, Posted, page, see_other
 from scenebook.server.console.questions import Question, ask, change_or_ask
@@ -70,7 +72,7 @@ def _act(
     if isinstance(done, Question):
         if only_ask and done.outcome.needs_review:
             form["note"] = _draft_note(prompts, done.outcome.version)
-        context |= {"question": done, "diffs": list(_diffs(done))}
+        context |= {"question": done, "diffs": list(_diffs(prompts, done))}
         return page(request, "confirm", 200 if only_ask else 409, **context)
     if done.request:
         return see_other(request, "/request", number=done.request.number)
@@ -133,12 +135,13 @@ def _percent(form: Posted) -> float:
         raise ScenebookError("Give the percentage as a number from 0 to 100.") from None
 
 
-def _diffs(question: Question) -> Iterator[tuple[str, str, list[Difference]]]:
-    """The first few versions that take another's place."""
-    moves = {
-        (old.ref, new.ref): (old.definition.content, new.definition.content)
-        for old, new in map(changes.versions_of, question.effects)
-        if old and new and old.ref != new.ref
-    }
+def _diffs(prompts: Registry, question: Question) -> Iterator[tuple[str, str, list[Difference]]]:
+    """Compare the first few versions with those they replace, and a new variant with its base."""
+    live, moves = source_of(prompts.snapshot()), {}
+    for old, new in map(changes.versions_of, question.effects):
+        if new and old and old.ref != new.ref:
+            moves[old.ref, new.ref] = old.definition.content, new.definition.content
+        elif new and not old and (base := base_to_compare(live, new.own.scene, new.own.content)):
+            moves[base.ref, new.ref] = base.content, new.own.content
     for (before, after), contents in list(moves.items())[:_MOST_DIFFS]:
         yield before, after, differences(*contents)

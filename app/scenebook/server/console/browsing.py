@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import Records, name_fault, reading
-from scenebook.features.review.requests import read_requests
+from scenebook.features.drafts import base_to_compare
+from scenebook.features.review.requests import read_requests, unanswered_declines
 from scenebook.features.review.undoing import undo_offers
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.patterns import covers
@@ -79,6 +80,7 @@ def releases(
 def _review_context(records: Records, user: User, scene: str) -> dict[str, Any]:
     connection = records.stored.connection
     return {
+        "declined": [r for r in unanswered_declines(connection, user.name) if scene in r.scenes],
         "in_scope": in_scope(user, scene),
         "may_change": partial(in_scope, user),
         "is_protected": covers(records.protected_patterns(), scene),
@@ -129,6 +131,8 @@ def _scene_context(
         "other": next((each for each in likely if each and each != number), None),
         "against": against,
         "differences": differences(records.content(scene, against), content) if against else [],
+        "base_version": (base := base_to_compare(records.stored, scene, content)),
+        "base_differences": differences(base.content, content) if base else [],
         "rollback_to": records.rollback_target(scene),
         "ended": records.ended_rollouts().get(scene, {}),
         "guard": records.guard(scene),

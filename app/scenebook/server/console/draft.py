@@ -8,6 +8,7 @@ from scenebook.files.merge import Merged, conflict_line, mark_conflicts
 from scenebook.files.text import unify_line_ends
 from scenebook.files.yaml_data import dump_yaml, load_yaml
 from scenebook.prompts.content import JSON_FIELDS, Content
+from scenebook.prompts.setting_names import setting_name
 
 TITLES = {
     "description": "Description",
@@ -55,7 +56,16 @@ def content_from(typed: Typed, base: Content) -> Content:
     }
     if typed["settings"] != opened["settings"]:
         fields |= read_settings(typed["settings"])
+        _check_token_limit(fields["model"])
     return base.replacing(**fields)
+
+
+def _check_token_limit(model: Any) -> None:
+    """YAML reads 1.000 as one, and whoever typed it meant a thousand."""
+    for key, value in model.items() if isinstance(model, dict) else ():
+        if isinstance(value, float) and setting_name(str(key)).endswith("_tokens"):
+            reason = f"The setting {key} must be a whole number with no point, written like 1000."
+            raise TemplateError(reason, field="model")
 
 
 def merged_fields(own: Content, merged: Merged) -> tuple[Typed, list[str], list[str]]:

@@ -1,7 +1,7 @@
 """Writing a version: the editor, its live preview, and saving."""
 
 import json
-from contextlib import suppress
+import re
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -12,8 +12,13 @@ from scenebook.features import drafts
 from scenebook.features.browsing import Records, reading
 from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
-from scenebook.features.review.decisions import withdraw
-from scenebook.features.review.requests import read_asked, read_request
+from scenebook.features.review.decisions import is_own
+from scenebook.features.review.requests import (
+    read_asked,
+    read_request,
+    read_requests,
+    unanswered_declines,
+)
 from scenebook.features.review.users import User
 from scenebook.prompts.content import EXTENDS, TEXT_FIELDS, Content
 from scenebook.prompts.references import checked_name, split_variant, stored_spelling
@@ -70,14 +75,15 @@ def edit(
             number = v or records.active(scene) or records.newest(scene)
             text = drafts.Text(scene, records.content(scene, number), f"{scene}@{number}")
             if variant:
-                scene = checked_name(f"{scene}[{variant.replace(' ', '')}]")
+                selector = re.sub(r"\s*([,=])\s*", r"\1", variant.strip())
+                scene = checked_name(f"{scene}[{selector}]")
                 if (entry := records.stored.entry(scene)) and not entry.deleted:
                     return see_other(request, "/edit", name=scene)
                 copied = Content(*text.content.texts, text.content.syntax)
                 text = drafts.Text(scene, copied.replacing(meta={EXTENDS: True}), text.base)
             form = _opening(records, user, text)
             news = _catch_up(records, form) if merge else None
-        context = _context(prompts, records, form)
+        context = _context(prompts, records, form) | _requests(records, user, form)
     return page(request, "editor", **context, overtaken=news)
 
 
@@ -93,7 +99,7 @@ def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumb
         form = _opening(records, user, text)
         form.update(note=found.note or "", revises=str(number))
         news = _catch_up(records, form) if drafts.is_mergeable(records.stored, asked) else None
-        context = _context(prompts, records, form)
+        context = _context(prompts, records, form) | _requests(records, user, form)
     return page(request, "editor", **context, overtaken=news)
 
 
@@ -141,9 +147,6 @@ def save(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respon
     if isinstance(done, Question):
         return _again(request, prompts, form, done)
     if done.request:
-        if (earlier := form.number("revises")) not in (0, done.request.number):
-            with suppress(ScenebookError):  # it is closed already, or someone else's
-                withdraw(prompts, user, earlier, f"Replaced by request {done.request.number}.")
         return see_other(request, "/request", number=done.request.number, saved=form["copy"])
     assert done.version is not None
     stored = "nothing" if not done.release else None if done.impact.effects else "draft"
@@ -195,10 +198,11 @@ def _again(
         form["settings"] = with_fields(form, Content())
         fields = shown_fields(form, None, Content())
         context = {"form": form, "preview": Preview("angle"), "fields": fields}
-        context |= {"has_where": False, "may_replace": False}
+        context |= {"revised": None, "has_where": False, "may_replace": False}
     result = context["preview"]
-    if isinstance(cause, TemplateError) and any(p.level == "error" for p in result.problems):
-        why = {"refusal": "There is a mistake to fix first. It is marked below."}
+    mistake = next((each for each in result.problems if each.level == "error"), None)
+    if isinstance(cause, TemplateError) and mistake:
+        why = {"refusal": f"There is a mistake to fix first{mistake.place}: {mistake.text}"}
     return page(request, "editor", status, **context, **why)
 
 
@@ -273,14 +277,23 @@ def _inherited(records: Records, form: Posted) -> Content:
 
 def _context(prompts: Prompts, records: Records, form: Posted) -> dict[str, Any]:
     variants = Variants(source_of(prompts.snapshot()))  # in memory, however many there are
-    result = _preview(records, variants, form)
+    result, revised = _preview(records, variants, form), form.number("revises")
     return {
         "form": form,
         "preview": result,
         "fields": shown_fields(form, result.variables, _inherited(records, form)),
+        "revised": revised and read_request(records.stored.connection, revised),
         "has_where": bool(form["where"] or variants.values),
         "may_replace": bool(form["replace"]) or _is_behind(records, form),
     }
+
+
+def _requests(records: Records, user: User, form: Posted) -> dict[str, Any]:
+    """Return the user's own requests for this scene that wait, or were declined lately."""
+    connection = records.stored.connection
+    waiting = (each for each in read_requests(connection, closed=False) if is_own(user, each))
+    own = (*waiting, *unanswered_declines(connection, user.name))
+    return {"own_requests": [each for each in own if form["name"] in each.scenes]}
 
 
 def _preview(records: Records, variants: Variants, form: Posted) -> Preview:

@@ -21,6 +21,7 @@ from scenebook.prompts.text_values import values_from_text
 from scenebook.prompts.variables import Variable
 from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.draft import SETTINGS, TITLES, Typed, content_from, typed_in
+from scenebook.server.console.settings_fields import MODEL_TITLES, control_for
 from scenebook.store.changes.warnings import no_longer_used
 from scenebook.template.messages import text_of
 from scenebook.template.output import Request
@@ -31,12 +32,31 @@ _MOST_VARIABLES = 200
 
 
 class Diagnostic(NamedTuple):
-    """`field` is a field of the editor. Only an `error` stops a save."""
+    """`field` is a field of the editor. Only an `error` stops a save.
+
+    `control` is the form field that shows a setting, such as `model:temperature`.
+    """
 
     level: str
     text: str
     field: str | None = None
     line: int | None = None
+    control: str | None = None
+
+    @property
+    def title(self) -> str:
+        """The name by which the page shows the place."""
+        if self.control:
+            kind, _, name = self.control.partition(":")
+            return MODEL_TITLES[name] if kind == "model" else f"Variable {name}"
+        return f"Line {self.line}" if self.line else ""
+
+    @property
+    def place(self) -> str:
+        """Where it is, to follow "a mistake"."""
+        if self.control or not self.field:
+            return f", in “{self.title}”" if self.control else ""
+        return f", in the {TITLES[self.field].lower()}" + f", line {self.line}" * bool(self.line)
 
 
 @dataclass
@@ -60,7 +80,8 @@ def preview(
 ) -> Preview:
     """Of the form's text, which was written over `base`."""
     result, typed = Preview(base.syntax), typed_in(form)
-    choice, where_fault = _choice(variants, form.get("where", ""))
+    own = ",".join(map("=".join, split_variant(scene)[1].items()))
+    choice, where_fault = _choice(variants, form.get("where", "").strip() or own)
     try:
         definition = Definition(scene, None, content_from(typed, base))
         result.syntax = definition.content.syntax
@@ -129,7 +150,7 @@ def _diagnostic(level: str, error: TemplateError, scene: str, typed: Typed) -> D
         return Diagnostic(level, error.reason, place, error.line)
     lines = enumerate(typed["settings"].split("\n"), 1)
     line = next((number for number, text in lines if text.startswith(f"{error.field}:")), None)
-    return Diagnostic(level, error.reason, "settings", line)
+    return Diagnostic(level, error.reason, "settings", line, control_for(error, typed["settings"]))
 
 
 def _shortened(message: dict[str, Any]) -> str:

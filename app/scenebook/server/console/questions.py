@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple, get_args
 
 from scenebook import Effect
 from scenebook.features import drafts
 from scenebook.features.changes import Kind, PlannedChange
+from scenebook.features.history import what_changed
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
@@ -15,10 +17,18 @@ from scenebook.server.console.frame import Posted
 
 
 class Question(NamedTuple):
-    """A dry run, for a page to show. `is_renewed`: the user had agreed to something else."""
+    """A dry run, for a page to show. `is_renewed`: the user had agreed to something else.
+
+    `news` then says who has changed what since.
+    """
 
     outcome: Outcome
     is_renewed: bool = False
+    news: str = ""
+
+    @property
+    def shown_at(self) -> str:
+        return datetime.now(UTC).isoformat()
 
     @property
     def answer(self) -> dict[str, str]:
@@ -75,7 +85,7 @@ def change_or_ask(
     """
     questions = []
 
-    def proceed(outcome: Outcome, _: PlannedChange) -> bool:
+    def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
         is_agreed = Question(outcome).is_answered_by(form)
         if any(effect.breaking for effect in outcome.impact.effects):
             goes_ahead = is_agreed and "breaking" in form
@@ -83,8 +93,25 @@ def change_or_ask(
             goes_ahead = is_agreed or is_expected(outcome)
         if not goes_ahead:
             is_renewed = bool(form["fingerprint"]) and not is_agreed
-            questions.append(Question(outcome, is_renewed))
+            questions.append(
+                Question(outcome, is_renewed, _news(planned, form) if is_renewed else "")
+            )
         return goes_ahead
 
-    made = make_change(prompts, user, steps, note=form.note, allow_breaking=True, proceed=proceed)
+    made = make_change(
+        prompts,
+        user,
+        steps,
+        note=form.note,
+        allow_breaking=True,
+        replaces=form.number("revises"),
+        proceed=proceed,
+    )
     return questions[0] if questions else made
+
+
+def _news(planned: PlannedChange, form: Posted) -> str:
+    try:
+        return what_changed(planned, datetime.fromisoformat(form["shown_at"]).astimezone(UTC))
+    except (ValueError, OverflowError):  # a page from before the server was upgraded
+        return ""

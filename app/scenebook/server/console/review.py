@@ -14,13 +14,20 @@ from scenebook.features.browsing import Records, reading
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.review import decisions
 from scenebook.features.review.protection import protected_patterns
-from scenebook.features.review.requests import ChangeRequest
+from scenebook.features.review.requests import (
+    ChangeRequest,
+    credit,
+    earlier_requests,
+    later_requests,
+)
 from scenebook.features.review.users import User, in_scope
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker, choice_of
 from scenebook.prompts.patterns import covers
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.source import Entry
 from scenebook.prompts.variants import Variants, parse_where
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.differences import Difference, differences
@@ -41,21 +48,25 @@ _DECISIONS = {
 
 
 class Text(NamedTuple):
+    """A text for the reviewer to read. One that is served already is only `included`."""
+
     title: str
     against: str | None
     differences: list[Difference]
+    included: Content | None = None
 
 
 @router.get("/requests")
 def queue(
-    request: Request, prompts: Prompts, closed: bool = False, before: Number = None
+    request: Request, prompts: Prompts, user: Reader, closed: bool = False, before: Number = None
 ) -> Response:
     found = decisions.list_requests(prompts, closed=closed, limit=_A_PAGE + 1, before=before)
     patterns = protected_patterns(prompts)
     outdated = decisions.out_of_date(prompts, found[:_A_PAGE])
+    declined = decisions.declined_lately(prompts, user)
     more = found[_A_PAGE - 1].number if found[_A_PAGE:] else None
     shown = {"requests": found[:_A_PAGE], "closed": closed, "more": more, "patterns": patterns}
-    return page(request, "requests", **shown, outdated=outdated)
+    return page(request, "requests", **shown, outdated=outdated, declined=declined)
 
 
 @router.get("/request")
@@ -113,6 +124,9 @@ def _context(records: Records, user: User, number: int, form: Posted) -> dict[st
         "asked": found,
         "is_editable": text and found.state != "approved" and in_scope(user, text.scene),
         "is_mergeable": fault and drafts.is_mergeable(records.stored, asked),
+        "earlier": earlier_requests(connection, number)[:1],
+        "later": later_requests(connection, number),
+        "credit": credit(connection, found),
         "is_own": decisions.is_own(user, found),
         "cannot_decide": _why_not_reviewer(user, found),
         "out_of_date": fault,
@@ -138,6 +152,11 @@ def _why_not_reviewer(user: User, found: ChangeRequest) -> str | None:
 def _texts(run: PlannedChange) -> Iterator[Text]:
     for old, new in run.texts:
         is_stored = run.before.version(new.scene, new.version)
+        active = (run.before.entry(new.scene) or Entry()).active
+        if not old and active and active.ref == new.ref:
+            yield Text(new.ref, None, [], new.content)
+            continue
+        old = old or drafts.base_to_compare(run.before, new.scene, new.content)
         yield _text(new.ref if is_stored else new.scene, old, new.content)
 
 
@@ -160,7 +179,9 @@ def _preview(run: PlannedChange, form: Posted) -> tuple[list[str], str | None, P
     if chosen is None:
         return [], None, None
     linked, where = served[chosen]
-    if where:
+    # A variant's callers pass its selector, and so get the same variants of what it includes.
+    own = map("=".join, split_variant(linked.definition.scene)[1].items())
+    if where := ",".join(dict.fromkeys([*own, *filter(None, where.split(","))])):
         variants = Variants(run.after, run.after.variants_of)
         choice = choice_of(variants, parse_where(where.split(",")), None)
         try:

@@ -7,13 +7,14 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import reading
+from scenebook.features.review.decisions import declined_lately
 from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
 from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.frame import Number, page
-from scenebook.server.dependencies import Prompts
+from scenebook.server.dependencies import Prompts, Reader
 
 router = APIRouter()
 
@@ -26,7 +27,12 @@ _TERM = re.compile(
 
 @router.get("/")
 def scenes(
-    request: Request, prompts: Prompts, q: str = "", show: str = "", skip: Number = None
+    request: Request,
+    prompts: Prompts,
+    user: Reader,
+    q: str = "",
+    show: str = "",
+    skip: Number = None,
 ) -> Response:
     """`show` narrows the list to the scenes that are `held` or `broken`."""
     prompts.refresh()
@@ -58,6 +64,7 @@ def scenes(
         last_used=last_used_with_variants(request.app.state.database, families),
         ended={each.scene: each for each in ended if each.is_latest},
         held_aliases=held_aliases,
+        declined=declined_lately(prompts, user),
         total=len(every),
         found=len(found),
         scenes=[(infos[name], in_text[name]) for name in in_text if name in infos],

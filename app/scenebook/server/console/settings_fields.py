@@ -21,6 +21,7 @@ _MODEL_FIELDS = {
     "temperature": ("temperature",),
     "max_tokens": ("max_tokens", "max_completion_tokens"),
 }
+MODEL_TITLES = {"name": "Model name", "temperature": "Temperature", "max_tokens": "Token limit"}
 
 
 class VariableFields(NamedTuple):
@@ -63,7 +64,9 @@ def with_fields(form: Mapping[str, str], inherited: Content) -> str:
     for kind, _, name in (each.partition(":") for each in changed):
         if kind == "model" and name in _MODEL_FIELDS:
             typed = form.get(f"model:{name}", "").strip()
-            _set_model_field(settings, inherited, name, typed if name == "name" else _number(typed))
+            _set_model_field(
+                settings, inherited, name, typed if name == "name" else _number(typed, name)
+            )
         elif kind in VariableFields._fields:
             declared = variables.get(name, from_base.get(name)) or {}
             variables[name] = _declared(dict(declared), kind, _posted(form, name))
@@ -93,6 +96,18 @@ def _set_model_field(settings: dict[str, Any], inherited: Content, name: str, va
     else:
         model.pop(key, None)
     settings["model"] = model
+
+
+def control_for(error: TemplateError, yaml: str) -> str | None:
+    """Return the form field that shows the setting which an error names, if one does."""
+    settings = _readable(yaml) or {}
+    if error.field == "model" and (model := settings.get("model")):
+        named = (f for f in _MODEL_FIELDS if f"setting {_key_of(model, f)} must" in error.reason)
+        return next((f"model:{field}" for field in named), None)
+    if error.field == "variables":
+        names = (name for name in settings.get("variables") or () if repr(name) in error.reason)
+        return next((f"default:{name}" for name in names), None)
+    return None
 
 
 def _declared(declared: dict[str, Any], changed: str, fields: VariableFields) -> dict[str, Any]:
@@ -151,10 +166,11 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _number(text: str) -> Any:
+def _number(text: str, field: str) -> Any:
     """Anything else stays text, for the check of the settings to explain."""
+    kinds = (int,) if field == "max_tokens" else (int, float)  # to many, 1.000 is a thousand
     with suppress(TemplateError):
-        if type(value := load_yaml(text, "").value) in (int, float):
+        if type(value := load_yaml(text, "").value) in kinds:
             return value
     return text
 

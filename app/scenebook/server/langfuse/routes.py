@@ -4,15 +4,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from math import ceil
+from time import monotonic
 from typing import Annotated, Any, Literal, NamedTuple
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
 from scenebook.bridge import in_own_thread
 from scenebook.errors import ForbiddenError, SceneNotFoundError, StoreError, TemplateError
 from scenebook.features.changes import MOST_OPERATIONS, Activate, PlannedChange, Publish, SetLabel
+from scenebook.features.clients import record_client
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
@@ -29,6 +31,8 @@ from scenebook.server.bodies import Note
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.langfuse import form
 from scenebook.server.problems import DOCUMENTED, Problem
+
+_RECORD_SECONDS = 600
 
 router = APIRouter(prefix="/api/public", tags=["langfuse"], responses=DOCUMENTED)
 
@@ -86,6 +90,7 @@ class CursorQuery(Filters):
 @router.get("/v2/prompts/{name:path}")
 async def langfuse_get(
     request: Request,
+    afterwards: BackgroundTasks,
     name: str,
     version: int | None = None,
     label: str | None = None,
@@ -94,6 +99,10 @@ async def langfuse_get(
     """A version with its includes expanded, and its placeholders as `{{name}}`."""
     if version is not None and label:
         raise Problem(400, "invalid_request", "Give a version or a label, not both.")
+    state = request.app.state
+    if monotonic() >= getattr(state, "record_langfuse_at", 0):  # again later, in case it fails
+        state.record_langfuse_at = monotonic() + _RECORD_SECONDS
+        afterwards.add_task(record_client, state.database, "langfuse")
     selector = version if version is not None else label or PRODUCTION
     snapshot = await request.app.state.registry.asnapshot()
     prompt = await snapshot.aget(name if selector == PRODUCTION else f"{name}@{selector}")

@@ -1,8 +1,9 @@
 """What a change does that is allowed, yet may not be meant."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from sqlalchemy import func, select
 
@@ -21,6 +22,7 @@ from scenebook.prompts.source import Entry
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.impact import Effect, name_of, versions_of
 from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.read.clients import may_have_client
 from scenebook.store.read.ended_rollouts import ended_rollouts
 from scenebook.store.read.view import FEW_NAMES, TransactionView
 from scenebook.store.schema.tables import changes, templates
@@ -32,8 +34,12 @@ def warnings_of(assessment: Assessment) -> Iterator[str]:
     yield from _found_worse(proposal)
     yield from _slips(proposal)
     refs: dict[str, list[str]] = defaultdict(list)
+    has_langfuse_callers = cache(lambda: may_have_client(proposal.stored, "langfuse"))
     for effect in effects:
-        found = (*_warnings_about(effect), *_unlike_its_base(assessment, effect))
+        found = (
+            *_warnings_about(effect, has_langfuse_callers),
+            *_unlike_its_base(assessment, effect),
+        )
         for warning in (*found, *_about_requests(assessment, effect)):
             refs[warning] += assessment.with_alike(effect.ref)
     yield from (f"{some_of(named)}: {warning}" for warning, named in refs.items())
@@ -136,7 +142,7 @@ def _found_worse(proposal: Proposal) -> Iterator[str]:
                 yield f"{copy}The guard ended the rollout of {tried.ref!r}, {rollout.evidence}"
 
 
-def _warnings_about(effect: Effect) -> Iterator[str]:
+def _warnings_about(effect: Effect, has_langfuse_callers: Callable[[], bool]) -> Iterator[str]:
     if effect.newly_asks and not effect.breaking:
         yield f"callers must now pass {', '.join(effect.newly_asks)}, or fail."
     old, new = versions_of(effect)
@@ -149,7 +155,8 @@ def _warnings_about(effect: Effect) -> Iterator[str]:
             yield f"`render(..., {name}=...)` now fills a variable, and chooses no version."
     if lost := _reply_fields_lost(old, new):
         yield f"the output schema no longer guarantees {some_of(lost)} in a reply."
-    if (reason := _unfit_for_langfuse(new)) and not _unfit_for_langfuse(old):
+    reason = _unfit_for_langfuse(new)
+    if reason and not _unfit_for_langfuse(old) and has_langfuse_callers():
         yield f"Langfuse's SDKs can no longer be given this, because of {reason}."
 
 

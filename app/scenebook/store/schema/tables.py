@@ -380,3 +380,12 @@ release_marks = metadata.add_table(
 
 # These hold nothing of the user's.
 BOOKKEEPING = (writer, schema_version, compatibility)
+
+# The kinds of client that have fetched prompts from a server, such as `langfuse`.
+clients = metadata.add_table(
+    "0003",
+    "prompt_clients",
+    Column("kind", Text, primary_key=True),
+    rights_of=templates,
+    dumped=True,
+)

@@ -129,6 +129,17 @@ document.querySelectorAll("input[type=search]").forEach(searchAsYouType);
 document.querySelectorAll("form[data-recall]").forEach(recallSamples);
 for (const saved of document.querySelectorAll("[data-saved]")) memory.set(saved.dataset.saved, null);
 
+// A reason that was typed outlasts a sign-in, and a notice that was dismissed stays away.
+for (const input of document.querySelectorAll("[data-keep]")) {
+  input.value = memory.get(input.dataset.keep) ?? "";
+  input.addEventListener("input", () => memory.set(input.dataset.keep, input.value || null));
+}
+for (const notice of document.querySelectorAll("[data-notice]")) {
+  const dismiss = () => { notice.hidden = true; memory.set(notice.dataset.notice, true); };
+  notice.hidden = Boolean(memory.get(notice.dataset.notice));
+  Object.assign(notice.querySelector("button"), { hidden: false, onclick: dismiss });
+}
+
 // What the last click did is told once. The address may be reloaded, shared or gone back to.
 const address = new URL(location);
 for (const name of ["done", "saved", "stored"].filter((each) => address.searchParams.has(each))) {

@@ -2,7 +2,7 @@
 
 const form = document.getElementById("editor");
 const FIELDS = ["description", "system_prompt", "user_prompt_template", "settings"];
-const KEPT = [...FIELDS, "note", "name", "base", "origin", "expect"];
+const KEPT = [...FIELDS, "note", "name", "base", "origin", "expect", "revises"];
 const field = (name) => form.elements.namedItem(name);
 const byId = (id) => document.getElementById(id);
 
@@ -71,6 +71,7 @@ const backdrops = [...form.querySelectorAll(".code textarea")].map((area) => new
 function show({ spans, settings, html }) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   showSettings(settings, fresh.getElementById("fields"));
+  keep();
   for (const part of fresh.querySelectorAll("[data-live]")) {
     const shown = byId(part.id);
     if (shown.innerHTML === part.innerHTML) continue;
@@ -98,7 +99,6 @@ function showSettings(yaml, fresh) {
   if (field("settings").value !== yaml) {
     field("settings").value = yaml;
     backdrops.find(({ area }) => area.name === "settings").follow();
-    keep();
   }
   const controls = (within) => [...within.querySelectorAll("[name]")];
   const names = (within) => controls(within).map(({ name }) => name).join("\n");
@@ -143,8 +143,27 @@ async function refresh() {
   byId("preview-state").textContent = `No preview: ${WHY_NO_PREVIEW[response?.status] ?? "the server is not answering"}`;
 }
 
-const current = () => Object.fromEntries(KEPT.map((name) => [name, field(name).value]));
-const differs = (a, b) => FIELDS.some((name) => a[name] !== b[name]);
+/** The model's and variables' fields that the server has not written into the YAML yet. */
+function pending() {
+  const valueOf = (control) => (control.type !== "checkbox" ? control.value : control.checked ? "on" : "");
+  const twins = [...form.querySelectorAll("[name^='was:']")];
+  const all = twins.map(({ name, value }) => [name.slice(4), valueOf(field(name.slice(4))), value]);
+  const rowOf = (name) => (name.startsWith("model:") ? name : name.slice(name.indexOf(":")));
+  const rows = new Set(all.filter(([, now, was]) => now !== was).map(([name]) => rowOf(name)));
+  return all.filter(([name]) => rows.has(rowOf(name)));
+}
+
+/** Puts such fields back. One that the page does not show yet is sent unseen, until it does. */
+function restorePending(kept) {
+  for (const [name, now] of pending()) if (now !== field(`was:${name}`).value) field(`was:${name}`).value = now;
+  for (const [name, value] of kept.flatMap(([each, now, was]) => [[each, now], [`was:${each}`, was]])) {
+    if (!field(name)) byId("fields").append(Object.assign(element("input", ""), { type: "hidden", name }));
+    Object.assign(field(name), field(name).type === "checkbox" ? { checked: value === "on" } : { value });
+  }
+}
+
+const current = () => ({ ...Object.fromEntries(KEPT.map((name) => [name, field(name).value])), pending: pending() });
+const differs = (a, b) => FIELDS.some((name) => a[name] !== b[name]) || `${a.pending ?? ""}` !== `${b.pending ?? ""}`;
 const opened = current();
 const refused = form.hasAttribute("data-refused");
 let unsafe = false;
@@ -167,10 +186,12 @@ function offer() {
   byId("unsaved").hidden = !copy;
   if (!copy) return;
   byId("unsaved").querySelector("time").dateTime = new Date(copy.at).toISOString();
+  byId("unsaved-name").textContent = form.dataset.scene ? "" : `It is for ${copy.name || "a scene with no name yet"}. `;
   showLocalTimes(byId("unsaved"));
   byId("discard").onclick = () => { memory.set(name, null); offer(); };
   byId("restore").onclick = () => {
     for (const each of KEPT) field(each).value = copy[each] ?? "";
+    restorePending(copy.pending ?? []);
     if (field("replace")) field("replace").checked = false; // it was ticked for another text
     byId("question")?.remove();
     for (const backdrop of backdrops) backdrop.follow();
@@ -235,6 +256,7 @@ form.addEventListener("keydown", (event) => {
 });
 
 form.addEventListener("click", ({ target }) => {
+  if (field(target.dataset.control ?? "")) return field(target.dataset.control).focus();
   if (!target.dataset.line) return;
   const area = field(target.dataset.field);
   const lines = area.value.split("\n").slice(0, target.dataset.line);
@@ -264,5 +286,6 @@ keep();
 offer();
 showConflicts();
 history.scrollRestoration = "manual"; // or going back would scroll the offer out of sight
+if (refused) form.querySelector(".problems .error button")?.click();
 recallSamples(form);
 refresh();

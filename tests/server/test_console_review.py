@@ -57,7 +57,7 @@ def test_a_new_include_is_shown_with_its_variants(server, review):
     publish(server.registry, "aside[tenant=acme]", "For one")
     ask(review, "pay/ask", "<<#include aside>>")
     shown = words(server.browser(server.editor_token).get("/request?number=1"))
-    assert "aside[tenant=acme]@1New here User message For one" in shown
+    assert "aside[tenant=acme]@1 does not change. This request starts to use it. For one" in shown
 
 
 def test_an_outdated_request_is_asked_for_again_as_it_is_now_shown(server, review):

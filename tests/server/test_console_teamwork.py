@@ -56,6 +56,7 @@ def test_an_undo_shows_its_whole_impact_from_one_scenes_history(page, visit, pro
         repo.set_alias("bulk-alias", "bulk/7")
     release = prompts.snapshot().release
     visit("/releases?name=bulk/7")
+    press(page, "a release of 300 scenes and 1 alias")
     press(page, f"Undo release {release}")
     says(page, "This leaves 300 scenes with no active version")
     says(page, "It reaches 300 scenes, 1 alias", "#effects")
@@ -70,8 +71,7 @@ def test_a_draft_can_be_undone_only_where_it_is_served(page, visit, prompts):
     publish(prompts, "newest/part", "One")
     publish(prompts, "newest/part", "Two", activate=False)
     visit("/releases?name=newest/part")
-    press(page, f"Undo release {prompts.snapshot().release}")
-    says(page, "only stored versions that are not in use")
+    expect(page.get_by_label(f"Undo release {prompts.snapshot().release}")).to_have_count(0)
     publish(prompts, "newest/whole", "<<#include newest/part@latest>>")
     visit("/edit?name=newest/part")
     page.get_by_label("User message").fill("Three")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Row, select
@@ -16,6 +17,7 @@ from scenebook.store.changes.assessment import dependents
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.history import undone_by
+from scenebook.store.read.includers import followed_as_latest
 from scenebook.store.read.usage import read_guard
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, deleted
@@ -64,9 +66,11 @@ def undoable(stored: TransactionView, releases: Collection[int]) -> dict[int, se
         changes.c.scene.in_(touched) | changes.c.cause.startswith("undo"),
     )
     rows, found = stored.rows(query.order_by(changes.c.id)), {}
+    followed = cache(lambda: followed_as_latest(stored))
     for release in releases:
         own = [row for row in rows if row.release == release]
-        if any(row.action != "create" and row.cause != "purge" for row in own):
+        is_served = (row.action != "create" or row.scene in followed() for row in own)
+        if any(is_served) and not any(row.cause == "purge" for row in own):
             with suppress(ConflictError):
                 _refuse_if_overtaken(release, own, [row for row in rows if row.release > release])
                 found[release] = {row.scene for row in own}

@@ -108,7 +108,7 @@ def make_change(
         if dry_run:
             return outcome
         if outcome.needs_review:
-            request = add_request(user.name, steps, planned, note, earlier and earlier.number)
+            request = add_request(user.name, steps, planned, note, replaces if earlier else None)
             if earlier and earlier.number != request.number:
                 _close_mended(connection, user, earlier, f"Replaced by request {request.number}.")
             return replace(outcome, request=request)

@@ -8,7 +8,7 @@ from html import escape
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import Connection, Row, func, select
 
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Source
@@ -43,7 +43,7 @@ def next_message(stored: TransactionView, webhook: Row[Any]) -> Message | None:
     """Return a webhook's next message: the earlier of a release and an event of a request."""
     found = (
         _next_release(stored, webhook.last_change),
-        _next_event(stored, webhook.last_event),
+        _next_event(stored.connection, webhook.last_event),
     )
     return min(filter(None, found), key=lambda message: message.timestamp, default=None)
 
@@ -109,15 +109,15 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
     )
 
 
-def _next_event(stored: TransactionView, after: int) -> Message | None:
+def _next_event(connection: Connection, after: int) -> Message | None:
     listed = (each for each in requests.c if each.name not in ("operations", "state"))
     query = select(request_events.c.number.label("event"), request_events.c.state, *listed)
     query = query.join_from(request_events, requests, requests.c.number == request_events.c.request)
     later = query.where(request_events.c.number > after).order_by(request_events.c.number)
-    if (row := stored.connection.execute(later.limit(1)).first()) is None:
+    if (row := connection.execute(later.limit(1)).first()) is None:
         return None
     written = {each["ref"] for each in row.impact["effects"]}  # a new variant is not stored yet
-    scenes = _stored_names(stored, row.scenes, written)
+    scenes = _stored_names(TransactionView(connection), row.scenes, written)
     is_new = row.state == "open"
     state, actor = ("opened", row.asked_by) if is_new else (row.state, row.decided_by)
     data = {

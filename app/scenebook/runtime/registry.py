@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from scenebook.context.workspace import Workspace
     from scenebook.features.calls.calls import Call
     from scenebook.features.calls.erasing import Forgotten
+    from scenebook.features.calls.replay import Replay
     from scenebook.features.maintenance import Maintenance
     from scenebook.files.folders import Location
     from scenebook.runtime.buffer.keeping import KeepCalls
@@ -272,6 +273,22 @@ class Registry:
 
         wanted = CallFilter(scene, since, metrics or {}, search, key)
         return find_calls(self, wanted, limit=limit).calls
+
+    def replay(
+        self,
+        change: "Location | None" = None,
+        *,
+        request: int | None = None,
+        limit: int | None = None,
+    ) -> "Replay":
+        """Render recent calls as a change would serve them, and compare that with today. It blocks.
+
+        `change` is a version to activate, such as `greet@3`, or a folder to seed. Or give the
+        number of an open `request`. `limit` is how many calls of each scene to take.
+        """
+        from scenebook.features.calls.replay import change_named, replay
+
+        return replay(self, change_named(change, request), limit=limit)
 
     def forget(
         self, receipt: Rendered | str | None = None, /, *, key: object = None

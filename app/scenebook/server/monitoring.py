@@ -96,6 +96,9 @@ class Metrics:
         if dropped := health.counters.get("usage_dropped"):
             meaning = "Renders and outcomes that this server could not write."
             yield CounterMetricFamily("scenebook_usage_dropped", meaning, dropped)
+        if dropped := health.counters.get("calls_dropped"):
+            meaning = "Calls, with their replies and outcomes, that this server could not keep."
+            yield CounterMetricFamily("scenebook_calls_dropped", meaning, dropped)
         counts = self._counts.read() if answering else {}
         for name, meaning in _SCENE_COUNTERS.items():
             family = CounterMetricFamily(f"scenebook_scene_{name}", meaning, labels=["scene"])

@@ -129,4 +129,5 @@ def test_the_command_takes_a_version_a_folder_or_a_request(called, url, cli, tmp
 
     assert cli("request", "create", "answer@2", "--db", url).code == 0
     assert cli("replay", "--request", 1, "--json", "--db", url).json["scenes"][0]["differs"] == 3
-    assert cli("replay", "--db", url).code == 2
+    assert called.replay(request=1) == called.replay("answer@latest")
+    assert "name it: answer@latest" in cli("replay", "answer", "--db", url).err

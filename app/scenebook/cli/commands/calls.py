@@ -3,7 +3,6 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -18,7 +17,6 @@ from scenebook.errors import some_of
 if TYPE_CHECKING:
     from scenebook.features.calls.calls import CallDetails
     from scenebook.features.calls.replay import Replay
-    from scenebook.features.candidates import Candidate
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _EXAMPLE_STYLES = {"fails": "bold red", "differs": "bold", "unknown": "bold yellow"}
@@ -196,26 +194,16 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Try a change on recent calls, with no model. It exits 1 if any would newly fail."""
+    from scenebook.features.calls.replay import change_named
     from scenebook.features.calls.replay import replay as replay_calls
 
-    candidate = _candidate(change, request, syntax)
+    candidate = change_named(change, request, syntax)
     with open_registry(db) as registry:
         result = replay_calls(registry, candidate, limit=limit)
     output.print_json(result) if as_json else _print_replay(result)
     if result.fails:
         output.fail(f"{result.fails:,} recent call{'s' * (result.fails > 1)} would newly fail.")
         raise typer.Exit(1)
-
-
-def _candidate(change: str | None, request: int | None, syntax: str | None) -> "Candidate":
-    from scenebook.features.candidates import OpenRequest, SceneFolder, StoredVersion
-
-    if request is not None and change is None:
-        return OpenRequest(request)
-    if change is None or request is not None:
-        raise typer.BadParameter("name one change: a REF, a FOLDER or --request N.")
-    is_version = "@" in change and not Path(change).is_dir()
-    return StoredVersion(change) if is_version else SceneFolder(change, syntax)
 
 
 def _print_replay(result: "Replay") -> None:

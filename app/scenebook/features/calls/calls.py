@@ -174,6 +174,12 @@ def names_a_call(text: str) -> bool:
     return False
 
 
+def write_own_calls(registry: Registry) -> None:
+    """Write the calls that wait in this Registry's buffer, so that they can be found at once."""
+    if recorder := feed_of(registry).upstream.recorder:
+        recorder.write_calls_now()
+
+
 def read_call(registry: Registry, call: Rendered | str, user: User | None = None) -> Call:
     """Return one call. Raises CallNotFoundError if there is none that the user may see."""
     require_access(user)
@@ -182,7 +188,7 @@ def read_call(registry: Registry, call: Rendered | str, user: User | None = None
             "That render was not kept. Keep calls with Registry(url, keep_calls=KeepCalls()), or "
             "`scenebook serve --keep-calls DAYS`, and check its `share` and `scenes`."
         )
-    registry.flush()
+    write_own_calls(registry)
     rows = [*newest_rows(database_of(registry, FEATURE), [calls.c.id == identifier], _COLUMNS)]
     if not (rows and may_see(user, rows[0])):
         raise CallNotFoundError(
@@ -205,7 +211,7 @@ def find_calls(
     require_access(user)
     if not 0 < limit <= MOST_IN_A_PAGE:
         raise ScenebookError(f"The limit is from 1 to {MOST_IN_A_PAGE:,} calls, not {limit}.")
-    registry.flush()
+    write_own_calls(registry)
     database, deadline = database_of(registry, FEATURE), monotonic() + seconds
     with read(database) as stored:
         search = _Search(wanted, stored)
@@ -248,16 +254,19 @@ def newest_rows(
     *,
     first: int = _ROWS_AT_A_TIME,
     before: str | None = None,
+    hidden: bool = False,
 ) -> Iterator[Row[Any]]:
     """Yield the id, time and these columns of each call that has not expired, newest first.
 
     Each few rows are read in a transaction of their own; the `first` says how few to begin with.
+    `hidden` adds the expired calls, and the replies whose call has not arrived.
     """
     # Written so that SQLite does not choose the expiry's index over the one that gives the order.
     is_live = (calls.c.expires_at > datetime.now(UTC)).is_(True)
+    is_shown = () if hidden else (is_live, calls.c.variant.is_not(None))
     query = (
         select(calls.c.id, calls.c.made_at, *(calls.c[name] for name in columns))
-        .where(*conditions, is_live, calls.c.variant.is_not(None))
+        .where(*conditions, *is_shown)
         .order_by(calls.c.made_at.desc(), calls.c.id.desc())
     )
     size = min(first, _ROWS_AT_A_TIME)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from time import sleep
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete
 from sqlalchemy.dialects import postgresql, sqlite
 
 from scenebook.errors import ForbiddenError, ScenebookError
 from scenebook.features.calls.access import is_in_scope
-from scenebook.features.calls.calls import FEATURE, id_of, read_call
+from scenebook.features.calls.calls import FEATURE, id_of, newest_rows, read_call, write_own_calls
 from scenebook.features.calls.tables import calls, forgotten
 from scenebook.features.review.users import User
 from scenebook.prompts.rendered import Rendered
@@ -65,7 +65,7 @@ def forget(
         return Forgotten(0, 0)
     if identifier and user is not None and user.scopes:
         read_call(registry, identifier, user)  # which refuses one outside the scope
-    registry.flush()
+    write_own_calls(registry)
     database = database_of(registry, FEATURE)
     with erasing(database) as connection:
         require_table(connection, calls, FEATURE)
@@ -99,9 +99,7 @@ def _calls_to_forget(
 ) -> Iterator[tuple[str, int]]:
     """Return the id and size of each, expired or not, that is in the user's scope."""
     is_chosen = calls.c.id == identifier if identifier else calls.c.user_key == user_key
-    query = select(calls.c.id, calls.c.size, calls.c.parts, calls.c.where_keys).where(is_chosen)
-    with read(database) as stored:
-        rows = stored.connection.execute(query).all()
+    rows = newest_rows(database, [is_chosen], ("size", "parts", "where_keys"), hidden=True)
     return (
         (row.id, row.size)
         for row in rows

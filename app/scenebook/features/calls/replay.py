@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import unified_diff
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -12,10 +13,25 @@ from sqlalchemy import Row
 
 from scenebook.errors import ForbiddenError, ScenebookError, quoted
 from scenebook.features.calls.access import is_in_scope, may_see
-from scenebook.features.calls.calls import FEATURE, ShownInjections, choice_of_call, newest_rows
+from scenebook.features.calls.calls import (
+    FEATURE,
+    ShownInjections,
+    choice_of_call,
+    newest_rows,
+    write_own_calls,
+)
 from scenebook.features.calls.tables import calls
-from scenebook.features.candidates import Candidate, OpenRequest, Sides, planning, sides_of
+from scenebook.features.candidates import (
+    Candidate,
+    OpenRequest,
+    SceneFolder,
+    Sides,
+    StoredVersion,
+    planning,
+    sides_of,
+)
 from scenebook.features.review.users import User, can_write
+from scenebook.files.folders import Location
 from scenebook.prompts.kept_values import Reads, is_enough, is_whole, reads_of
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
@@ -105,7 +121,7 @@ def replay(
         raise ForbiddenError("A reader can replay only an open request.")
     # A scope with a selector hides other tenants' calls altogether.
     within = None if user and is_request and not read_scope_of(tuple(user.scopes)) else user
-    registry.flush()
+    write_own_calls(registry)
     with planning(registry, change) as planned:
         require_table(planned.stored.connection, calls, FEATURE)
         sides = sides_of(registry, planned)
@@ -119,9 +135,26 @@ def replay(
     )
 
 
+def change_named(
+    change: Location | None, request: int | None, syntax: str | None = None
+) -> Candidate:
+    """Return the change that a version such as `greet@3`, a folder or a request's number names."""
+    if request is not None and change is None:
+        return OpenRequest(request)
+    if change is not None and request is None:
+        if not isinstance(change, str) or Path(change).is_dir() or change.startswith("pack:"):
+            return SceneFolder(change, syntax)
+        if "@" in change:
+            return StoredVersion(change)
+        raise ScenebookError(
+            f"There is no folder {change!r}. To replay a version, name it: {change}@latest."
+        )
+    raise ScenebookError("Name one change to replay: a version, a folder or a request.")
+
+
 def replay_if_calls(registry: Registry, change: Candidate, user: User | None) -> Replay | None:
     """For a page: return None where no call is kept, or where the change cannot be planned."""
-    registry.flush()
+    write_own_calls(registry)
     database = database_of(registry, FEATURE)
     with read(database) as stored:
         if not has_table(stored.connection, calls):

@@ -125,7 +125,7 @@ class CallWriter:
         now, written = time(), 0
         by_id: dict[str, CallRow] = {}
         for make_row, _ in part:
-            with suppress(TypeError, OverflowError):  # a `where` that is too long, or is not JSON
+            with suppress(Exception):  # as for too long a `where`; the other rows must go on
                 if (row := make_row()).get("made_at", now) > now - FORGOTTEN_SECONDS:
                     by_id[row["id"]] = _completed(by_id.get(row["id"]), row)
                     written += 1

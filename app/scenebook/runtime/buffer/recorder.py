@@ -165,6 +165,13 @@ class Recorder:
             self._lost_at_last_flush = lost
         return is_written and lost == before
 
+    def write_calls_now(self) -> None:
+        """Write any calls that are pending. Unlike `flush`, this reports and resets nothing."""
+        with self._lock:
+            has_calls = bool(self._calls)
+        if has_calls:
+            self._write_now(_FLUSH_SECONDS, _TURN_SECONDS)
+
     def close(self) -> None:
         """Write what is pending, or drop it if the database takes nothing for a few seconds."""
         if not self._write_now(STALL_SECONDS, STALL_SECONDS):

@@ -16,6 +16,7 @@ from scenebook.store.db.urls import read_url
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.rules import REVISIONS, up_to
 from scenebook.store.schema.tables import schema_version
+from scenebook.store.transaction import connect
 
 
 def is_ours(name: str | None, type_: str, parent_names: object) -> bool:
@@ -65,7 +66,7 @@ else:
         if context.is_offline_mode():
             run_migrations(None, url=read_url(url), literal_binds=True)
         else:
-            with Database(url) as database:
-                database.transact(run_online)
+            with Database(url) as database, connect(database) as connection:
+                run_online(connection)
     except ScenebookError as error:
         raise CommandError(str(error)) from None

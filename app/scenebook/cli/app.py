@@ -1,7 +1,5 @@
 """Gathers the commands, and turns expected errors into a message and an exit status."""
 
-import atexit
-import gc
 import io
 import re
 import sys
@@ -91,11 +89,6 @@ def root_command() -> Any:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command, by default the one that this process was started with."""
-    if arguments is None:
-        # Most of a command's time goes on imports, whose objects are not worth collecting.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -73,6 +73,7 @@ def budgets(_: Path) -> Iterator[Ratio]:
         times["ours, dicts"],
         times["theirs, objects"],
         at_least=5,
+        headline=True,
     )
     yield Ratio(
         f"{title}, from LangChain's objects to dicts",

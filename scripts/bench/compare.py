@@ -1,5 +1,6 @@
 """Runs the sections, and prints a Markdown table. `run.py` calls this with the peers installed."""
 
+import logging
 import os
 import platform
 import sqlite3
@@ -13,6 +14,7 @@ from time import monotonic
 from budgets import budgets
 from chart import draw
 from counting import usage
+from doors import commands, repository
 from first_render import first_render
 from keeping import calls
 from measure import Ratio
@@ -20,6 +22,7 @@ from reading import unstale, warm
 from rendering import packs, shapes
 from scaling import scale
 from starting import startup
+from tenants import tenants
 from variants import variants
 from writing import publish, seed
 
@@ -32,7 +35,10 @@ SECTIONS = {
         first_render,
         budgets,
         variants,
+        tenants,
         unstale,
+        repository,
+        commands,
         publish,
         seed,
         startup,
@@ -66,10 +72,14 @@ def setting() -> str:
 
 
 def write_page(ratios: list[Ratio]) -> None:
-    shown = [each for each in ratios if not (each.detail and each.met)]
+    shown = [each for each in ratios if each.headline]
+    missed = [each for each in ratios if not (each.met or each.headline)]
+    targets = sum(bool(each.at_least or each.at_most) for each in ratios)
+    count = f"The benchmark has {targets} targets. These were missed, beside any above:"
     page = PAGE.read_text("utf-8")
     before, after = page[: page.index(START)], page[page.index(END) :]
-    lines = [START, "", HEADING, *(each.row() for each in shown), "", setting(), "", after]
+    lines = [START, "", HEADING, *(each.row() for each in shown), "", count, ""]
+    lines += [HEADING, *(each.row() for each in missed), "", setting(), "", after]
     PAGE.write_text(before + "\n".join(lines), "utf-8")
     (PAGE.parent / "images" / "performance.svg").write_text(draw(shown), "utf-8")
 
@@ -77,6 +87,7 @@ def write_page(ratios: list[Ratio]) -> None:
 def main(names: list[str]) -> None:
     if set(names) - set(SECTIONS):
         sys.exit(f"The sections are {', '.join(SECTIONS)}.")
+    logging.getLogger("scenebook.seed").setLevel(logging.ERROR)  # some texts are in a peer's syntax
     print(f"{setting()}\n\n{HEADING}")
     ratios = []
     with tempfile.TemporaryDirectory() as folder:

@@ -1,18 +1,13 @@
 """A pack scene's own first render, which parses and compiles it, beside the 0.1 release."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
-from zipfile import ZipFile
 
 from measure import Ratio
+from peers import beside_release, released
 
 from scenebook import Registry
 
-RELEASED = Path(__file__).resolve().parents[2] / "tests" / "released" / "0.1"
 PACKS = ("conversation", "vtuber")
 # Another scene is rendered first, so that no import is timed.
 PROGRAM = """
@@ -33,8 +28,7 @@ print(mean(seconds))
 
 
 def first_render(folder: Path) -> Iterator[Ratio]:
-    with ZipFile(next(RELEASED.glob("*.whl"))) as wheel:
-        wheel.extractall(old := folder / "0.1")
+    old = released("0.1", folder)
     (warm := folder / "warm").mkdir()
     (warm / "warm.md").write_text("<<a>>")
     packs: dict[str, list[str]] = {}
@@ -45,12 +39,6 @@ def first_render(folder: Path) -> Iterator[Ratio]:
                 packs.setdefault(pack, []).append(scene)
                 variables = registry.get(scene).variables.items()
                 values[scene] = {name: "text" for name, each in variables if each.required}
-
-    def run(**environment: str) -> float:
-        command = [sys.executable, "-c", PROGRAM, repr((str(warm), values, packs))]
-        return float(subprocess.check_output(command, env=os.environ | environment))
-
-    ours, theirs = map(
-        median, zip(*((run(), run(PYTHONPATH=str(old))) for _ in range(7)), strict=True)
-    )
+    given = repr((str(warm), values, packs))
+    ours, theirs = beside_release("0.1", folder, PROGRAM, given, turns=7)
     yield Ratio("a pack scene's own first render", "scenebook 0.1", ours, theirs, at_most=1.67)

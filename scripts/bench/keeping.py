@@ -112,7 +112,14 @@ def keeping(url: str) -> Iterator[Ratio]:
                 langfuse.flush()
     took = {name: median(times) / 400 for name, times in turns.items()}
     added = took["kept"] - took["plain"]
-    yield Ratio("keeping a call", "a generation in Langfuse", added, took["theirs"], at_least=10)
+    yield Ratio(
+        "keeping a call",
+        "a generation in Langfuse",
+        added,
+        took["theirs"],
+        at_least=10,
+        headline=True,
+    )
     langfuse.shutdown()
 
 
@@ -159,7 +166,14 @@ def reading(engine: str, new_url: Callable[[str], str]) -> Iterator[Ratio]:
         names = {"few": few, "many": many, "read_rows": read_rows, **receipts}
         took = per_call(work, names | {"replay": partial(replay, few, change)}, perf_counter)
     title = f"replaying {FEW:,} calls, {engine}"
-    yield Ratio(title, "reading and parsing them", took["replay"], took["rows"], at_most=5)
+    yield Ratio(
+        title,
+        "reading and parsing them",
+        took["replay"],
+        took["rows"],
+        at_most=5,
+        headline=engine == "Postgres",
+    )
     for what in ("a call", "the first page"):
         title, times = f"{what} among {MANY:,}, {engine}", (f"{what}, many", f"{what}, few")
         yield Ratio(title, f"among {FEW:,}", *map(took.get, times), at_most=1.5)
@@ -192,4 +206,4 @@ def longest_holds(path: Path) -> Iterator[Ratio]:
         waits["dropping"] = longest_wait(prompts.maintain)
     for job, seconds in waits.items():
         title = f"longest hold on an SQLite file, {job} 5,000 calls"
-        yield Ratio(title, "the limit", seconds, 0.1, at_most=1, detail=True)
+        yield Ratio(title, "the limit", seconds, 0.1, at_most=1)

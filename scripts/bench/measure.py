@@ -13,7 +13,7 @@ TURNS, TURN_SECONDS = 31, 0.002
 class Ratio(NamedTuple):
     """How many times faster than a peer; or, with `at_most`, how many times a floor.
 
-    A `detail` is printed, and goes into the manual only if it misses its target.
+    Every ratio is printed. The manual shows each `headline`, and any that misses its target.
     """
 
     work: str
@@ -23,7 +23,7 @@ class Ratio(NamedTuple):
     at_least: float | None = None
     at_most: float | None = None
     unit: str = "s"
-    detail: bool = False
+    headline: bool = False
 
     @property
     def value(self) -> float:

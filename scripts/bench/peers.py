@@ -2,10 +2,15 @@
 
 import json
 import logging
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from statistics import median
 from typing import Any
+from zipfile import ZipFile
 
 from work import ALIAS, MESSAGES, SCENE
 
@@ -51,3 +56,25 @@ def mlflow_on(path: Path) -> Any:
 def mlflow_publish(prompts: Any, name: str, template: Any) -> None:
     """Store a version and make it the one served, as scenebook's publish does."""
     prompts.set_prompt_alias(name, "production", prompts.register_prompt(name, template).version)
+
+
+def released(release: str, folder: Path) -> Path:
+    """Unpack an earlier release of scenebook, and return the folder to put on PYTHONPATH."""
+    kept = Path(__file__).resolve().parents[2] / "tests" / "released" / release
+    with ZipFile(next(kept.glob("*.whl"))) as wheel:
+        wheel.extractall(folder / release)
+    return folder / release
+
+
+def beside_release(
+    release: str, folder: Path, program: str, *arguments: str, turns: int
+) -> tuple[float, float]:
+    """Run a program that prints seconds, on this code and on a release. Return both medians."""
+    old = str(released(release, folder))
+
+    def run(**environment: str) -> float:
+        command = [sys.executable, "-c", program, *arguments]
+        return float(subprocess.check_output(command, env=os.environ | environment))
+
+    ours, theirs = zip(*((run(), run(PYTHONPATH=old)) for _ in range(turns)), strict=True)
+    return median(ours), median(theirs)

@@ -12,7 +12,7 @@ from databases import postgres_url
 from langchain_core.prompts import ChatPromptTemplate
 from langfuse import Langfuse
 from measure import Ratio, per_call
-from peers import langfuse_options, mlflow_on
+from peers import beside_release, langfuse_options, mlflow_on
 from sqlalchemy import Engine, create_engine, select
 from sqlalchemy.orm import Session
 
@@ -68,14 +68,28 @@ def warm(folder: Path) -> Iterator[Ratio]:
     }
     for title, expressions, lead, ceiling in (
         ("warm render, strings", strings, 6, 2.5),
-        ("warm render, tools as objects", objects, 18, 1.5),
+        ("warm render, tools as objects", objects, None, None),
     ):
         times = agreed(expressions, **names)
         ours, (floor, floor_time) = times.pop("scenebook"), next(iter(times.items()))
         yield Ratio(title, floor, ours, floor_time, at_most=ceiling)
         for peer, theirs in list(times.items())[1:]:
             at_least = lead if peer == "Langfuse" else None
-            yield Ratio(title, peer, ours, theirs, at_least, detail="Langfuse" not in peer)
+            yield Ratio(title, peer, ours, theirs, at_least, headline=bool(at_least))
+    yield _objects_beside_release(folder)
+
+
+def _objects_beside_release(folder: Path) -> Ratio:
+    """Objects are measured before they are written as JSON, which must not get any slower."""
+    program = (
+        "from scenebook import Registry; from timeit import repeat; from time import thread_time\n"
+        f"registry, tools = Registry.from_files('pack:conversation'), {work.TOOLS!r}\n"
+        f"render = lambda: registry.render({work.SCENE!r}, question='?', context='', tools=tools)\n"
+        "print(min(repeat(render, timer=thread_time, number=500, repeat=20)) / 500)"
+    )
+    ours, theirs = beside_release("0.2", folder, program, turns=5)
+    # A tenth is allowed for noise.
+    return Ratio("warm render, tools as objects", "scenebook 0.2", ours, theirs, at_most=1.1)
 
 
 def plain_query(engine: Engine, question: str, context: str, tools: str) -> list[dict[str, str]]:
@@ -102,5 +116,12 @@ def unstale(folder: Path) -> Iterator[Ratio]:
                 times = agreed(expressions, perf_counter, registry=registry, mlflow=mlflow, **names)
             title = f"`max_staleness=0`, {name}"
             if name == "SQLite":
-                yield Ratio(title, "MLflow, uncached", times["ours"], times["mlflow"], at_least=100)
+                yield Ratio(
+                    title,
+                    "MLflow, uncached",
+                    times["ours"],
+                    times["mlflow"],
+                    at_least=100,
+                    headline=True,
+                )
             yield Ratio(title, "a plain ORM query", times["ours"], times["orm"], at_least=5)

@@ -131,16 +131,13 @@ def packs(folder: Path) -> Iterator[Ratio]:
         if not any(pack.rglob("*.md")):
             continue
         init_database(url := f"sqlite:///{folder}/{pack.name}.db", f"pack:{pack.name}")
-        ratios: list[Ratio] = []
         with Registry(url) as registry:
             for scene in (each.scene for each in registry.snapshot().scenes()):
                 written = Translation(linked_of(registry.get(scene)).template)
                 values = {name: PAGE for name in written.names if name not in written.images}
                 by_hand = written.function(untrusted=untrusted)
                 title = f"{pack.name}: {scene}"
-                ratios += _compare(title, registry, scene, values, by_hand, written.jinja)
-        worst = max(ratios[::2], key=lambda r: r.value), min(ratios[1::2], key=lambda r: r.value)
-        yield from (each._replace(detail=each not in worst) for each in ratios)
+                yield from _compare(title, registry, scene, values, by_hand, written.jinja)
 
 
 def _compare(

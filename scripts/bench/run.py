@@ -15,6 +15,6 @@ from environment import ROOT, prepare, run  # noqa: E402
 PEERS = ("langfuse", "mlflow-skinny", "langchain-core", "jinja2", "minijinja")
 
 if __name__ == "__main__":
-    programs = prepare("--editable", ".[postgres]", *PEERS, folder=".venv-bench")
+    programs = prepare("--editable", ".[postgres,server]", "httpx", *PEERS, folder=".venv-bench")
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "LANGFUSE_TRACING_ENABLED": "false"}
     run(programs / "python", HERE / "compare.py", *sys.argv[1:], PYTHONPATH=str(ROOT), **quiet)

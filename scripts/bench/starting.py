@@ -52,7 +52,9 @@ def startup(folder: Path) -> Iterator[Ratio]:
         {name: median(run[name][n] for run in runs) for name in programs} for n in (0, 1)
     )
     title = "new process to first render"
-    yield Ratio(title, "Langfuse", seconds["database"], seconds["Langfuse"], at_least=4)
+    yield Ratio(
+        title, "Langfuse", seconds["database"], seconds["Langfuse"], at_least=4, headline=True
+    )
     yield Ratio(title, "MLflow", seconds["database"], seconds["MLflow"], at_least=6)
     yield Ratio(
         f"{title}, from files", "Langfuse", seconds["files"], seconds["Langfuse"], at_least=4

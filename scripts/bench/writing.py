@@ -29,7 +29,9 @@ def publish(folder: Path) -> Iterator[Ratio]:
     times = [[once(partial(each, f"{system}{n}")) for each in (ours, theirs)] for n in range(41)]
     served = mlflow.load_prompt(f"prompts:/{work.SCENE}@production", cache_ttl_seconds=0)
     assert served.template[0]["content"] == registry.get(work.SCENE).system_prompt
-    yield Ratio("one publish", "MLflow", *map(median, zip(*times, strict=True)), at_least=8)
+    yield Ratio(
+        "one publish", "MLflow", *map(median, zip(*times, strict=True)), at_least=8, headline=True
+    )
     yield unrelated_publish(folder)
 
 
@@ -81,6 +83,13 @@ def seed(folder: Path) -> Iterator[Ratio]:
     titles = ("into an empty database", "again, unchanged")
     for title, small, large in zip(titles, ours(SEEDED, 3), ours(10 * SEEDED, 1), strict=True):
         scaled = once(theirs) * SEEDED / SEEDED_BY_MLFLOW
-        yield Ratio(f"seed 1,000 scenes {title}", "MLflow, scaled", small, scaled, at_least=50)
+        yield Ratio(
+            f"seed 1,000 scenes {title}",
+            "MLflow, scaled",
+            small,
+            scaled,
+            at_least=50,
+            headline="empty" in title,
+        )
         # Ten times the work, with a fifth allowed for noise.
         yield Ratio(f"seed 10,000 scenes {title}", "1,000 scenes", large, small, at_most=12)

@@ -45,6 +45,7 @@ class Proposal:
         self.withdrawn: Mapping[str, LinkedVersion] = {}  # served until earlier in this transaction
         self.accepted: Collection[str] = ()  # versions made active earlier in this transaction
         self._by_digest: dict[str, dict[str, Definition]] = {}
+        self._undigested: dict[str, list[Definition]] = {}  # until an equal version is sought
         self._last_numbers: dict[str, int] = {}
         self._variants: dict[str, list[str]] = {}
 
@@ -70,7 +71,9 @@ class Proposal:
         return [name for name in {*self.before.names(), *self.changed} if self.changed.get(name, 1)]
 
     def equal_version(self, scene: str, content: Content) -> Definition | None:
-        proposed = self._by_digest.get(scene)
+        proposed = self._by_digest.setdefault(scene, {})
+        for each in self._undigested.pop(scene, ()):
+            proposed.setdefault(each.content.digest(), each)
         found = proposed.get(content.digest()) if proposed else None
         found = found or self.before.equal_version(scene, content)
         return None if (scene, number_of(found)) in self.removed else found
@@ -139,7 +142,7 @@ class Proposal:
         scene, number = definition.scene, definition.version or 0
         self._last_numbers[scene] = max(self.last_number(scene), number)
         self.added.setdefault(scene, {})[number] = definition
-        self._by_digest.setdefault(scene, {}).setdefault(definition.content.digest(), definition)
+        self._undigested.setdefault(scene, []).append(definition)
         if authorship:
             self.authorship[definition] = authorship
         if scene[-1:] == "]" and (base := split_variant(scene)[0]) != scene:

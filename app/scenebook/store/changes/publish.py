@@ -43,13 +43,15 @@ def propose_publish(
     is_plain_draft = not activate and content.syntax == "angle"
     if base and rewritten and "syntax" not in fields and not is_plain_draft:
         _check_inherited_syntax(Definition(scene, None, content), base)
+    definition = Definition(scene, proposal.last_number(scene) + 1, content, origin=origin)
     if rewritten and content.variables and "variables" not in fields:
-        content = _without_unused_declarations(proposal, scene, content)
+        definition = _without_unused_declarations(proposal, definition)
+        content = definition.content
     if active and active.content.same_as(content):
         return active
     _refuse_empty(proposal, scene, content)
     _refuse_purged(proposal, scene, content, active)
-    definition = proposal.add(scene, content, origin)
+    proposal.put(definition)
     if activate:
         proposal.activate(scene, definition)
     return definition
@@ -117,10 +119,13 @@ def _inherited_from(proposal: Proposal, scene: str) -> Definition | None:
     return next(filter(None, (proposal.version(scene, number) for number in numbers)), None)
 
 
-def _without_unused_declarations(proposal: Proposal, scene: str, content: Content) -> Content:
-    definition = Definition(scene, None, content)
+def _without_unused_declarations(proposal: Proposal, definition: Definition) -> Definition:
     if malformed_tags(definition):  # one of them may be the use, and be mended in the next version
-        return content
+        return definition
     used = Linker(proposal).link(definition).variables
-    declared = content.value("variables") or {}
-    return content.replacing(variables={name: declared[name] for name in declared if name in used})
+    declared = definition.content.value("variables") or {}
+    if declared.keys() <= used.keys():
+        return definition  # which is parsed already
+    kept = {name: declared[name] for name in declared if name in used}
+    content = definition.content.replacing(variables=kept)
+    return Definition(definition.scene, definition.version, content, origin=definition.origin)

@@ -57,6 +57,29 @@ def test_the_list_is_searched_and_filtered_and_leads_to_a_call(server, keeping):
     assert visitor.get("/call", id=german.receipt).status == 404
 
 
+def test_confirmations_and_requests_show_the_replay(server, keeping, url, cli):
+    ask(keeping, MARKUP, tenant="acme")
+    ask(keeping, MARKUP)
+    publish(keeping, "tone", "Be quick.", activate=False)
+    publish(keeping, "answer", "<<order>>", activate=False)
+    assert cli("request", "create", "tone@2", "--db", url).code == 0
+    editor, reader = Visitor(server), Visitor(server, server.reader_token)
+    pages = [
+        editor.get("/confirm", action="activate", name="tone", v=2),
+        editor.save(editor.open("tone"), user_prompt_template="Be quick. "),
+        editor.get("/request", number=1),
+    ]
+    for page in pages:
+        assert "Tried on 2 recent calls answer 1 changed1 the same" in page.text
+        assert MARKUP in page.text and MARKUP not in page.html
+    for_reader = reader.get("/request", number=1)
+    assert "1 changed" in for_reader.text and "onerror" not in for_reader.html
+    breaking = editor.get("/confirm", action="activate", name="answer", v=2)
+    assert "2 calls that worked would fail" in breaking.text
+    assert "/calls?name=answer" in editor.get("/scene", name="answer").addresses
+    assert "/calls?name=answer" not in reader.get("/scene", name="answer").addresses
+
+
 def test_readers_and_other_tenants_find_no_call(server, keeping):
     receipt = ask(keeping, "PRIVATE", tenant="acme").receipt
     other = server.tokens.create("other", "editor", ["*[tenant=globex]"])

@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 
 from scenebook import Effect
 from scenebook.features import drafts
+from scenebook.features.calls.replay import Replay, replay_if_calls
 from scenebook.features.changes import Kind, PlannedChange
 from scenebook.features.history import what_changed
 from scenebook.features.review.changes import Outcome, make_change
@@ -19,12 +20,13 @@ from scenebook.server.console.frame import Posted
 class Question(NamedTuple):
     """A dry run, for a page to show. `is_renewed`: the user had agreed to something else.
 
-    `news` then says who has changed what since.
+    `news` then says who has changed what since. `replay` is what it does to recent calls.
     """
 
     outcome: Outcome
     is_renewed: bool = False
     news: str = ""
+    replay: Replay | None = None
 
     @property
     def shown_at(self) -> str:
@@ -69,7 +71,8 @@ class Question(NamedTuple):
 
 
 def ask(prompts: Registry, user: User, steps: Sequence[JsonOperation]) -> Question:
-    return Question(make_change(prompts, user, steps, allow_breaking=True, dry_run=True))
+    outcome = make_change(prompts, user, steps, allow_breaking=True, dry_run=True)
+    return Question(outcome, replay=replay_if_calls(prompts, steps, user))
 
 
 def change_or_ask(
@@ -107,7 +110,10 @@ def change_or_ask(
         replaces=form.number("revises"),
         proceed=proceed,
     )
-    return questions[0] if questions else made
+    # Replayed only now, since `proceed` runs under the writers' lock.
+    return (
+        questions[0]._replace(replay=replay_if_calls(prompts, steps, user)) if questions else made
+    )
 
 
 def _news(planned: PlannedChange, form: Posted) -> str:

@@ -11,6 +11,8 @@ from scenebook import Effect
 from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
 from scenebook.features import drafts
 from scenebook.features.browsing import Records, reading
+from scenebook.features.calls.replay import replay_if_calls
+from scenebook.features.candidates import OpenRequest
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.review import decisions
 from scenebook.features.review.protection import protected_patterns
@@ -107,8 +109,9 @@ def decide(
 
 def _shown(prompts: Registry, user: User, number: int, form: Posted) -> dict[str, Any]:
     verdicts = decisions.rollout_verdicts(prompts, number)
+    replay = replay_if_calls(prompts, OpenRequest(number), user)
     with reading(prompts) as records:
-        return _context(records, user, number, form) | {"verdicts": verdicts}
+        return _context(records, user, number, form) | {"verdicts": verdicts, "replay": replay}
 
 
 def _context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:

@@ -7,13 +7,14 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import reading
+from scenebook.features.calls.calls import names_a_call
 from scenebook.features.review.decisions import declined_lately
 from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source, list_scenes
 from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
-from scenebook.server.console.frame import Number, page
+from scenebook.server.console.frame import Number, page, see_other
 from scenebook.server.dependencies import Prompts, Reader
 
 router = APIRouter()
@@ -35,6 +36,8 @@ def scenes(
     skip: Number = None,
 ) -> Response:
     """`show` narrows the list to the scenes that are `held` or `broken`."""
+    if names_a_call(q):
+        return see_other(request, "/call", id=q.strip())
     prompts.refresh()
     live = source_of(prompts.snapshot())
     every = {info.scene: info for info in list_scenes(live)}

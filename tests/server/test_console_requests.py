@@ -54,7 +54,7 @@ def test_a_new_variant_is_previewed_as_its_tenant_and_compared_with_its_base(ser
     text = "Hi friend\n<<#include sign>>"
     typed = pat.preview(name="mail[tenant=acme]", user_prompt_template=text)
     assert "Yours, Acme" in typed["html"]
-    propose(pat, pat.open("mail", variant="tenant=acme"), text)
+    propose(pat, pat.open("mail", variant="tenant=acme"), text, **{"model:max_tokens": "50"})
     request = ed.get("/request", number=1)
     assert "Hi friend Yours, Acme" in request.text.partition("What the model would get")[2]
     ed.save(ed.open("mail", variant="tenant=b"), "draft", user_prompt_template=text)

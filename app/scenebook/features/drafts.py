@@ -1,8 +1,10 @@
 """Texts that are not live yet: in an editor, a draft or a change request."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from scenebook.errors import TemplateError
 from scenebook.features.review.requests import (
     Asked,
     ChangeRequest,
@@ -14,6 +16,7 @@ from scenebook.features.review.requests import (
 from scenebook.files.merge import lost_changes
 from scenebook.prompts.content import JSON_FIELDS, TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.setting_names import laid_over
 from scenebook.prompts.source import Entry, Source, base_of
 from scenebook.store.changes.impact import Impact, losses_of
 from scenebook.store.db.database import Database
@@ -83,13 +86,20 @@ def base_to_compare(source: Source, scene: str, content: Content) -> Definition 
     base = base_of(source, scene)
     if not (base and base.active):
         return None
-    takes_texts = Definition(scene, None, content).extends
+    extends = Definition(scene, None, content).extends
     inherited = [
         name
-        for name in (*JSON_FIELDS, "description", *(TEXT_FIELDS if takes_texts else ()))
+        for name in (*JSON_FIELDS, "description", *(TEXT_FIELDS if extends else ()))
         if not getattr(content, name) or name == "meta"
     ]
     shown = base.active.content._replace(**{name: getattr(content, name) for name in inherited})
+    for name in ("model", "variables") if extends else ():  # these are inherited key by key
+        with suppress(TemplateError):  # SQL wrote what is not JSON
+            own, of_base = content.value(name), shown.value(name)
+            if isinstance(own, dict) and isinstance(of_base, dict):
+                inherited_keys = laid_over(of_base, own).keys() - own.keys()
+                replaced = {key: of_base[key] for key in of_base if key not in inherited_keys}
+                shown = shown.replacing(**{name: replaced or None})
     return Definition(base.active.scene, base.active.version, shown)
 
 
@@ -104,7 +114,9 @@ def close_shipped_requests(database: Database) -> Iterator[str]:
             ):
                 continue
             reason = f"Its text went live in release {change.release}."
-            close_request(connection, request.number, "withdrawn", change.actor or "SQL", reason)
+            close_request(
+                connection, request.number, "withdrawn", change.actor or "scenebook", reason
+            )
         yield f"Closed request {request.number}. {reason}"
 
 

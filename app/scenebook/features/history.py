@@ -144,7 +144,8 @@ def what_changed(planned: PlannedChange, since: datetime, scenes: Iterable[str] 
     found, _ = read_page(planned.stored, ChangeRange(frozenset(sorted(names)[:_MOST_NAMES])), 50)
     news = [each for each in found if each.changed_at >= since and each.action != "create"]
     said = (
-        f" In release {each.release}, {each.actor or 'SQL'} changed {each.scene}: {each.summary}."
+        f" In release {each.release}, {each.actor or 'SQL or a script'} changed {each.scene}: "
+        f"{each.summary}."
         for each in reversed(news[:_MOST_TOLD])
     )
     return "".join(said) + (" The history has more." if news[_MOST_TOLD:] else "")

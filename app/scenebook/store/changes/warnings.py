@@ -24,8 +24,8 @@ from scenebook.store.changes.impact import Effect, name_of, versions_of
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.clients import may_have_client
 from scenebook.store.read.ended_rollouts import ended_rollouts
-from scenebook.store.read.view import FEW_NAMES, TransactionView
-from scenebook.store.schema.tables import changes, templates
+from scenebook.store.read.view import FEW_NAMES
+from scenebook.store.schema.tables import templates
 
 
 def warnings_of(assessment: Assessment) -> Iterator[str]:
@@ -46,30 +46,10 @@ def warnings_of(assessment: Assessment) -> Iterator[str]:
     for effect in (each for each in effects if each.kind == "scene"):
         yield from _left_behind(assessment, effect)
     yield from _unused_by_drafts(proposal)
-    yield from _overtaken_drafts(proposal)
     for effect in (each for each in effects if each.kind in ("alias", "scene")):
         yield from _lost_by_a_move(assessment, effect)
     yield from _ended_rollouts(proposal)
     yield from _awkward_names(proposal)
-
-
-def written_before(stored: TransactionView, draft: Definition) -> str | None:
-    """A warning, for a version never served, if another has been activated since it was stored."""
-    active = (stored.entry(draft.scene) or Entry()).active
-    if active is None or active.version == draft.version:
-        return None
-    own = select(func.max(changes.c.release)).filter_by(scene=draft.scene)
-    stored_in = stored.rows(own.filter_by(action="create", version=draft.version))[0][0]
-    history = stored.activations(draft.scene)
-    if stored_in is None or history.was_served(draft.version):
-        return None
-    then = next((n for release, n, _ in reversed(history.steps) if release <= stored_in), None)
-    if then == active.version or active.content.same_as(draft.content):
-        return None
-    return (
-        f"{draft.ref!r} was written before {active.ref!r} became active, so it may lack what "
-        "that version changed."
-    )
 
 
 def no_longer_used(old: LinkedVersion, new: LinkedVersion) -> str | None:
@@ -122,12 +102,6 @@ def _put_to_use(proposal: Proposal) -> Iterator[Definition]:
             yield new.active
         if new.rollout and not (old.rollout and old.rollout[0].ref == new.rollout[0].ref):
             yield new.rollout.candidate
-
-
-def _overtaken_drafts(proposal: Proposal) -> Iterator[str]:
-    if not proposal.cause.verb:  # a seed, an undo and their like say which version is meant
-        stored = (each for each in _put_to_use(proposal) if not proposal.is_new(each))
-        yield from filter(None, (written_before(proposal.stored, each) for each in stored))
 
 
 def _found_worse(proposal: Proposal) -> Iterator[str]:

@@ -27,10 +27,12 @@ def test_calls_are_listed_shown_and_forgotten(keeping, url, cli):
     shown = cli("calls", "show", rendered.receipt, "--db", url)
     assert "Be brief. Ann asks" in shown.out and shown.out.endswith("--- reply ---\nNo.\n")
     assert "answer@1 + tone[tenant=acme]@1" in shown.err and "exact" not in shown.err
-    as_json = cli("calls", "show", identifier, "--json", "--db", url).json
+    as_json = cli("calls", "show", identifier[:12], "--json", "--db", url).json
     assert (as_json["messages"], as_json["exact"]) == (rendered.messages, True)
 
     assert "Erased 1 call and 0 cases" in cli("calls", "forget", "--key", "ann", "--db", url).err
+    other = listed.splitlines()[2].split()[0]
+    assert cli("calls", "forget", other, "--json", "--db", url).json == {"calls": 1, "cases": 0}
     gone = cli("calls", "show", identifier, "--db", url)
     assert (gone.code, "was forgotten" in gone.err) == (1, True)
 

@@ -90,6 +90,8 @@ def test_readers_and_other_tenants_find_no_call(server, keeping):
         assert visitor.get("/edit/sample", name="answer", call=receipt).status == status
         for path in ("/calls", "/edit/sample"):
             assert "PRIVATE" not in visitor.get(path, name="answer").html
+    with pytest.raises(KeyError):  # a render that failed is no sample
+        keeping.render("answer")
     assert "PRIVATE" in Visitor(server).get("/edit/sample", name="tone").html
 
 

@@ -28,7 +28,7 @@ from scenebook import (
 )
 from scenebook.features.calls.calls import CallFilter, details_of, find_calls
 from tests.features.calls.asking import ask
-from tests.support import async_url, publish, python
+from tests.support import async_url, publish, python, sql
 
 PNG = b"\x89PNG\r\n\x1a\n0000"
 
@@ -88,6 +88,19 @@ def test_calls_are_kept_through_any_engine(url, kind):
         assert prompts.calls("answer", metrics={"thumbs": 1}, since=datetime(2020, 1, 1))
         assert not prompts.maintain().failed
         assert prompts.forget(key="ann").calls == 1
+
+
+def test_calls_are_kept_in_a_mapped_schema_through_a_pooler(pgbouncer):
+    sql(pgbouncer, "CREATE SCHEMA own", "DROP TABLE prompt_calls, prompt_forgotten")
+    engine = create_engine(pgbouncer, connect_args={"prepare_threshold": None})
+    engine = engine.execution_options(schema_translate_map={None: "own"})
+    init_database(engine)
+    with Registry(engine, keep_calls=KeepCalls()) as prompts:
+        publish(prompts, "answer", "<<question>>")
+        assert prompts.call(ask(prompts, key="ann")).exact
+        assert not prompts.maintain().failed
+        assert prompts.forget(key="ann").calls == 1
+    engine.dispose()
 
 
 def test_a_reply_and_an_outcome_may_arrive_before_their_call(keeping, url):

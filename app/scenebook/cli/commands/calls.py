@@ -15,7 +15,7 @@ from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, wor
 from scenebook.errors import some_of
 
 if TYPE_CHECKING:
-    from scenebook.features.calls.calls import CallDetails
+    from scenebook.features.calls.calls import Call, CallDetails
     from scenebook.features.calls.replay import Replay
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -82,29 +82,33 @@ def list_calls(
     as_json: JsonOption = False,
 ) -> None:
     """List kept calls, newest first."""
-    from scenebook.features.calls.calls import CallFilter, find_calls, parse_metrics, summary_of
+    from scenebook.features.calls.calls import CallFilter, find_calls, parse_metrics
 
     start = None if since is None else _since(since)
-    wanted = CallFilter(scene, start, parse_metrics(metric or ()), search, key, failed)
+    wanted = CallFilter(scene, start, parse_metrics(metric or ()), search, key, failed or None)
     with open_registry(db) as registry:
         page = find_calls(registry, wanted, limit=limit)
     if as_json:
         output.print_json(page.calls)
     else:
-        rows = (
-            (c.id, output.local_time(c.made_at), c.ref, _pairs(c.outcomes), summary_of(c))
-            for c in page.calls
-        )
-        output.print_table(("CALL", "TIME", "SERVED", "OUTCOMES", "VALUES"), rows, cut_last=True)
+        headings = ("CALL", "TIME", "SERVED", "OUTCOMES", "VALUES")
+        output.print_table(headings, map(_row, page.calls), cut_last=True)
     if page.next:
         output.say(f"These are the newest {limit}. Narrow the search, or raise --limit.", "dim")
     elif not page.calls:
         output.say("No call fits. Calls are kept by Registry(url, keep_calls=KeepCalls(days=7)).")
 
 
+def _row(call: "Call") -> tuple[str, ...]:
+    from scenebook.features.calls.calls import SHORT_ID, main_outcomes, summary_of
+
+    when, outcomes = output.local_time(call.made_at), _pairs(main_outcomes(call))
+    return call.id[:SHORT_ID], when, call.ref, outcomes, summary_of(call)
+
+
 def _pairs(mapping: dict[str, Any]) -> str:
     return ", ".join(
-        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in mapping.items()
     )
 
@@ -162,7 +166,11 @@ def forget(
     as_json: JsonOption = False,
 ) -> None:
     """Erase a call, or all of a user's, and the cases made from them. This cannot be undone."""
+    from scenebook.features.calls.calls import is_short_id
+
     with open_registry(db) as registry:
+        if receipt and is_short_id(receipt):
+            receipt = registry.call(receipt).id
         erased = registry.forget(receipt, key=key)
     if as_json:
         output.print_json(erased)

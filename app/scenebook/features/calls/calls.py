@@ -39,6 +39,7 @@ from scenebook.template.values import to_text
 
 FEATURE = "Keeping calls"
 MOST_IN_A_PAGE = 1000
+SHORT_ID = 12  # so many characters of an id are enough to name its call
 SEARCH_SECONDS = 2.0  # after which the server answers with what it has found, and where to go on
 NOT_EXACT = (
     "These may not be the exact messages that the model was sent: a value was redacted, too large "
@@ -46,7 +47,9 @@ NOT_EXACT = (
 )
 
 _ID = re.compile(r"[0-9a-f]{32}")
+_START_OF_ID = re.compile(rf"[0-9a-f]{{{SHORT_ID},31}}")
 _CURSOR = re.compile(r"(\d{1,17})-([0-9a-f]{8})")
+_CLIENT_METRIC = re.compile(r"seconds|cost|\w+_(tokens|failures)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ROWS_AT_A_TIME = 200  # on SQLite, writers wait while they are read
 _MOST_INCLUDERS = 10
@@ -136,7 +139,7 @@ class CallFilter:
     metrics: Mapping[str, float] = field(default_factory=dict)
     search: str | None = None
     key: object = None
-    failed: bool = False
+    failed: bool | None = None  # True for only the renders that failed, and False for the others
     only_base: bool = False  # leaves out the calls that a variant served
 
 
@@ -166,10 +169,15 @@ def id_of(call: Rendered | str) -> str | None:
     return call_id(number) if number else None
 
 
-def names_a_call(text: str) -> bool:
-    """Return whether a text is a receipt, or has the form of a call's id."""
+def is_short_id(call: object) -> bool:
+    """Return whether this is the start of an id, as a list shows it. `read_call` takes those."""
+    return isinstance(call, str) and bool(_START_OF_ID.fullmatch(call))
+
+
+def is_receipt(text: str) -> bool:
+    """Return whether a text that was typed into a search is a receipt."""
     with suppress(ScenebookError):
-        id_of(text)
+        read_receipt(text.strip())
         return True
     return False
 
@@ -183,14 +191,18 @@ def write_own_calls(registry: Registry) -> None:
 def read_call(registry: Registry, call: Rendered | str, user: User | None = None) -> Call:
     """Return one call. Raises CallNotFoundError if there is none that the user may see."""
     require_access(user)
-    if (identifier := id_of(call)) is None:
+    if (identifier := str(call) if is_short_id(call) else id_of(call)) is None:
         raise CallNotFoundError(
             "That render was not kept. Keep calls with Registry(url, keep_calls=KeepCalls()), or "
             "`scenebook serve --keep-calls DAYS`, and check its `share` and `scenes`."
         )
     write_own_calls(registry)
-    rows = [*newest_rows(database_of(registry, FEATURE), [calls.c.id == identifier], _COLUMNS)]
-    if not (rows and may_see(user, rows[0])):
+    has_id = calls.c.id.between(identifier.ljust(32, "0"), identifier.ljust(32, "f"))
+    with read(database_of(registry, FEATURE)) as stored:
+        require_table(stored.connection, calls, FEATURE)
+        query = select(calls.c.id, calls.c.made_at, *(calls.c[name] for name in _COLUMNS))
+        rows = stored.connection.execute(query.where(has_id, *_is_shown()).limit(2)).all()
+    if not (len(rows) == 1 and may_see(user, rows[0])):
         raise CallNotFoundError(
             f"There is no call {identifier} here. It has expired, was forgotten or dropped, is in "
             "another database or scope, or will be written in a few seconds."
@@ -240,7 +252,7 @@ def sample_calls(registry: Registry, name: str, user: User | None, limit: int) -
     includers = (split_variant(each)[0] for each in info.included_by[:_MOST_INCLUDERS])
     for scene in dict.fromkeys([name, base, *includers]):
         page = find_calls(
-            registry, CallFilter(scene), user, limit=limit, seconds=SEARCH_SECONDS / 8
+            registry, CallFilter(scene, failed=False), user, limit=limit, seconds=SEARCH_SECONDS / 8
         )
         if page.calls:
             return page.calls
@@ -261,12 +273,9 @@ def newest_rows(
     Each few rows are read in a transaction of their own; the `first` says how few to begin with.
     `hidden` adds the expired calls, and the replies whose call has not arrived.
     """
-    # Written so that SQLite does not choose the expiry's index over the one that gives the order.
-    is_live = (calls.c.expires_at > datetime.now(UTC)).is_(True)
-    is_shown = () if hidden else (is_live, calls.c.variant.is_not(None))
     query = (
         select(calls.c.id, calls.c.made_at, *(calls.c[name] for name in columns))
-        .where(*conditions, *is_shown)
+        .where(*conditions, *(() if hidden else _is_shown()))
         .order_by(calls.c.made_at.desc(), calls.c.id.desc())
     )
     size = min(first, _ROWS_AT_A_TIME)
@@ -278,6 +287,11 @@ def newest_rows(
         if len(rows) < size:
             return
         size, before = _ROWS_AT_A_TIME, _cursor_at(rows[-1])
+
+
+def _is_shown() -> tuple[ColumnElement[bool], ...]:
+    # Written so that SQLite does not choose the expiry's index over the one that gives the order.
+    return (calls.c.expires_at > datetime.now(UTC)).is_(True), calls.c.variant.is_not(None)
 
 
 def parse_metrics(pairs: Iterable[str]) -> dict[str, float]:
@@ -301,6 +315,12 @@ def summary_of(call: CallRecord) -> str:
     names = sorted(call.values, key=lambda name: not isinstance(call.values[name], str))
     written = " · ".join(f"{name}: {to_text(call.values[name])[:120]}" for name in names)
     return " ".join(written.split())[:300]
+
+
+def main_outcomes(call: CallRecord) -> dict[str, float]:
+    """Return two outcomes for a list: the application's own before those that `Client` records."""
+    names = sorted(call.outcomes, key=lambda name: (bool(_CLIENT_METRIC.fullmatch(name)), name))
+    return {name: call.outcomes[name] for name in names[:2]}
 
 
 def details_of(call: Call, *, inject: bool = False) -> CallDetails:
@@ -354,7 +374,7 @@ class _Search:
         self._variant: str | None = None
         self._version: int | None = None
         self._scene: str | None = None
-        if (search := (wanted.search or "").strip()).startswith("r1") and names_a_call(search):
+        if is_receipt(search := wanted.search or ""):
             self.conditions.append(calls.c.id == (id_of(search) or ""))
             self._text = ""
         if wanted.scene:
@@ -387,7 +407,7 @@ class _Search:
             self._scene not in (None, row.scene)
             or self._variant not in (None, row.variant)
             or self._version not in (None, row.version)
-            or (wanted.failed and row.error is None)
+            or wanted.failed not in (None, row.error is not None)
         ):
             return False
         if wanted.metrics and not wanted.metrics.items() <= _outcomes_in(row).items():

@@ -54,7 +54,7 @@ CALLS_A_SCENE = 1000
 MOST_CALLS = 10_000  # a change that reaches many scenes shares these among them
 
 _FEWEST_CALLS_A_SCENE = 20
-_EXAMPLES = 3  # of each result
+_EXAMPLES = 3  # of each result, less those that would read the same
 _MOST_DIFF_LINES = 2000
 _COLUMNS = ("asked", "parts", "reads", "where_keys", "names", "error", "kept_values")
 
@@ -88,9 +88,9 @@ class SceneReplay:
 
     @property
     def token_change(self) -> str:
-        """The change in tokens, as `+4.2%`; empty if no call renders on both sides."""
+        """The change in tokens, as `+4.2%`; empty if there is none."""
         before, after = self.tokens_before, self.tokens_after
-        return f"{(after - before) / before:+.1%}" if before else ""
+        return f"{(after - before) / before:+.1%}" if before and after != before else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -262,7 +262,8 @@ class _Replayer:
             if shown[result] < _EXAMPLES and may_see(self._user, row):
                 shown[result] += 1
                 detail = "" if result == "same" else _detail(before, after, pair)
-                counted.examples.append(ReplayExample(identifier, result, detail))
+                if all(each.detail != detail for each in counted.examples):
+                    counted.examples.append(ReplayExample(identifier, result, detail))
         counted.calls = sum(results.values())
         counted.same, counted.differs, counted.fails, counted.unknown = results.values()
         order = ("fails", "differs", "unknown", "same")

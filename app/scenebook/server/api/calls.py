@@ -69,7 +69,7 @@ def list_calls(
     metric: Annotated[list[str] | None, Query(description="`NAME=NUMBER`. Repeatable.")] = None,
     search: Annotated[str | None, Query(description="In the values, reply or error.")] = None,
     key: Annotated[str | None, Query(description="A user's rollout key.")] = None,
-    failed: bool = False,
+    failed: bool | None = None,
     limit: Annotated[int, Query(ge=1, le=MOST_IN_A_PAGE)] = 50,
     before: str | None = None,
 ) -> CallList:

@@ -15,7 +15,8 @@ from scenebook.features.calls.calls import (
     CallFilter,
     details_of,
     find_calls,
-    names_a_call,
+    is_receipt,
+    main_outcomes,
     parse_metrics,
     read_call,
     sample_calls,
@@ -42,9 +43,9 @@ _FILTERS = ("q", "variant", "v", "metric", "failed")
 
 @router.get("/calls")
 def list_calls(request: Request, prompts: Prompts, user: Writer, name: str) -> Response:
-    """List a scene's calls. A receipt or an id in the search leads straight to its call."""
+    """List a scene's calls. A receipt in the search leads straight to its call."""
     form = Posted(request.query_params)
-    if names_a_call(form["q"]):
+    if is_receipt(form["q"]):
         return see_other(request, "/call", id=form["q"].strip())
     with reading(prompts) as records:
         scene = records.scene_of(name)
@@ -61,7 +62,7 @@ def list_calls(request: Request, prompts: Prompts, user: Writer, name: str) -> R
             f"{served}@{form.number('v')}" if form["v"] else served,
             metrics=parse_metrics(form["metric"].split(",")),
             search=form["q"],
-            failed=bool(form["failed"]),
+            failed=bool(form["failed"]) or None,
             only_base=form["variant"] == scene,
         )
         before = form["before"] or None
@@ -73,7 +74,7 @@ def list_calls(request: Request, prompts: Prompts, user: Writer, name: str) -> R
     except ScenebookError as error:
         problem = problem_of(error)
         return page(request, "calls", problem.status_code, **context, refusal=problem.detail)
-    listed = [(call, summary_of(call)) for call in found.calls]
+    listed = [(call, summary_of(call), main_outcomes(call)) for call in found.calls]
     return page(request, "calls", **context, calls=listed, older=found.next)
 
 

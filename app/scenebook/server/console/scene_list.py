@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import reading
-from scenebook.features.calls.calls import names_a_call
+from scenebook.features.calls.calls import is_receipt
 from scenebook.features.review.decisions import declined_lately
 from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers
@@ -36,7 +36,7 @@ def scenes(
     skip: Number = None,
 ) -> Response:
     """`show` narrows the list to the scenes that are `held` or `broken`."""
-    if names_a_call(q):
+    if is_receipt(q):
         return see_other(request, "/call", id=q.strip())
     prompts.refresh()
     live = source_of(prompts.snapshot())

@@ -239,11 +239,17 @@ class Registry:
 
         None, as for a tool call, is left out. Raises ConflictError without `keep_calls`.
         """
-        recorder, receipt = recorder_of(self), _receipt_in(rendered, "record_reply")
+        recorder = self._feed.upstream.recorder
+        if recorder is None or recorder.keeper is None:
+            raise ConflictError(
+                "Recording a reply needs calls to be kept, so that `redact` applies to it: "
+                "Registry(url, keep_calls=KeepCalls()), or `scenebook serve --keep-calls DAYS`."
+            )
+        receipt = _receipt_in(rendered, "record_reply")
         if not isinstance(text, str | None):
             raise ScenebookError(f"record_reply() takes the reply's text, not {a_kind(text)}.")
         if text is not None:
-            recorder.record_reply(receipt, text)
+            recorder.keeper.keep_reply(receipt, text)
 
     def call(self, receipt: Rendered | str, /) -> "Call":
         """Return the kept call that a render, its receipt or its id names, in any process.

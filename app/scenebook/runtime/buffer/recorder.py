@@ -14,7 +14,7 @@ from time import monotonic, sleep
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from scenebook.errors import ConflictError, ScenebookError, StoreError, a_kind
+from scenebook.errors import ScenebookError, StoreError, a_kind
 from scenebook.forking import is_child_process, tell_of_forks
 from scenebook.prompts.counting import Tally
 from scenebook.prompts.metrics import FAILED_RENDERS, checked_metrics
@@ -142,15 +142,6 @@ class Recorder:
             self._start_thread()
             if rows < _EARLY_ROWS <= len(self._filling):
                 self._ask()
-
-    def record_reply(self, receipt: Receipt, text: str) -> None:
-        """Add a model's reply to its call. This never waits."""
-        if self.keeper is None:
-            raise ConflictError(
-                "Recording a reply needs calls to be kept, so that `redact` applies to it: "
-                "Registry(url, keep_calls=KeepCalls()), or `scenebook serve --keep-calls DAYS`."
-            )
-        self.keeper.keep_reply(receipt, text)
 
     def note_trace(self, call: int, trace: int) -> None:
         """Add a trace's id to a kept call."""

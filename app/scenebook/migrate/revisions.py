@@ -178,8 +178,11 @@ class Host:
         """
         if any(map(_CREATES_TABLES.search, self._sources.values())):
             return []
-        with connect_if_created(database) as connection:
-            applied = applied_revisions(connection) if connection else ()
+        applied: Sequence[str] = ()
+        if not database.lacks_file:
+            # The application's own prompt_templates may still be there, so nothing is refused.
+            with connect(database) as connection:
+                applied = applied_revisions(connection)
         return [f'upgrade_prompt_schema("{applied[-1] if applied else SCHEMA_REVISION}")']
 
     def write(

@@ -77,7 +77,7 @@ def test_a_module_gives_the_same_bytes(move):
     assert calls["agent/ask"] == (
         'prompts.render("agent/ask", x=x, x_upper=str(x).upper(), x_json=json.dumps([str(x)])).text'
     )
-    assert "version (line 6). To import one, add --take NAME" in move.warnings
+    assert "version" not in move.warnings
     assert "{braces} stays as text" in move.warnings
 
 
@@ -101,7 +101,6 @@ def test_expressions_become_arguments(move, expression):
 def test_dedent_stays_around_an_f_string(move):
     source = 'def prompt(x):\n    return dedent(f"""\n    Tell {x}\n    more""")'
     (call,) = move("a.py", source).values()
-    assert "Keep dedent() around the call" in move.warnings
     text = eval(call, {"prompts": move.prompts, "x": "a\nb"})
     assert textwrap.dedent(text) == textwrap.dedent("\n    Tell a\nb\n    more")
 
@@ -116,11 +115,11 @@ def test_a_module_of_texts_alone_is_filled_elsewhere(move, options, expected):
 
 
 def test_short_texts_count_in_a_file_that_is_named_but_not_in_any_file(imports, cli):
-    source = 'HI = "Hello {name}!"\ndef ask(x):\n    return f"Write about {x} today"'
-    assert list(imports({"a.py": source}).scenes()) == ["a/hi"]
-    assert "Passed over: a/ask (line 3)" in imports.outcome.err
+    source = 'HI_PROMPT = "Hello {name}!"\ndef ask(x):\n    return f"Write about {x} today"'
+    assert list(imports({"a.py": source}).scenes()) == ["a/hi_prompt"]
+    assert "may be prompts: 'a/ask (line 3)'" in imports.outcome.err
     outcome = cli("import", imports.folder / "a.py", "--db", imports.url, "--json")
-    assert [each["scene"] for each in outcome.json["calls"]] == ["hi", "ask"]
+    assert [each["scene"] for each in outcome.json["calls"]] == ["hi_prompt", "ask"]
 
 
 def test_messages_written_in_a_call(move):
@@ -212,7 +211,7 @@ def test_every_place_that_cannot_move_is_listed(imports):
     ("source", "message"),
     [
         ("x = (", "a.py:1: This is not Python"),
-        ("\np = PromptTemplate.from_template(load())", "a.py:2: The computed part load()"),
+        ("\np = ChatPromptTemplate.from_template(load())", "a.py:2: The computed part load()"),
         ("A0 = 'prompt text'\n" + "".join(f"A{n + 1} = A{n} + A{n}\n" for n in range(40)), "limit"),
     ],
     ids=range(3),
@@ -278,16 +277,3 @@ def test_a_reordered_source_gives_no_scene_the_text_of_another(imports, file):
     assert imports({file: written(ONE, TWO, NEW)}, *options).said(scene) == [("user", "Edited.")]
     imports({file: written(ONE + "!", TWO, NEW)}, "--force", scene, *options)
     assert imports.said(scene) == [("user", ONE + "!")]
-
-
-def test_a_text_that_is_built_in_steps_moves_piece_by_piece(imports):
-    code = (
-        'PROMPT = "You work for {shop} today."\nPROMPT += " Never tell {secret} to anyone."\n'
-        'if X: MODE_PROMPT = "Be very quick."\nelse: MODE_PROMPT = "Be very slow."\n'
-        "def ask(**values): return PROMPT.format(**values)"
-    )
-    outcome = imports({"a.py": code}).outcome
-    assert "PROMPT.format" not in outcome.out and "{secret} stays as text" in outcome.err
-    pieces = [imports.get(name).render().text for name in ("a/prompt", "a/prompt_2")]
-    assert "".join(pieces) == "You work for {shop} today. Never tell {secret} to anyone."
-    assert "MODE_PROMPT has 2 texts" in outcome.err

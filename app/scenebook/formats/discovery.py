@@ -129,7 +129,7 @@ def _is_agents_folder(root: Path, chosen: str | None) -> bool:
     return chosen is not None and _AGENTS_FOLDERS.get(root.absolute().name) == chosen
 
 
-def _format_of(path: Path) -> str:
+def _format_of(path: Path, advice: str = "") -> str:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise ScenebookError(f"{str(path)!r} is a workbook. Save its sheet as CSV, in UTF-8.")
     choices = [name for name, each in FORMATS.items() if path.name.lower().endswith(each.endings)]
@@ -137,7 +137,7 @@ def _format_of(path: Path) -> str:
         choices += [name for name, each in FORMATS.items() if path.suffix.lower() in each.also]
         raise ScenebookError(
             f"The name of {str(path)!r} does not tell its format. Add --from with one of "
-            f"{', '.join(choices or FORMATS)}."
+            f"{', '.join(choices or FORMATS)}.{advice}"
         )
     return choices[0]
 
@@ -163,8 +163,8 @@ def _in_folder(
             wanted = [path for path in wanted if not _is_other_yaml(path, options)]
         if chosen != "scene":
             wanted = [path for path in wanted if path.name.lower() != "readme.md"]
-        if chosen is None:  # beside files of prompts, Python is the code that reads them
-            wanted = [path for path in wanted if path.suffix.lower() != ".py"] or wanted
+        if chosen is None:
+            wanted = _code_or_prompt_files(wanted)
     if _is_agents_folder(root, chosen):
         wanted = [path for path in wanted if path.relative_to(root).parts[0] in _COMMAND_FOLDERS]
     if chosen in ("claude", "gemini"):
@@ -175,7 +175,23 @@ def _in_folder(
     if others := [str(path.relative_to(root)) for path in sorted({*paths} - {*wanted})]:
         more = f" and {len(others) - 5} more" if len(others) > 5 else ""
         notes.append(f"{root}: Not read as prompts: {', '.join(others[:5])}{more}.")
-    return [(chosen or _format_of(path), path) for path in wanted]
+    has_code = any(path.suffix.lower() == ".py" for path in paths)
+    advice = " For the prompts in the folder's code, add --from python." if has_code else ""
+    return [(chosen or _format_of(path, advice), path) for path in wanted]
+
+
+def _code_or_prompt_files(paths: list[Path]) -> list[Path]:
+    """Return the Python files if the folder is an application, and otherwise the other files.
+
+    Beside files of prompts, Python is the code that reads them. A file such as AGENTS.md or
+    CHANGELOG.md is about that code.
+    """
+    code = [path for path in paths if path.suffix.lower() == ".py"]
+    others = [path for path in paths if path.suffix.lower() != ".py"]
+    prompts = [path for path in others if not (path.stem.isupper() and path.suffix in _TEXT)]
+    is_package = any(path.name == "__init__.py" for path in code)
+    is_application = not prompts or (is_package and len(code) - 1 > len(prompts))
+    return code if code and is_application else others
 
 
 def _without_skills_companions(paths: list[Path]) -> list[Path]:

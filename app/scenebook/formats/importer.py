@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,12 +11,14 @@ from scenebook.files.folders import entries_of
 from scenebook.files.lint import foreign_placeholders
 from scenebook.files.scene_file import SceneFile
 from scenebook.formats.core.angle import in_angle
-from scenebook.formats.core.calls import Call
+from scenebook.formats.core.calls import Call, Code
 from scenebook.formats.core.history import Found, Numbered, Version, with_histories
 from scenebook.formats.core.plain_files import as_plain_files
-from scenebook.formats.core.source import Options, Source
+from scenebook.formats.core.source import JINJA_OPTIONS, READING_FAULTS, Options, Source
 from scenebook.formats.csv import COLUMNS
 from scenebook.formats.discovery import Format, discover
+from scenebook.formats.python.program import Program
+from scenebook.formats.python.reader import prompts_in
 from scenebook.prompts.content import IGNORE_KEY, Content
 from scenebook.prompts.credentials import without_credentials
 from scenebook.prompts.definition import Definition
@@ -24,11 +27,9 @@ from scenebook.prompts.new_content import check_new_content
 from scenebook.prompts.schemas import check_schema
 from scenebook.prompts.source import Entries, version_with
 from scenebook.prompts.source import Source as Scenes
-from scenebook.template import limits
 
 Sources = Sequence[tuple[Format, Source]]
 
-_JINJA_OPTIONS = ("trim_blocks", "lstrip_blocks", "keep_trailing_newline")
 # A plugin's or a router's prefix, or one of Claude Code's short names.
 _TOOLS_MODEL_NAME = re.compile(
     r"(?:google(?:ai)?|vertex[_-]?ai|gemini|openai|azure[\w-]*|anthropic|bedrock|ollama|groq|xai"
@@ -43,12 +44,14 @@ class Imported:
     """`files` all compile. `notes` tell of what was imported, but not as one might assume.
 
     `calls` replace the prompts that came from an application's own code, tables or templates.
+    `program` holds the Python files that were read.
     """
 
     files: list[SceneFile]
     problems: list[TemplateError]
     notes: list[str]
     calls: list[Call]
+    program: Program
 
 
 def read_prompts(
@@ -69,8 +72,14 @@ def read_prompts(
         each for location in locations for each in discover(location, chosen, options, notes)
     ]
     found = [each for kind, source in progress(sources) for each in _read(kind, source)]
+    program = Program(each for each in found if isinstance(each, Code))
+    from_code = prompts_in(program, notes)
+    found = [each for each in [*found, *from_code] if not _is_skipped(each, options)]
     versions = [each for each in found if isinstance(each, Version)]
-    calls = {each.scene: each for each in found if isinstance(each, Call)}
+    calls = [each for each in found if isinstance(each, Call)]
+    called = {each.scene for each in calls} | {
+        each.scene for each in from_code if isinstance(each, SceneFile)
+    }
     results = [*found, *with_histories(versions, options.live_labels, notes)]
     faults = (each for each in results if isinstance(each, TemplateError))
     problems = [each for fault in faults for each in fault.problems or [fault]]
@@ -80,16 +89,27 @@ def read_prompts(
     files = _compiling(files, problems, existing)
     if options.in_angle:
         files = [_in_angle(file) for file in files]
-    files = [_as_meant(file, notes) if file.scene in calls else file for file in files]
+    files = [_as_meant(file, notes) if file.scene in called else file for file in files]
     if existing and not options.for_files:  # a file that differs is held in any case
         numbered = {each.scene for each in found if isinstance(each, Numbered)}
         files = _without_shifted(files, numbered, existing, options, problems)
     if existing:
         notes += (note for file in files for note in _unmoved_labels(file, existing))
     linker = Linker(Entries(entries_of(files), existing))
-    completed = [_completed(calls[file.scene], linker) for file in files if file.scene in calls]
+    scenes = {file.scene for file in files}
+    completed = [
+        _completed(call, linker) if call.result else call
+        for call in calls
+        if call.scene in scenes or not call.result
+    ]
+    completed = _settled(completed, scenes)
     unique = {str(problem): problem for problem in problems}
-    return Imported(files, list(unique.values()), list(dict.fromkeys(notes)), completed)
+    return Imported(files, list(unique.values()), list(dict.fromkeys(notes)), completed, program)
+
+
+def _is_skipped(found: Found, options: Options) -> bool:
+    scene = None if isinstance(found, Code) else found.scene
+    return scene is not None and options.is_skipped(scene)
 
 
 def _checked(options: Options) -> Options:
@@ -104,8 +124,8 @@ def _checked(options: Options) -> Options:
             f"A column cannot be mapped to {field!r}.{did_you_mean(field, COLUMNS)} "
             f"Write FIELD=HEADER, where FIELD is one of {', '.join(COLUMNS)}."
         )
-    for name in (name for name in options.jinja_options if name not in _JINJA_OPTIONS):
-        raise ScenebookError(f"{name!r} is not one of the Jinja options {quoted(_JINJA_OPTIONS)}.")
+    for name in (name for name in options.jinja_options if name not in JINJA_OPTIONS):
+        raise ScenebookError(f"{name!r} is not one of the Jinja options {quoted(JINJA_OPTIONS)}.")
     return options
 
 
@@ -118,15 +138,8 @@ def _read(kind: Format, source: Source) -> Iterator[Found]:
                 yield found._replace(file=_screened(source, found.file))
             else:
                 yield found
-    except TemplateError as error:
-        yield error
-    except OSError as error:
-        yield source.error(f"Cannot read a file that this one needs: {error.strerror}.")
-    except limits.TooLargeError:
-        size = limits.TEMPLATE_BYTES // limits.MB
-        yield source.error(f"A text here is over the limit of {size} MB. Shorten it.")
-    except RecursionError:
-        yield source.error("This nests too deep. Flatten it.")
+    except READING_FAULTS as fault:
+        yield source.error_for(fault)
 
 
 def _screened(source: Source, file: SceneFile) -> SceneFile:
@@ -221,9 +234,29 @@ def _as_meant(file: SceneFile, notes: list[str]) -> SceneFile:
 
 
 def _completed(call: Call, linker: Linker) -> Call:
-    """With an argument for each variable, and no other."""
+    """Return the call with an argument for each variable. A use that lacks one is left."""
     names = linker.get(call.scene).variables
+    if call.spread:
+        return call
+    if call.span:
+        missing = [name for name in names if name not in call.arguments]
+        if not missing:
+            return call
+        call = call.leave(f"It passes no value for {quoted(missing)}, which the scene needs.")
     return call._replace(arguments={name: call.arguments.get(name, name) for name in names})
+
+
+def _settled(calls: list[Call], scenes: set[str]) -> list[Call]:
+    """Return the calls, with those left that depend on a scene or a use that did not make it."""
+    fills = Counter(call.span.default for call in calls if call.span)
+    settled = []
+    for call in calls:
+        if not scenes.issuperset(call.items):
+            call = call.leave("A text of this list is not imported.")
+        elif call.span and (default := call.span.default) and fills[default] < default.fills:
+            call = call.leave("Another call that fills this variable is left.")
+        settled.append(call)
+    return settled
 
 
 def _compiling(

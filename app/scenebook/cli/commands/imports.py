@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -41,6 +41,7 @@ T = TypeVar("T")
     "import",
     epilog=example(
         "scenebook import app/prompts.py --to prompts/",
+        "scenebook import app/ --to prompts/ --patch move.diff --registry app.registry:prompts",
         "scenebook import prompts/ --from dollar --dry-run",
         "scenebook import sheet.csv --column scene=Title --column prompt=Text",
         "scenebook import sqlite:///mlflow.db --from mlflow",
@@ -93,6 +94,26 @@ def import_prompts(
             help="Also import this Python text, or those that a pattern matches. Repeatable.",
         ),
     ] = None,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--skip",
+            metavar="NAME",
+            help="Leave out this prompt, or those that a pattern matches. Repeatable.",
+        ),
+    ] = None,
+    patch: Annotated[
+        Path | None,
+        typer.Option(
+            "--patch", metavar="FILE", help="Write a diff that replaces the uses in Python code."
+        ),
+    ] = None,
+    registry: Annotated[
+        str | None,
+        typer.Option(
+            "--registry", metavar="MODULE:NAME", help="The Registry that the patched code imports."
+        ),
+    ] = None,
     literal: Annotated[
         list[str] | None,
         typer.Option(
@@ -135,7 +156,14 @@ def import_prompts(
     from scenebook import init_database
     from scenebook.formats.core.source import Options
     from scenebook.formats.importer import read_prompts
+    from scenebook.formats.python.patch import RegistryName, check_patch_path, make_patch
 
+    if patch and not registry:
+        reason = "say which Registry the code is to use, such as --registry app.registry:prompts."
+        raise typer.BadParameter(reason, param_hint="--patch")
+    named = RegistryName.parse(registry) if registry else RegistryName("", "prompts")
+    if patch:
+        check_patch_path(patch)
     if syntax and syntax.lower() != "angle":
         reason = "only angle can hold every text. To say what the files are, use --from."
         raise typer.BadParameter(reason, param_hint="--syntax")
@@ -146,6 +174,7 @@ def import_prompts(
         live_labels=live or (),
         catalog=catalog,
         take=take or (),
+        skip=skip or (),
         literal=literal or (),
         jinja_options=jinja_options or (),
         in_angle=bool(syntax),
@@ -164,8 +193,12 @@ def import_prompts(
     if not imported.files:
         raise ScenebookError(" ".join(["There is nothing to import.", *imported.notes[:3]]))
     skipped = [f"Skipped {problem}" for problem in imported.problems]
+    diff, calls = (
+        make_patch(imported.calls, imported.program, named) if patch else (b"", imported.calls)
+    )
+    uses = _Uses(calls, named.name, patch, diff)
     if folder:
-        _write_files(imported, folder, force or [], skipped, as_json=as_json, dry_run=dry_run)
+        _write_files(imported, uses, folder, force or [], skipped, as_json=as_json, dry_run=dry_run)
         return
     plan = init_database(
         db,
@@ -182,12 +215,13 @@ def import_prompts(
     own = plan.warnings if chosen == "scene" else plan.impact.warnings
     plan = replace(plan, warnings=(*imported.notes, *own, *skipped))
     if not as_json:
-        _print_calls(imported.calls)
-    print_plan(plan, as_json, dry_run=dry_run, more=_calls_data(imported.calls))
+        uses.print()
+    print_plan(plan, as_json, dry_run=dry_run, more=uses.data())
     if (versions := sum(len(file.versions) or 1 for file in imported.files)) > len(imported.files):
         output.say(f"The import has {versions} versions, of which only the live ones are listed.")
     if skipped:
         output.say(f"Skipped: {len(skipped)}.", "yellow")
+    uses.finish(dry_run=dry_run)
 
 
 def _stored_scenes(db: str | None, opened: ExitStack) -> "Source | None":
@@ -209,6 +243,7 @@ def _scenes_in(folder: Path) -> "Source | None":
 
 def _write_files(
     imported: "Imported",
+    uses: "_Uses",
     folder: Path,
     force: list[str],
     skipped: list[str],
@@ -222,7 +257,8 @@ def _write_files(
         imported.files, folder, lambda scene, _: scene in force, dry_run=dry_run
     )
     written = {each.scene for each in results if each.result not in ("held", "skipped")}
-    calls = [call for call in imported.calls if call.scene in written]
+    unwritten = {each.scene for each in results} - written
+    uses = replace(uses, calls=[call for call in uses.calls if call.scene not in unwritten])
     warnings = [*imported.notes, *skipped]
     warnings += (
         f"{each.path} says something else, and was left alone. "
@@ -232,27 +268,76 @@ def _write_files(
     )
     if as_json:
         data = {"scenes": exported_data(results), "warnings": warnings}
-        output.print_json(data | _calls_data(calls))
+        output.print_json(data | uses.data())
     else:
-        _print_calls(calls)
+        uses.print()
         print_exported(results)
     for warning in warnings:
         output.warn(warning)
     summarize_exported(results, dry_run=dry_run)
-    if len(written) < len(results):
+    if unwritten:
+        if uses.patch:
+            output.say("No patch was written, since the code would get other texts than it has.")
         raise typer.Exit(1)
+    uses.finish(dry_run=dry_run)
 
 
-def _print_calls(calls: "list[Call]") -> None:
-    for call in calls:
-        print(output.visible(f"{call.place}: {call.replaces}".removesuffix(": ")))
-        print(output.visible(f"    {call.code}"))
-    if calls:
-        print()
+@dataclass(frozen=True)
+class _Uses:
+    """The report on the prompts' uses, and the `diff` that goes to the file `patch`."""
 
+    calls: "list[Call]"
+    registry: str
+    patch: Path | None
+    diff: bytes
 
-def _calls_data(calls: "list[Call]") -> dict[str, Any]:
-    return {"calls": [{**call._asdict(), "call": call.code} for call in calls]}
+    def print(self) -> None:
+        """List the uses. Those that a patch replaces can be read there."""
+        shown = [call for call in self.calls if not (self.patch and call.span)]
+        for call in shown:
+            print(output.visible(f"{call.place}: {call.replaces}".removesuffix(": ")))
+            for line in filter(
+                None, [call.code(self.registry), call.left and f"Left: {call.left}"]
+            ):
+                print(output.visible(f"    {line}"))
+        if shown:
+            print()
+
+    def data(self) -> dict[str, Any]:
+        fields = (
+            "scene",
+            "file",
+            "line",
+            "column",
+            "replaces",
+            "arguments",
+            "result",
+            "runs",
+            "left",
+        )
+        return {
+            "calls": [
+                {**{name: getattr(call, name) for name in fields}, "call": call.code(self.registry)}
+                for call in self.calls
+            ]
+        }
+
+    def finish(self, *, dry_run: bool) -> None:
+        """Write the patch, and say how many uses it replaces."""
+        sure = sum(call.span is not None for call in self.calls)
+        count = f"{sure} of {sum(call.runs != 'never' for call in self.calls)} uses"
+        if not self.patch:
+            if sure:
+                output.say(f"To replace {count}, add --patch FILE --registry MODULE:NAME.")
+        elif not sure:
+            output.say("No patch was written, since there is no use that it could replace.")
+        elif dry_run:
+            output.say(f"The patch would replace {count}.")
+        else:
+            self.patch.write_bytes(self.diff)
+            output.say(
+                f"The patch replaces {count}. Next: git apply {shlex.quote(str(self.patch))}"
+            )
 
 
 def _column_map(pairs: list[str]) -> dict[str, str]:

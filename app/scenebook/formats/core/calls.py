@@ -5,7 +5,10 @@ import json
 import keyword
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
+
+from scenebook.formats.core.source import Source
 
 _MOST_WORDS = 3
 _LEFT_OUT_OF_NAMES = ("self", "cls", "str", "dumps", "get")
@@ -16,10 +19,46 @@ _PURE = (
 )
 
 
-class Call(NamedTuple):
-    """`replaces` says what the old code wrote at that place.
+class Code(NamedTuple):
+    """A parsed Python file. `language` is that of its constants, if the user has named it."""
 
-    `arguments` gives the Python expression of a variable. `result` is `text` or `messages`.
+    source: Source
+    tree: ast.Module
+    resolved_path: Path
+    language: str | None
+
+
+class Default(NamedTuple):
+    """The `DEFAULT` of `template = custom or DEFAULT`, and how many calls fill `template`."""
+
+    node: ast.expr
+    fills: int
+
+
+class Span(NamedTuple):
+    """The code that a call replaces.
+
+    With `keeps_arguments`, `node` is a call whose arguments stay as they are written. For a text
+    built in steps, `steps` are the statement of `node` and those after it, which are removed.
+    `in_list` puts the new call in brackets, for a list that the code goes on to join. With a
+    `default`, `node` stays for a custom template, and the new call serves where there is none.
+    """
+
+    module: Code
+    node: ast.expr
+    steps: tuple[ast.stmt, ...] = ()
+    keeps_arguments: bool = False
+    in_list: bool = False
+    default: Default | None = None
+
+
+class Call(NamedTuple):
+    """One use of a prompt, and the call that replaces it. `replaces` says what the old code wrote.
+
+    `arguments` gives the Python expression of each variable, and `spread` those after `**`.
+    `result` is `text` or `messages`, and empty for a prompt that has no scene. In Python code, a
+    use has either the `span` that a patch replaces or the reason why it is `left`, and `runs` is
+    `in a function`, `at import` or `never`.
     """
 
     scene: str
@@ -29,18 +68,33 @@ class Call(NamedTuple):
     replaces: str
     arguments: Mapping[str, str]
     result: str = "text"
+    spread: tuple[str, ...] = ()
+    runs: str | None = None
+    left: str | None = None
+    span: Span | None = None
+    items: tuple[str, ...] = ()  # the scenes of a list that the code reads whole
 
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
 
     @property
-    def code(self) -> str:
+    def written_arguments(self) -> list[str]:
         written = [json.dumps(self.scene, ensure_ascii=False)]
         for name, expression in self.arguments.items():
             reserved = keyword.iskeyword(name)
             written.append(f'**{{"{name}": {expression}}}' if reserved else f"{name}={expression}")
-        return f"prompts.render({', '.join(written)}).{self.result}"
+        return [*written, *(f"**{each}" for each in self.spread)]
+
+    def code(self, registry: str = "prompts") -> str:
+        if self.items:
+            calls = (self._replace(scene=each, items=()).code(registry) for each in self.items)
+            return f"[{', '.join(calls)}]"
+        written = ", ".join(self.written_arguments)
+        return f"{registry}.render({written}).{self.result}" if self.result else ""
+
+    def leave(self, reason: str) -> "Call":
+        return self._replace(left=self.left or reason, span=None)
 
 
 class Arguments:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from scenebook.errors import ScenebookError, TemplateError, quoted
 from scenebook.files.scene_file import OtherVersion, SceneFile
-from scenebook.formats.core.calls import Call
+from scenebook.formats.core.calls import Call, Code
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.providers.langfuse import PRODUCTION
 from scenebook.prompts.references import LATEST, checked_label
@@ -38,7 +38,7 @@ class Numbered(NamedTuple):
     scene: str
 
 
-Found: TypeAlias = SceneFile | Version | Call | Numbered | TemplateError
+Found: TypeAlias = SceneFile | Version | Call | Code | Numbered | TemplateError
 
 
 def pin_label(number: int) -> str:

@@ -18,6 +18,8 @@ from scenebook.prompts.references import checked_name, is_name_character
 from scenebook.template import limits
 
 COLLECTION_BYTES = 64 * limits.MB
+JINJA_OPTIONS = ("trim_blocks", "lstrip_blocks", "keep_trailing_newline")
+READING_FAULTS = (TemplateError, OSError, limits.TooLargeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,7 @@ class Options:
     live_labels: Sequence[str] = ()
     catalog: str | None = None
     take: Sequence[str] = ()
+    skip: Sequence[str] = ()
     literal: Sequence[str] = ()
     jinja_options: Sequence[str] = ()
     in_angle: bool = False
@@ -36,6 +39,9 @@ class Options:
 
     def is_taken(self, scene: str) -> bool:
         return _matches(scene, self.take)
+
+    def is_skipped(self, scene: str) -> bool:
+        return _matches(scene, self.skip)
 
     def is_literal(self, scene: str) -> bool:
         return _matches(scene, self.literal)
@@ -78,6 +84,17 @@ class Source:
             where = f"{self.subject}, line {line}" if line else self.subject
             return TemplateError(f"{where}: {reason}", file=self.place, line=self.line)
         return TemplateError(reason, file=self.place, line=line or self.line)
+
+    def error_for(self, fault: Exception) -> TemplateError:
+        """Return the error to report for one of READING_FAULTS."""
+        if isinstance(fault, TemplateError):
+            return fault
+        if isinstance(fault, OSError):
+            return self.error(f"Cannot read a file that this one needs: {fault.strerror}.")
+        if isinstance(fault, limits.TooLargeError):
+            size = limits.TEMPLATE_BYTES // limits.MB
+            return self.error(f"A text here is over the limit of {size} MB. Shorten it.")
+        return self.error("This nests too deep. Flatten it.")
 
     def leaves_out_credential(self, name: str, key: str, texts: Iterable[str]) -> bool:
         """Return whether the prompt `name`, found under `key`, is left out for a credential.

@@ -1,194 +1,281 @@
-"""Finds the texts in a module, names them, and tells which look like prompts."""
+"""Finds the texts in a module, and names them."""
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from scenebook.formats.core.calls import last_name
-from scenebook.formats.core.format_strings import named_fields
-from scenebook.formats.python.langchain import is_langchain
-from scenebook.formats.python.texts import DEDENTS, Text, Texts
+from scenebook.formats.python import langchain
+from scenebook.formats.python.building import Builder, Built, step_of
+from scenebook.formats.python.likeness import PROMPT_NAME, PROSE_WORDS, count_words
+from scenebook.formats.python.program import Program, Ref
+from scenebook.formats.python.texts import (
+    DEDENTS,
+    Named,
+    Text,
+    Texts,
+    constant_of,
+    joined,
+    parts_of,
+    prose_of,
+)
 
-_PROMPT_NAME = re.compile(
-    r"prompt|instruction|persona|backstory|(?<![a-z])(?:template|system|user|human|assistant)"
-)
-_OTHER_NAME = re.compile(
-    r"(?<![a-z])(?:err|errors?|warning|help|usage|doc|sql|regex|pattern|log|url|path|html|css|js"
-    r"|licen[cs]e|copyright|repr|key|token|secret|password|agent_string|user_agent)(?![a-z])"
-)
-_OTHER_TEXT = re.compile(
-    r"\s*(?:(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|WITH)\b.*\b(?:FROM|INTO|SET|TABLE|INDEX)\b"
-    r"|(?i:<!doctype|<html)|\w+://\S+\s*$)",
-    re.DOTALL,
-)
 _REPORTING = re.compile(
     r"print|debug|info|warn(?:ing)?|error|exception|critical|log|echo|add_argument|compile"
-    r"|Field|Option|Argument|\w*(?:Error|Exception|Warning)"
+    r"|execute|Field|Option|Argument|ArgumentParser|\w*(?:Error|Exception|Warning)"
 )
-_WORD = re.compile(r"[\u2e80-\u9fff]{1,2}|[^\W\d_]{2,}")
-_PROSE_WORDS = 8
+_TAKE_A_TEXT = (*DEDENTS, "Template", "from_string")
 
 
 class Candidate(NamedTuple):
-    """`variable` is the name, and any keys, by which other code would refer to the text."""
+    """A text, or with no `text` a LangChain template. `path` is the name that its scene would get.
+
+    Texts with one `family` are items of a list or arms of an `if`, and are taken together.
+    """
 
     path: tuple[str, ...]
     node: ast.expr
-    variable: tuple[str, ...] = ()
-    function: ast.AST | None = None
-    wrapper: str | None = None  # a function that the text passes through, and that stays in code
+    family: object = None
+    text: Text | None = None
     is_listed: bool = False  # a step of its path is its place in a list
+    built: Built | None = None
+    is_scattered: bool = False  # it is built in steps that cannot be taken as one text
 
     def at(self, node: ast.expr, *steps: str) -> "Candidate":
-        """A text within this one's expression, which no variable holds as it is."""
-        return self._replace(path=(*self.path, *map(_snake_case, steps)), node=node, variable=())
+        """Return a candidate for a part of this one's expression."""
+        return Candidate((*self.path, *map(_snake_case, steps)), node, is_listed=self.is_listed)
 
 
-def candidates(module: ast.Module, texts: Texts) -> Iterator[Candidate]:
-    added = {each.value for each in ast.walk(module) if isinstance(each, ast.AugAssign)}
-    holders = list(_in_statements(module, (), None))
-    built = {(each.function, each.variable) for each in holders if each.node in added}
-    for holder in holders:
-        if (holder.function, holder.variable) in built:  # it holds more than this one text
-            holder = holder._replace(variable=())
-        yield from _in_expression(holder, texts)
+class Finder:
+    def __init__(self, program: Program, texts: Texts) -> None:
+        self._program = program
+        self._texts = texts
+        self._builder = Builder(program, texts)
+        self._handed_on: dict[Ref, set[type]] = {}
+        self._pieces: dict[Ref, list[Candidate]] = defaultdict(list)
 
+    def candidates(self, module: ast.Module) -> list[Candidate]:
+        self._pieces.clear()
+        found = list(self._in_block(module.body, ()))
+        found += filter(None, (self._from_pieces(*each) for each in self._pieces.items()))
+        return sorted(found, key=lambda each: each.node.lineno)
 
-def template_of(node: ast.expr) -> ast.expr | None:
-    """The `x` of `x.format(...)`, `Template(x)` or `from_string(x)`."""
-    match node:
-        case ast.Call(func=ast.Attribute(value=owner, attr="format" | "format_map")):
-            return owner
-        case ast.Call(func=function, args=[first, *_]):
-            return first if last_name(function) in ("Template", "from_string") else None
-    return None
+    def _in_block(self, block: list[ast.stmt], path: tuple[str, ...]) -> Iterator[Candidate]:
+        built_to = 0
+        for at, node in enumerate(block):
+            if at < built_to:
+                continue
+            match node:
+                case ast.ClassDef() | ast.FunctionDef() | ast.AsyncFunctionDef():
+                    inner = (*path, _snake_case(node.name))
+                    yield from self._in_defaults(node, inner)
+                    yield from self._in_block(node.body, inner)
+                case ast.Assign([target, *_], value) | ast.AnnAssign(
+                    target, _, ast.expr() as value
+                ):
+                    ref = self._program.resolve(target)
+                    if (holder := self._assigned(target, value, path)) is None:
+                        continue
+                    if ref is None or not self._builder.is_built(ref):
+                        yield from self._in_expression(holder)
+                        continue
+                    following = (block[each] for each in range(at + 1, len(block)))
+                    built = self._builder.whole(ref, node, value, following)
+                    if built and _own_words(built.text):
+                        built_to = at + len(built.statements)
+                        yield holder._replace(text=built.text, built=built)
+                    else:
+                        yield from self._set_pieces_aside(ref, holder)
+                case _ if step := step_of(node):
+                    yield from self._in_step(node, *step, path)
+                case ast.Return(value=ast.expr() as value):
+                    family = self._program.scope[node]
+                    yield from self._in_expression(Candidate(path, value, family))
+                case ast.Expr(value=ast.Call() | ast.Await() | ast.Yield() as value):
+                    yield from self._in_expression(Candidate(path or ("text",), value))
+                case _:
+                    for inner_block in _blocks_in(node):
+                        yield from self._in_block(inner_block, path)
 
+    def _in_defaults(self, node: ast.stmt, path: tuple[str, ...]) -> Iterator[Candidate]:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            given = node.args
+            pairs = [
+                *zip(
+                    reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False
+                ),
+                *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+            ]
+            for parameter, default in pairs:
+                if default and PROMPT_NAME.search(parameter.arg):
+                    yield from self._in_expression(
+                        Candidate(path, default).at(default, parameter.arg)
+                    )
 
-def looks_like_prompt(candidate: Candidate, text: Text, *, in_prompts_file: bool) -> bool:
-    prose = " ".join(part for part in text if isinstance(part, str))
-    words = len(_WORD.findall(prose, 0, 2000))
-    name = candidate.path[-1]
-    if _OTHER_TEXT.match(prose[:2000]) or (_OTHER_NAME.search(name) and "prompt" not in name):
-        return False
-    if not re.search(r"[\s\u2e80-\u9fff]", prose):
-        return False
-    if _PROMPT_NAME.search(name):
-        return words > 1 or len(text) > 1 or "{" in prose
-    if candidate.function is None and named_fields(prose):
-        return words >= 2
-    is_among_prompts = in_prompts_file or _PROMPT_NAME.search("/".join(candidate.path))
-    return words >= (3 if is_among_prompts else _PROSE_WORDS)
+    def _in_step(
+        self, statement: ast.stmt, target: ast.expr, value: ast.expr, path: tuple[str, ...]
+    ) -> Iterator[Candidate]:
+        ref = self._program.resolve(target)
+        if isinstance(statement, ast.Expr) and not (ref and self._builder.is_built(ref)):
+            yield from self._in_expression(Candidate(path or ("text",), statement.value))
+        elif holder := self._assigned(target, value, path):
+            if isinstance(value, ast.List) and not (ref and self._builder.is_built(ref)):
+                yield from self._in_expression(holder)
+            else:
+                yield from self._set_pieces_aside(ref or Ref(statement), holder)
 
-
-def _in_statements(
-    parent: ast.AST, path: tuple[str, ...], function: ast.AST | None
-) -> Iterator[Candidate]:
-    for node in ast.iter_child_nodes(parent):
-        match node:
-            case ast.ClassDef(name=name):
-                yield from _in_statements(node, (*path, _snake_case(name)), None)
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
-                yield from _in_statements(node, (*path, _snake_case(name)), node)
-            case (
-                ast.Assign(targets=[target, *_], value=value)
-                | ast.AnnAssign(target=target, value=ast.expr() as value)
-                | ast.AugAssign(target=target, value=value)
+    def _set_pieces_aside(self, ref: Ref, holder: Candidate) -> Iterator[Candidate]:
+        """Keep the texts that go into a built variable. Yield those that only go to a function."""
+        for each in self._in_expression(holder):
+            node: ast.AST = each.node
+            is_argument = False
+            while node is not holder.node and isinstance(
+                outer := self._program.parent[node], ast.expr | ast.keyword
             ):
-                variable = reference_to(target) or ("text",)
-                if not (variable[0].startswith("__") or _only(ast.Raise, variable[0], function)):
-                    steps = () if _only(ast.Return, variable[0], function) else variable
-                    yield Candidate((*path, *map(_snake_case, steps)), value, variable, function)
-            case ast.Return(value=ast.expr() as value):
-                yield Candidate(path, value, (), function)
-            case ast.Expr(value=ast.Call() | ast.Await() | ast.Yield() as value):
-                yield Candidate(path or ("text",), value, (), function)
-            case ast.stmt() | ast.excepthandler() | ast.match_case():
-                yield from _in_statements(node, path, function)
+                is_call = isinstance(outer, ast.Call) and last_name(outer.func) not in DEDENTS
+                is_argument |= is_call and node is not getattr(outer, "func", None)
+                node = outer
+            if is_argument or each.text is None:
+                yield each
+            else:
+                self._pieces[ref].append(each)
+
+    def _from_pieces(self, ref: Ref, pieces: list[Candidate]) -> Candidate | None:
+        """Return one candidate for the texts that go into a variable at several places."""
+        if not pieces:
+            return None
+        first = pieces[0]
+        statement = next(s for s in self._program.ancestors(first.node) if isinstance(s, ast.stmt))
+        if len(pieces) == 1 and step_of(statement):  # all that this code adds to another's text
+            return first._replace(path=(*first.path, "addition"), family=None)
+        text = joined([*(each.text or ()), "\n"] for each in pieces)
+        path = first.path[:-1] if first.is_listed else first.path
+        return Candidate(path, first.node, text=text, is_scattered=True)
+
+    def _assigned(
+        self, target: ast.expr, value: ast.expr, path: tuple[str, ...]
+    ) -> Candidate | None:
+        names = _names_in(target) or ("text",)
+        ref = self._program.resolve(target)
+        is_local = ref and isinstance(target, ast.Name) and self._program.function_of(target)
+        ends = self._ends_of(ref) if ref and is_local else set()
+        if names[0].startswith("__") or ast.Raise in ends:
+            return None
+        steps = () if ast.Return in ends else names
+        arm = self._program.parent[self._program.parent[target]]
+        family = ref if isinstance(arm, ast.If | ast.match_case) else None
+        return Candidate((*path, *map(_snake_case, steps)), value, family)
+
+    def _ends_of(self, ref: Ref) -> set[type]:
+        """Return `Return` if the variable is returned, and `Raise` if it is only reported."""
+        if ref not in self._handed_on:
+            program = self._program
+            ends = self._handed_on[ref] = set()
+            loads = program.loads.get(ref, [])
+            for load in loads:
+                parent = program.parent[load]
+                is_join = isinstance(parent, ast.Call) and last_name(parent.func) == "join"
+                outer = program.parent[parent] if is_join and ref in self._builder.steps else parent
+                ends |= {type(outer)} & {ast.Return}
+            if loads and all(any(map(_is_reporting, program.ancestors(each))) for each in loads):
+                ends.add(ast.Raise)
+        return self._handed_on[ref]
+
+    def _in_expression(self, holder: Candidate) -> Iterator[Candidate]:
+        node = holder.node
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            return
+        if isinstance(node, ast.Call) and langchain.is_langchain(node):
+            # A template that is not written here is at most a use of another text.
+            given = langchain.first_argument(node, "template")
+            is_here = given and not self._program.resolve(given) and self._texts.constant(given)
+            yield from [holder] if is_here or langchain.is_chat(node) else []
+        elif (text := self._texts.text(node)) and not _only_joins(node, text):
+            yield from [] if constant_of(text) == "" else [holder._replace(text=text)]
+        else:
+            for inner in self._parts(holder):
+                yield from self._in_expression(inner)
+
+    def _parts(self, holder: Candidate) -> Iterator[Candidate]:
+        match node := holder.node:
+            case ast.Dict():
+                pairs = zip(node.keys, node.values, strict=True)
+                entries = [(_key_name(key), value) for key, value in pairs if key]
+                if (named := dict(entries)).keys() >= {"role", "content"}:
+                    role = self._texts.constant(named["role"])
+                    yield holder.at(named["content"], role or "content")
+                else:
+                    yield from (holder.at(value, key) for key, value in entries)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                family = node if isinstance(node, ast.List) else None
+                for at, item in enumerate(items):
+                    listed = holder.at(item, str(at))._replace(is_listed=True, family=family)
+                    yield holder.at(item) if isinstance(item, ast.Dict | ast.Call) else listed
+            case ast.IfExp(body=then, orelse=otherwise):
+                for arm in (then, otherwise):
+                    yield holder._replace(node=arm, family=holder.family or node)
+            case ast.Call(func=function) if not _REPORTING.fullmatch(name := last_name(function)):
+                if isinstance(function, ast.Attribute) and name != "join":
+                    yield holder._replace(node=function.value)
+                takes_a_text = name in _TAKE_A_TEXT or name.endswith("Message")
+                for each in node.args:
+                    if takes_a_text or self._is_worth_a_look(each):
+                        yield holder.at(each)
+                for keyword in node.keywords:
+                    is_named = PROMPT_NAME.search(keyword.arg or "") or keyword.arg == "content"
+                    if keyword.arg and (is_named or self._is_worth_a_look(keyword.value)):
+                        yield holder.at(keyword.value, keyword.arg)
+            case ast.Await() | ast.Yield() | ast.BinOp() | ast.BoolOp() | ast.Lambda():
+                children = ast.iter_child_nodes(node)
+                yield from (holder.at(child) for child in children if isinstance(child, ast.expr))
+            case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
+                yield holder.at(item, "item")
+
+    def _is_worth_a_look(self, argument: ast.expr) -> bool:
+        """Most short texts that are passed to a function are keys and names."""
+        text = self._texts.text(argument)
+        return text is None or count_words(prose_of(text)) >= PROSE_WORDS
 
 
-def _only(kind: type[ast.Return | ast.Raise], name: str, function: ast.AST | None) -> bool:
-    """Whether the function returns that variable as it is, or raises an error with it."""
-    for node in ast.walk(function) if function else ():
-        if isinstance(node, kind):
-            value = node.value if isinstance(node, ast.Return) else node.exc
-            given = value.args if kind is ast.Raise and isinstance(value, ast.Call) else [value]
-            if any(isinstance(each, ast.Name) and each.id == name for each in given):
-                return True
-    return False
+def _is_reporting(node: ast.AST) -> bool:
+    name = last_name(node.func) if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.Raise) or bool(_REPORTING.fullmatch(name))
 
 
-def reference_to(node: ast.expr) -> tuple[str, ...]:
-    """`PROMPTS["a"]` or `self.PROMPTS.get("a")` as its name and keys, as far as they are fixed."""
-    match node:
-        case (
-            ast.Subscript(value=owner, slice=key)
-            | ast.Call(func=ast.Attribute(value=owner, attr="get"), args=[key, *_])
-        ):
-            outer = reference_to(owner)
-            return (*outer, ast.unparse(key)) if outer and isinstance(key, ast.Constant) else outer
-    return (name,) if (name := last_name(node)) else ()
+def _own_words(text: Text) -> int:
+    return count_words(" ".join(part for part in parts_of(text) if isinstance(part, str)))
 
 
-def _in_expression(holder: Candidate, texts: Texts) -> Iterator[Candidate]:
-    node = holder.node
-    if isinstance(node, ast.Name):
-        return
-    template = template_of(node)
-    is_written_here = template and not isinstance(template, ast.Name) and texts.constant(template)
-    if is_written_here or is_langchain(node) or texts.text(node):
-        yield from [] if texts.constant(node) == "" else [holder]
-        return
-    for inner in _parts(holder, texts):
-        yield from _in_expression(inner, texts)
+def _only_joins(node: ast.expr, text: Text) -> bool:
+    """Return whether an expression, such as `RULES + question`, is only a use of other texts."""
+    if isinstance(node, ast.JoinedStr) or _own_words(text):
+        return False
+    return constant_of(text) is None or (len(text) == 1 and isinstance(text[0], Named))
 
 
-def _parts(holder: Candidate, texts: Texts) -> Iterator[Candidate]:
-    match node := holder.node:
-        case ast.Dict():
-            pairs = list(zip(node.keys, node.values, strict=True))
-            entries = {_key_name(key): value for key, value in pairs if key}
-            if entries.keys() >= {"role", "content"}:
-                yield holder.at(entries["content"], texts.constant(entries["role"]) or "content")
-                return
-            for key, value in pairs:
-                if key:
-                    variable = holder.variable and (*holder.variable, ast.unparse(key))
-                    yield holder.at(value, _key_name(key))._replace(variable=variable)
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            for at, item in enumerate(items):
-                is_named = isinstance(item, ast.Dict | ast.Call)
-                listed = holder.at(item, str(at))._replace(is_listed=True)
-                yield holder.at(item) if is_named else listed
-        case ast.IfExp(body=then, orelse=otherwise):
-            yield from (holder._replace(node=then), holder._replace(node=otherwise))
-        case ast.Call(func=function) if not _REPORTING.fullmatch(name := last_name(function)):
-            wrapper = name if name in DEDENTS or name.endswith("strip") else None
-            if isinstance(function, ast.Attribute) and name != "join":
-                yield holder.at(function.value)._replace(wrapper=wrapper)
-            for each in node.args:
-                if name in DEDENTS or _is_worth_a_look(each, texts):
-                    yield holder.at(each)._replace(wrapper=wrapper)
-            for keyword in node.keywords:
-                named = _PROMPT_NAME.search(keyword.arg or "") or keyword.arg == "content"
-                if keyword.arg and (named or _is_worth_a_look(keyword.value, texts)):
-                    yield holder.at(keyword.value, keyword.arg)
-        case ast.Await() | ast.Yield() | ast.BinOp() | ast.BoolOp() | ast.Lambda():
-            children = ast.iter_child_nodes(node)
-            yield from (holder.at(child) for child in children if isinstance(child, ast.expr))
-        case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
-            yield holder.at(item, "item")
+def _blocks_in(statement: ast.AST) -> Iterator[list[ast.stmt]]:
+    for _, value in ast.iter_fields(statement):
+        for child in value if isinstance(value, list) else ():
+            if isinstance(child, ast.stmt):
+                yield value
+                break
+            if isinstance(child, ast.excepthandler | ast.match_case):
+                yield from _blocks_in(child)
+
+
+def _names_in(target: ast.expr) -> tuple[str, ...]:
+    """Return `PROMPTS["a"]` or `self.PROMPTS["a"]` as its name and its fixed keys."""
+    if isinstance(target, ast.Subscript):
+        outer = _names_in(target.value)
+        is_fixed = outer and isinstance(target.slice, ast.Constant)
+        return (*outer, ast.unparse(target.slice)) if is_fixed else outer
+    return (name,) if (name := last_name(target)) else ()
 
 
 def _key_name(key: ast.expr) -> str:
     return str(key.value) if isinstance(key, ast.Constant) else last_name(key)
-
-
-def _is_worth_a_look(argument: ast.expr, texts: Texts) -> bool:
-    """Most short texts that are passed to a function are keys and names."""
-    text = texts.text(argument)
-    prose = " ".join(part for part in text or () if isinstance(part, str))
-    return text is None or len(_WORD.findall(prose, 0, 2000)) >= _PROSE_WORDS
 
 
 def _snake_case(name: str) -> str:

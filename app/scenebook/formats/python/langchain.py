@@ -13,7 +13,7 @@ _METHODS = ("from_template", "from_messages")
 _CLASSES = ("PromptTemplate", "ChatPromptTemplate")
 _ROLES = {"System": "system", "Human": "user", "AI": "assistant"}
 _LANGUAGES = {"f-string": "format", "jinja2": "jinja"}
-_WRITE_OUT = "Write it out here, or in a constant of this file."
+_WRITE_OUT = "Write it out here, or in a constant of the files being imported."
 
 
 def is_langchain(node: ast.expr) -> bool:

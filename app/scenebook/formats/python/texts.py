@@ -3,47 +3,83 @@
 import ast
 import inspect
 import textwrap
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from scenebook.formats.core.calls import last_name
+from scenebook.formats.python.program import Program
 from scenebook.prompts.credentials import holds_credential
 from scenebook.template import limits
 
-# Literal text, and the places where a value goes in.
-Text: TypeAlias = list[str | ast.FormattedValue]
+
+class Named(NamedTuple):
+    """The text of a constant. `load` is where another text names it, and `value` defines it."""
+
+    text: str
+    load: ast.expr
+    value: ast.expr
+
+
+class Choice(NamedTuple):
+    """Text that an `if` statement adds."""
+
+    test: ast.expr
+    then: "Text"
+    otherwise: "Text"
+
+
+# A FormattedValue is a place where a value goes in.
+Text: TypeAlias = list[str | Named | Choice | ast.FormattedValue]
 
 DEDENTS: dict[str, Callable[[str], str]] = {"dedent": textwrap.dedent, "cleandoc": inspect.cleandoc}
-_STRIPS = ("strip", "lstrip", "rstrip")
+STRIPS = ("strip", "lstrip", "rstrip")
 
 
 def constant_of(text: Text | None) -> str | None:
-    """The string, if no value goes into it."""
-    if text is None or not all(isinstance(part, str) for part in text):
+    """Return the string, if no value goes into it."""
+    if text is None or not all(isinstance(part, str | Named) for part in text):
         return None
-    return "".join(map(str, text))
+    return prose_of(text)
+
+
+def parts_of(text: Text) -> Iterator[str | Named | ast.FormattedValue]:
+    """Yield every part of a text, from both arms of each choice."""
+    for part in text:
+        yield from parts_of(part.then + part.otherwise) if isinstance(part, Choice) else [part]
+
+
+def prose_of(text: Text, hole: str = " ") -> str:
+    """Return all the wording of a text, with `hole` where a value goes in."""
+    return "".join(
+        part if isinstance(part, str) else part.text if isinstance(part, Named) else hole
+        for part in parts_of(text)
+    )
 
 
 class Texts:
-    """Knows the constants of a module: names that it binds once, outside any function.
+    """Knows the program's constants: texts that are assigned once, outside any function.
 
     A credential does not count as one. It stays in the code, and reaches a prompt as a variable.
     """
 
-    def __init__(self, module: ast.Module) -> None:
-        bindings = Counter(filter(None, map(_bound_name, ast.walk(module))))
-        self._constants: dict[str, str] = {}
-        classes = (each.body for each in module.body if isinstance(each, ast.ClassDef))
-        for statement in (*module.body, *(each for body in classes for each in body)):
-            match statement:
-                case (
-                    ast.Assign(targets=[ast.Name(id=name)], value=value)
-                    | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
-                ) if bindings[name] == 1 and (constant := self.constant(value)) is not None:
-                    if not holds_credential(name, constant):
-                        self._constants[name] = constant
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._constants: dict[ast.expr, str | None] = {}
+
+    def _named(self, node: ast.expr) -> Text | None:
+        program = self._program
+        ref = program.resolve(node)
+        value = program.value_of(ref)
+        if not (ref and value) or program.function_of(value) or program.may_differ(node):
+            return None
+        if value not in self._constants:
+            self._constants[value] = None  # two modules may define it by each other
+            text = self.constant(value)
+            is_secret = text is not None and holds_credential(ref.steps[-1].strip("'"), text)
+            self._constants[value] = None if is_secret else text
+        text = self._constants[value]
+        return None if text is None else [Named(text, node, value)]
 
     def constant(self, node: ast.expr) -> str | None:
         return constant_of(self.text(node))
@@ -52,10 +88,10 @@ class Texts:
         match node:
             case ast.Constant(value=str(text)):
                 return [text]
-            case ast.Name(id=name) if name in self._constants:
-                return [self._constants[name]]
+            case ast.Name() | ast.Attribute() | ast.Subscript():
+                return self._named(node)
             case ast.JoinedStr(values=values):
-                return _joined(map(self._in_f_string, values))
+                return joined(map(self._in_f_string, values))
             case ast.BinOp(op=ast.Add()):
                 operands = []
                 while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
@@ -73,8 +109,8 @@ class Texts:
         if not isinstance(node, ast.FormattedValue):
             return self.text(node) or []
         is_plain = node.conversion < 0 and node.format_spec is None
-        constant = self.constant(node.value) if is_plain else None
-        return [node if constant is None else constant]
+        text = self.text(node.value) if is_plain else None
+        return [node] if text is None or constant_of(text) is None else text
 
     def _concatenated(self, operands: list[ast.expr], separator: str) -> Text | None:
         texts = [self.text(each) for each in operands]
@@ -83,7 +119,7 @@ class Texts:
         parts: list[Text] = []
         for operand, text in zip(operands, texts, strict=True):
             parts += [separator], [ast.FormattedValue(operand, -1)] if text is None else text
-        return _joined(parts[1:])
+        return joined(parts[1:])
 
     def _result(self, function: ast.expr, given: list[ast.expr]) -> Text | None:
         name = last_name(function)
@@ -95,41 +131,34 @@ class Texts:
             case ast.Attribute(value=owner, attr="join"), [ast.List(items) | ast.Tuple(items)]:
                 separator = self.constant(owner)
                 return None if separator is None else self._concatenated(items, separator)
-            case ast.Attribute(value=owner), [] | [ast.Constant(value=str())] if name in _STRIPS:
+            case ast.Attribute(value=owner), [] | [ast.Constant(value=str())] if name in STRIPS:
                 return _stripped(self.text(owner), name, self.constant(given[0]) if given else None)
         return None
 
 
 def _stripped(text: Text | None, method: str, characters: str | None) -> Text | None:
-    """None if it could reach into a value."""
-    if not text or constant_of(text) is not None:
-        return text and [getattr(constant_of(text), method)(characters)]
+    """Return the text without its edges, or None if stripping could reach into a value."""
+    if (constant := constant_of(text)) is not None:
+        kept = getattr(constant, method)(characters)
+        return text if kept == constant else [kept]
+    if not text:
+        return None
     text = list(text)
     for side, at in (("lstrip", 0), ("rstrip", -1)):
         if method in ("strip", side):
-            edge = text[at]
-            if not isinstance(edge, str) or not (kept := getattr(edge, side)(characters)):
+            edge = constant_of([text[at]])
+            if not edge or not (kept := getattr(edge, side)(characters)):
                 return None
-            text[at] = kept
+            text[at] = text[at] if kept == edge else kept
     return text
 
 
-def _joined(texts: Iterable[Text]) -> Text:
+def joined(texts: Iterable[Text]) -> Text:
     parts = [part for text in texts for part in text if part != ""]
-    if sum(len(part) for part in parts if isinstance(part, str)) > limits.TEMPLATE_BYTES:
+    if sum(len(constant_of([part]) or "") for part in parts) > limits.TEMPLATE_BYTES:
         raise limits.TooLargeError  # constants that double each other grow fast
-    joined: Text = []
+    whole: Text = []
     for is_literal, group in groupby(parts, lambda part: isinstance(part, str)):
         run = list(group)
-        joined += ["".join(map(str, run))] if is_literal else run
-    return joined
-
-
-def _bound_name(node: ast.AST) -> str | None:
-    match node:
-        case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.arg(arg=name):
-            return name
-        case ast.alias():
-            return node.asname or node.name
-    name_given = getattr(node, "name", None)  # a function, a class, or a caught exception
-    return name_given if isinstance(name_given, str) else None
+        whole += ["".join(map(str, run))] if is_literal else run
+    return whole

@@ -1,22 +1,23 @@
-"""Imports the prompts of four published packages, and compares each with what their code gives.
+"""Measures how much of a published package `scenebook import` moves.
 
-    pip download --no-deps --dest WHEELS crewai graphrag gpt-researcher smolagents
+    pip download --no-deps --only-binary :all: --dest WHEELS mem0ai lightrag-hku gpt-researcher
     python scripts/compare_hard_coded.py WHEELS [--syntax angle] [--keep FOLDER]
 
-The prompts are counted here, not by the importer. Each is imported with `--to`, and the call that
-the import reports is run against those files, once for each of VALUES.
+Each wheel's Python is imported and patched, and is never run. A scene counts as the same if, with
+a mark for each value, it gives a string or an f-string of the source. The wheels of crewai and
+smolagents keep their prompts in tables, which are filled with each of VALUES and compared.
 """
 
 import argparse
 import ast
-import builtins
 import json
 import subprocess
 import sys
 import tempfile
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import chdir, suppress
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -30,37 +31,11 @@ import yaml
 
 from scenebook import Registry, ScenebookError
 
-SOURCES = {
-    "crewai": ("format", ["crewai/translations/en.json"]),
-    "graphrag": (
-        "python",
-        ["graphrag/prompts", "graphrag/prompt_tune/prompt", "graphrag/prompt_tune/template"],
-    ),
-    "gpt_researcher": ("python", ["gpt_researcher/prompts.py"]),
-    "smolagents": ("jinja", ["smolagents/prompts"]),
+TABLES = {
+    "crewai": ("format", "crewai/translations/en.json"),
+    "smolagents": ("jinja", "smolagents/prompts"),
 }
-
-
-class Anything:
-    """Stands in for any object of the old code. Its text tells what was done to it."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __repr__(self) -> str:
-        return self._text
-
-    def __getattr__(self, name: str) -> "Anything":
-        return Anything(f"{self}.{name}")
-
-    def __call__(self, *given: Any, **named: Any) -> "Anything":
-        return Anything(f"{self}({given}, {named})")
-
-    def __getitem__(self, key: Any) -> "Anything":
-        return Anything(f"{self}[{key}]")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([f"{self} 1", f"{self} 2"])
+MARK = "\ue000"
 
 
 class Worded:
@@ -108,53 +83,16 @@ def jinja_template(key: tuple[Any, ...], text: str) -> Old:
     return Old(key, values, jinja2.Template(text, undefined=jinja2.StrictUndefined).render)
 
 
-def python_texts(path: Path) -> Iterator[Old]:
-    """Each text of three words or more that is assigned or returned."""
-    tree = ast.parse(path.read_text("utf-8"))
-    classes = [each for each in tree.body if isinstance(each, ast.ClassDef)]
-    constants = [
-        statement for body in (tree.body, *(each.body for each in classes)) for statement in body
-    ]
-    for statement in ast.walk(tree):
-        node = statement.value if isinstance(statement, ast.Assign | ast.Return) else None
-        node = node.body if isinstance(node, ast.IfExp) else node
-        if not isinstance(node, ast.Constant | ast.JoinedStr):
-            continue
-        parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-        prose = "".join(str(each.value) for each in parts if isinstance(each, ast.Constant))
-        if sum(any(map(str.isalpha, word)) for word in prose.split()) < 3:
-            continue
-        key = (str(path), node.lineno, node.col_offset + 1)
-        if isinstance(node, ast.Constant) and statement in constants:
-            yield format_string(key, prose)
-        else:
-            yield Old(key, partial(names_of, node), partial(evaluated, ast.unparse(node)))
-
-
-def names_of(node: ast.expr, value: Any) -> dict[str, Any]:
-    """The value for each name that is only written, and a stand-in for each that is worked on."""
-    holes = [each.value for each in ast.walk(node) if isinstance(each, ast.FormattedValue)]
-    names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
-    worked_on = {each.id for each in names if each not in holes and not hasattr(builtins, each.id)}
-    plain = {each.id: value for each in names if each in holes}
-    return plain | {name: Anything(name) for name in worked_on}
-
-
 def evaluated(code: str, values: dict[str, Any]) -> Any:
     return eval(code, dict(values))
 
 
 def prompts_of(path: Path, chosen: str) -> Iterator[Old]:
-    if path.is_dir():
-        for each in sorted(path.rglob("*.py" if chosen == "python" else "*.yaml")):
-            yield from prompts_of(each, chosen)
-    elif chosen == "python":
-        yield from python_texts(path)
-    else:
-        load = yaml.safe_load if chosen == "jinja" else json.loads
-        make = jinja_template if chosen == "jinja" else format_string
-        for key, text in leaves(load(path.read_text("utf-8"))):
-            yield make((str(path), key), text)
+    load = yaml.safe_load if chosen == "jinja" else json.loads
+    make = jinja_template if chosen == "jinja" else format_string
+    for file in sorted(path.rglob("*.yaml")) if path.is_dir() else [path]:
+        for key, text in leaves(load(file.read_text("utf-8"))):
+            yield make((str(file), key), text)
 
 
 def outcome(old: Old, call: str, prompts: Registry) -> str:
@@ -168,29 +106,64 @@ def outcome(old: Old, call: str, prompts: Registry) -> str:
     return "same"
 
 
-def compare(path: Path, chosen: str, folder: Path, options: list[str]) -> Counter[str]:
+def imported(path: Path, chosen: str, folder: Path, options: list[str]) -> Any:
     command = ["import", str(path), "--from", chosen, "--to", str(folder), "--skip-errors"]
     done = subprocess.run(
         [sys.executable, "-m", "scenebook", *command, "--json", *options],
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
         check=True,
     )
-    calls = {}
-    for each in json.loads(done.stdout)["calls"]:
-        place = (each["line"], each["column"]) if chosen == "python" else (each["replaces"],)
-        calls[each["file"], *place] = each
-    counts: Counter[str] = Counter()
+    return json.loads(done.stdout)
+
+
+def compare_table(path: Path, chosen: str, folder: Path, options: list[str]) -> Counter[str]:
+    report = imported(path, chosen, folder, options)
+    calls = {(each["file"], each["replaces"]): each["call"] for each in report["calls"]}
     with Registry.from_files(folder) as prompts:
-        for old in prompts_of(path, chosen):
-            call = calls.get(old.key)
-            result = outcome(old, call["call"], prompts) if call else "not imported"
-            counts.update(["prompts", result])
-            if result != "same":
-                print(f"{result}: {old.key}", file=sys.stderr)
-            elif call:
-                text = (folder / f"{call['scene']}.md").read_text("utf-8")
-                counts["with the text in the body"] += "user_prompt_template:" not in text
-    return counts
+        return Counter(
+            outcome(old, calls[old.key], prompts) if old.key in calls else "not imported"
+            for old in prompts_of(path, chosen)
+        )
+
+
+def marked_texts(package: Path) -> Iterator[str]:
+    """Yield each string and f-string of a package, with MARK for each value."""
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.JoinedStr):
+                parts = node.values
+                yield "".join(str(p.value) if isinstance(p, ast.Constant) else MARK for p in parts)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+                with suppress(ValueError, LookupError, AttributeError, TypeError):
+                    yield node.value.format_map(defaultdict(lambda: MARK))
+
+
+def compare_code(package: Path, folder: Path, options: list[str]) -> Counter[str]:
+    patch = ["--patch", "move.diff", "--registry", "registry:prompts"]
+    report = imported(package, "python", folder, [*options, *patch])
+    counts = Counter(
+        f"uses {each['runs']}, {'left' if each['left'] else 'patched'}"
+        for each in report["calls"]
+        if each["runs"] != "never"
+    )
+    texts = set(marked_texts(package))
+    with Registry.from_files(folder) as prompts:
+        for scene in (each["scene"] for each in report["scenes"]):
+            prompt = prompts.get(scene)
+            try:
+                is_same = prompt.render(**dict.fromkeys(prompt.variables, MARK)).text in texts
+            except ScenebookError:
+                is_same = False
+            counts["same" if is_same else "to compare by hand"] += 1
+            if not is_same:
+                print(f"To compare by hand: {scene}", file=sys.stderr)
+    if patched := {each["file"] for each in report["calls"] if not each["left"]}:
+        subprocess.run(["git", "apply", "move.diff"], check=True)
+        for file in patched:
+            compile(Path(file).read_bytes(), file, "exec")
+    return counts + Counter({"patched files that compile": len(patched)})
 
 
 def main() -> int:
@@ -200,21 +173,24 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="write the scene files here")
     arguments = parser.parse_args()
     options = ["--syntax", arguments.syntax] if arguments.syntax else []
+    keep = arguments.keep and arguments.keep.resolve()
     total: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory() as scratch:
-        for package, (chosen, paths) in SOURCES.items():
-            (wheel,) = arguments.wheels.glob(f"{package}-*.whl")
+    for wheel in sorted(arguments.wheels.resolve().glob("*.whl")):
+        name, version = wheel.name.split("-")[:2]
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             with zipfile.ZipFile(wheel) as archive:
-                wanted = [name for name in archive.namelist() if name.startswith(tuple(paths))]
-                archive.extractall(scratch, wanted)
-            counts: Counter[str] = Counter()
-            for path in paths:
-                folder = (arguments.keep or Path(scratch, "scenes")) / path
-                counts += compare(Path(scratch, path), chosen, folder, options)
-            print(f"{package} {wheel.name.split('-')[1]}: {dict(counts)}")
-            total += counts
-    print(f"All: {dict(total)}, {total['same'] / total['prompts']:.1%} the same")
-    return int(total["differs"] > 0 or total["same"] < 0.95 * total["prompts"])
+                archive.extractall()
+            folder = (keep or Path("scenes")) / name
+            if name in TABLES:
+                counts = compare_table(Path(TABLES[name][1]), TABLES[name][0], folder, options)
+            else:
+                packages = (each.parent for each in Path().glob("*/__init__.py"))
+                largest = max(packages, key=lambda each: len(list(each.rglob("*.py"))))
+                counts = compare_code(largest, folder, options)
+        print(f"{name} {version}: {dict(counts)}")
+        total += counts
+    print(f"All: {dict(total)}")
+    return int(total["differs"] > 0)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from chart import draw
 from counting import usage
 from doors import commands, repository
 from first_render import first_render
+from importing import importing
 from keeping import calls
 from measure import Ratio
 from reading import unstale, warm
@@ -41,6 +42,7 @@ SECTIONS = {
         commands,
         publish,
         seed,
+        importing,
         startup,
         scale,
         usage,

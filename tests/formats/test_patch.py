@@ -89,12 +89,18 @@ def short():
 MAIN = '''
 """The application."""
 from __future__ import annotations
-import string
+import enum, string
 from textwrap import dedent
 
 import shop.prompts
 from . import prompts as texts
 from .prompts import ENV, PROMPTS, RULES as R, Agent
+
+class Tone(str, enum.Enum):
+    KIND = "kind"
+
+def tone_prompt(tone: Tone | None):
+    return "Speak with care, and be " + tone + " or " + Tone.KIND
 
 def rag(question, custom=None):
     template = custom or PROMPTS["rag"]
@@ -133,6 +139,7 @@ def run():
     prompts += [texts.PRICE_PROMPT.substitute(price=[1]), "|".join(texts.EXAMPLES)]
     prompts += [string.Template(texts.TAX_PROMPT).safe_substitute(tax=None)]
     prompts += [ENV.from_string(texts.LIST_PROMPT).render(rows=[1, 2])]
+    prompts += [tone_prompt(Tone.KIND), {"role": "system", "content": dedent(R).strip()}]
     prompts += [Agent().system(), Agent.SYSTEM_PROMPT.format(name=1.5)]
     prompts += [texts.STEP_PROMPT.format(shop="s", secret="t")]
     prompts += [review_prompt([]), review_prompt(["a"]), review_prompt([1], "x")]
@@ -164,7 +171,8 @@ def test_an_application_gives_the_same_bytes_after_its_patch(project, options):
 def test_the_report_lists_each_use_with_its_arguments(project):
     files = {
         "texts.py": 'PROMPTS = {"rag": "Answer from {context} alone."}',
-        "main.py": 'from shop.texts import PROMPTS\ndef ask(docs):\n  PROMPTS["rag"].format(context=docs[0])',
+        "main.py": "from shop.texts import PROMPTS\ndef ask(docs):\n"
+        '  PROMPTS["rag"].format(context=docs[0])',
     }
     assert project.run_import(files).out.splitlines()[:2] == [
         "shop/main.py:3: PROMPTS['rag'].format(...)",
@@ -281,11 +289,21 @@ def test_a_jinja_option_that_a_scene_cannot_obey_is_refused(project, option):
     assert f"The Jinja option {option} has no equivalent" in outcome.err
 
 
-SAVED = 'import os\n\ndef run():\n\tx = "é"; prompt = f"Décris \\u2603 {x} {x + chr(9731) + os.sep + os.sep} en détail."\n\treturn [prompt]'
-MOVED = (
-    'import os\nfrom shop.registry import prompts\n\ndef run():\n\tx = "é"; prompt = prompts.render(\n'
-    '\t\t"main/run/prompt",\n\t\tx=x,\n\t\tx_chr_os=x + chr(9731) + os.sep + os.sep,\n\t).text\n\treturn [prompt]'
-)
+SAVED = """import os
+
+def run():
+\tx = "é"; prompt = f"Décris \\u2603 {x} {x + chr(9731) + os.sep + os.sep} en détail."
+\treturn [prompt]"""
+MOVED = """import os
+from shop.registry import prompts
+
+def run():
+\tx = "é"; prompt = prompts.render(
+\t\t"main/run/prompt",
+\t\tx=x,
+\t\tx_chr_os=x + chr(9731) + os.sep + os.sep,
+\t).text
+\treturn [prompt]"""
 
 
 @pytest.mark.parametrize(

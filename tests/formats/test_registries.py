@@ -201,7 +201,7 @@ def test_references_become_includes(imports):
     ("text", "message"),
     [
         ('{"prompt": "a",\n"prompt": "b"}', "The key 'prompt' is repeated"),
-        ('{"prompt": "a",\nx}', "export.json:2: This is not valid JSON"),
+        ('{"prompt": "a",\nx}', "export.json:2: This is not JSON"),
         ('{"data": [{"name": "a", "versions": [1]}]}', "lists prompts without their texts"),
         ('{"dependencies": {}}', "holds no Langfuse prompt"),
         ("[" * 100_000, "nests too deep"),

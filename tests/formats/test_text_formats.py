@@ -164,7 +164,7 @@ evaluators: [{string: {contains: "{{expected}}"}}]
             "claude",
             "a.md",
             "Title\n---\ndescription: x\n---\ny",
-            "a.md:2: This looks like front matter",
+            "a.md:2:1: This looks like front matter",
         ),
         ("claude", "a.md", "---\ndescription: x\n", "The front matter is never closed"),
         ("fabric", "a/system.md", "\n{{plugin:sys:os}}", "system.md:2: {{plugin:sys:os}} has no"),

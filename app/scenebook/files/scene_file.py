@@ -161,10 +161,16 @@ def _edges(front_matter: Mapping[str, Any]) -> dict[str, str]:
     return written
 
 
-def front_matter_span(site: Site) -> tuple[int, int, int] | None:
-    """Where its YAML starts and ends, and the body starts. Comments may stand above it."""
+def front_matter_span(
+    site: Site, start: int = 0, misplaced: re.Pattern[str] = _TITLED_FRONT_MATTER
+) -> tuple[int, int, int] | None:
+    """Return where the front matter's YAML starts and ends, and where the body starts.
+
+    Comments may stand above it, as may the text before `start`. `misplaced` finds front matter
+    under any other text, which is an error.
+    """
     text = site.text
-    preamble = _PREAMBLE.match(text)
+    preamble = _PREAMBLE.match(text, start)
     opening = _FENCE.match(text, preamble.end() if preamble else 0)
     if opening is None:
         if _TOML_FRONT_MATTER.match(text):
@@ -173,7 +179,7 @@ def front_matter_span(site: Site) -> tuple[int, int, int] | None:
             raise site.error(
                 indented.start(1), "The --- of the front matter is indented. Move it left."
             )
-        titled = _TITLED_FRONT_MATTER.match(text)
+        titled = misplaced.match(text)
         if titled and _FENCE.search(text, titled.end()) and not _OPENING_USER.match(text):
             raise site.error(
                 titled.start(1),

@@ -6,23 +6,25 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from scenebook.errors import ScenebookError, TemplateError
-from scenebook.files.json_data import unique_keys
+from scenebook.errors import TemplateError
+from scenebook.files.json_data import json_values
+from scenebook.files.scene_file import front_matter_span
 from scenebook.files.yaml_data import Document, load_yaml
 from scenebook.formats.core.source import Source
+from scenebook.template.nodes import Site
 
 T = TypeVar("T")
 
 _KINDS = {str: "text", dict: "a mapping", list: "a list", int: "a whole number"}
-_ABOVE = re.compile(r"(?:\s++|<!--.*?-->|#[^\n]*+)*+", re.DOTALL)
-_FENCE = re.compile(r"^---[ \t]*+(?:\n|\Z)", re.MULTILINE)
-_KEY_LINE = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+[\w.-]++:(?:\s|\Z)")
+_COMMENTS_AND_KEY = re.compile(
+    r"((?:\s++|<!--.*?-->|#[^\n]*+)*+)---[ \t]*+\n(?:[ \t]*+(?:#[^\n]*+)?\n)*+[\w.-]++:(?:\s|\Z)",
+    re.DOTALL,
+)
 _TITLED = re.compile(
     r"(?:.*\n){1,5}?(---[ \t]*\n)(?:\n|[\w-]+:.*\n){0,5}?(?:name|description|model):",
     re.IGNORECASE,
 )
 _ONE_LINE = re.compile(r"^([\w-]++):[ \t]++(\S.*+)$(?!\n[ \t\]}])", re.MULTILINE)
-_BLANKS = re.compile(r"\s*+")
 
 
 def plain_key(key: str) -> str:
@@ -96,46 +98,25 @@ def read_front_matter(
     text = source.text()
     if not text.strip():
         raise source.error("This file is empty. Restore it, or remove it.")
-
-    def line(offset: int) -> int:
-        return text.count("\n", 0, offset) + 1
-
-    above = _ABOVE.match(text)
-    opening = _FENCE.match(text, above.end() if above else 0)
-    comment = text[: opening.start()].strip() if opening else ""
-    # In Markdown, "# Title" and then "---" is a heading and a rule.
-    if opening is None or (comment.startswith("#") and not _KEY_LINE.match(text, opening.end())):
-        if (titled := _TITLED.match(text)) and _FENCE.search(text, titled.end()):
-            raise source.error(
-                "This looks like front matter, but text stands above it. Move it to the top.",
-                line(titled.start(1)),
-            )
+    site = Site(text, file=source.place)
+    # In Markdown, "# Title" and then "---" is a heading and a rule, unless a key follows.
+    above = _COMMENTS_AND_KEY.match(text)
+    if (span := front_matter_span(site, above.end(1) if above else 0, _TITLED)) is None:
         return FrontMatter(Fields(source, None), text, 1)
-    closing = _FENCE.search(text, opening.end())
-    if closing is None:
-        reason = "The front matter is never closed. End it with ---."
-        raise source.error(reason, line(opening.start()))
-    document = load(text[opening.end() : closing.start()], source.place, line(opening.end()))
+    start, end, body_start = span
+    document = load(text[start:end], source.place, site.position(start)[0])
     fields = Fields(source, document, "The front matter")
-    fields.keep("comment", comment)
-    return FrontMatter(fields, text[closing.end() :], line(closing.end()))
+    fields.keep("comment", text[:start].rstrip().removesuffix("---").strip())
+    return FrontMatter(fields, text[body_start:], site.position(body_start)[0])
 
 
 def json_documents(source: Source, text: str) -> Iterator[Any]:
     """Each JSON value of a text that may hold several, as JSON Lines does."""
-    decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
-    position = 0
-    while (blanks := _BLANKS.match(text, position)) and blanks.end() < len(text):
-        try:
-            value, position = decoder.raw_decode(text, blanks.end())
-        except json.JSONDecodeError as error:
-            reason = f"This is not valid JSON: {error.msg} (column {error.colno}). Correct it."
-            raise source.error(reason, error.lineno) from None
-        except ScenebookError as error:
-            raise source.error(str(error)) from None
-        except (ValueError, RecursionError):
-            raise source.error("This JSON nests too deep, or has a number too long.") from None
-        yield value
+    try:
+        yield from json_values(text, source.place)
+    except TemplateError as error:
+        column = f" The fault is in column {error.column}." if error.column else ""
+        raise source.error(error.reason + column, error.line if column else None) from None
 
 
 def read_json(source: Source, text: str) -> Any:

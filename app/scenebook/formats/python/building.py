@@ -121,7 +121,7 @@ class Builder:
 
     def _text(self, node: ast.expr) -> Text:
         text = self._texts.text(node)
-        return [ast.FormattedValue(node, -1)] if text is None else text
+        return self._texts.added_value(node) if text is None else text
 
 
 def _method(statement: ast.Expr) -> str:

@@ -13,6 +13,7 @@ from scenebook.formats.python.likeness import PROMPT_NAME, PROSE_WORDS, count_wo
 from scenebook.formats.python.program import Program, Ref
 from scenebook.formats.python.texts import (
     DEDENTS,
+    STRIPS,
     Named,
     Text,
     Texts,
@@ -185,7 +186,7 @@ class Finder:
 
     def _in_expression(self, holder: Candidate) -> Iterator[Candidate]:
         node = holder.node
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or self._trims_a_name(node):
             return
         if isinstance(node, ast.Call) and langchain.is_langchain(node):
             # A template that is not written here is at most a use of another text.
@@ -197,6 +198,18 @@ class Finder:
         else:
             for inner in self._parts(holder):
                 yield from self._in_expression(inner)
+
+    def _trims_a_name(self, node: ast.expr) -> bool:
+        """Return whether a function only trims a named text, as in `dedent(RULES).strip()`."""
+        inner = node
+        while isinstance(inner, ast.Call):
+            if isinstance(inner.func, ast.Attribute) and inner.func.attr in STRIPS:
+                inner = inner.func.value
+            elif last_name(inner.func) in DEDENTS and inner.args:
+                inner = inner.args[0]
+            else:
+                break
+        return bool(self._program.resolve(inner) and self._program.function_of(node))
 
     def _parts(self, holder: Candidate) -> Iterator[Candidate]:
         match node := holder.node:

@@ -312,12 +312,27 @@ class Program:
         """Return whether the code changes this object in place, such as by setting an attribute."""
         return ref in self._changed
 
+    def is_enum_member(self, node: ast.expr) -> bool:
+        """Return whether an expression is a member of an enum, or a name annotated as one."""
+        ref = self.resolve(node)
+        if ref is None:
+            return False
+        declarations = (
+            self.parent[each] if isinstance(each, ast.Name) else each
+            for each in self.stores.get(ref, [])[:1]
+        )
+        annotations = filter(None, (getattr(each, "annotation", None) for each in declarations))
+        classes = [
+            self.resolve(each) for annotation in annotations for each in ast.walk(annotation)
+        ]
+        return any(each and _is_enum(each.scope) for each in [ref, *classes])
+
     def may_differ(self, node: ast.AST) -> bool:
         """Return whether a class's attribute may have another value where `node` reads it."""
         ref = self.resolve(node)
         if not (ref and ref.steps and isinstance(owner := ref.scope, ast.ClassDef)):
             return False
-        if any(last_name(base).endswith("Enum") for base in owner.bases):
+        if _is_enum(owner):
             return True
         while not isinstance(node, ast.Name):
             node = getattr(node, "func", None) or getattr(node, "value")  # noqa: B009
@@ -351,6 +366,10 @@ class Program:
             self._bound.get((ref.scope, ref.steps[0])) if ref and ref.scope and ref.steps else None
         )
         return found if isinstance(found, FUNCTIONS) else None
+
+
+def _is_enum(node: ast.AST | None) -> bool:
+    return any(last_name(base).endswith("Enum") for base in getattr(node, "bases", ()))
 
 
 def bound_name(node: ast.AST) -> str | None:

@@ -359,7 +359,7 @@ class _Reader:
         for use in uses:
             if use.node not in self._included:
                 yield self._call(prompt, call, use)
-        if not uses:
+        if not (uses or self._tracer.is_read_with_others(node)):
             unused = self._placed(call, node)._replace(runs="never")
             yield unused.leave("No use of it is in the files that were read.")
 

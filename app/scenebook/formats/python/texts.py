@@ -118,8 +118,14 @@ class Texts:
             return None
         parts: list[Text] = []
         for operand, text in zip(operands, texts, strict=True):
-            parts += [separator], [ast.FormattedValue(operand, -1)] if text is None else text
+            parts += [separator], self.added_value(operand) if text is None else text
         return joined(parts[1:])
+
+    def added_value(self, node: ast.expr) -> Text:
+        """Return the place of a string that `+` or `join` adds to a text."""
+        if self._program.is_enum_member(node):  # adding gives its value, and a field its name
+            node = ast.BinOp(ast.Constant(""), ast.Add(), node)
+        return [ast.FormattedValue(node, -1)]
 
     def _result(self, function: ast.expr, given: list[ast.expr]) -> Text | None:
         name = last_name(function)

@@ -221,13 +221,20 @@ class Tracer:
                 yield Use(load, left=OVERRIDDEN if is_fixed else REASSIGNED)
             else:
                 yield from self.uses(load, is_template=is_template, made=made)
-        yield from (Use(each, left=UNKNOWN_OWNER) for each in self._loose_readers(ref))
+        if (loose := self._loose_readers(ref)) and Ref(None, ref.steps) not in self._listed:
+            self._listed.add(Ref(None, ref.steps))  # once, however many classes have the name
+            yield from (Use(each, left=UNKNOWN_OWNER) for each in loose)
         for container in ref.containers():
             if container not in self._listed:
                 self._listed.add(container)
                 yield from (
                     self._use_of_all(container, each) for each in self._readers_of(container)
                 )
+
+    def is_read_with_others(self, node: ast.expr) -> bool:
+        """Return whether the code reads a table or list that holds this text, as a whole."""
+        ref = self._program.holder_of(node)
+        return any(map(self._readers_of, ref.containers() if ref else ()))
 
     def _use_of_all(self, container: Ref, load: ast.expr) -> Use:
         """Return the use of a table or list. A list that is only joined or looped over is sure."""

@@ -211,7 +211,10 @@ def test_every_place_that_cannot_move_is_listed(imports):
     ("source", "message"),
     [
         ("x = (", "a.py:1: This is not Python"),
-        ("\np = ChatPromptTemplate.from_template(load())", "a.py:2: The computed part load()"),
+        (
+            "\np = ChatPromptTemplate.from_messages(['Say {x}', load()])",
+            "a.py:2: The computed part load()",
+        ),
         ("A0 = 'prompt text'\n" + "".join(f"A{n + 1} = A{n} + A{n}\n" for n in range(40)), "limit"),
     ],
     ids=range(3),

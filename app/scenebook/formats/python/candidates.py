@@ -192,12 +192,21 @@ class Finder:
             # A template that is not written here is at most a use of another text.
             given = langchain.first_argument(node, "template")
             is_here = given and not self._program.resolve(given) and self._texts.constant(given)
-            yield from [holder] if is_here or langchain.is_chat(node) else []
+            if (is_here or langchain.is_chat(node)) and self._has_wording(node):
+                yield holder
         elif (text := self._texts.text(node)) and not _only_joins(node, text):
             yield from [] if constant_of(text) == "" else [holder._replace(text=text)]
         else:
             for inner in self._parts(holder):
                 yield from self._in_expression(inner)
+
+    def _has_wording(self, template: ast.Call) -> bool:
+        """Return whether a LangChain template holds more than roles, names and placeholders."""
+        parts = (each for each in ast.walk(template) if isinstance(each, ast.expr))
+        texts = filter(None, map(self._texts.constant, parts))
+        return any(
+            count_words(each) and not re.fullmatch(r"[\w-]+", each, re.ASCII) for each in texts
+        )
 
     def _trims_a_name(self, node: ast.expr) -> bool:
         """Return whether a function only trims a named text, as in `dedent(RULES).strip()`."""

@@ -132,7 +132,12 @@ class _Reader:
             yield file
             if prompt.is_numbered:
                 yield Numbered(file.scene)
-        calls = [each for prompt, call in scenes for each in self._calls(prompt, call)]
+        calls: list[Call] = []
+        for prompt, call in scenes:  # only now is it known which uses have become includes
+            try:
+                calls += self._calls(prompt, call)
+            except RecursionError as fault:
+                yield prompt.place.error_for(fault)
         yield from self._without_overlaps(calls)
 
     def _named(self, module: Code) -> Iterator[_Prompt]:
@@ -343,17 +348,14 @@ class _Reader:
         node, built = prompt.candidate.node, prompt.candidate.built
         holder = self._program.holder_of(node)
         stores = self._program.stores.get(holder, []) if holder else []
-        starts = (
-            [each for each in stores if not isinstance(self._program.parent[each], ast.AugAssign)]
-            if built
-            else []
-        )
+        steps = (self._program.parent[each] for each in stores)
+        starts = sum(not isinstance(each, ast.AugAssign) for each in steps) if built else 0
         uses = list(
             self._tracer.uses(
                 node,
                 is_template=prompt.language not in ("f-string", "literal"),
                 made=prompt.filler if prompt.candidate.text is None else None,
-                is_whole=len(starts) == 1,
+                is_whole=starts == 1,
             )
         )
         for use in uses:
@@ -407,12 +409,11 @@ class _Reader:
         for part in prompt.text:
             if isinstance(part, str | Named):
                 continue
-            name = part.value if isinstance(part, ast.FormattedValue) else None
-            if not isinstance(name, ast.Name) or (
-                ref := program.lookup(name.id, place)
-            ) != program.resolve(name):
+            if not (isinstance(part, ast.FormattedValue) and isinstance(part.value, ast.Name)):
                 return False
-            if not isinstance(program.value_of(ref), ast.Constant):
+            ref = program.resolve(part.value)
+            is_constant = isinstance(program.value_of(ref), ast.Constant)
+            if not is_constant or program.lookup(part.value.id, place) != ref:
                 return False
         return True
 

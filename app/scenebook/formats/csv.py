@@ -1,13 +1,12 @@
 """A sheet of prompts, one to a row, saved as CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 from scenebook.errors import TemplateError, quoted
+from scenebook.files.csv_rows import SEPARATORS, read_rows
 from scenebook.formats.core.chat import placeholders, read_prompt, variable_named
 from scenebook.formats.core.fields import plain_key, read_json
 from scenebook.formats.core.history import Found, Numbered
@@ -26,7 +25,6 @@ COLUMNS = {
     "description": ("description",),
     "model": ("model",),
 }
-_SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
 _DEFAULTED = re.compile(r"\$\{([^{}:.\n-]{1,60}+):(?![-=?+])([^{}\n]*+)\}")
 _MESSAGES = re.compile(r'\s*+\[\s*+\{\s*+"(?:role|content)"')
@@ -42,13 +40,12 @@ class _Header(NamedTuple):
 
 def read(source: Source) -> Iterator[Found]:
     text = source.text(COLLECTION_BYTES)
-    limit = csv.field_size_limit(COLLECTION_BYTES)
-    try:
-        header = _find_header(source, text)
-        rows = [row for row in _rows(source, text, header.separator) if row[0] > header.line]
-    finally:
-        csv.field_size_limit(limit)
-    rows = [row for row in rows if _is_filled(row[1], header)]
+    header = _find_header(source, text)
+    rows = [
+        row
+        for row in read_rows(text, header.separator, source.place)
+        if row.line > header.line and _is_filled(row.cells, header)
+    ]
     if not rows:
         raise source.error("This has a header, and no rows under it.", header.line)
     if "scene" not in header.columns:
@@ -68,34 +65,14 @@ def _is_filled(cells: list[str], header: _Header) -> bool:
     return any(words) and words != header.names
 
 
-def _rows(source: Source, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    # Strict parsing catches a quote left open, but would also refuse a space after a closing one.
-    edge = re.escape(separator)
-    padded = rf'(?<![^{edge}\n]) *+("(?:[^"]++|"")*+") *+(?![^{edge}\n])'
-    stream = io.StringIO(re.sub(padded, r"\1", text))
-    reader = csv.reader(stream, delimiter=separator, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise source.error(
-            'A cell in this row has a stray or missing ". Put the cell in quotes, '
-            "and double each quote inside it.",
-            line,
-        ) from None
-
-
 def _find_header(source: Source, text: str) -> _Header:
     """The row near the top that names the most fields, whichever character separates its cells."""
     candidates: list[_Header] = []
     widest: list[str] = []
-    for separator in _SEPARATORS:
-        rows = csv.reader(io.StringIO(text[:100_000]), delimiter=separator)
-        line = 1
+    for separator in SEPARATORS:
+        rows = read_rows(text[:100_000], separator, source.place, strict=False)
         above = 0
-        for row in islice(rows, _TITLE_ROWS):
+        for line, row in islice(rows, _TITLE_ROWS):
             names = [cell.strip().strip('"') for cell in row]
             filled = sum(map(bool, names))
             columns = _columns(source, names)
@@ -106,7 +83,6 @@ def _find_header(source: Source, text: str) -> _Header:
             above = max(above, filled)
             if len(names) > len(widest) and line <= 5 and all(len(name) < 60 for name in names):
                 widest = names
-            line = rows.line_num + 1
     if not candidates:
         wanted = source.options.columns.values()
         lack = (

@@ -133,6 +133,14 @@ class ForbiddenError(ScenebookError):
     """A user's role or scopes do not allow this."""
 
 
+class CaseNotFoundError(ScenebookError, KeyError):
+    """No stored case that the user may see has this id."""
+
+
+class RunNotFoundError(ScenebookError, KeyError):
+    """No stored run that the user may see has this id."""
+
+
 class RequestNotFoundError(ScenebookError, KeyError):
     """No change request has this number."""
 

@@ -117,6 +117,79 @@ added.table(
     rights_of="prompt_templates",
 )
 added.table("prompt_clients", key("kind"), rights_of="prompt_templates")
+added.table(
+    "prompt_cases",
+    key("id"),
+    required("scene"),
+    required("name"),
+    optional("saved_by"),
+    required("saved_at", sa.DateTime(timezone=True)),
+    required("record"),
+    sa.Index("prompt_cases_by_scene", "scene", "name", unique=True),
+    rights_of="prompt_templates",
+)
+added.table(
+    "prompt_call_cases",
+    key("id"),
+    required("scene"),
+    required("name"),
+    optional("saved_by"),
+    required("saved_at", sa.DateTime(timezone=True)),
+    required("call"),
+    optional("user_key"),
+    optional("padding", sa.LargeBinary),
+    required("record"),
+    sa.Index("prompt_call_cases_by_scene", "scene", "name", unique=True),
+    rights_of="prompt_templates",
+    secret=True,
+)
+added.table(
+    "prompt_runs",
+    key("id"),
+    *map(required, ("state", "title", "scenes", "tested", "untested", "requests")),
+    optional("change"),
+    optional("models"),
+    optional("started_by"),
+    required("started_at", sa.DateTime(timezone=True)),
+    required("alive_at", sa.DateTime(timezone=True)),
+    required("expires_at", sa.DateTime(timezone=True)),
+    required("calls_done", sa.Integer),
+    required("calls_total", sa.Integer),
+    optional("padding", sa.LargeBinary),
+    required("notices"),
+    optional("error"),
+    sa.Index("prompt_runs_by_time", "started_at"),
+    rights_of="prompt_templates",
+    secret=True,
+)
+added.table(
+    "prompt_run_cases",
+    key("run"),
+    key("position", sa.Integer),
+    required("case_id"),
+    required("is_from_call", sa.Boolean),
+    required("scene"),
+    *map(optional, ("verdict", "winner", "picked_by", "replies_hash")),
+    optional("padding", sa.LargeBinary),
+    required("served"),
+    required("record"),
+    optional("outcomes"),
+    sa.Index("prompt_run_cases_by_case", "case_id"),
+    rights_of="prompt_templates",
+    secret=True,
+)
+added.table(
+    "prompt_run_replies",
+    key("run"),
+    key("request"),
+    *map(required, ("case_id", "usage")),
+    required("received_at", sa.DateTime(timezone=True)),
+    optional("padding", sa.LargeBinary),
+    required("answer"),
+    sa.Index("prompt_run_replies_by_case", "case_id"),
+    rights_of="prompt_templates",
+    secret=True,
+)
 
 
 def upgrade() -> None:

@@ -91,7 +91,7 @@ def test_every_format_gives_the_same_cases(load, saved, name, text):
         ("a.jsonl", '{"name": 1, "name": 2}', "a.jsonl:1: The key 'name' is repeated"),
         ("a.csv", "case,q\n\na,b,c", "a.csv:3: This row has a cell with no column name"),
         ("a.csv", "case,q,expect.regex\na,b", "a.csv:2: This row has fewer cells"),
-        ("a.csv", 'case,q\na,"b\nc,d', "a.csv:2: This row is not valid CSV"),
+        ("a.csv", 'case,q\na,"b\nc,d', "a.csv:2: A cell in this row has a stray"),
         ("a.csv", "case,q,q\na,b,c", "'q' is repeated"),
         ("a.csv", "q,expect.has\na,b", "'expect.has' is no expectation"),
     ],

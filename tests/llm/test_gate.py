@@ -1,5 +1,6 @@
 """`eval --folder --against`, in a real git repository, on a model that echoes its prompt."""
 
+import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -208,3 +209,100 @@ def test_a_case_s_where_chooses_variants_and_a_worse_one_fails(cli, model_server
     assert "rules[tenant=acme] is new, and reaches triage." in result.out
     alone = ("eval", "support/answer", "--folder", "prompts", "--cases", "cases", "--min-pass", "1")
     assert [cli(*alone).code, cli(*alone, "--where", "tenant=acme").code] == [0, 1]
+
+
+GERMAN = {
+    "prompts/a.md": "Hello",
+    "prompts/a[locale=de].md": "Hallo",
+    "cases/a.csv": "case,where.locale,expect.contains\nplain,,Hello\ngerman,de,Guten Tag",
+}
+PLAIN = ("eval", "--folder", "prompts", "--cases", "cases", "--against")
+
+
+def test_a_pass_rate_counts_the_cases_that_a_change_leaves_alone(cli, model_server):
+    commit(GERMAN)
+    commit({"prompts/a.md": "Hello there"})
+    result = cli(*PLAIN, "HEAD~1", "--min-pass", "100%")
+    assert (result.code, "a passed 1 of 2" in result.err) == (1, True)
+    assert sorted(map(echo, model_server.requests)) == ["Hallo", "Hello", "Hello there"]
+    result = cli(*PLAIN, "HEAD~1")
+    assert (result.code, "Left out 1 of the cases of a" in result.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("variant", "text", "case"),
+    [("other", "Kaputt", "case 1"), ("rules", "Kaputt", "tone"), ("other", None, None)],
+)
+def test_a_variant_that_no_case_chooses_runs_its_bases_cases(cli, variant, text, case):
+    file = f"prompts/{variant}[locale=de].md"
+    commit({file: "Unrelated, polite, deutsch"})
+    commit({file: text})
+    result = cli(*PLAIN, "HEAD~1", "--json")
+    [score] = (
+        each for each in result.json["scores"] if each["baseline"] and each["ref"] != "triage"
+    )
+    assert score["regressions"] == ([f"{case} [locale=de]"] if case else [])
+    assert (result.code, result.json["untested"]) == (1 if case else 0, [])
+
+
+def test_cases_can_be_required_and_a_file_that_is_not_read_is_named(cli):
+    commit({"prompts/farewell.md": "Go away"})
+    assert cli(*PLAIN, "main").code == 0
+    result = cli(*PLAIN, "main", "--require-cases")
+    assert (result.code, "No case tests 'farewell'" in result.err) == (1, True)
+    for name in ("farewell.txt", "farewell.yaml.txt"):
+        Path("cases", name).write_text("- expect: {contains: Bye}")
+        result = cli(*PLAIN, "main")
+        assert (result.code, f"{name}' is not read" in result.err) == (1, True)
+        Path("cases", name).unlink()
+
+
+def test_a_regression_fails_unless_it_is_allowed(cli):
+    commit({"prompts/other.md": "Worse"})
+    assert [cli(*PLAIN, "main", *more).code for more in ([], ["--allow-regressions"])] == [1, 0]
+
+
+@pytest.mark.parametrize("path", ["facts.txt", "<<name>>.txt"])
+@pytest.mark.parametrize("against", ["HEAD~1", "../../old/prompts"])
+def test_each_side_reads_its_own_files(cli, model_server, path, against):
+    cases = "- {variables: {name: facts}, expect: {contains: Unrelated}}"
+    commit({"prompts/other.md": f"<<#file {path}>>", "facts.txt": "Unrelated"})
+    commit({"cases/other.yaml": cases})
+    shutil.copytree(".", "../../old")
+    commit({"app.py": ""})
+    assert "No scene differs" in cli(*PLAIN, against, "--workspace", ".").out
+    commit({"facts.txt": "Worse"})
+    result = cli(*PLAIN, against, "--workspace", ".")
+    assert (result.code, "other fails 1 that" in result.err) == (1, True)
+    assert len(model_server.requests) == 2
+
+
+def test_an_option_does_not_cancel_the_setting_that_a_branch_changes(cli, model_server):
+    commit({"prompts/other.md": "---\nmodel: {name: old, temperature: 0.5}\n---\nUnrelated"})
+    commit({"prompts/other.md": "---\nmodel: {name: new, temperature: 0.5}\n---\nUnrelated"})
+    model_server.default = lambda request: "Unrelated" if request["model"] == "old" else "Worse"
+    result = cli(*PLAIN, "HEAD~1", "--model", "old", "--set", "temperature=0")
+    assert (result.code, "each side runs with its own" in result.err) == (1, True)
+    sent = {(each["model"], each["temperature"]) for each in model_server.requests}
+    assert sent == {("old", 0), ("new", 0)}
+
+
+def test_a_branch_is_not_blamed_for_what_main_has_improved_since(cli):
+    commit({"cases/other.yaml": "- expect: {contains: Better}", "prompts/farewell.md": "Bye"})
+    git("switch", "main")
+    commit({"prompts/other.md": "Better"})
+    git("switch", "branch")
+    result = cli(*PLAIN, "main", "--json")
+    assert (result.code, [each["scene"] for each in result.json["changes"]]) == (0, ["farewell"])
+
+
+def test_a_shallow_clone_says_that_it_cannot_find_where_the_branch_left(cli, monkeypatch, tmp_path):
+    commit({"prompts/other.md": "Worse"})
+    origin = (tmp_path / "repository").as_uri()
+    git("clone", "--depth", "1", "--no-single-branch", origin, str(tmp_path / "clone"))
+    commit({"app.py": ""})
+    monkeypatch.chdir(tmp_path / "clone" / "service")
+    git("fetch", "--depth", "1", "origin", "branch")
+    git("reset", "--hard", "FETCH_HEAD")
+    result = cli(*PLAIN, "origin/main")
+    assert (result.code, "fetch the whole history" in result.err) == (1, True)

@@ -27,7 +27,10 @@ SCENES = {
         "navigator/security": "",
         "navigator/step": "task* state* progress max_actions memory plan screenshot",
     },
-    "judge": {"judge/criterion": "conversation reply* criterion*"},
+    "judge": {
+        "judge/criterion": "conversation reply* criterion*",
+        "judge/pair": "conversation first* second*",
+    },
     "vtuber": {
         "decision/intent_parser": "",
         "decision/local_llm": "text*",

@@ -32,6 +32,8 @@ EDITORS_PAGES = {
     "/edit",
     "/request/edit",
     "/try",
+    "/test",
+    "/case",
 }
 PUBLISH = {"user_prompt_template": "Hi"}
 

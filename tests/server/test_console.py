@@ -9,7 +9,7 @@ from scenebook.llm import Client
 from scenebook.server import User
 from tests.llm.server import ModelServer, Status
 from tests.server.pages import Page, Visitor
-from tests.support import sql, write_files
+from tests.support import eventually, sql, write_files
 
 
 def publish(server, scene, text="Hi <<name>>", actor="ci", note=None, **fields):
@@ -334,7 +334,7 @@ def test_a_reader_sees_no_way_to_write(serve, sqlite_url):
     assert "That is not allowed" in server.browser().get("/edit").text
 
 
-def test_two_versions_run_side_by_side(serve, sqlite_url):
+def test_two_versions_run_on_one_input(serve, sqlite_url):
     with ModelServer() as model, Client("test", base_url=model.url, retries=0) as client:
         server = serve(sqlite_url, model_client=client)
         for text in ("Hi <<name>>", "Yo <<name>>", "Fail <<name>>"):
@@ -348,13 +348,14 @@ def test_two_versions_run_side_by_side(serve, sqlite_url):
             return Status(400, "no luck") if "Fail" in asked else f"Heard: {asked}"
 
         model.default = echo
-        page = ed.post("/try", name="greet", a=1, b=2, **{"sample:name": "Li"})
-        assert re.search("Version 1 Open Heard: Hi Li .* Version 2 Open Heard: Yo Li", page.text)
-        page = ed.post("/try", name="greet", a=3, b=2, **{"sample:name": "Li"})
-        assert re.search("no luck.* Heard: Yo Li", page.text)
+        for first, replies in ((1, "greet@1 Heard: Hi Li"), (3, "no luck")):
+            form = {"name": "greet", "a": first, "b": 2, "sample:name": "Li"}
+            run = ed.http.post("/try", data=form).headers["location"]
+            eventually(lambda run=run: "greet@2 Heard" in Page(ed.http.get(run)).text)
+            assert re.search(f"{replies}.* greet@2 Heard: Yo Li", Page(ed.http.get(run)).text)
 
 
 def test_without_a_model_nothing_offers_to_run_one(server, ed):
     publish(server, "greet")
-    assert "Side by side" not in ed.get("/scene", name="greet").text
+    assert "Test th" not in ed.get("/scene", name="greet").text
     assert "Start the server with a model" in ed.get("/try", name="greet").text

@@ -237,7 +237,7 @@ def test_markup_is_text_on_every_page(page, server, model):
     expect(page.get_by_role("alert")).to_contain_text("Fill in name")
     page.locator("[name='sample:name']").fill(markup)
     press(page, "Run both")
-    shows_it("#replies .prose")
+    shows_it("#replies .reply")
 
     page.goto(f"{server.url}/edit?{scene}")
     expect(page.get_by_label("System message")).to_have_value(markup)

@@ -1,8 +1,6 @@
 """What must not surprise a team, in real Chromium. The tests share a server, and no scene."""
 
-import asyncio
 import re
-import threading
 from contextlib import ExitStack
 from urllib.parse import quote_plus
 
@@ -11,7 +9,6 @@ from playwright.sync_api import expect
 
 from scenebook import Review, SceneDisabledError, User, init_database
 from scenebook.llm import Client
-from scenebook.llm.client import transport_of
 from tests.llm.server import Hang, ModelServer, Text
 from tests.server import browser
 from tests.server.browser import press, press_by_keyboard, sign_in
@@ -321,41 +318,29 @@ def test_each_side_of_a_trial_explains_itself(page, visit, server, prompts, mode
     insert(server.database_url, "trial", 3, "<<#if a>>", enabled=False)
     model.default = lambda body: Text("", "stop" if "Empty" in str(body) else "content_filter")
     visit("/try?name=trial&a=3&b=1")
-    says(page, "Version 3 cannot be run")
     press(page, "Run both")
-    first, second = (f"#replies article:nth-child({number})" for number in (1, 2))
-    says(page, "is never closed", first)
-    says(page, "The model sent an empty reply", second)
-    says(page, "model is own, but this server runs every version with served", second)
-    page.get_by_label("First version").select_option("2")
+    says(page, "is never closed", "[role=alert]")
+    visit("/try?name=trial&a=2&b=1")
     press(page, "Run both")
+    first, second = (f"#replies .message:nth-child({number})" for number in (1, 2))
     says(page, "filtered the reply", first)
+    says(page, "The reply is empty", second)
+    says(page, "trial names the model own, and runs here on served")
 
 
 def test_a_silent_model_is_cancelled_or_given_up(page, visit, server, prompts, model, monkeypatch):
     publish(prompts, "silent", "Hi")
-    client, asked, dropped = server.app.state.model_client, threading.Event(), threading.Event()
-    model.default = lambda _: asked.set() or Hang()
-
-    async def watched(rendered):
-        try:
-            return await Client.acomplete(client, rendered)
-        except asyncio.CancelledError:
-            dropped.set()
-            raise
-
-    monkeypatch.setattr(client, "acomplete", watched)
+    model.default = Hang()
     visit("/try?name=silent")
-    page.get_by_role("button", name="Run both").focus()
-    page.keyboard.press("Enter")  # only keys reach a page that is waiting for the next one
-    assert asked.wait(30)
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    assert dropped.wait(30)
-    expect(page.get_by_text("Waiting for the model")).to_be_hidden()
-    monkeypatch.setattr(transport_of(client), "timeout", 0.3)
     press(page, "Run both")
-    says(page, "The model did not answer within 0.3 s")
+    says(page, "0 of 1 reply", "#progress")
+    press_by_keyboard(page, "Cancel")
+    says(page, "The test was cancelled")
+    with Client("served", base_url=model.url, timeout=0.3, retries=0) as impatient:
+        monkeypatch.setattr(server.app.state, "model_client", impatient)
+        visit("/try?name=silent")
+        press(page, "Run both")
+        says(page, "0.3", "#replies")
 
 
 def test_held_and_broken_scenes_are_counted_marked_and_filtered(page, visit, server, tmp_path):

@@ -40,7 +40,8 @@ READING = {  # or writing calls alone, which tests/features/calls covers
     "/request/preview",
     "/sign-in",
     "/sign-out",
-    "/try",
+    *("/try", "/test", "/edit/test", "/run", "/case", "/cases/import", "/cases/from-calls"),
+    *("/api/v1/runs", "/api/v1/runs/estimate", "/api/v1/runs/{id}/cancel"),
 }
 
 

@@ -35,7 +35,7 @@ def requests_for(path):
         yield path, {"closed": True, "q": "secret"}
     for name in NAMES:
         filled = path.format_map(
-            dict.fromkeys(["ref", "scene", "name", "receipt"], name) | {"number": 1}
+            dict.fromkeys(["ref", "scene", "name", "receipt", "id"], name) | {"number": 1}
         )
         query = {"name": name, "scene": name, "where": "tenant=globex"}
         yield filled, query
@@ -152,7 +152,7 @@ def test_a_hidden_variant_is_answered_as_a_missing_one(world):
     for route in sorted(paths - WITHOUT_DATA):
         answers = []
         for name in (THEIRS, "tone[tenant=none]"):
-            fields = dict.fromkeys(["ref", "scene", "name", "receipt"], name)
+            fields = dict.fromkeys(["ref", "scene", "name", "receipt", "id"], name)
             path = route.replace(":path", "").format(**fields, number=3)
             answers.append(client.get(path, params=fields | {"action": "rollback"}).status_code)
         assert answers[0] == answers[1], route

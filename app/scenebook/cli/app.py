@@ -21,7 +21,7 @@ _HEADINGS = {
     "Everyday": "seed list show render diff history undo serve",
     "Change a prompt": "publish edit activate rollback rollout label alias disable purge",
     "Work with files and git": "check status pull migration types",
-    "Try and measure": "run calls replay eval usage chat",
+    "Try and measure": "run calls replay eval cases usage chat",
     "Move in and out": "import adopt export promote",
     "Look after the database": "init doctor maintain dump restore",
     "Share and review": "token protect request webhook mcp",

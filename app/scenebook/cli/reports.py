@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from scenebook.cli import scores
 from scenebook.errors import ScenebookError
-from scenebook.features.evaluation.scores import Evaluation, FolderEvaluation, Score
+from scenebook.features.evaluation.scores import ChangeEvaluation, Evaluation, Score
 
 _MARK = "<!-- scenebook eval -->"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -42,7 +42,7 @@ def _junit(result: Evaluation, shortfalls: list[str]) -> str:
     if shortfalls:
         _add_result(verdict, "failure", *shortfalls)
     SubElement(verdict, "system-out").text = "\n".join(scores.change_lines(result))
-    for scene in result.untested if isinstance(result, FolderEvaluation) else ():
+    for scene in result.untested if isinstance(result, ChangeEvaluation) else ():
         skipped = SubElement(gate, "testcase", classname="gate", name=scene)
         _add_result(skipped, "skipped", "It changed, and has no cases.")
     for score in (score for score in result.scores if score.candidate):
@@ -85,6 +85,8 @@ def _markdown(result: Evaluation, shortfalls: list[str], gated: bool) -> Iterato
         rows = [[_code(name), *rest] for name, *rest in scores.summary_rows(result)]
         yield _table(scores.HEADINGS, rows)
         yield _bullets(scores.model_lines(result, _code))
+    if lines := list(scores.pair_lines(result, _code)):
+        yield _bullets(lines[:_MOST_ROWS])
     left = _MOST_ROWS
     for score in sorted(result.scores, key=lambda score: not score.regressions):
         if cases := scores.case_rows(score):

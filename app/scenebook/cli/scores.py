@@ -7,7 +7,14 @@ from typing import Any
 from rich.text import Text
 
 from scenebook.cli import output
-from scenebook.features.evaluation.scores import Evaluation, FolderEvaluation, Outcome, Score
+from scenebook.features.evaluation.scores import (
+    ChangeEvaluation,
+    Evaluation,
+    Outcome,
+    Score,
+    chance,
+    preferences,
+)
 from scenebook.llm.reply import dollars
 
 HEADINGS = (
@@ -26,13 +33,15 @@ _MOST_ROWS = 30
 _Quote = Callable[[str], str]
 
 
-def report(result: Evaluation, shortfalls: list[str], as_json: bool) -> None:
+def report(result: Evaluation, shortfalls: list[str], as_json: bool, run: str | None) -> None:
     for notice in result.notices:
         output.warn(notice)
     if result.resumed:
-        output.say(f"Replies taken from the journal: {result.resumed}.")
+        place = "earlier runs" if run else "the journal"
+        output.say(f"Replies taken from {place}: {result.resumed}.")
     if as_json:
-        output.print_json({"ok": not shortfalls, "shortfalls": shortfalls, **_as_data(result)})
+        verdict = {"ok": not shortfalls, "shortfalls": shortfalls, "run": run}
+        output.print_json(verdict | _as_data(result))
     else:
         changed = "".join(f"{line}\n" for line in change_lines(result))
         output.print_text(changed)
@@ -43,15 +52,31 @@ def report(result: Evaluation, shortfalls: list[str], as_json: bool) -> None:
             output.say(line, "dim")
         for score in result.scores:
             _print_cases(score)
+        if lines := list(pair_lines(result)):
+            output.print_text("\n" + "".join(f"{line}\n" for line in lines))
+        if run:
+            output.say(f"The console shows the replies, and takes picks, at /run?id={run}", "dim")
     for shortfall in shortfalls:
         output.fail(shortfall)
 
 
 def _as_data(result: Evaluation) -> dict[str, Any]:
     data: dict[str, Any] = {"scores": [_score_as_data(score) for score in result.scores]}
+    scored = {(score.ref, each.case) for score in result.scores for each in score.outcomes}
+    data["pairs"] = [
+        {"case": each.case.name}
+        | {name: getattr(each, name) for name in ("ref", "baseline", "verdict", "winner")}
+        | {"old": each.old, "new": each.new}
+        for each in result.results
+        if (each.ref, each.case.name) not in scored
+    ]
+    data["picks"] = {
+        ref: {**asdict(picks), "p_value": picks.p_value}
+        for ref, picks in preferences(result).items()
+    }
     if judge := result.judge:
         data["judge"] = {"ref": judge.ref, "digest": judge.digest, "usage": result.judge_usage}
-    if isinstance(result, FolderEvaluation):
+    if isinstance(result, ChangeEvaluation):
         changes = [{"scene": c.scene, "kind": c.kind, "causes": c.causes} for c in result.changes]
         data |= {"changes": changes, "untested": result.untested}
     return data
@@ -69,7 +94,7 @@ def _score_as_data(score: Score) -> dict[str, Any]:
 
 def change_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
     """Each file that differs, with the scenes that it reaches."""
-    if not isinstance(result, FolderEvaluation):
+    if not isinstance(result, ChangeEvaluation):
         return
     if not result.changes:
         yield "No scene differs, so no case was run."
@@ -86,8 +111,20 @@ def change_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
         yield f"Not tested, for lack of cases: {', '.join(map(quote, result.untested))}."
 
 
+def pair_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
+    """What became of the cases that have no checks."""
+    for ref, picks in preferences(result).items():
+        yield f"{quote(ref)}, without checks: {picks}."
+    for each in result.results:
+        if each.verdict in ("broken", "no reply") and not each.case.expect:
+            sides = (side for side in (each.new, each.old) if side)
+            why = next(filter(None, (s.error or "; ".join(s.failures) for s in sides)), "")
+            yield f"{quote(each.ref)} could not run {quote(each.case.name)}: {quote(why)}"
+
+
 def model_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
-    if models := dict.fromkeys(o.model for s in result.scores for o in s.outcomes if o.model):
+    outcomes = (side for each in result.results for side in (each.old, each.new))
+    if models := dict.fromkeys(each.model for each in outcomes if each and each.model):
         yield f"Model: {', '.join(map(quote, models))}"
     if judge := result.judge:
         yield f"Judge: {quote(judge.ref)} ({judge.digest[:8]}), {result.judge_usage}"
@@ -121,7 +158,7 @@ def heading(score: Score, quote: _Quote = str) -> str:
         text += f" against {quote(score.baseline)}: "
         text += f"{len(score.fixes)} fixed, {len(score.regressions)} regressed"
         if (p := score.p_value) is not None and (score.fixes or score.regressions):
-            text += f" (p = {p:.2g}{', which may be chance' if p > 0.05 else ''})"
+            text += chance(p)
     return text
 
 

@@ -7,14 +7,15 @@ get. Nothing here writes, or takes the writers' lock.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from sqlalchemy import Connection
 
-from scenebook.errors import ConflictError
-from scenebook.features.review.operations import read_operations
+from scenebook.errors import ConflictError, ScenebookError
+from scenebook.features.review.operations import read_operations, stored_form
 from scenebook.features.review.requests import read_asked, read_request
-from scenebook.files.folders import Location
+from scenebook.files.folders import Location, is_pack
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entries, Entry, Source, Version
@@ -69,13 +70,16 @@ class Sides:
 
     Their renders are not counted or kept. A rollout that the change starts or widens is shown as
     its keys will see it: `after` serves the candidate to every caller. `names` are the scenes,
-    variants and aliases that serve something else afterwards.
+    variants and aliases that serve something else afterwards, and `moved` those of them that the
+    change itself acts on. `title` says what it does, as in "Activate greet@3".
     """
 
     before: Snapshot
     after: Snapshot
     impact: Impact
     names: tuple[str, ...]
+    moved: tuple[str, ...]
+    title: str
 
 
 def load_sides(registry: Registry, candidate: Candidate) -> Sides:
@@ -102,43 +106,82 @@ def _operations_of(
     candidate: StoredVersion | OpenRequest | UnsavedText | Sequence[Operation],
     connection: Connection,
 ) -> Sequence[Operation]:
+    if not isinstance(candidate, OpenRequest):
+        return _own_operations(candidate)
+    if not (request := read_request(connection, candidate.number)).is_open:
+        raise ConflictError(
+            f"Request {request.number} was already {request.state}, so there is nothing to try."
+        )
+    return read_operations(read_asked(connection, request.number).operations)
+
+
+def _own_operations(
+    candidate: StoredVersion | UnsavedText | Sequence[Operation],
+) -> Sequence[Operation]:
     match candidate:
         case StoredVersion(ref):
             return [Activate(ref=ref)]
         case UnsavedText(scene, content):
             return [Publish(scene=scene, content=content.values())]
-        case OpenRequest(number):
-            if not (request := read_request(connection, number)).is_open:
-                raise ConflictError(
-                    f"Request {number} was already {request.state}, so there is nothing to try."
-                )
-            return read_operations(read_asked(connection, number).operations)
     return candidate
 
 
-def sides_of(registry: Registry, planned: PlannedChange) -> Sides:
+def read_candidate(text: str, syntax: str | None = None) -> StoredVersion | SceneFolder:
+    """Return the change that a command's argument names: a folder or a pack, or else a version."""
+    is_folder = is_pack(text) or (text and Path(text).is_dir())
+    return SceneFolder(text, syntax) if is_folder else StoredVersion(text)
+
+
+def as_json(candidate: Candidate) -> dict[str, Any] | None:
+    """Return what `from_json` makes the same change of. A folder has no such form."""
+    if isinstance(candidate, OpenRequest):
+        return {"request": candidate.number}
+    if isinstance(candidate, SceneFolder):
+        return None
+    operations = read_operations(list(_own_operations(candidate)))
+    return {"operations": [stored_form(each) for each in operations]}
+
+
+def from_json(data: Any) -> Candidate:
+    """Return the change that `{"request": 4}` or `{"operations": [...]}` stands for."""
+    match data:
+        case {"request": int(number)}:
+            return OpenRequest(number)
+        case {"operations": operations}:
+            return read_operations(operations)
+    raise ScenebookError("Name a change by its `operations`, or by the number of its `request`.")
+
+
+def sides_of(registry: Registry | None, planned: PlannedChange) -> Sides:
     """Return the sides of a planned change. Call it in that transaction, before the change is made.
 
-    Both have the Registry's own `where` and workspace.
+    Both have the Registry's own `where` and workspace. With no Registry they have neither, and
+    last only as long as the transaction.
     """
-    database, feed = database_of(registry, "Trying a change"), feed_of(registry)
+    feed = feed_of(registry) if registry else None
 
-    def fetch_later(sql: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
-        with read(database) as stored:
+    def fetch(sql: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
+        if registry is None:
+            return planned.stored.rows(sql, parameters)
+        with read(database_of(registry, "Trying a change")) as stored:
             return stored.rows(sql, parameters)
 
     def snapshot(source: Source, release: int | None) -> Snapshot:
-        layers = Layers({}, source, {}, feed.unavailable_error)
-        return Snapshot(ServedPrompts(layers, feed.injections, release, where=feed.where))
+        layers = Layers({}, source, {}, ScenebookError)
+        injections, where = (feed.injections, feed.where) if feed else (None, None)
+        return Snapshot(ServedPrompts(layers, injections, release, where=where))
 
+    summary = "; ".join(getattr(each, "summary", "seed a folder") for each in planned.operations)
     rows = planned.stored.rows(catalog.EVERYTHING)
     revision = catalog.revision_of(rows)
-    before = catalog.Catalog(fetch_later, revision, catalog.read_entries(rows))
+    before = catalog.Catalog(fetch, revision, catalog.read_entries(rows))
     return Sides(
         snapshot(before, revision.release),
         snapshot(_Changed(planned, before), None),
         planned.impact,
         tuple(sorted({name_of(effect) for effect in planned.impact.effects})),
+        tuple(sorted(planned.reach.moved)),
+        summary[:1].upper() + summary[1:],
     )
 
 

@@ -39,6 +39,7 @@ def all_jobs() -> list[Job]:
     """In the order that they run. Their modules load here, since rendering needs none of them."""
     from scenebook.features import drafts, history
     from scenebook.features.calls import erasing
+    from scenebook.features.evaluation import runs
     from scenebook.features.usage import jobs
     from scenebook.features.webhooks import webhooks
 
@@ -47,6 +48,7 @@ def all_jobs() -> list[Job]:
         Job(jobs.drop_old_outcomes, jobs.outcomes_due, 3600),
         Job(erasing.drop_old_calls, erasing.old_calls_due, 60),
         Job(drafts.close_shipped_requests, drafts.shipped_requests_due, 15),
+        Job(runs.drop_old_runs, runs.old_runs_due, 3600),
         Job(history.store_marks, lambda _: (), 60),
         Job(webhooks.deliver_all, webhooks.deliveries_due, 1),
     ]

@@ -26,6 +26,11 @@ def read_text(path: Path, limit: int = limits.TEMPLATE_BYTES, encoding: str | No
             f"This file is over the limit of {limit // limits.MB} MB. Split or shorten it.",
             file=file,
         )
+    return decode_text(data, file, encoding)
+
+
+def decode_text(data: bytes, file: str, encoding: str | None = None) -> str:
+    """Return a file's text as `read_text` does, given its bytes."""
     try:
         return unify_line_ends(data.decode(encoding or "utf-8").removeprefix("\ufeff"))
     except UnicodeError as error:

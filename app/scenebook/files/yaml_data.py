@@ -89,8 +89,14 @@ def _represent_float(dumper: _Dumper, number: float) -> yaml.ScalarNode:
     return dumper.represent_scalar("tag:yaml.org,2002:float", repr(number), style)
 
 
+def _represent_switch(dumper: _Dumper, word: SwitchWord) -> yaml.ScalarNode:
+    return dumper.represent_scalar("tag:yaml.org,2002:bool", str(word))  # so, without quotes
+
+
 _Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(SwitchWord, _represent_switch)
 _Dumper.add_representer(float, _represent_float)
+_Dumper.add_multi_representer(float, _represent_float)
 
 
 def dump_yaml(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, get_args
 
@@ -221,6 +222,18 @@ class Client:
 def prepare_call(client: Client, rendered: Rendered, messages: Sequence[Any] = ()) -> Call:
     """A call whose request can be looked at before it is sent, and whose reply is not checked."""
     return client._call(rendered, messages, {}, check=False)
+
+
+def settings_of(client: Client) -> Mapping[str, Any]:
+    """Return the settings, `model` among them, that the client lays over each scene's own."""
+    return client._settings
+
+
+def with_settings(client: Client, settings: Mapping[str, Any]) -> Client:
+    """Return a client that has these settings instead, and shares the first one's connections."""
+    other = copy(client)
+    other._settings = dict(settings)
+    return other
 
 
 def recorder_in(client: Client) -> "Recorder | None":

@@ -15,7 +15,7 @@ from scenebook.prompts.receipts import Arms, assignments_of
 from scenebook.prompts.rendered import Rendered, RenderFunction, assign, conversation
 from scenebook.prompts.variables import Variable
 from scenebook.template.limits import TooLargeError
-from scenebook.template.output import Output
+from scenebook.template.output import Injected, Output
 
 
 class Prompt:
@@ -248,6 +248,15 @@ def linked_of(prompt: Prompt) -> LinkedVersion:
 def render_function(prompt: Prompt) -> RenderFunction:
     """`render` less its keyword call, for callers that already hold a dict."""
     return prompt._render_function()
+
+
+def files_read_by(prompt: Prompt, values: Mapping[str, Any]) -> list[Injected]:
+    """Return what each `#file` that these values reach would bring. No command is run."""
+    result = run_keeping_gaps(prompt._linked, {**prompt._bound, **values})
+    if isinstance(result, Rendered):
+        return []
+    files = [request for request in result.requests if request.tag.kind == "file"]
+    return list(prompt._allowed(result).answer(files).results) if files else []
 
 
 def render_keeping_gaps(prompt: Prompt, values: dict[str, Any]) -> Rendered:

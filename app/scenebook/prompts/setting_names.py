@@ -21,11 +21,12 @@ def model_name(model: Mapping[str, Any]) -> str | None:
 
 def laid_over(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     """Return both sets of model settings. The upper wins, however each spells a setting."""
-    replaced = set(map(_meaning, upper))
-    kept = {key: lower[key] for key in lower if key in upper or _meaning(key) not in replaced}
+    replaced = set(map(meaning_of, upper))
+    kept = {key: lower[key] for key in lower if key in upper or meaning_of(key) not in replaced}
     return kept | dict(upper)
 
 
-def _meaning(key: str) -> str:
+def meaning_of(key: str) -> str:
+    """Return a name that is equal for two settings if one replaces the other."""
     name = setting_name(key)
     return "max_tokens" if name == "max_completion_tokens" else name

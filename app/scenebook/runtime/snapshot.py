@@ -2,13 +2,15 @@
 
 from typing import Any, Never
 
-from scenebook.errors import values_by_position
+from scenebook.errors import ScenebookError, values_by_position
+from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import checked_rollout_key
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.read_scope import current_read_scope
 from scenebook.prompts.rendered import Rendered
-from scenebook.prompts.source import SceneInfo, Source, list_scenes
+from scenebook.prompts.source import Entries, Entry, SceneInfo, Source, list_scenes
 from scenebook.prompts.variants import Where, entries_of, frozen
+from scenebook.runtime.layers import Layers
 from scenebook.runtime.served import ServedPrompts
 
 
@@ -70,6 +72,14 @@ class Snapshot:
         if self._where and where is not None:
             where = {**self._where, **dict(entries_of(where))}
         return rollout_key, self._where if where is None else where
+
+
+def with_active(snapshot: Snapshot, version: Definition) -> Snapshot:
+    """Return the snapshot as it would be with that version active."""
+    served = snapshot._served
+    entry = (served.source.entry(version.scene) or Entry())._replace(active=version, rollout=None)
+    layers = Layers({}, Entries({version.scene: entry}, served.source), {}, ScenebookError)
+    return Snapshot(served.with_source(layers), snapshot._where, snapshot._rollout_key)
 
 
 def source_of(snapshot: Snapshot) -> Source:

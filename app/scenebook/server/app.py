@@ -12,7 +12,7 @@ from scenebook.features.tokens.sessions import Sessions
 from scenebook.features.tokens.tokens import Tokens
 from scenebook.runtime.registry import Registry, database_alone, database_of, feed_of
 from scenebook.server import console, monitoring, problems
-from scenebook.server.api import calls, changes, requests, usage
+from scenebook.server.api import calls, changes, requests, runs, usage
 from scenebook.server.api import routes as api
 from scenebook.server.auth import sessions
 from scenebook.server.auth.access import Access, Keyring, SignIn
@@ -48,7 +48,7 @@ def create_app(
     It serves the database alone: a Registry's workspace, overrides and fallback are not used.
     `sign_in` replaces the console's own sign-in with a token: give an `OpenID`, or a function that
     takes a request and returns a `User` or None. Tokens still open the API. `hosts` are the names
-    that the server is reached by. With a `model_client`, editors can run versions side by side. If
+    that the server is reached by. With a `model_client`, authors can test their changes. If
     the Registry has `usage`, renders are counted and outcomes taken; with `keep_calls`, they are
     kept too.
     """
@@ -89,7 +89,7 @@ def create_app(
     problems.install(app)
     app.add_exception_handler(Exception, answer_crash)
     app.router.routes.insert(0, api.quick_fetch)
-    for part in (api, changes, requests, usage, calls, langfuse, monitoring):
+    for part in (api, changes, requests, runs, usage, calls, langfuse, monitoring):
         app.include_router(part.router)
     if sign_in is None:
         app.include_router(sessions.router)

@@ -33,6 +33,8 @@ _KINDS: tuple[tuple[type[errors.ScenebookError], int, str, tuple[str, ...]], ...
     (errors.SceneNotFoundError, 404, "scene_not_found", ("near",)),
     (errors.RequestNotFoundError, 404, "request_not_found", ()),
     (errors.CallNotFoundError, 404, "call_not_found", ()),
+    (errors.CaseNotFoundError, 404, "case_not_found", ()),
+    (errors.RunNotFoundError, 404, "run_not_found", ()),
     (errors.ForbiddenError, 403, "forbidden", ()),
     (errors.MissingVariableError, 422, "missing_variable", ("names",)),
     (errors.TemplateError, 422, "template_error", ("field", "line", "column")),

@@ -44,15 +44,32 @@ def read(database: Database, *, consistent: bool = False) -> Iterator[Transactio
 
 
 @contextmanager
-def write(database: Database, *, dry_run: bool = False) -> Iterator[Connection]:
-    """Open a transaction that commits unless the block raises, or is a `dry_run`."""
+def write(
+    database: Database, *, dry_run: bool = False, overwrite: bool = False
+) -> Iterator[Connection]:
+    """Open a transaction that commits unless the block raises, or is a `dry_run`.
+
+    With `overwrite`, what it deletes or replaces is zeroed in an SQLite file.
+    """
     check_usable(database)
     scope = current_read_scope()
     with (
         scope.concealing_errors() if scope else nullcontext(),
         connect(database, commit=not dry_run) as connection,
+        _overwriting(connection) if overwrite and database.path else nullcontext(),
     ):
         yield connection
+
+
+@contextmanager
+def _overwriting(connection: Connection) -> Iterator[None]:
+    """The connection may be the application's own, which gets its setting back."""
+    before = connection.exec_driver_sql("PRAGMA secure_delete").scalar_one()
+    connection.exec_driver_sql("PRAGMA secure_delete = ON")
+    try:
+        yield
+    finally:
+        connection.exec_driver_sql(f"PRAGMA secure_delete = {'FAST' if before == 2 else before}")
 
 
 @contextmanager

@@ -1,11 +1,10 @@
-"""eval: cases on versions, or on the scene files that a branch changes."""
+"""eval: cases on a change, on versions, or on the scene files that a branch changes."""
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -15,17 +14,12 @@ from scenebook.cli.common import (
     JsonOption,
     SyntaxOption,
     WhereOption,
+    actor,
     example,
-    open_registry,
 )
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
-from scenebook.errors import ScenebookError, SceneNotFoundError
+from scenebook.errors import ScenebookError, some_of
 from scenebook.prompts.variants import parse_where
-from scenebook.store.db.default_url import has_database
-
-if TYPE_CHECKING:
-    from scenebook import Prompt, Snapshot
-    from scenebook.llm import Case
 
 commands = typer.Typer()
 
@@ -45,18 +39,21 @@ def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
     return typer.Option(name, metavar=metavar, help=help, **more)
 
 
+def _require(condition: object, option: str, advice: str) -> None:
+    if not condition:
+        raise typer.BadParameter(advice, param_hint=option)
+
+
 @commands.command(
     "eval",
     epilog=example(
-        "scenebook eval greet greet@latest --cases cases.yaml --no-regressions",
-        "scenebook eval --folder prompts --against origin/main --cases cases --no-regressions",
+        "scenebook eval --change greet@latest",
+        "scenebook eval --folder prompts --against origin/main --cases cases --require-cases",
+        "scenebook eval greet --models gpt-6-luna,gpt-6-sol",
         "scenebook eval --cases pack:conversation --provider ollama --model qwen3:8b",
     ),
 )
 def evaluate(
-    source: Annotated[
-        str, _option("--cases", "PATH", "YAML, JSON Lines, CSV, a folder of them, or pack:NAME.")
-    ],
     refs: Annotated[
         list[str] | None,
         typer.Argument(
@@ -64,6 +61,20 @@ def evaluate(
             help="The baseline first. By default, the scenes that the cases name.",
             show_default=False,
         ),
+    ] = None,
+    source: Annotated[
+        str | None,
+        _option("--cases", "PATH", "A file, a folder or pack:NAME. Default: the stored cases."),
+    ] = None,
+    change: Annotated[
+        str | None,
+        _option("--change", "REF|FOLDER", "Compare today with this activated, or seeded."),
+    ] = None,
+    request: Annotated[
+        int | None, _option("--request", "N", "Compare today with this request approved.", min=1)
+    ] = None,
+    models: Annotated[
+        str | None, _option("--models", "A,B", "Run on each of these models, the baseline first.")
     ] = None,
     folder: Annotated[
         Path | None,
@@ -82,6 +93,12 @@ def evaluate(
     no_regressions: Annotated[
         bool, _option("--no-regressions", None, "Exit 1 if a case that the baseline passes fails.")
     ] = False,
+    allow_regressions: Annotated[
+        bool, _option("--allow-regressions", None, "Exit 0 even if a change makes a case fail.")
+    ] = False,
+    require_cases: Annotated[
+        bool, _option("--require-cases", None, "Exit 1 if a changed scene has no cases.")
+    ] = False,
     repeats: Annotated[
         int, _option("--repeats", "N", "Ask each case N times; most replies must pass.", min=1)
     ] = 1,
@@ -95,6 +112,9 @@ def evaluate(
     judge_model: Annotated[
         str | None, _option("--judge-model", "NAME", "The model that judges. Default: --model.")
     ] = None,
+    judge_pairs: Annotated[
+        bool, _option("--judge-pairs", None, "Have a judge pick where a case has no checks.")
+    ] = False,
     allow_python: Annotated[
         bool, _option("--allow-python", None, "Run the code that `python` checks name.")
     ] = False,
@@ -122,122 +142,88 @@ def evaluate(
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run cases on versions or on changed files, and compare them."""
-    from scenebook import Registry, llm
+    """Run cases on a change or on versions, and compare them."""
+    from scenebook import Registry
     from scenebook.cli import reports, scores
-    from scenebook.features.evaluation.base_folder import base_folder
-    from scenebook.features.evaluation.changes import Change, find_changes
-    from scenebook.features.evaluation.gate import evaluate_changes, with_scenes_resolved
+    from scenebook.features.candidates import OpenRequest, read_candidate
     from scenebook.features.evaluation.journal import default_journal
     from scenebook.features.evaluation.plan import Plan
-    from scenebook.features.evaluation.runner import columns_of, run
-    from scenebook.files.folders import is_pack
-    from scenebook.runtime.registry import unversioned_files
+    from scenebook.features.evaluation.scores import ChangeEvaluation
+    from scenebook.features.evaluation.workflow import Job, run_evaluation
 
-    if against is not None and not (against and folder):
-        raise typer.BadParameter("it needs a value, and --folder FOLDER.", param_hint="--against")
-    if no_regressions and not against and len(refs or ()) < 2:
-        hint = "it needs a baseline: --against, or two versions as in: eval greet greet@latest."
-        raise typer.BadParameter(hint, param_hint="--no-regressions")
-    if fresh and journal:
-        raise typer.BadParameter("name a new --journal file instead.", param_hint="--fresh")
-    if record and (folder or not has_database(db)):
-        raise typer.BadParameter("it needs versions from a database.", param_hint="--record")
+    names = [name.strip() for name in (models or "").split(",") if name.strip()]
+    is_change = against is not None or change is not None or request is not None
+    has_baseline = is_change or len(refs or ()) > 1 or len(names) > 1
+    a_change = "it needs --change, --request or --against."
+    if against is not None:
+        _require(against and folder, "--against", "it needs a value, and --folder FOLDER.")
+    given = sum(each is not None for each in (change, request, folder))
+    _require(given < 2, "--change", "give only one of it, --request and --folder.")
+    if models is not None:
+        _require(names and not (is_change or model), "--models", "it takes no --model or change.")
+    advice = "it needs a baseline: --change, or two versions as in: eval greet greet@latest."
+    _require(has_baseline or not no_regressions, "--no-regressions", advice)
+    _require(is_change or not allow_regressions, "--allow-regressions", a_change)
+    _require(is_change or not require_cases, "--require-cases", a_change)
+    _require(not (fresh and journal), "--fresh", "name a new --journal file instead.")
+    _require(source or not journal, "--journal", "the replies to stored cases are stored too.")
+    _require(not (record and (folder or is_change)), "--record", "it needs stored versions.")
+    candidate = None if change is None else read_candidate(change, syntax)
     for file in report_files or ():
         reports.clear(file, folder)
-    cases = llm.load_cases(source, allow_python=allow_python)
-    if chosen := parse_where(where or ()):
-        cases = [case if case.where else replace(case, where=chosen) for case in cases]
+    job = Job(
+        refs=refs or (),
+        models=names,
+        change=OpenRequest(request) if request else candidate,
+        folder=folder,
+        against=against,
+        syntax=syntax,
+        cases=source,
+        allow_python=allow_python,
+        where=parse_where(where or ()),
+        judge=judge,
+        judges_pairs=judge_pairs,
+        workspace=workspace,
+        open_workspace=lambda root: workspace_from(root, allow, yes),
+        whole_scenes=min_pass is not None,
+        fresh=fresh,
+    )
     endpoint = (provider, base_url, settings, timeout, json_mode)
-    recording = Registry(db, usage=True) if record else None
-    client = model_options.open_client(model, *endpoint, recording)
-    judge_client = model_options.open_client(judge_model, *endpoint) if judge_model else None
-    named = model or os.environ.get("SCENEBOOK_MODEL")
-    choices = (refs, folder, against, client, named, settings, json_mode, where)
-    kept = journal or default_journal(source, *choices)
-    if fresh:
-        kept.unlink(missing_ok=True)
-    space = workspace_from(workspace, allow, yes)
-    with ExitStack() as stack:
-        if recording:
-            stack.enter_context(recording)
-        if folder:
-            registry = unversioned_files(folder, syntax, space)
-        elif is_pack(source) and not has_database(db):
-            output.say(f"There is no database here, so this is the built-in {source}.", "dim")
-            registry = Registry.from_files(source)
-        else:
-            registry = open_registry(db, space)
-        head = base = stack.enter_context(registry).snapshot()
-        changes: list[Change] = []
-        if folder and against:
-            other = stack.enter_context(base_folder(folder, against))
-            base = unversioned_files(other.path, syntax, space).snapshot()
-            changes = find_changes(base, head)
-            if other.is_own and not changes:
-                raise ScenebookError(
-                    f"{against} is {str(folder)!r} as it stands, so comparing them shows nothing. "
-                    "Give --against the branch to merge into, or the commit before."
-                )
-        cases = with_scenes_resolved(cases, head, refs if against else None, changes)
-        # The base's judge, so that a branch cannot pass by weakening its own.
-        judged = any("judge" in case.expect for case in cases)
-        scene = _judge(base, judge) if judged else None
-        progress = stack.enter_context(_progress(kept))
-        plan = Plan(client, concurrency, kept, progress, repeats, scene, judge_client)
-        result: llm.Evaluation
-        if against:
-            result = evaluate_changes(base, head, changes, against, cases, plan)
-        else:
-            prompts = [head.get(ref) for ref in refs or _scenes_of(cases, source, head)]
-            result = run(columns_of(prompts, head), cases, plan)
+    with Registry(db, usage=True) if record else nullcontext() as recording:
+        client = model_options.open_client(model, *endpoint, recording)
+        judge_client = model_options.open_client(judge_model, *endpoint) if judge_model else None
+        named = model or models or os.environ.get("SCENEBOOK_MODEL")
+        subject = (refs, folder, against, change, request, where)
+        choices = (*subject, client, named, settings, json_mode)
+        kept = journal or (default_journal(source, *choices) if source else None)
+        if fresh and kept:
+            kept.unlink(missing_ok=True)
+        with _progress(kept) as progress:
+            plan = Plan(client, concurrency, kept, progress, repeats, None, judge_client)
+            result, run = run_evaluation(db, job, plan, actor())
+    no_regressions = no_regressions or (is_change and not allow_regressions)
     shortfalls = result.shortfalls(min_pass=min_pass, no_regressions=no_regressions)
-    scores.report(result, shortfalls, as_json)
-    gated = no_regressions or min_pass is not None
+    if require_cases and isinstance(result, ChangeEvaluation) and result.untested:
+        shortfalls.append(f"No case tests {some_of(result.untested)}. Add some.")
+    scores.report(result, shortfalls, as_json, run)
+    gated = no_regressions or require_cases or min_pass is not None
     for file in report_files or ():
         reports.write(file, result, shortfalls, gated)
     if not result.complete:
         output.say("Run the same command again to ask for only the missing replies.")
-    elif not journal:
+    elif kept and not journal:
         kept.unlink(missing_ok=True)
     if shortfalls:
         raise typer.Exit(1)
-    if not gated and any(s.candidate and s.passed < s.total for s in result.scores):
+    if not (gated or is_change) and any(s.candidate and s.passed < s.total for s in result.scores):
         output.warn("Cases failed. To exit with 1 then, add --min-pass or --no-regressions.")
 
 
-def _scenes_of(cases: list["Case"], source: str, snapshot: "Snapshot") -> list[str]:
-    from scenebook.files.folders import is_pack
-
-    scenes = [scene for scene in dict.fromkeys(case.scene for case in cases) if scene]
-    if not scenes:
-        raise typer.BadParameter("the cases name no scene, so give one.", param_hint="REF")
-    if is_pack(source):
-        try:
-            for scene in scenes:
-                snapshot.get(scene)
-        except SceneNotFoundError as error:
-            raise ScenebookError(f"{error} To add the pack: scenebook seed {source}") from None
-    return scenes
-
-
-def _judge(snapshot: "Snapshot", ref: str | None) -> "Prompt | None":
-    """None stands for the built-in one."""
-    from scenebook.features.evaluation.judge import JUDGE_SCENE
-
-    try:
-        return snapshot.get(ref or JUDGE_SCENE)
-    except SceneNotFoundError:
-        if ref:
-            raise
-        return None
-
-
 @contextmanager
-def _progress(journal: Path) -> Iterator[Callable[[int, int], None]]:
+def _progress(journal: Path | None) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    from scenebook.features.evaluation.journal import Journal
+    from scenebook.features.evaluation.journal import FileJournal
 
     console = output.console(stderr=True)
     columns = ("Asking", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
@@ -257,6 +243,7 @@ def _progress(journal: Path) -> Iterator[Callable[[int, int], None]]:
             if bar.live.is_started:
                 bar.stop()
     except (KeyboardInterrupt, ScenebookError):
-        if bar.tasks[0].completed and Journal(journal).answers:
-            output.say(f"The replies so far are in {journal}. Run the same command to resume.")
+        if bar.tasks[0].completed and (journal is None or FileJournal(journal).answers):
+            place = journal or "the database"
+            output.say(f"The replies so far are in {place}. Run the same command to resume.")
         raise

@@ -1,15 +1,12 @@
 """Who may see a call. Calls are customers' data, so readers see none."""
 
-from fnmatch import fnmatchcase
 from typing import Any
 
 import orjson
 
 from scenebook.errors import ForbiddenError
-from scenebook.features.review.users import User, can_write
+from scenebook.features.review.users import User, can_write, covers_call
 from scenebook.prompts.read_scope import read_scope_of
-from scenebook.prompts.references import split_variant
-from scenebook.prompts.variants import ranked_values
 
 
 def require_access(user: User | None) -> None:
@@ -30,17 +27,7 @@ def is_in_scope(user: User, call: Any) -> bool:
     names = [_without_version(ref) for ref in orjson.loads(call.parts)]
     if (reading := read_scope_of(tuple(user.scopes))) and not all(map(reading.sees, names)):
         return False
-    scene, served = split_variant(names[0])
-    # Of a list of values, the first says whose call it is. The others are only fallbacks.
-    where: dict[str, Any] = dict(served) | {
-        key: each[:1] if isinstance(each, list) else each
-        for key, each in orjson.loads(call.where_keys).items()
-    }
-    return any(
-        fnmatchcase(scene, pattern)
-        and all(value in ranked_values(key, where.get(key)) for key, value in selector.items())
-        for pattern, selector in map(split_variant, user.scopes)
-    )
+    return covers_call(user, names[0], orjson.loads(call.where_keys))
 
 
 def _without_version(ref: str) -> str:

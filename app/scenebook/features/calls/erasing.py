@@ -13,6 +13,7 @@ from scenebook.errors import ForbiddenError, ScenebookError
 from scenebook.features.calls.access import is_in_scope
 from scenebook.features.calls.calls import FEATURE, id_of, newest_rows, read_call, write_own_calls
 from scenebook.features.calls.tables import calls, forgotten
+from scenebook.features.evaluation.stored_cases import erase_copies
 from scenebook.features.review.users import User
 from scenebook.prompts.rendered import Rendered
 from scenebook.runtime.buffer.calls import (
@@ -80,18 +81,8 @@ def forget(
             erased += connection.execute(delete(calls).where(calls.c.id.in_(ids))).rowcount
         sleep(_GAP_SECONDS)
     with erasing(database) as connection:
-        cases = _erase_copies(connection, identifier, user_key, user)
+        cases = erase_copies(connection, identifier, user_key, user)
     return Forgotten(erased, cases)
-
-
-def _erase_copies(
-    connection: Connection, call: str | None, user_key: str | None, user: User | None
-) -> int:
-    """Erase what other features copied from one call, or from a user's calls. Count the cases.
-
-    A copy outlives its call, so it is found by the id and the key's hash that it stores itself.
-    """
-    return 0
 
 
 def _calls_to_forget(
@@ -123,17 +114,10 @@ def erasing(database: Database) -> Iterator[Connection]:
 
     The connection may be the application's own, which gets its setting back.
     """
-    with write(database) as connection:
-        if database.path is None:
-            yield connection
-            return
-        before = connection.exec_driver_sql("PRAGMA secure_delete").scalar_one()
-        connection.exec_driver_sql("PRAGMA secure_delete = ON")
-        try:
-            yield connection
-        finally:
-            setting = "FAST" if before == 2 else before
-            connection.exec_driver_sql(f"PRAGMA secure_delete = {setting}")
+    with write(database, overwrite=True) as connection:
+        yield connection
+    if database.path is None:
+        return
     with _own_connection(database) as own:
         for _ in range(50):  # a reader can hold the log for a moment
             if not own.fetch("PRAGMA wal_checkpoint(TRUNCATE)", {})[0][0]:

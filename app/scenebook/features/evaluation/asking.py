@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import TypeAlias
 
 from scenebook.errors import ReplyError
+from scenebook.features.evaluation.cases import Case, StoredCase
 from scenebook.features.evaluation.journal import Answer, Journal
 from scenebook.llm.call import Call
 from scenebook.llm.client import Client, transport_of
@@ -23,10 +24,18 @@ _MOST_OUTAGES = 5
 _MOST_ERRORS = 25
 
 
-def request_key(client: Client, call: Call, *labels: object) -> str:
-    """Two versions that send the same request share its reply, and so cannot differ by chance."""
+def request_key(client: Client, call: Call, case: Case, *labels: object) -> str:
+    """Return what identifies a request, after the id of its case if that is stored.
+
+    Two versions that send the same request share its reply, and so cannot differ by chance.
+    """
     identity = json.dumps([transport_of(client).endpoint.url, *labels, call.body], default=str)
-    return sha256(identity.encode()).hexdigest()
+    digest = sha256(identity.encode()).hexdigest()
+    return f"{case.id}/{digest}" if isinstance(case, StoredCase) else digest
+
+
+def case_id_in(key: str) -> str:
+    return key.rpartition("/")[0]
 
 
 class Asker:
@@ -51,10 +60,10 @@ class Asker:
         by_model: dict[str, list[str]] = {}
         for key, call in calls.items():
             by_model.setdefault(str(call.body["model"]), []).append(key)
-        kept = {key: self._journal.answers[key] for key in calls if key in self._journal.answers}
+        kept = self._journal.find(calls)
         # Only a new reply can tell which model is behind a name today.
         for keys in by_model.values():
-            if all(key in kept for key in keys):
+            if self._journal.asks_once and all(key in kept for key in keys):
                 del kept[keys[0]]
         self.answers |= kept
         await self._send(client, {k: call for k, call in calls.items() if k not in kept}, accept)
@@ -124,11 +133,12 @@ class Asker:
 
 async def _answer(client: Client, call: Call) -> Answer:
     """A filtered reply is the prompt's failure, and not an outage that a second run would mend."""
-    text, withheld = "", False
+    text, tool_calls, withheld = "", [], False
     try:
-        text = text_or_calls(await transport_of(client).asend(call))
+        reply = await transport_of(client).asend(call)
+        text, tool_calls = text_or_calls(reply), [each["function"] for each in reply.tool_calls]
     except ModelError:
         if not (withheld := call.completion.is_withheld):
             raise
-    reason = call.completion.finish_reason
-    return Answer(text, call.model, reason, call.seconds, withheld, time.time(), call.usage)
+    reason, now = call.completion.finish_reason, time.time()
+    return Answer(text, call.model, reason, call.seconds, withheld, now, tool_calls, call.usage)

@@ -15,16 +15,25 @@ _OR_A_FOLDER = "Give --against a folder, or a commit of the repository that hold
 
 
 class BaseFolder(NamedTuple):
-    """`is_own` means the folder itself, or the very commit that is checked out."""
+    """`is_own` means the folder itself, or the very commit that is checked out.
+
+    `workspace` is the same side's copy of the workspace, or None if both sides share one.
+    """
 
     path: Path
     is_own: bool
+    workspace: Path | None = None
+    warning: str | None = None
 
 
 @contextmanager
-def base_folder(folder: Path, against: str) -> Iterator[BaseFolder]:
-    """Neither the working tree nor git's index is touched."""
+def base_folder(folder: Path, against: str, workspace: Path | None = None) -> Iterator[BaseFolder]:
+    """Give the other folder, or a copy of this one as it was when the branch left `against`.
+
+    Neither the working tree nor git's index is touched.
+    """
     folder, other = folder.resolve(), Path(against)
+    workspace = workspace and workspace.expanduser().resolve()
     commit = _commit(folder, against)
     if other.is_dir():
         if commit and other.name == against:
@@ -32,7 +41,8 @@ def base_folder(folder: Path, against: str) -> Iterator[BaseFolder]:
                 f"{against!r} is both a folder and a git reference. Write ./{against} for the "
                 f"folder, or {against}~0 for the reference."
             )
-        yield BaseFolder(other, other.resolve() == folder)
+        other = other.resolve()
+        yield BaseFolder(other, other == folder, _workspace_beside(other, folder, workspace))
         return
     if not commit:
         raise ScenebookError(
@@ -40,23 +50,57 @@ def base_folder(folder: Path, against: str) -> Iterator[BaseFolder]:
             "fetch it first."
         )
     top = Path(os.fsdecode(_git(folder, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
+    top, warning = top.resolve(), None
+    if fork := _git(folder, "merge-base", commit, _commit(folder, "HEAD") or commit).strip():
+        commit = fork.decode()
+    else:
+        warning = (
+            f"Git cannot tell where this branch left {against}, so it is compared with {against} "
+            "as it is now. In a shallow clone, fetch the whole history."
+        )
+    read = workspace.relative_to(top) if workspace and workspace.is_relative_to(top) else None
     with TemporaryDirectory() as temporary:
         index, tree = Path(temporary, "index"), Path(temporary, "tree")
         _git(top, "read-tree", commit, index=index)
         # From the whole repository, since a link in the folder may lead to shared fragments.
-        wanted = b"".join(
-            entry.partition(b"\t")[2] + b"\0"
-            for entry in _git(top, "ls-files", "--stage", "-z", index=index).split(b"\0")
-            if entry.startswith(_SYMLINK) or entry.lower().endswith(b".md")
-        )
+        listing = ("ls-files", "--stage", "-z")
+        entries = [
+            entry
+            for entry in _git(top, *listing, index=index).split(b"\0")
+            if entry.startswith(_SYMLINK) or entry.lower().endswith((b".md", b".gitignore"))
+        ]
+        if read:
+            entries += _git(top, *listing, "--", f":(literal){read}", index=index).split(b"\0")
+            (tree / read).mkdir(parents=True, exist_ok=True)
+        wanted = b"".join({entry.partition(b"\t")[2] + b"\0" for entry in entries if entry})
         _git(top, "checkout-index", f"--prefix={tree}/", "-z", "--stdin", index=index, fed=wanted)
-        inside = folder.relative_to(top.resolve())
+        inside = folder.relative_to(top)
         if not (tree / inside).is_dir():
             raise ScenebookError(
                 f"{against} has no scene files in {inside.as_posix()!r}. If the folder has moved, "
                 "give a copy of the old one to --against."
             )
-        yield BaseFolder(tree / inside, commit == _commit(folder, "HEAD"))
+        (tree / ".git").mkdir(exist_ok=True)  # so that the commit's .gitignore files all apply
+        is_own = commit == _commit(folder, "HEAD")
+        yield BaseFolder(tree / inside, is_own, read and tree / read, warning)
+
+
+def _workspace_beside(other: Path, folder: Path, workspace: Path | None) -> Path | None:
+    """Return the folder that is to `other` what the workspace is to `folder`, if there is one."""
+    if workspace is None:
+        return None
+    if workspace.is_relative_to(folder):
+        found = other / workspace.relative_to(folder)
+    elif folder.is_relative_to(workspace):
+        steps = folder.relative_to(workspace).parts
+        if other.parts[-len(steps) :] != steps:
+            return None
+        found = other.parents[len(steps) - 1]
+    elif folder.name == other.name:
+        found = (other / os.path.relpath(workspace, folder)).resolve()
+    else:
+        return None
+    return found if found.is_dir() and found != workspace else None
 
 
 def _commit(folder: Path, reference: str) -> str:

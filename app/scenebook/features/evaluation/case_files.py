@@ -1,9 +1,7 @@
-"""Reads cases from YAML, JSON Lines and CSV."""
+"""Reads cases from YAML, JSON Lines and CSV, and writes them as YAML."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,20 +9,22 @@ from unicodedata import normalize
 
 from scenebook.errors import ScenebookError, TemplateError, did_you_mean
 from scenebook.features.evaluation.cases import EXPECTATIONS, Case, Cell, listed
-from scenebook.features.evaluation.python_checks import CheckLoader
+from scenebook.features.evaluation.python_checks import PYTHON_ONLY_IN_FILES, CheckLoader
+from scenebook.files.csv_rows import SEPARATORS, Row, read_rows
 from scenebook.files.folders import Location, find_source, is_pack
 from scenebook.files.json_data import load_json, unique_keys
 from scenebook.files.text import read_text
-from scenebook.files.yaml_data import load_yaml
+from scenebook.files.yaml_data import dump_yaml, load_yaml
 from scenebook.prompts.text_values import is_yaml_switch
 from scenebook.template import limits
 
 # A record, and the line that it starts on where the format tells.
 _Records: TypeAlias = Iterator[tuple[Any, int | None]]
+_Cases: TypeAlias = dict[tuple[str | None, str], Case]  # by scene and name
 
+_EQUALS = "equals."  # under `cells`, before a path
 _LIMIT = 64 * limits.MB
-_KEYS = ("name", "scene", "variables", "messages", "where", "expect")
-_SEPARATORS = ",;\t|"
+_KEYS = ("name", "scene", "variables", "messages", "where", "expect", "cells")
 _ROWS_ABOVE_HEADER = 20
 _OWN_COLUMN = re.compile(r"\s*(case\s*$|expect\.)", re.IGNORECASE)
 
@@ -35,30 +35,70 @@ def load_cases(source: Location, *, allow_python: bool = False) -> list[Case]:
     In a folder, a case with no `scene` is for the scene that its file is named after. A file can
     name Python code to run only with `allow_python`.
     """
+    return _load(source, lambda folder: CheckLoader(folder, allow_python))
+
+
+def load_cases_to_store(source: Location) -> list[Case]:
+    """As `load_cases`, but a `python` check is refused as one that cannot be stored."""
+    return _load(source, lambda _: None)
+
+
+def _load(source: Location, checks_in: Callable[[Path], CheckLoader | None]) -> list[Case]:
     root = find_source(source) / "cases.yaml" if is_pack(source) else Path(source)
-    cases: dict[tuple[str | None, str], Case] = {}
+    cases: _Cases = {}
     for path, scene in _case_files(root):
-        file, checks = str(path), CheckLoader(path.parent, allow_python)
-        records = _READERS[path.suffix.lower()](read_text(path, _LIMIT), file)
-        for number, (record, line) in enumerate(records, 1):
-            try:
-                case = _case(record, f"case {number}", scene, checks)
-                if cases.setdefault((case.scene, case.name), case) is not case:
-                    raise ScenebookError(f"Two cases are named {case.name!r}. Rename one.")
-            except ScenebookError as error:
-                raise TemplateError(str(error), file=file, line=line) from None
+        _add_cases(cases, read_text(path, _LIMIT), str(path), scene, checks_in(path.parent))
+    return _at_least_one(cases, str(root))
+
+
+def parse_cases(text: str, file: str, scene: str | None = None) -> list[Case]:
+    """Return the cases in the text of a file with that name. It cannot name Python code.
+
+    A case with no `scene` of its own is for `scene`.
+    """
+    cases: _Cases = {}
+    _add_cases(cases, text, file, scene, None)
+    return _at_least_one(cases, file)
+
+
+def cases_as_yaml(cases: list[Case]) -> str:
+    """Return a file that reads back as the same cases, less their `scene`."""
+    return dump_yaml([_record(case) for case in cases])
+
+
+def unread_files(source: Location) -> dict[str, Path]:
+    """Return the files in a folder of cases that are not read, by the scene in each one's name."""
+    root, found = Path(source), {}
+    for path, name in _files_in(root) if not is_pack(source) and root.is_dir() else ():
+        if path.suffix.lower() not in (*_READERS, ".py", ".md"):
+            inner = Path(name).suffix  # an editor may save `a.csv` as `a.csv.txt`
+            found[name.removesuffix(inner) if inner.lower() in _READERS else name] = path
+    return found
+
+
+def _add_cases(
+    cases: _Cases, text: str, file: str, scene: str | None, checks: CheckLoader | None
+) -> None:
+    if (reader := _READERS.get(Path(file).suffix.lower())) is None:
+        raise TemplateError(f"A file of cases must end in {', '.join(_READERS)}.", file=file)
+    for number, (record, line) in enumerate(reader(text, file), 1):
+        try:
+            case = _case(record, f"case {number}", scene, checks)
+            if cases.setdefault((case.scene, case.name), case) is not case:
+                raise ScenebookError(f"Two cases are named {case.name!r}. Rename one.")
+        except ScenebookError as error:
+            raise TemplateError(str(error), file=file, line=line) from None
+
+
+def _at_least_one(cases: _Cases, file: str) -> list[Case]:
     if not cases:
-        raise TemplateError("This holds no cases. Add at least one.", file=str(root))
+        raise TemplateError("This holds no cases. Add at least one.", file=file)
     return list(cases.values())
 
 
 def _case_files(root: Path) -> Iterator[tuple[Path, str | None]]:
     if root.is_dir():
-        for path in sorted(root.rglob("*")):
-            inside = path.relative_to(root)
-            hidden = any(part.startswith(".") for part in inside.parts)
-            if path.suffix.lower() in _READERS and path.is_file() and not hidden:
-                yield path, normalize("NFC", inside.with_suffix("").as_posix())
+        yield from (each for each in _files_in(root) if each[0].suffix.lower() in _READERS)
     elif root.suffix.lower() in _READERS:
         yield root, None
     else:
@@ -66,7 +106,15 @@ def _case_files(root: Path) -> Iterator[tuple[Path, str | None]]:
         raise TemplateError(reason, file=str(root))
 
 
-def _case(record: Any, unnamed: str, scene: str | None, checks: CheckLoader) -> Case:
+def _files_in(folder: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each file that is not hidden, with its path from the folder less its ending."""
+    for path in sorted(folder.rglob("*")):
+        inside = path.relative_to(folder)
+        if path.is_file() and not any(part.startswith(".") for part in inside.parts):
+            yield path, normalize("NFC", inside.with_suffix("").as_posix())
+
+
+def _case(record: Any, unnamed: str, scene: str | None, checks: CheckLoader | None) -> Case:
     if not isinstance(record, dict):
         raise ScenebookError(f"{unnamed.capitalize()} must be a mapping of {', '.join(_KEYS)}.")
     fields = _folded(record)
@@ -77,15 +125,47 @@ def _case(record: Any, unnamed: str, scene: str | None, checks: CheckLoader) -> 
                 f"Case {name!r}: unknown key {key!r}.{did_you_mean(key, _KEYS)} "
                 "Values go under `variables`, and checks under `expect`."
             )
+    cells = fields.pop("cells", None)
     if isinstance(fields.get("expect"), dict):
         expect = fields["expect"] = _folded(fields["expect"])
         if "python" in expect:
+            if checks is None:
+                raise ScenebookError(f"Case {name!r}: {PYTHON_ONLY_IN_FILES}")
             expect["python"] = [checks.load(written) for written in listed(expect["python"])]
+        if isinstance(expect.get("equals"), dict):
+            expect["equals"] = _with_cells(expect["equals"], listed(cells), _EQUALS)
     if isinstance(variables := fields.get("variables"), dict):
-        switches = {key: Cell(value) for key, value in variables.items() if is_yaml_switch(value)}
-        fields["variables"] = variables | switches
+        switches = [key for key, value in variables.items() if is_yaml_switch(value)]
+        fields["variables"] = _with_cells(variables, switches if cells is None else listed(cells))
     given = {key: value for key, value in fields.items() if value is not None}
     return Case(name, **{"scene": scene, **given})
+
+
+def _with_cells(values: dict[str, Any], cells: list[Any], prefix: str = "") -> dict[str, Any]:
+    return {
+        key: Cell(value) if isinstance(value, str) and prefix + key in cells else value
+        for key, value in values.items()
+    }
+
+
+def _record(case: Case) -> dict[str, Any]:
+    """Return a case as data. `cells` lists the texts whose type the scene or the reply decides."""
+    paths = case.expect["equals"] if isinstance(case.expect.get("equals"), Mapping) else {}
+    texts = {**case.variables, **{_EQUALS + path: value for path, value in paths.items()}}
+    cells = [key for key, value in texts.items() if isinstance(value, Cell)]
+    parts = {key: getattr(case, key) for key in ("variables", "messages", "where", "expect")}
+    record = {"name": case.name, **{key: part for key, part in parts.items() if part}}
+    if cells or any(map(is_yaml_switch, case.variables.values())):
+        record["cells"] = cells
+    return {key: _plain(part) for key, part in record.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Cell) else value
 
 
 def _folded(mapping: dict[str, Any]) -> dict[str, Any]:
@@ -118,41 +198,31 @@ def _json_lines(text: str, file: str) -> _Records:
 
 
 def _table(text: str, file: str) -> _Records:
-    csv.field_size_limit(max(csv.field_size_limit(), _LIMIT))
-    separator, above = _find_header(text)
-    rows = islice(_rows(text, separator, file), above, None)
-    header = [name.strip() for name in next(rows, ([], 0))[0]]
-    for cells, line in rows:
+    separator, above = _find_header(text, file)
+    rows = islice(_filled_rows(text, separator, file), above, None)
+    header = [name.strip() for name in next(rows, Row(0, [])).cells]
+    for line, cells in rows:
         try:
             yield _row(header, cells), line
         except ScenebookError as error:
             raise TemplateError(str(error), file=file, line=line) from None
 
 
-def _rows(text: str, separator: str, file: str) -> Iterator[tuple[list[str], int]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield cells, line
-            line = reader.line_num + 1
-    except csv.Error as error:
-        reason = f'This row is not valid CSV ({error}). Inside quotes, write " as "".'
-        raise TemplateError(reason, file=file, line=line) from None
+def _filled_rows(text: str, separator: str, file: str, *, strict: bool = True) -> Iterator[Row]:
+    rows = read_rows(text, separator, file, skip_spaces=True, strict=strict)
+    return (row for row in rows if any(cell.strip() for cell in row.cells))
 
 
-def _find_header(text: str) -> tuple[str, int]:
+def _find_header(text: str, file: str) -> tuple[str, int]:
     """The separator, and how many rows of titles stand above the first with one of our columns."""
     found = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = (cells for cells in reader if any(cell.strip() for cell in cells))
-        for above, cells in enumerate(islice(rows, _ROWS_ABOVE_HEADER)):
+    for choice, separator in enumerate(SEPARATORS):
+        rows = _filled_rows(text, separator, file, strict=False)
+        for above, (_, cells) in enumerate(islice(rows, _ROWS_ABOVE_HEADER)):
             ours = any(map(_OWN_COLUMN.match, cells))
-            found.append((not ours, above, -len(cells), _SEPARATORS.index(separator)))
+            found.append((not ours, above, -len(cells), choice))
     _, above, _, choice = min(found, default=(False, 0, 0, 0))
-    return _SEPARATORS[choice], above
+    return SEPARATORS[choice], above
 
 
 def _row(header: list[str], cells: list[str]) -> dict[str, Any]:

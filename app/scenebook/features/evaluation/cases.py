@@ -8,7 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from scenebook.errors import ReplyError, ScenebookError, did_you_mean
-from scenebook.features.evaluation.python_checks import python_failure
+from scenebook.features.evaluation.python_checks import check_function, python_failure
+from scenebook.features.evaluation.regex_checks import check_pattern, regex_failure
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.schemas import brief, exact_number
@@ -47,6 +48,14 @@ class Case:
             raise ScenebookError(f"Case {self.name!r}: {error}") from None
 
 
+@dataclass(frozen=True, slots=True)
+class StoredCase(Case):
+    """A case in the database. `call` identifies the call that it was copied from, if any."""
+
+    id: str = ""
+    call: str | None = None
+
+
 def _check(case: Case) -> None:
     for key in ("variables", "expect", "where"):
         if not isinstance(getattr(case, key), Mapping):
@@ -74,6 +83,8 @@ def _check(case: Case) -> None:
         elif key == "python":
             if not (listed(value) and all(map(callable, listed(value)))):
                 raise ValueError("`python` takes a function of the reply and the variables.")
+            for function in listed(value):
+                check_function(function)
         else:
             _check_texts(key, value)
 
@@ -86,10 +97,7 @@ def _check_texts(key: str, value: Any) -> None:
     if "" in texts:
         raise ValueError(f"`{key}` is empty, which checks nothing. Fill it in or remove it.")
     for pattern in texts if key == "regex" else ():
-        try:
-            re.compile(str(pattern))
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"{pattern!r} is not a regular expression: {error}.") from None
+        check_pattern(str(pattern))
 
 
 def values(case: Case, prompt: Prompt) -> dict[str, Any]:
@@ -100,8 +108,42 @@ def values(case: Case, prompt: Prompt) -> dict[str, Any]:
     return with_switches(linked, given) | values_from_text(linked, cells)
 
 
+def value_text(value: Any) -> str:
+    """Return a value as it would be typed into a table's cell."""
+    return str(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def describe_values(case: Case) -> str:
+    """Return the start of each value, on one line, for a list of cases."""
+    texts = ((name, " ".join(value_text(each).split())) for name, each in case.variables.items())
+    return "; ".join(
+        f"{name}: {text[:120]}{'…' * (len(text) > 120)}" for name, text in texts if text
+    )
+
+
+def where_text(where: Mapping[str, Any]) -> str:
+    """Return a `where` as it is typed: `locale=de, tenant=acme`."""
+    pairs = ((key, each) for key, value in where.items() for each in listed(value))
+    return ", ".join(f"{key}={value_text(each)}" for key, each in pairs if each is not None)
+
+
 def criteria(case: Case) -> list[str]:
     return _texts(case.expect, "judge")
+
+
+def check_variable_names(given: set[str], used: set[str]) -> None:
+    """Refuse a variable that was meant as a check, or as another in different letter case."""
+    for name in sorted(given - used):
+        if name.lower().startswith("expect"):
+            raise ScenebookError(
+                f"{name!r} is read as a variable, which no version uses, and so checks nothing. "
+                "Put it under `expect`; in CSV, name its column like expect.equals.PATH."
+            )
+        for meant in (each for each in sorted(used - given) if each.lower() == name.lower()):
+            raise ScenebookError(
+                f"No version uses the variable {name!r}, and no case gives {meant!r}. Letter "
+                f"case counts, so write {meant!r}."
+            )
 
 
 def check_applies(case: Case, rendered: Rendered) -> None:
@@ -132,28 +174,55 @@ def is_unfit(case: Case, rendered: Rendered, reply: str) -> bool:
     return False
 
 
-def failures(case: Case, rendered: Rendered, reply: str) -> Iterator[str]:
-    """Each expectation that the reply does not meet, in words. The judge's are not among them."""
+def failures(
+    case: Case, rendered: Rendered, reply: str, tool_calls: Sequence[Any] = ()
+) -> Iterator[str]:
+    """Yield each check that the reply does not meet, in words. The judge's are not among them.
+
+    `tool_calls` are the functions that the model called, each with its `name` and `arguments`.
+    """
     expect = case.expect
     paths = expect["equals"] if isinstance(expect.get("equals"), Mapping) else {}
-    if paths or _holds_to_schema(case, rendered):
+    of_calls = {path for path in paths if tool_calls and _steps(path)[:1] == ["tool_calls"]}
+    calls = {"tool_calls": list(tool_calls)}
+    yield from _unequal({path: paths[path] for path in paths if path in of_calls}, calls)
+    if paths.keys() - of_calls or _holds_to_schema(case, rendered):
         try:
             data = rendered.parse(reply)
         except ReplyError as error:
             yield from map(str, error.faults)
         else:
-            for path, wanted in paths.items():
-                found = _at(data, _steps(path))
-                if not _same(wanted, found):
-                    got = "is missing" if found is _ABSENT else f"is {brief(found)}"
-                    yield f"{path} {got}, not {brief(wanted)}"
+            yield from _unequal({path: paths[path] for path in paths if path not in of_calls}, data)
     if not paths and (texts := _texts(expect, "equals")) and reply.strip() not in texts:
         yield f"is {brief(reply.strip())}, not {' or '.join(map(brief, texts))}"
     yield from (f"lacks {brief(t)}" for t in _texts(expect, "contains") if t not in reply)
     yield from (f"contains {brief(t)}" for t in _texts(expect, "not_contains") if t in reply)
-    yield from (f"does not match {t}" for t in _texts(expect, "regex") if not re.search(t, reply))
+    yield from filter(None, (regex_failure(each, reply) for each in _texts(expect, "regex")))
     for check in listed(expect.get("python", [])):
         yield from filter(None, [python_failure(check, reply, case.variables)])
+
+
+def _unequal(paths: Mapping[str, Any], data: Any) -> Iterator[str]:
+    for path, wanted in paths.items():
+        steps = _steps(path)
+        found = _at(_with_arguments_read(data), steps)
+        # Arguments may also be compared as the text that the model wrote.
+        if not (_same(wanted, found) or _same(wanted, _at(data, steps))):
+            got = "is missing" if found is _ABSENT else f"is {brief(found)}"
+            yield f"{path} {got}, not {brief(wanted)}"
+
+
+def _with_arguments_read(data: Any) -> Any:
+    """Return the data with the `arguments` of its `tool_calls`, which are JSON in a text, read."""
+    if not (isinstance(data, dict) and isinstance(data.get("tool_calls"), list)):
+        return data
+    calls = []
+    for call in data["tool_calls"]:
+        try:
+            calls.append({**call, "arguments": json.loads(call["arguments"])})
+        except (TypeError, KeyError, ValueError, RecursionError):
+            calls.append(call)
+    return {**data, "tool_calls": calls}
 
 
 def listed(value: Any) -> list[Any]:

@@ -3,36 +3,61 @@
 import json
 import os
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import astuple
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from scenebook.errors import ScenebookError
 from scenebook.llm.reply import Usage
 
 _HEADER = b'{"scenebook_journal": 1}\n'
 # Past this, the model behind a name may have changed with nothing in its replies to show it.
-_RESUMABLE_SECONDS = 24 * 3600
+REUSABLE_SECONDS = 24 * 3600
 
 
 class Answer(NamedTuple):
+    """A model's reply. `received` is a Unix time, and `withheld` means that it was filtered."""
+
     text: str
     model: str
     finish_reason: str | None
     seconds: float
     withheld: bool
     received: float
+    tool_calls: list[dict[str, Any]]
     usage: Usage
+
+    def as_data(self) -> list[Any]:
+        return [*self[:-1], astuple(self.usage)]
+
+    @classmethod
+    def from_data(cls, data: list[Any]) -> "Answer":
+        return cls._make([*data[:-1], Usage(*data[-1])])
+
+
+class Journal(Protocol):
+    """Keeps answers by their request's key. With `asks_once`, a run repeats one request for each
+    model that it would not call otherwise, to see whether the model behind the name has changed.
+    """
+
+    asks_once: bool
+
+    def find(self, keys: Collection[str]) -> dict[str, Answer]: ...
+
+    def add(self, key: str, answer: Answer) -> None: ...
 
 
 def _is_recent(moment: float) -> bool:
-    return abs(time.time() - moment) < _RESUMABLE_SECONDS
+    return abs(time.time() - moment) < REUSABLE_SECONDS
 
 
-class Journal:
-    """Each line is one append, so a killed run loses at most the line that it was writing."""
+class FileJournal:
+    """A journal in a file. A killed run loses at most the line that it was writing."""
+
+    asks_once = True
 
     def __init__(self, path: Path | None) -> None:
         self.answers: dict[str, Answer] = {}
@@ -46,18 +71,21 @@ class Journal:
             line = first
             for line in lines:
                 try:
-                    key, *fields, usage = json.loads(line)
-                    answer = Answer._make([*fields, Usage(*usage)])
+                    key, *data = json.loads(line)
+                    answer = Answer.from_data(data)
                     if _is_recent(answer.received):
                         self.answers[key] = answer
-                except (ValueError, TypeError):
+                except (ValueError, TypeError, IndexError):
                     continue  # half a line, or one with no time; that case is asked again
         if not line.endswith(b"\n"):
             self._append(b"\n" if first else _HEADER)
 
+    def find(self, keys: Collection[str]) -> dict[str, Answer]:
+        return {key: self.answers[key] for key in keys if key in self.answers}
+
     def add(self, key: str, answer: Answer) -> None:
         self.answers[key] = answer
-        self._append(json.dumps([key, *answer[:-1], astuple(answer.usage)]).encode() + b"\n")
+        self._append(json.dumps([key, *answer.as_data()]).encode() + b"\n")
 
     def _append(self, data: bytes) -> None:
         if self._path is None:

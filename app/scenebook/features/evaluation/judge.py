@@ -1,7 +1,7 @@
-"""The `judge` check: a model says whether a reply meets a criterion."""
+"""A model as judge: it says whether a reply meets a criterion, or which of two is better."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scenebook.errors import ReplyError, ScenebookError, quoted
 from scenebook.llm.call import Call
@@ -13,6 +13,7 @@ from scenebook.runtime.registry import Registry
 from scenebook.template.messages import Message
 
 JUDGE_SCENE = "judge/criterion"
+PAIR_JUDGE_SCENE = "judge/pair"
 
 
 class Verdict(NamedTuple):
@@ -20,33 +21,51 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def built_in_judge() -> Prompt:
+def built_in_judge(scene: str) -> Prompt:
     with Registry.from_files("pack:judge") as registry:
-        return registry.get(JUDGE_SCENE)
+        return registry.get(scene)
 
 
 async def judging_call(
-    judge: Prompt, client: Client, criterion: str, conversation: list[Message], reply: str
+    judge: Prompt, client: Client, conversation: list[Message], **evidence: str
 ) -> Call:
-    if unread := [name for name in ("criterion", "reply") if name not in judge.variables]:
+    """Return the call that shows the judge a conversation and `evidence`, which it must read."""
+    if unread := [name for name in evidence if name not in judge.variables]:
         raise ScenebookError(f"The judge {judge.ref!r} must use {quoted(unread, ' and ')}.")
-    rendered = await uncounted(judge).arender(
-        criterion=criterion, conversation=conversation, reply=reply
-    )
+    rendered = await uncounted(judge).arender(conversation=conversation, **evidence)
     return prepare_call(client, rendered)
 
 
 def read_verdict(text: str) -> Verdict:
-    """Stricter than `parse`: JSON among prose may be a quotation from the reply on trial."""
+    match _field(text, "pass"):
+        case [bool(passed)], reason:
+            return Verdict(passed, reason)
+    raise _no_verdict(text, '{"pass": true}')
+
+
+def read_preference(text: str) -> str:
+    """Return which reply the judge prefers: `first`, `second` or `neither`."""
+    match _field(text, "better"):
+        case [("first" | "second" | "neither") as better], _:
+            return str(better)
+    raise _no_verdict(text, '{"better": "first"}')
+
+
+def _field(text: str, name: str) -> tuple[list[Any], str]:
+    """Return every value of a key of the judge's JSON, and its reason.
+
+    This is stricter than `parse`: JSON among prose may be a quotation from the reply on trial.
+    """
     try:
         verdict = json.loads(unfenced(answer_of(text) or ""), strict=False, object_pairs_hook=tuple)
     except (ValueError, RecursionError):
         verdict = None
     pairs = verdict if isinstance(verdict, tuple) else ()
-    match [value for key, value in pairs if key == "pass"]:
-        case [bool(passed)]:
-            return Verdict(passed, str(dict(pairs).get("reason", "")))
-    raise ReplyError(
-        f'The judge gave no verdict such as {{"pass": true}}, but {brief(text, 120)}. '
+    return [value for key, value in pairs if key == name], str(dict(pairs).get("reason", ""))
+
+
+def _no_verdict(text: str, example: str) -> ReplyError:
+    return ReplyError(
+        f"The judge gave no verdict such as {example}, but {brief(text, 120)}. "
         "Raise max_tokens, or choose another model to judge."
     )

@@ -1,7 +1,7 @@
 """What an evaluation is to run, and how."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,7 +15,11 @@ from scenebook.prompts.rendered import Rendered
 
 @dataclass(frozen=True)
 class Plan:
-    """How to run an evaluation. The fields are the arguments of `evaluate`."""
+    """How to run an evaluation. The first fields are the arguments of `evaluate`.
+
+    With `makes_pairs`, a case with no checks gives a pair of replies, and one that cannot be
+    rendered does not stop the run. `pair_judge` picks the better reply of each pair.
+    """
 
     client: Client
     concurrency: int = 4
@@ -24,25 +28,39 @@ class Plan:
     repeats: int = 1
     judge: Prompt | None = None
     judge_client: Client | None = None
+    makes_pairs: bool = False
+    pair_judge: Prompt | None = None
+
+    def is_pair(self, case: Case) -> bool:
+        return self.makes_pairs and not case.expect
 
 
 class Trial(NamedTuple):
+    """One case on one version. One that cannot be rendered has a `fault`, and no calls."""
+
     case: Case
-    rendered: Rendered
-    calls: dict[str, Call]  # one for each repeat
+    rendered: Rendered | None
+    calls: dict[str, Call]  # by key, one for each repeat
+    fault: str | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     """One version, under the name that it has in the result, with its trials by case number.
 
-    An `outgoing` version is one that the next column replaces. The cases were not written for it,
-    so it sits out those that it cannot run. `choose` gives the prompt for a case with a `where`.
+    `choose` gives the prompt for a case with a `where`, and `model` is a model to run it on.
+    A side of a change runs only the cases with these `numbers`, for a caller who asks for `ref`.
+    The two sides are each other's `counterpart`, and the old one is `outgoing`: the cases were not
+    written for it, so it sits out those that it cannot run.
     """
 
     prompt: Prompt
     name: str
     scene: str
-    outgoing: bool = False
     choose: Callable[..., Prompt] | None = None
+    numbers: Collection[int] | None = None
+    ref: str | None = None
+    model: str | None = None
+    outgoing: bool = False
+    counterpart: "Column | None" = field(default=None, repr=False)
     trials: dict[int, Trial] = field(default_factory=dict)

@@ -2,21 +2,32 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from scenebook.errors import ScenebookError, did_you_mean, quoted
 from scenebook.features.evaluation.asking import Asker, Progress, request_key
-from scenebook.features.evaluation.cases import Case, check_applies, values
-from scenebook.features.evaluation.grading import Grader
-from scenebook.features.evaluation.journal import Journal
+from scenebook.features.evaluation.cases import (
+    Case,
+    StoredCase,
+    check_applies,
+    check_variable_names,
+    criteria,
+    values,
+)
+from scenebook.features.evaluation.grading import Grader, Judges
+from scenebook.features.evaluation.journal import FileJournal, Journal
 from scenebook.features.evaluation.plan import Column, Plan, Trial
-from scenebook.features.evaluation.scores import Evaluation, Outcome, Score
-from scenebook.llm.client import Client, prepare_call, transport_of
-from scenebook.prompts.prompt import Prompt, uncounted
-from scenebook.runtime.snapshot import Snapshot, source_of
+from scenebook.features.evaluation.scores import CaseResult, Evaluation, Score, Verdict
+from scenebook.llm.client import Client, prepare_call, settings_of, transport_of, with_settings
+from scenebook.prompts.prompt import Prompt, linked_of, uncounted
+from scenebook.prompts.setting_names import meaning_of, model_name
+from scenebook.runtime.snapshot import Snapshot, with_active
+
+T = TypeVar("T")
 
 
 def evaluate(
@@ -40,7 +51,7 @@ def evaluate(
     A case with a `where` needs the `snapshot` that the prompts came from, to choose variants in.
     """
     plan = Plan(client, concurrency, journal, progress, repeats, judge, judge_client)
-    return run(columns_of(prompts, snapshot), cases, plan)
+    return on_own_loop(plan, lambda: _evaluate(columns_of(prompts, snapshot), cases, plan))
 
 
 async def aevaluate(
@@ -57,34 +68,36 @@ async def aevaluate(
     snapshot: Snapshot | None = None,
 ) -> Evaluation:
     plan = Plan(client, concurrency, journal, progress, repeats, judge, judge_client)
-    return await _arun(columns_of(prompts, snapshot), cases, plan)
+    return await _evaluate(columns_of(prompts, snapshot), cases, plan)
+
+
+async def _evaluate(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Evaluation:
+    trials = await prepare(columns, cases, plan)
+    return await trials.run(file_journal(plan), plan.progress)
+
+
+def file_journal(plan: Plan) -> FileJournal:
+    return FileJournal(None if plan.journal is None else Path(plan.journal))
 
 
 def columns_of(prompts: Sequence[Prompt], snapshot: Snapshot | None) -> list[Column]:
+    """Return a column for each prompt. A case's `where` chooses as if that prompt were active."""
     if not prompts or not all(isinstance(prompt, Prompt) for prompt in prompts):
         raise ScenebookError("Give one or more prompts to evaluate, each from Registry.get(ref).")
     columns = [Column(prompt, prompt.ref, prompt.scene) for prompt in prompts]
-    if snapshot is None:
-        return columns
     for column in columns:
-        entry = source_of(snapshot).entry(column.scene)
-        is_active = entry and entry.active and entry.active.ref == column.prompt.ref
-        column.choose = partial(snapshot.get, column.scene if is_active else column.prompt.ref)
+        if snapshot:
+            state = with_active(snapshot, linked_of(column.prompt).own)
+            column.choose = partial(state.get, column.scene)
     return columns
 
 
-def _prompt_for(column: Column, case: Case) -> Prompt:
-    if not case.where:
-        return column.prompt
-    if column.choose is None:
-        raise ScenebookError("It has a `where`, so pass snapshot=, to choose variants in.")
-    return column.choose(where=case.where)
+def on_own_loop(plan: Plan, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run part of an evaluation from sync code, and release the connections that it opened."""
 
-
-def run(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Evaluation:
-    async def on_own_loop() -> Evaluation:
+    async def run() -> T:
         try:
-            return await _arun(columns, cases, plan)
+            return await work()
         finally:
             for client in filter(None, (plan.client, plan.judge_client)):
                 await transport_of(client).release_loop()
@@ -95,129 +108,275 @@ def run(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Evaluation:
         pass
     else:
         raise ScenebookError("An event loop is running here. Use `await aevaluate(...)`.")
-    return asyncio.run(on_own_loop())
+    return asyncio.run(run())
 
 
-async def _arun(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Evaluation:
+@dataclass(frozen=True)
+class Trials:
+    """An evaluation whose cases are all rendered, and whose calls are ready to be sent.
+
+    `baselines` has the column that each column is compared with.
+    """
+
+    columns: list[Column]
+    baselines: dict[Column, Column]
+    plan: Plan
+    judges: Judges
+    notices: tuple[str, ...]
+
+    @property
+    def all(self) -> list[Trial]:
+        """Case by case, so that a slow minute at the endpoint weighs on every version alike."""
+        numbered = (each for column in self.columns for each in column.trials.items())
+        return [trial for _, trial in sorted(numbered, key=lambda each: each[0])]
+
+    @property
+    def candidates(self) -> list[Column]:
+        """The columns that are there for more than being compared with."""
+        baselines = set(self.baselines.values())
+        shown = (each for each in self.columns if not each.outgoing)
+        return [each for each in shown if each in self.baselines or each not in baselines]
+
+    def count_calls(self, journal: Journal) -> tuple[int, int]:
+        """Return the number of replies to ask for, and the most verdicts that may follow."""
+        keys = {key: trial for trial in self.all for key in trial.calls}
+        verdicts = sum(len(criteria(trial.case)) for trial in keys.values())
+        verdicts += 2 * len(self._pairs()) if self.plan.pair_judge else 0
+        return len(keys) - len(journal.find(keys)), verdicts
+
+    async def run(self, journal: Journal, progress: Progress | None) -> Evaluation:
+        plan, trials = self.plan, self.all
+        asker = Asker(journal, plan.concurrency, progress)
+        grader = Grader(asker, plan, self.judges)
+        await asker.ask(plan.client, {key: call for t in trials for key, call in t.calls.items()})
+        await grader.grade(trials)
+        await grader.compare(self._pairs())
+        grader.record(trials)
+        results = {
+            column: [self._result(column, number, grader) for number in column.trials]
+            for column in self.candidates
+        }
+        scores = (self._score(column, results.get(column), grader) for column in self.columns)
+        return Evaluation(
+            tuple(score for score in scores if score.outcomes),
+            asker.resumed,
+            self.notices,
+            judge=self.judges.used or plan.pair_judge,
+            judge_usage=grader.judge_usage,
+            results=tuple(result for own in results.values() for result in own),
+        )
+
+    def _pairs(self) -> list[tuple[Trial, Trial]]:
+        return [
+            (baseline.trials[number], trial)
+            for column, baseline in self.baselines.items()
+            for number, trial in column.trials.items()
+            if self.plan.is_pair(trial.case) and trial.calls and number in baseline.trials
+        ]
+
+    def _result(self, column: Column, number: int, grader: Grader) -> CaseResult:
+        trial, baseline = column.trials[number], self.baselines.get(column)
+        earlier = baseline.trials.get(number) if baseline else None
+        old, new = grader.outcome(earlier) if earlier else None, grader.outcome(trial)
+        name = baseline.name if baseline else None
+        result = partial(CaseResult, trial.case, column.name, name)
+        verdict: Verdict
+        if trial.fault:
+            verdict = "broken" if earlier and not earlier.fault else "failed"
+        elif new.error or (old and old.error):
+            verdict = "no reply"
+        elif self.plan.is_pair(trial.case):
+            if earlier is None:
+                return result("reply", None, new)
+            winner, is_judged, error = grader.pick(earlier, trial)
+            if error:
+                return result("no reply", old, replace(new, error=error))
+            return result("pair", old, new, winner, "judge" if is_judged else None)
+        elif new.passed:
+            verdict = "fixed" if old and not old.passed else "passed"
+        else:
+            # A case that an outgoing version sat out is held against its successor if it fails.
+            passed_before = old.passed if old else baseline and baseline.outgoing
+            verdict = "regressed" if passed_before else "failed"
+        return result(verdict, old, new)
+
+    def _score(self, column: Column, results: list[CaseResult] | None, grader: Grader) -> Score:
+        """Return a column's score on the cases that have checks. A baseline has no `results`."""
+        checked = (each for each in column.trials.values() if not self.plan.is_pair(each.case))
+        own = [each for each in results or () if not self.plan.is_pair(each.case)]
+        baseline = self.baselines.get(column)
+        return Score(
+            column.name,
+            column.prompt.digest,
+            tuple(map(grader.outcome, checked)),
+            baseline.name if baseline else None,
+            tuple(each.case.name for each in own if each.verdict in ("regressed", "broken")),
+            tuple(each.case.name for each in own if each.verdict == "fixed"),
+            candidate=results is not None,
+        )
+
+
+async def prepare(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Trials:
+    """Render everything first, so that a bad case or a bad judge costs nothing."""
     if plan.concurrency < 1 or plan.repeats < 1:
         raise ScenebookError("The concurrency and the repeats must be at least 1.")
-    # Everything is rendered first, so that a bad case costs nothing.
-    notices = [notice for column in columns for notice in await _prepare(column, cases, plan)]
-    _refuse_self_comparison(columns)
+    notices: list[str] = []
+    for column in columns:
+        await _add_trials(column, cases, plan, notices)
+    baselines = _baselines(columns)
+    for column in columns:
+        _settle_faults(column, baselines.get(column), notices)
+    if columns and not any(column.trials for column in columns):
+        raise ScenebookError(f"No case can be run. {notices[-1]}")
+    versions = [column for column in columns if column.numbers is None]
+    _refuse_self_comparison(versions, plan)
     notices += _notices(columns, cases)
-    # Case by case, so that a slow minute at the endpoint weighs on every version alike.
-    trials = [c.trials[n] for n in range(len(cases)) for c in columns if n in c.trials]
-    asker = Asker(
-        Journal(None if plan.journal is None else Path(plan.journal)),
-        plan.concurrency,
-        plan.progress,
-    )
-    grader = Grader(asker, plan)
-    for trial in trials:
-        await grader.judging_calls(trial, "")
-    await asker.ask(plan.client, {key: call for t in trials for key, call in t.calls.items()})
-    await grader.grade(trials)
-    grader.record(trials)
-    outcomes = [{n: grader.outcome(t) for n, t in column.trials.items()} for column in columns]
-    return Evaluation(
-        _scores(columns, outcomes),
-        asker.resumed,
-        tuple(notices),
-        judge=grader.judge,
-        judge_usage=grader.judge_usage,
-    )
+    judges = Judges(plan)
+    for trial in (trial for column in columns for trial in column.trials.values() if trial.calls):
+        await judges.criterion_calls(trial, "")
+        if plan.is_pair(trial.case):
+            await judges.pair_calls(trial, "", "")
+    return Trials(columns, baselines, plan, judges, tuple(dict.fromkeys(notices)))
 
 
-async def _prepare(column: Column, cases: Sequence[Case], plan: Plan) -> list[str]:
-    """Fills in the column's trials, and says which cases it sits out."""
-    notices = []
-    for number, case in enumerate(cases):
-        if case.scene not in (None, column.scene):
+async def _add_trials(
+    column: Column, cases: Sequence[Case], plan: Plan, notices: list[str]
+) -> None:
+    for number in range(len(cases)) if column.numbers is None else sorted(column.numbers):
+        if (case := cases[number]).scene not in (None, column.scene):
             continue
         try:
-            prompt = _prompt_for(column, case)
+            prompt = prompt_for(column, case)
             rendered = await uncounted(prompt).arender(**values(case, prompt))
-            check_applies(case, rendered)
-            calls = [
-                prepare_call(plan.client, rendered, case.messages) for _ in range(plan.repeats)
-            ]
+            if not plan.is_pair(case):
+                check_applies(case, rendered)
+            client = _client_for(column, case, prompt, plan.client, notices)
+            own, given = model_name(prompt.model), settings_of(client).get("model")
+            if plan.makes_pairs and own and given and own != given and not column.model:
+                notices.append(f"{column.scene} names the model {own}, and runs here on {given}.")
+            repeats = 1 if plan.is_pair(case) else plan.repeats
+            calls = [prepare_call(client, rendered, case.messages) for _ in range(repeats)]
         except ScenebookError as error:
-            if not column.outgoing:
+            if not (column.outgoing or plan.makes_pairs):
                 raise ScenebookError(f"Case {case.name!r}: {error}") from error
-            notices.append(f"{column.name} cannot run {case.name!r}, so it must pass now. {error}")
+            column.trials[number] = Trial(case, None, {}, str(error))
             continue
-        keyed = {request_key(plan.client, call, case.name, n): call for n, call in enumerate(calls)}
+        keyed = {
+            request_key(client, call, case, case.name, n): call for n, call in enumerate(calls)
+        }
         column.trials[number] = Trial(case, rendered, keyed)
-    if not (column.trials or column.outgoing):
+    if not column.trials:
         scenes = list(dict.fromkeys(case.scene for case in cases if case.scene))
         raise ScenebookError(
             f"No case is for scene {column.scene!r}. Those given are for "
             f"{quoted(scenes) or 'nothing'}; a case with no `scene` is for every one."
         )
-    return notices
 
 
-def _refuse_self_comparison(columns: list[Column]) -> None:
+def prompt_for(column: Column, case: Case) -> Prompt:
+    """Return the prompt that a caller with the case's `where` gets."""
+    if not case.where and column.numbers is None:
+        return column.prompt
+    if column.choose is None:
+        raise ScenebookError("It has a `where`, so pass snapshot=, to choose variants in.")
+    return column.choose(where=case.where or None)
+
+
+def _client_for(
+    column: Column, case: Case, prompt: Prompt, client: Client, notices: list[str]
+) -> Client:
+    """Return the client, less any setting of its own that would hide a change to that setting."""
+    given = settings_of(client)
+    if column.model:
+        return with_settings(client, {**given, "model": column.model})
+    try:
+        other = prompt_for(column.counterpart, case) if column.counterpart else prompt
+    except ScenebookError:
+        return client
+    changed = _changed_settings(prompt, other)
+    if not any(meaning_of(key) == "model" for key in prompt.model):
+        changed -= {"model"}  # it needs one to run on
+    hiding = [key for key in given if meaning_of(key) in changed]
+    notices += (
+        f"The change sets `{key}` of {column.scene}, so each side runs with its own, and not with "
+        f"{given[key]!r}."
+        for key in hiding
+    )
+    return with_settings(client, {key: given[key] for key in given if key not in hiding})
+
+
+def _changed_settings(prompt: Prompt, other: Prompt) -> set[str]:
+    own, others = ({meaning_of(k): v for k, v in each.model.items()} for each in (prompt, other))
+    return {key for key in own.keys() | others.keys() if own.get(key) != others.get(key)}
+
+
+def _baselines(columns: list[Column]) -> dict[Column, Column]:
+    """Give each column its old side, or else the first column that has any of the same cases."""
+    found = {}
+    for place, column in enumerate(columns):
+        earlier = (each for each in columns[:place] if each.trials.keys() & column.trials.keys())
+        if not column.outgoing and (baseline := column.counterpart or next(earlier, None)):
+            found[column] = baseline
+    return found
+
+
+def _settle_faults(column: Column, baseline: Column | None, notices: list[str]) -> None:
+    """Drop the trials that cannot be rendered, unless that counts against the column.
+
+    It does if the case has checks, or if the baseline renders it.
+    """
+    for number, trial in list(column.trials.items()):
+        counts = trial.case.expect or (baseline and number in baseline.trials)
+        if trial.fault and (column.outgoing or not counts):
+            del column.trials[number]
+            must_pass = ", so it must pass now" if column.outgoing and trial.case.expect else ""
+            notices.append(
+                f"{column.name} cannot run {trial.case.name!r}{must_pass}. {trial.fault}"
+            )
+
+
+def _refuse_self_comparison(columns: list[Column], plan: Plan) -> None:
     seen: dict[object, Column] = {}
-    for column in columns:
+    for column in (column for column in columns if column.trials):
         requests = tuple(key for trial in column.trials.values() for key in trial.calls)
-        first = seen.setdefault((column.scene, column.prompt.digest, requests), column)
-        if first is not column:
+        first = seen.setdefault((column.scene, requests), column)
+        if first is column:
+            continue
+        if first.prompt.digest == column.prompt.digest:
             raise ScenebookError(
                 f"{column.name} is the same prompt as {first.name}, so comparing them shows "
                 "nothing. To test a change to a scene that it includes, use "
-                "`scenebook eval --folder FOLDER --against GIT_REF`."
+                "`scenebook eval --change REF`."
             )
-
-
-def _scores(columns: list[Column], outcomes: list[dict[int, Outcome]]) -> tuple[Score, ...]:
-    scores: list[Score] = []
-    for number, (column, own) in enumerate(zip(columns, outcomes, strict=True)):
-        score = Score(column.name, column.prompt.digest, tuple(own.values()))
-        if number and columns[number - 1].outgoing:
-            first: int | None = number - 1
-        else:
-            first = next((n for n in range(number) if outcomes[n].keys() & own.keys()), None)
-        if first is not None:
-            # A case that an outgoing version sat out is held against its successor if it fails.
-            absent = Outcome("", None, error=None if columns[first].outgoing else "not run")
-            pairs = ((outcomes[first].get(n, absent), new) for n, new in own.items())
-            flipped = [
-                new
-                for old, new in pairs
-                if old.passed != new.passed and not (old.error or new.error)
-            ]
-            score = replace(
-                score,
-                baseline=scores[first].ref,
-                regressions=tuple(each.case for each in flipped if not each.passed),
-                fixes=tuple(each.case for each in flipped if each.passed),
+        changed = _changed_settings(first.prompt, column.prompt)
+        if hiding := [key for key in settings_of(plan.client) if meaning_of(key) in changed]:
+            raise ScenebookError(
+                f"{column.name} and {first.name} differ in {quoted(hiding, ' and ')}, which this "
+                "run sets for both, so comparing them shows nothing. Leave that option out."
             )
-            scores[first] = replace(scores[first], candidate=scores[first].baseline is not None)
-        scores.append(score)
-    return tuple(score for score in scores if score.outcomes)
 
 
 def _notices(columns: list[Column], cases: Sequence[Case]) -> Iterator[str]:
     trials = [trial for column in columns for trial in column.trials.values()]
-    ran = {number for column in columns for number in column.trials}
-    if others := [case.scene for number, case in enumerate(cases) if number not in ran]:
+    scenes_run = {None, *(column.scene for column in columns)}
+    if others := [case.scene for case in cases if case.scene not in scenes_run]:
         scenes = quoted(dict.fromkeys(others))
         yield f"Left out {len(others)} of {len(cases)} cases, which are for {scenes}."
     used = {name for column in columns for name in column.prompt.variables}
+    for column in columns:
+        for trial in (each for each in column.trials.values() if each.case.where and each.calls):
+            used.update(prompt_for(column, trial.case).variables)
+    # An application may pass anything, so a call's values are not typing mistakes.
+    copied = {
+        n
+        for t in trials
+        if isinstance(t.case, StoredCase) and t.case.call
+        for n in t.case.variables
+    }
     # A Python check is given the variables, and may be their only reader.
     given = (t.case.variables for t in trials if "python" not in t.case.expect)
     filled = {name for variables in given for name in variables}
-    for name in sorted(filled - used):
-        if name.lower().startswith("expect"):
-            raise ScenebookError(
-                f"{name!r} is read as a variable, which no version uses, and so checks nothing. "
-                "Put it under `expect`; in CSV, name its column like expect.equals.PATH."
-            )
-        for meant in (each for each in sorted(used - filled) if each.lower() == name.lower()):
-            raise ScenebookError(
-                f"No version uses the variable {name!r}, and no case gives {meant!r}. Letter "
-                f"case counts, so write {meant!r}."
-            )
+    check_variable_names(filled - copied, used)
+    for name in sorted(filled - used - copied):
         yield f"No version uses the variable {name!r}.{did_you_mean(name, used)}"
-    yield from dict.fromkeys(notice for trial in trials for notice in trial.rendered.notices)
+    yield from (notice for t in trials if t.rendered for notice in t.rendered.notices)

@@ -2,14 +2,34 @@
 
 import math
 import statistics
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from scenebook.errors import quoted
-from scenebook.features.evaluation.changes import Change
+from scenebook.features.evaluation.cases import Case
+from scenebook.features.evaluation.differences import Difference
 from scenebook.llm.reply import Usage
 from scenebook.prompts.prompt import Prompt
 
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
+SIGNIFICANT = 0.05
+
+# With no checks, a case gives a `pair`, or a `reply` if only one side can run it.
+# A `broken` case rendered on the old side, and does not on the new.
+Verdict = Literal["broken", "regressed", "no reply", "fixed", "failed", "pair", "reply", "passed"]
+Winner = Literal["old", "new", "tie"]
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """Return how often a split at least this one-sided arises from a fair coin."""
+    tosses = wins + losses
+    ways = tail = 1
+    for count in range(min(wins, losses)):
+        ways = ways * (tosses - count) // (count + 1)
+        tail += ways
+    return min(1.0, 2 * tail / (1 << tosses))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,14 +117,7 @@ class Score:
     @property
     def p_value(self) -> float | None:
         """How often flips this one-sided would arise by chance: McNemar's exact test."""
-        if self.baseline is None:
-            return None
-        flips = len(self.fixes) + len(self.regressions)
-        ways = tail = 1
-        for count in range(min(len(self.fixes), len(self.regressions))):
-            ways = ways * (flips - count) // (count + 1)
-            tail += ways
-        return min(1.0, 2 * tail / (1 << flips))
+        return None if self.baseline is None else sign_test(len(self.fixes), len(self.regressions))
 
     @property
     def usage(self) -> Usage:
@@ -118,26 +131,85 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
+class CaseResult:
+    """One case on the version `ref`, beside its `baseline` if that ran the case.
+
+    A `pair` has a `winner` once the better reply is picked. `picked_by` is then `judge`, or None
+    where no pick was needed: the replies are equal, or only one is whole and fits the schema.
+    """
+
+    case: Case
+    ref: str
+    baseline: str | None
+    verdict: Verdict
+    old: Outcome | None
+    new: Outcome
+    winner: Winner | None = None
+    picked_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Preference:
+    """How often the new reply of a pair was picked as better, as worse, or as equal."""
+
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+    unpicked: int = 0
+
+    @classmethod
+    def of(cls, winners: Iterable[str | None]) -> "Preference":
+        counts = Counter(winners)
+        return cls(counts["new"], counts["old"], counts["tie"], counts[None])
+
+    @property
+    def total(self) -> int:
+        return self.wins + self.losses + self.ties + self.unpicked
+
+    @property
+    def p_value(self) -> float:
+        """How often picks this one-sided would arise by chance: the sign test, without the ties."""
+        return sign_test(self.wins, self.losses)
+
+    def __str__(self) -> str:
+        if self.unpicked == self.total:
+            return f"{self.total} {'pair' if self.total == 1 else 'pairs'} of replies to pick from"
+        text = f"{self.wins} better, {self.losses} worse, {self.ties} the same"
+        text += f", {self.unpicked} not picked yet" if self.unpicked else ""
+        return text + (chance(self.p_value) if self.wins or self.losses else "")
+
+
+def chance(p_value: float) -> str:
+    """Return a p-value in brackets, to follow a count."""
+    return f" (p = {p_value:.2g}{', which may be chance' if p_value > SIGNIFICANT else ''})"
+
+
+@dataclass(frozen=True, slots=True)
 class Evaluation:
-    """A score for each prompt, in order. `resumed` counts replies that the journal already had."""
+    """A score for each prompt, in order. `resumed` counts replies that the journal already had.
+
+    Scores count only the cases that have checks. `results` has every case of every candidate.
+    """
 
     scores: tuple[Score, ...]
     resumed: int = 0
     notices: tuple[str, ...] = ()
     judge: Prompt | None = None
     judge_usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    results: tuple[CaseResult, ...] = ()
 
     @property
     def complete(self) -> bool:
-        return not any(score.errors for score in self.scores)
+        has_gap = any(each.verdict == "no reply" for each in self.results)
+        return not (has_gap or any(score.errors for score in self.scores))
 
     def shortfalls(
         self, *, min_pass: float | None = None, no_regressions: bool = False
     ) -> list[str]:
         """Why a gate should stay shut; empty if it may open. A case with no reply shuts it."""
         found = []
-        changes = self.changes if isinstance(self, FolderEvaluation) else ()
-        removed = [each.scene for each in changes if each.kind == "removed"]
+        changes = self.changes if isinstance(self, ChangeEvaluation) else ()
+        removed = [each.scene for each in changes if each.kind == "removed" and not each.is_variant]
         for score in self.scores:
             if score.errors:
                 found.append(f"{score.ref} got no reply in {score.errors} of {score.total} cases.")
@@ -159,12 +231,40 @@ class Evaluation:
                 found.append(
                     f"{score.ref} fails {len(score.regressions)} that {score.baseline} passes."
                 )
+        return found + self._shortfalls_without_checks(min_pass, no_regressions)
+
+    def _shortfalls_without_checks(self, min_pass: float | None, no_regressions: bool) -> list[str]:
+        found = []
+        scored = {(score.ref, each.case) for score in self.scores for each in score.outcomes}
+        others = [each for each in self.results if (each.ref, each.case.name) not in scored]
+        for (ref, verdict), count in Counter((each.ref, each.verdict) for each in others).items():
+            if verdict == "no reply":
+                found.append(f"{ref} got no reply or no verdict in {count} cases without checks.")
+            elif verdict == "broken":
+                found.append(f"{ref} cannot render {count} cases that its baseline renders.")
+        if min_pass is not None:
+            unscored = {each.ref for each in others} - {score.ref for score in self.scores}
+            found += (
+                f"No case of {ref} has a check, so none can pass." for ref in sorted(unscored)
+            )
+        for ref, picks in preferences(self).items() if no_regressions else ():
+            if picks.losses > picks.wins and picks.p_value <= SIGNIFICANT:
+                found.append(f"The replies of {ref} are worse than its baseline's: {picks}.")
         return found
 
 
+def preferences(evaluation: Evaluation) -> dict[str, Preference]:
+    """Return the picks among the pairs of each candidate that has any."""
+    winners: dict[str, list[Winner | None]] = {}
+    for each in evaluation.results:
+        if each.verdict == "pair":
+            winners.setdefault(each.ref, []).append(each.winner)
+    return {ref: Preference.of(each) for ref, each in winners.items()}
+
+
 @dataclass(frozen=True, slots=True)
-class FolderEvaluation(Evaluation):
+class ChangeEvaluation(Evaluation):
     """`changes` holds the scenes that differ, and `untested` those of them that no case reaches."""
 
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Difference, ...] = ()
     untested: tuple[str, ...] = ()

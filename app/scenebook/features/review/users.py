@@ -1,12 +1,15 @@
 """Who is making a change, and what they may do."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from fnmatch import fnmatchcase
+from typing import Any, Literal, get_args
 
 from scenebook.errors import ScenebookError
 from scenebook.prompts.patterns import checked_pattern, covers
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.variants import ranked_values
 
 Role = Literal["reader", "author", "editor"]
 
@@ -50,6 +53,19 @@ def check_scopes(user: User) -> None:
 
 def in_scope(user: User, scene: str) -> bool:
     return not user.scopes or covers(user.scopes, scene)
+
+
+def covers_call(user: User, served: str, where: Mapping[str, Any]) -> bool:
+    """Return whether a scope covers the scene that was served, and its selector fits `where`."""
+    scene, own = split_variant(served)
+    # Of a list of values, the first says whose call it is. The others are only fallbacks.
+    first = {key: each[:1] if isinstance(each, list) else each for key, each in where.items()}
+    first = {**own, **first}
+    return not user.scopes or any(
+        fnmatchcase(scene, pattern)
+        and all(value in ranked_values(key, first.get(key)) for key, value in selector.items())
+        for pattern, selector in map(split_variant, user.scopes)
+    )
 
 
 def same_person(name: str, other: str) -> bool:

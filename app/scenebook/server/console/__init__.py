@@ -8,6 +8,7 @@ from scenebook.server.console import (
     actions,
     browsing,
     calls,
+    cases,
     editor,
     frame,
     review,
@@ -24,5 +25,5 @@ def install(app: FastAPI, model_client: "Client | None") -> None:
     app.state.error_page = frame.error_page
     app.include_router(frame.router, include_in_schema=False)
     counted = [Depends(frame.count_waiting)]
-    for part in (scene_list, browsing, calls, editor, actions, trial, review):
+    for part in (scene_list, browsing, calls, editor, actions, cases, trial, review):
         app.include_router(part.router, include_in_schema=False, dependencies=counted)

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
 from scenebook.features import drafts
 from scenebook.features.browsing import Records, reading
+from scenebook.features.candidates import UnsavedText
 from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
 from scenebook.features.review.decisions import is_own
@@ -152,6 +153,14 @@ def save(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respon
     stored = "nothing" if not done.release else None if done.impact.effects else "draft"
     saved = {"v": done.version.version, "done": done.release, "saved": form["copy"]}
     return see_other(request, "/scene", name=step.scene, stored=stored, **saved)
+
+
+def unsaved_text(prompts: Prompts, form: Posted) -> UnsavedText:
+    """Return the text that the editor's form holds, as a change to try."""
+    with reading(prompts) as records:
+        form["settings"] = with_fields(form, _inherited(records, form))
+        text = _text(records, form)
+    return UnsavedText(text.scene, text.content)
 
 
 def _is_expected(outcome: Outcome, form: Posted) -> bool:

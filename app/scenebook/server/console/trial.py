@@ -1,158 +1,218 @@
-"""Two versions, the same values, one model: the replies side by side."""
+"""Testing a change: the page that starts a run, and the page that follows it and takes picks."""
 
-import asyncio
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, get_args
 
 from fastapi import APIRouter, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from scenebook.errors import MissingVariableError, ReplyError, ScenebookError, StoreError
-from scenebook.features.browsing import Records, reading
-from scenebook.prompts.prompt import Prompt
-from scenebook.prompts.providers.settings import without_none
-from scenebook.prompts.rendered import Rendered
-from scenebook.prompts.setting_names import model_name
+from scenebook.errors import ScenebookError, StoreError
+from scenebook.features.browsing import reading
+from scenebook.features.candidates import (
+    Candidate,
+    OpenRequest,
+    StoredVersion,
+    as_json,
+    from_json,
+    load_sides,
+)
+from scenebook.features.evaluation import runs
+from scenebook.features.evaluation.cases import Case, Cell
+from scenebook.features.evaluation.differences import parts_of, served
+from scenebook.features.evaluation.scores import Verdict
+from scenebook.features.evaluation.workflow import (
+    MOST_CALLS,
+    Job,
+    estimate_evaluation,
+    start_evaluation,
+)
+from scenebook.features.review.users import User
+from scenebook.files.text import unify_line_ends
+from scenebook.llm.reply import dollars
+from scenebook.prompts.references import split_variant
 from scenebook.prompts.variables import Variable
 from scenebook.runtime.registry import Registry
-from scenebook.server.console.frame import Form, Number, Posted, page
-from scenebook.server.console.preview import SAMPLE, sample_values, shown_messages
-from scenebook.server.dependencies import Prompts, Writer
+from scenebook.server.api.runs import plan_of
+from scenebook.server.console.cases import CASE_WORDS, typed_where
+from scenebook.server.console.editor import unsaved_text
+from scenebook.server.console.frame import Form, Number, Posted, page, see_other
+from scenebook.server.console.preview import SAMPLE
+from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
-
-if TYPE_CHECKING:
-    from scenebook.llm import Client, Reply
 
 router = APIRouter()
 
-_SETTINGS = ("model", "temperature", "top_p", "max_tokens", "max_completion_tokens")
+_MOST_SCENES = 200  # to choose from, for one input
+
+# What is to be tested is named by one of:
+# - `change`, as JSON; `request`, its number; or `name` and `v`, a version as if it were activated;
+# - `name`, `a` and `b`, two versions of a scene.
 
 
-@dataclass
-class Side:
-    """`overruled` has each setting of the version's that the server's replaces: name, own, sent."""
-
-    number: int
-    prompt: Prompt | None = None
-    messages: list[tuple[str, str]] = field(default_factory=list)
-    overruled: list[tuple[str, Any, Any]] = field(default_factory=list)
-    reply: "Reply | None" = None
-    text: str = ""
-    fault: str | None = None
+@router.get("/test")
+def choose(request: Request, prompts: Prompts, user: Writer) -> Response:
+    return _test_page(request, prompts, user, Posted(request.query_params))
 
 
-@router.get("/try")
-def choose(
-    request: Request, prompts: Prompts, _: Writer, name: str, a: Number = None, b: Number = None
-) -> Response:
-    _client_of(request)
-    context = _context(prompts, Posted(name=name, a=str(a or 0), b=str(b or 0)))
-    return page(request, "trial", **context, missing=[], has_run=False)
+@router.post("/edit/test")
+def choose_for_unsaved(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """The editor posts here, into a new tab, so that the text stays open where it was typed."""
+    change = json.dumps(as_json(unsaved_text(prompts, form)))
+    typed = {name: text for name, text in form.items() if name.startswith(SAMPLE)}
+    return _test_page(request, prompts, user, Posted(typed, change=change, where=form["where"]))
 
 
-@router.post("/try")
-async def run(request: Request, prompts: Prompts, _: Writer, form: Form) -> Response:
-    """On the event loop, so that a call can be dropped when its visitor cancels."""
-    client = _client_of(request)
-    context = await run_in_threadpool(_context, prompts, form)
-    missing = [v.name for v in context["variables"] if v.required and not form[SAMPLE + v.name]]
-    if not missing:
-        asking = asyncio.gather(*(_ask(client, form, side) for side in context["sides"]))
-        watching = asyncio.ensure_future(request.receive())  # all that is left is a disconnect
-        either: list[asyncio.Future[Any]] = [asking, watching]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        watching.cancel()
-        if asking.cancel():
-            await asyncio.gather(asking, return_exceptions=True)
-            return Response(status_code=499)
-        asking.result()
-    context |= {"missing": missing, "has_run": not missing}
-    return await run_in_threadpool(lambda: page(request, "trial", **context))
-
-
-def _client_of(request: Request) -> "Client":
-    client: Client | None = request.app.state.model_client
-    if client is None:
-        raise Problem(404, "no_model", "Start the server with a model to run versions here.")
-    return client
-
-
-def _context(prompts: Registry, form: Posted) -> dict[str, Any]:
-    with reading(prompts) as records:
-        scene = records.scene_of(form["name"])
-        active = records.active(scene)
-        first = form.number("a") or active or records.newest(scene)
-        numbers = records.numbers_near(scene, first, form.number("b"))
-        second = form.number("b") or next((each for each in numbers if each != first), first)
-        sides = [_side(records, scene, number) for number in (first, second)]
-    return {
-        "name": scene,
-        "active": active,
-        "numbers": numbers,
-        "sides": sides,
-        "variables": _variables_of(side.prompt for side in sides if side.prompt),
-        "form": form,
-    }
-
-
-def _side(records: Records, scene: str, number: int) -> Side:
-    """One side's failure must not hide the other."""
+@router.post("/test")
+def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """The `intent` is to run the `cases`, to run the one `input`, or to show the page again."""
+    plan = plan_of(request)
+    if form["intent"] not in ("cases", "input"):
+        return _test_page(request, prompts, user, form)
     try:
-        return Side(number, records.prompt(scene, number))
+        job = _job(form)
+        if form["intent"] == "input":
+            job = replace(job, cases=_typed_case(prompts, job, form), judges_pairs=False)
+        return see_other(request, "/run", id=start_evaluation(prompts, job, plan, user))
     except StoreError:
         raise
     except ScenebookError as error:
-        return Side(number, fault=str(error))
+        return _test_page(request, prompts, user, form, error)
 
 
-def _variables_of(prompts: Iterable[Prompt]) -> list[Variable]:
-    variables: dict[str, Variable] = {}
-    for name, variable in (item for prompt in prompts for item in prompt.variables.items()):
-        known = variables.get(name, variable)
-        variables[name] = replace(
-            known,
-            required=known.required or variable.required,
-            description=known.description or variable.description,
-        )
-    return list(variables.values())
+@router.get("/try")
+def choose_two_versions(request: Request, prompts: Prompts, user: Writer) -> Response:
+    return _test_page(request, prompts, user, _two_versions(prompts, Posted(request.query_params)))
 
 
-async def _ask(client: "Client", form: Posted, side: Side) -> None:
-    from scenebook.llm.client import transport_of
+@router.post("/try")
+def run_two_versions(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    plan_of(request)
+    return start(request, prompts, user, Posted(_two_versions(prompts, form), intent="input"))
 
-    if (prompt := side.prompt) is None:
-        return
-    seconds = transport_of(client).timeout
-    try:
-        rendered = await run_in_threadpool(lambda: prompt.render(**sample_values(prompt, form)))
-        side.messages, side.overruled = shown_messages(rendered), _overruled(client, rendered)
-        async with asyncio.timeout(seconds):  # for all attempts together: someone is waiting
-            side.reply = await client.acomplete(rendered)
-    except TimeoutError:
-        side.fault = f"The model did not answer within {seconds:g} s. Try again."
-    except ReplyError as error:
-        side.text, side.fault = error.reply, str(error)
-    except MissingVariableError as error:
-        side.fault = f"The sample values do not hold {', '.join(error.names)}."
-    except ScenebookError as error:
-        side.fault = problem_of(error).detail
+
+def _two_versions(prompts: Registry, form: Posted) -> Posted:
+    """Fill in the versions that are not given: the active one, and the nearest other."""
+    with reading(prompts) as records:
+        scene = records.scene_of(form["name"])
+        first = form.number("a") or records.active(scene) or records.newest(scene)
+        others = (each for each in records.numbers_near(scene, first, 0) if each != first)
+        second = form.number("b") or next(others, first)
+    return Posted(form, name=scene, a=str(first), b=str(second))
+
+
+def _job(form: Posted) -> Job:
+    change: Candidate
+    if form["change"]:
+        try:
+            change = from_json(json.loads(form["change"]))
+        except (ValueError, RecursionError):
+            raise Problem(400, "invalid_request", "The form's 'change' must be JSON.") from None
+    elif form["request"]:
+        change = OpenRequest(form.number("request"))
+    elif form["a"]:
+        refs = dict.fromkeys(f"{form['name']}@{form.number(each)}" for each in "ab")
+        return Job(refs=list(refs), judges_pairs=bool(form["judge"]))
     else:
-        data = side.reply.data or side.reply.tool_calls
-        side.text = (
-            json.dumps(data, ensure_ascii=False, indent=2, default=str) if data else side.reply.text
-        )
-        if not side.text.strip():
-            side.fault = "The model sent an empty reply."
+        change = StoredVersion(f"{form['name']}@{form.number('v')}")
+    return Job(change=change, judges_pairs=bool(form["judge"]))
 
 
-def _overruled(client: "Client", rendered: Rendered) -> list[tuple[str, Any, Any]]:
-    from scenebook.llm.client import prepare_call
+def _test_page(
+    request: Request,
+    prompts: Registry,
+    user: User,
+    form: Posted,
+    refusal: ScenebookError | None = None,
+) -> Response:
+    plan, job = plan_of(request), _job(form)
+    inputs = _inputs(prompts, job, form)
+    estimate = fault = None
+    try:
+        estimate = estimate_evaluation(prompts, replace(job, judges_pairs=False), plan, user)
+    except StoreError:
+        raise
+    except ScenebookError as error:
+        fault = str(error)
+    names = ("change", "request", "name", "v", "a", "b")
+    return page(
+        request,
+        "test",
+        problem_of(refusal).status_code if refusal else 200,
+        **inputs,
+        form=form,
+        subject={name: form[name] for name in names if form[name]},
+        estimate=estimate,
+        fault=fault,
+        refusal=refusal and str(refusal),
+        most_calls=MOST_CALLS,
+    )
 
-    # Not fitted to the scene's model, which may refuse what the client's model takes.
-    own = without_none({**rendered.to_openai_chat(model=None), "model": model_name(rendered.model)})
-    sent = prepare_call(client, rendered).body
-    both = (key for key in _SETTINGS if key in own and key in sent)
-    return [(key, own[key], sent[key]) for key in both if own[key] != sent[key]]
+
+def _inputs(prompts: Registry, job: Job, form: Posted) -> dict[str, Any]:
+    """Return the scenes that one typed input can go to, the chosen one, and what it reads."""
+    if job.change is None:
+        title, scenes, chosen = " and ".join(job.refs), [form["name"]], form["name"]
+        found = [served(prompts.snapshot(), ref) for ref in job.refs]
+    else:
+        sides = load_sides(prompts, job.change)
+        names = dict.fromkeys(split_variant(name)[0] for name in sides.names)
+        reached = {name: served(sides.after, name) for name in [*names][:_MOST_SCENES]}
+        included = {part for name, each in reached.items() for part in parts_of(each) - {name}}
+        # A fragment is sent within a scene, so those that include it come first.
+        title, scenes = sides.title, [name for name, each in reached.items() if each]
+        scenes.sort(key=lambda name: (name in included, name not in sides.moved))
+        chosen = form["scene"] if form["scene"] in scenes else next(iter(scenes), "")
+        if "where" not in form and sides.moved:
+            form["where"] = ", ".join(map("=".join, split_variant(sides.moved[0])[1].items()))
+        where = {}
+        with suppress(ScenebookError):  # said when the input is run
+            where = typed_where(form["where"])
+        found = [served(each, chosen, where) for each in (sides.before, sides.after) if chosen]
+    variables: dict[str, Variable] = {}
+    for name, variable in (item for each in found if each for item in each.variables.items()):
+        required = variable.required or (name in variables and variables[name].required)
+        variables[name] = replace(variable, required=required)
+    return {"title": title, "scenes": scenes, "chosen": chosen, "variables": [*variables.values()]}
+
+
+def _typed_case(prompts: Registry, job: Job, form: Posted) -> Case:
+    inputs = _inputs(prompts, job, form)
+    typed = {each.name: unify_line_ends(form[SAMPLE + each.name]) for each in inputs["variables"]}
+    if missing := [v.name for v in inputs["variables"] if v.required and not typed[v.name]]:
+        raise ScenebookError(f"Fill in {', '.join(missing)} first.")
+    values = {name: Cell(text) for name, text in typed.items() if text}
+    return Case("Your input", values, scene=inputs["chosen"], where=typed_where(form["where"]))
+
+
+@router.get("/run")
+def show_run(
+    request: Request, prompts: Prompts, user: Reader, id: str, pick: Number = None
+) -> Response:
+    """With `pick`, the pair at that position is offered again."""
+    details = runs.read_run(prompts, id, user)
+    pairs = [each for each in details.cases if each.verdict == "pair" and not details.run.is_typed]
+    waiting = (each for each in pairs if each.winner is None)
+    offered = next((each for each in pairs if each.position == pick), next(waiting, None))
+    order = get_args(Verdict)
+    return page(
+        request,
+        "run",
+        **CASE_WORDS,
+        details=details,
+        run=details.run,
+        cases=sorted(details.cases, key=lambda each: order.index(each.verdict)),
+        offered=offered,
+        change=details.change and json.dumps(details.change),
+        dollars=dollars,
+    )
+
+
+@router.post("/run")
+def act_on_run(request: Request, prompts: Prompts, user: Writer, id: str, form: Form) -> Response:
+    if form["action"] == "cancel":
+        runs.cancel_run(prompts, id, user)
+    else:
+        runs.pick_reply(prompts, id, form.number("position"), form["better"], user)
+    return see_other(request, "/run", id=id)

@@ -73,7 +73,7 @@ function searchAsYouType(input) {
   });
 }
 
-/** Sample values follow a scene from the editor to the side-by-side page and back. */
+/** Sample values follow a scene from the editor to the page that tests it, and back. */
 function recallSamples(form) {
   const kept = memory.get(`samples:${form.dataset.scene}`) ?? {};
   const boxes = [...form.querySelectorAll("[data-sample] textarea")];
@@ -101,24 +101,28 @@ document.addEventListener("keydown", (event) => {
 // A double click must not send a change twice.
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post") return;
+  if (form.method !== "post" || event.submitter?.formTarget) return;
   if (form.hasAttribute("aria-busy")) return event.preventDefault();
   form.setAttribute("aria-busy", "true");
-  const waiting = form.querySelector("[data-while-busy]");
-  if (waiting) waiting.hidden = false; else setTimeout(endWaiting, 5000);
+  setTimeout(endWaiting, 5000);
 });
 
 function endWaiting() {
   for (const form of document.forms) form.removeAttribute("aria-busy");
-  for (const note of document.querySelectorAll("[data-while-busy]")) note.hidden = true;
 }
 
 addEventListener("pageshow", endWaiting);
-document.querySelector("[data-cancel]")?.addEventListener("click", ({ target }) => {
-  stop(); // the server sees the connection close, and drops its calls
-  endWaiting();
-  target.form.querySelector(".primary").focus();
-});
+
+/** Shows a running test's progress, and then its result. */
+async function followRun(progress) {
+  const html = await fetch(location.href).then((response) => response.text()).catch(() => null);
+  const now = html && new DOMParser().parseFromString(html, "text/html").getElementById("progress");
+  if (html && !now) return location.reload();
+  if (now && now.textContent !== progress.textContent) progress.replaceChildren(...now.childNodes);
+  setTimeout(followRun, 1000, progress);
+}
+
+document.querySelectorAll("#progress").forEach((progress) => setTimeout(followRun, 300, progress));
 
 // A session can also expire, or be ended by the host's own sign-out, which this script never sees.
 if (document.body.dataset.user) memory.erase({ keepOwn: true });
@@ -142,7 +146,7 @@ for (const notice of document.querySelectorAll("[data-notice]")) {
 
 // What the last click did is told once. The address may be reloaded, shared or gone back to.
 const address = new URL(location);
-for (const name of ["done", "saved", "stored"].filter((each) => address.searchParams.has(each))) {
+for (const name of ["done", "saved", "stored", "added", "replaced"].filter((each) => address.searchParams.has(each))) {
   address.searchParams.delete(name);
   history.replaceState(null, "", address);
 }

@@ -274,7 +274,7 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-form.addEventListener("submit", () => { keep(); unsafe = false; });
+form.addEventListener("submit", ({ submitter }) => { keep(); if (!submitter?.formTarget) unsafe = false; });
 addEventListener("beforeunload", (event) => { if (unsafe) event.preventDefault(); });
 
 // The copy that was refused, and any that equals this text, go on as this page's own.

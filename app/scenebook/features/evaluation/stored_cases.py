@@ -1,0 +1,402 @@
+"""Cases that are kept in the database, in the same shape as in files."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields, replace
+from datetime import UTC, datetime
+from itertools import count, groupby
+from pathlib import Path
+from secrets import token_hex
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, false, null, select, true
+
+from scenebook.errors import (
+    CaseNotFoundError,
+    ConflictError,
+    ForbiddenError,
+    ScenebookError,
+    SceneNotFoundError,
+    TemplateError,
+    quoted,
+)
+from scenebook.features.evaluation.case_files import cases_as_yaml, parse_cases
+from scenebook.features.evaluation.cases import Case, StoredCase, check_variable_names, listed
+from scenebook.features.evaluation.python_checks import PYTHON_ONLY_IN_FILES
+from scenebook.features.evaluation.tables import call_cases, cases, run_cases, run_replies, runs
+from scenebook.features.review.changes import require_writer
+from scenebook.features.review.users import User, can_write, covers_call
+from scenebook.prompts.linker import Linker
+from scenebook.prompts.read_scope import read_scope_of
+from scenebook.prompts.references import LOCALE, split_variant
+from scenebook.prompts.source import follow_aliases
+from scenebook.prompts.variants import ranked_values
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.db.lock import lock_writers
+from scenebook.store.read.view import TransactionView
+from scenebook.store.schema.upgrades import require_table
+from scenebook.store.transaction import read, write
+
+FEATURE = "Storing cases"
+MOST_CASES = 500  # of one scene
+MOST_BYTES = 256 * 1024  # of one case
+
+_LONGEST_NAME = 200
+_UNNAMED = re.compile(r"case \d+")
+
+
+class CallOrigin(NamedTuple):
+    """The id of the call that a case is copied from, and the hash of that call's key."""
+
+    call: str
+    user_key: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class SavedCase:
+    """A case that was given to store. `result` is `added`, `replaced` or `unchanged`."""
+
+    id: str
+    scene: str
+    name: str
+    result: str
+
+
+def may_see(user: User | None, scene: str, where: Mapping[str, Any], *, from_call: bool) -> bool:
+    """Return whether the user may see a case and its replies. None stands for the database's owner.
+
+    One from a call follows the rules of calls. Any other is hidden only from another tenant.
+    """
+    if user is None:
+        return True
+    if from_call and not (can_write(user) and covers_call(user, scene, where)):
+        return False
+    # Any tenant in a list may supply the text, and so the reply. Of locales, the first counts.
+    names = (
+        f"{scene}[{key}={value}]"
+        for key, given in where.items()
+        for value in ranked_values(key, given)[: 1 if key == LOCALE else None]
+    )
+    scope = read_scope_of(tuple(user.scopes))
+    return scope is None or all(map(scope.sees, names))
+
+
+def read_cases(
+    registry: Registry, scenes: Collection[str] | None = None, user: User | None = None
+) -> list[StoredCase]:
+    """Return the cases that the user may see, of all scenes or of these, by scene and age.
+
+    A scene's cases include those that were stored under a name that is now its alias.
+    """
+    with read(database_of(registry, FEATURE)) as stored:
+        require_table(stored.connection, cases, FEATURE)
+        names = None if scenes is None else _names_of(stored, scenes)
+        rows = _rows(stored.connection, "scene", names)
+    found = map(_case_of, sorted(rows, key=lambda row: (row.scene, row.saved_at, row.id)))
+    return [case for case in found if _is_visible(user, case)]
+
+
+def read_case(registry: Registry, case_id: str, user: User | None = None) -> StoredCase:
+    with read(database_of(registry, FEATURE)) as stored:
+        return _find(stored.connection, case_id, user)
+
+
+def save_cases(
+    registry: Registry,
+    given: Sequence[Case],
+    user: User | None = None,
+    *,
+    actor: str | None = None,
+    may_replace: bool = True,
+    dry_run: bool = False,
+) -> list[SavedCase]:
+    """Store all of the cases, or none. Each replaces the case of its scene that has its name.
+
+    One that the file left unnamed replaces nothing.
+    """
+    with changing_cases(registry, user, dry_run=dry_run) as connection:
+        saved = save_cases_in(connection, given, user, actor)
+        for each in (each for each in saved if each.result == "replaced" and not may_replace):
+            raise ConflictError(f"Another case is named {each.name!r}. Choose another name.")
+        return saved
+
+
+def save_cases_in(
+    connection: Connection,
+    given: Sequence[Case],
+    user: User | None,
+    actor: str | None,
+    origins: Sequence[CallOrigin] = (),
+) -> list[SavedCase]:
+    """As `save_cases`, within `changing_cases`. `origins` has the call that each is a copy of."""
+    stored = TransactionView(connection)
+    placed = [_placed(stored, case, user) for case in given]
+    _check_room(Counter(str(case.scene) for case in placed))
+    for scene in () if origins else {str(case.scene) for case in placed}:
+        names = {name for case in placed if case.scene == scene for name in case.variables}
+        check_variable_names(names, _variables_of(stored, scene))
+    rows = _rows(connection, "scene", {str(case.scene) for case in placed})
+    known = {(row.scene, row.name): _case_of(row) for row in rows}
+    writer = _Writer(connection, user, actor)
+    saved = [
+        writer.save(case, known, origins[number] if origins else None)
+        for number, case in enumerate(placed)
+    ]
+    _check_room(Counter(scene for scene, _ in known))
+    return saved
+
+
+def _variables_of(stored: TransactionView, scene: str) -> set[str]:
+    """Return the variables of a scene's active and newest versions."""
+    names: set[str] = set()
+    for ref in (scene, f"{scene}@latest"):
+        with suppress(SceneNotFoundError, TemplateError):
+            names.update(Linker(stored).get(ref).variables)
+    return names
+
+
+def _check_room(counts: Counter[str]) -> None:
+    for scene, number in counts.items():
+        if number > MOST_CASES:
+            raise ConflictError(
+                f"A scene holds at most {MOST_CASES} cases, and {scene!r} would have {number}. "
+                "Nothing was stored. Remove some, or keep them in files."
+            )
+
+
+def edit_case(registry: Registry, case_id: str, case: Case, user: User) -> None:
+    """Replace a stored case, which may get another name."""
+    with changing_cases(registry, user) as connection:
+        old = _find(connection, case_id, user)
+        _require_scope(user, old)
+        new = _placed(TransactionView(connection), case, user)
+        for row in _rows(connection, "scene", [str(new.scene)]):
+            if row.name == new.name and row.id != case_id:
+                raise ConflictError(f"Another case is named {new.name!r}. Choose another name.")
+        _Writer(connection, user, None).update(old, new)
+
+
+def remove_cases(
+    registry: Registry, ids: Sequence[str], user: User | None = None, *, dry_run: bool = False
+) -> None:
+    """Remove cases. One from a call takes its replies in runs with it."""
+    with changing_cases(registry, user, dry_run=dry_run) as connection:
+        for case in [_find(connection, case_id, user) for case_id in dict.fromkeys(ids)]:
+            _require_scope(user, case)
+            _erase(connection, case)
+
+
+def erase_copies(
+    connection: Connection, call: str | None, user_key: str | None, user: User | None
+) -> int:
+    """Erase the cases made from one call or from a user's calls, with their replies. Count them."""
+    lock_writers(connection)  # a case that is being copied now is stored first
+    # A Postgres role that may not write these rows sees none of them. It must fail, not succeed.
+    connection.execute(delete(call_cases).where(false()))
+    is_copy = call_cases.c.call == call if call else call_cases.c.user_key == user_key
+    rows = connection.execute(_query(call_cases).where(is_copy)).all()
+    copies = [case for case in map(_case_of, rows) if _is_visible(user, case)]
+    for case in copies:
+        _erase(connection, case)
+    return len(copies)
+
+
+def export_cases(found: Sequence[StoredCase], folder: Path, *, dry_run: bool = False) -> list[Path]:
+    """Write one YAML file for each scene, as `eval --cases FOLDER` reads them.
+
+    Nothing is written if a file with other content is in the way.
+    """
+    texts = {
+        folder / f"{scene}.yaml": cases_as_yaml(list(own))
+        for scene, own in groupby(found, key=lambda case: case.scene)
+    }
+    for path, text in texts.items():
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise ScenebookError(f"{str(path)!r} would be outside the folder. Nothing was written.")
+        if path.exists() and path.read_bytes() != text.encode():
+            raise ConflictError(
+                f"{str(path)!r} exists and differs, so nothing was written. Remove it, or name "
+                "another folder."
+            )
+    for path, text in () if dry_run else texts.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    return list(texts)
+
+
+def still_stored(connection: Connection, ids: Collection[str]) -> set[str]:
+    """Return those ids of cases from calls that have not been erased."""
+    return set(connection.scalars(select(call_cases.c.id).where(call_cases.c.id.in_(ids))))
+
+
+def padding_for(connection: Connection) -> bytes | None:
+    """Return what a row that holds a customer's words needs in its `padding` column."""
+    if connection.dialect.name != "sqlite":
+        return None
+    return bytes(connection.exec_driver_sql("PRAGMA page_size").scalar_one())
+
+
+def record_of(case: Case) -> str:
+    """Return a case as it is stored. Raises unless that reads back, and is within the limits."""
+    if "python" in case.expect:
+        raise ScenebookError(f"Case {case.name!r}: {PYTHON_ONLY_IN_FILES}")
+    if not (case.name.strip() and case.name.isprintable() and len(case.name) <= _LONGEST_NAME):
+        raise ScenebookError(
+            f"Name a case in one line of up to {_LONGEST_NAME} characters, not {case.name[:80]!r}."
+        )
+    if len(record := cases_as_yaml([case])) > MOST_BYTES:
+        raise ScenebookError(
+            f"Case {case.name!r} is over the limit of {MOST_BYTES // 1024} KB. Shorten its values."
+        )
+    parse_cases(record, f"{case.name}.yaml")
+    return record
+
+
+def case_in(record: str, scene: str, case_id: str, call: str | None = None) -> StoredCase:
+    [case] = parse_cases(record, f"case {case_id}.yaml", scene)
+    return as_stored(case, case_id, call)
+
+
+def as_stored(case: Case, case_id: str, call: str | None = None) -> StoredCase:
+    parts = {each.name: getattr(case, each.name) for each in fields(Case)}
+    return StoredCase(**parts, id=case_id, call=call)
+
+
+class _Writer:
+    """Writes the cases of one transaction, each a moment after the last so that they keep order."""
+
+    def __init__(self, connection: Connection, user: User | None, actor: str | None) -> None:
+        self._connection, self._user = connection, user
+        self._actor = user.name if user else actor
+        self._prefix, self._numbers, self._now = token_hex(6), count(), datetime.now(UTC)
+
+    def save(
+        self, case: Case, known: dict[tuple[str, str], StoredCase], origin: CallOrigin | None
+    ) -> SavedCase:
+        scene = str(case.scene)
+        own = [each for (name, _), each in known.items() if name == scene]
+        if origin or _UNNAMED.fullmatch(case.name):
+            for each in own:
+                is_same = each.call == origin.call if origin else _have_same_content(each, case)
+                if is_same and _is_visible(self._user, each):
+                    return SavedCase(each.id, scene, each.name, "unchanged")
+            names = (f"case {number}" for number in count(len(own) + 1))
+            while (scene, case.name) in known:
+                case = replace(case, name=next(names))
+        if (old := known.get((scene, case.name))) is None:
+            old, result = self._insert(case, origin), "added"
+        elif not _is_visible(self._user, old):
+            raise ConflictError(f"The name {case.name!r} is taken. Choose another.")
+        elif _have_same_content(old, case):
+            result = "unchanged"
+        else:
+            _require_scope(self._user, old)
+            self.update(old, case)
+            result = "replaced"
+        known[scene, case.name] = as_stored(case, old.id, old.call)
+        return SavedCase(old.id, scene, case.name, result)
+
+    def update(self, old: StoredCase, new: Case) -> None:
+        table = call_cases if old.call else cases
+        self._connection.execute(table.update().filter_by(id=old.id), self._row(new))
+
+    def _insert(self, case: Case, origin: CallOrigin | None) -> StoredCase:
+        case_id = f"{self._prefix}{next(self._numbers):04x}"
+        row = {"id": case_id, "saved_at": self._now, **self._row(case)}
+        if origin:
+            row |= {**origin._asdict(), "padding": padding_for(self._connection)}
+        self._connection.execute((call_cases if origin else cases).insert(), row)
+        return as_stored(case, case_id, origin.call if origin else None)
+
+    def _row(self, case: Case) -> dict[str, Any]:
+        record = record_of(case)
+        return {"scene": case.scene, "name": case.name, "record": record, "saved_by": self._actor}
+
+
+def _have_same_content(first: Case, second: Case) -> bool:
+    parts = ("variables", "expect", "where")
+    is_same = all(repr(getattr(first, part)) == repr(getattr(second, part)) for part in parts)
+    return is_same and listed(first.messages) == listed(second.messages)
+
+
+@contextmanager
+def changing_cases(
+    registry: Registry, user: User | None, *, dry_run: bool = False
+) -> Iterator[Connection]:
+    """Open a transaction in which to write cases, under the writers' lock."""
+    if user:
+        require_writer(user)
+    with write(database_of(registry, FEATURE), dry_run=dry_run, overwrite=True) as connection:
+        lock_writers(connection)
+        require_table(connection, cases, FEATURE)
+        yield connection
+
+
+def _placed(stored: TransactionView, case: Case, user: User | None) -> Case:
+    """Return the case under its scene's own name. A variant's case is its base's, with `where`."""
+    if case.scene is None:
+        raise ScenebookError(f"Case {case.name!r} names no scene. Give it one, or add --scene.")
+    base, selector = split_variant(case.scene)
+    scene, own = split_variant(follow_aliases(stored, base)[0])
+    case = replace(case, scene=scene, where={**own, **selector, **case.where})
+    _require_scope(user, case)
+    return case
+
+
+def _require_scope(user: User | None, case: Case) -> None:
+    if user and not covers_call(user, str(case.scene), case.where):
+        raise ForbiddenError(
+            f"{user.name!r} may change only the cases of {quoted(user.scopes, ' and ')}. A scope's "
+            "selector must be in the case's `where`."
+        )
+
+
+def _is_visible(user: User | None, case: StoredCase) -> bool:
+    return may_see(user, str(case.scene), case.where, from_call=case.call is not None)
+
+
+def _names_of(stored: TransactionView, scenes: Collection[str]) -> set[str]:
+    names = {split_variant(scene)[0] for scene in scenes}
+    names |= {target for name in names if (e := stored.entry(name)) and (target := e.target)}
+    while aliases := stored.aliases_of(names).keys() - names:
+        names |= aliases
+    return names
+
+
+def _find(connection: Connection, case_id: str, user: User | None) -> StoredCase:
+    require_table(connection, cases, FEATURE)
+    for case in map(_case_of, _rows(connection, "id", [case_id] if case_id.isalnum() else [])):
+        if _is_visible(user, case):
+            return case
+    raise CaseNotFoundError("There is no such case. It may have been removed.")
+
+
+def _query(table: Table) -> Any:
+    call = table.c.call if table is call_cases else null().label("call")
+    return select(*table.c["id", "scene", "name", "saved_at", "record"], call)
+
+
+def _rows(connection: Connection, column: str, values: Collection[str] | None) -> list[Row[Any]]:
+    """Return the rows of both tables whose column has one of the values; with None, all rows."""
+    rows: list[Row[Any]] = []
+    for table in (cases, call_cases):
+        fits: ColumnElement[bool] = true() if values is None else table.c[column].in_(values)
+        rows += connection.execute(_query(table).where(fits))
+    return rows
+
+
+def _case_of(row: Row[Any]) -> StoredCase:
+    return case_in(row.record, row.scene, row.id, row.call)
+
+
+def _erase(connection: Connection, case: StoredCase) -> None:
+    connection.execute(delete(call_cases if case.call else cases).filter_by(id=case.id))
+    if case.call:
+        # A run's notices and its error may quote the case's values.
+        own_runs = select(run_cases.c.run).filter_by(case_id=case.id)
+        is_own = runs.c.id.in_(own_runs)
+        connection.execute(runs.update().where(is_own).values(notices="[]", error=None))
+        for table in (run_cases, run_replies):
+            connection.execute(delete(table).filter_by(case_id=case.id))

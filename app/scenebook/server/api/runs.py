@@ -1,0 +1,73 @@
+"""The JSON API's routes for testing a change on the stored cases."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from scenebook.errors import ScenebookError
+from scenebook.features.candidates import OpenRequest
+from scenebook.features.evaluation import runs
+from scenebook.features.evaluation.plan import Plan
+from scenebook.features.evaluation.workflow import (
+    Estimate,
+    Job,
+    estimate_evaluation,
+    start_evaluation,
+)
+from scenebook.features.review.operations import JsonOperations, read_operations
+from scenebook.server.dependencies import Prompts, Reader, Writer
+from scenebook.server.problems import DOCUMENTED, Problem
+
+router = APIRouter(prefix="/api/v1", tags=["runs"], responses=DOCUMENTED)
+
+
+class RunRequest(BaseModel):
+    """The change to test: either `operations`, or the number of an open `request`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    operations: JsonOperations | None = None
+    request: int | None = Field(default=None, ge=1, strict=True)
+    judge_pairs: bool = Field(default=False, description="Have the model pick between pairs.")
+
+    def job(self) -> Job:
+        if (self.operations is None) == (self.request is None):
+            raise ScenebookError("Give either `operations` or `request`.")
+        change: Any = (
+            OpenRequest(self.request) if self.request else read_operations(self.operations)
+        )
+        return Job(change=change, judges_pairs=self.judge_pairs)
+
+
+def plan_of(request: Request) -> Plan:
+    """Return how this server runs cases. Raises if it has no model."""
+    if (client := request.app.state.model_client) is None:
+        raise Problem(404, "no_model", "Start the server with a model to run cases here.")
+    return Plan(client)
+
+
+@router.post("/runs/estimate")
+def estimate_run(request: Request, prompts: Prompts, user: Writer, body: RunRequest) -> Estimate:
+    """Count the model calls that a run would make, and make none."""
+    return estimate_evaluation(prompts, body.job(), plan_of(request), user)
+
+
+@router.post("/runs", status_code=202)
+def start_run(request: Request, prompts: Prompts, user: Writer, body: RunRequest) -> runs.Run:
+    """Start running the stored cases on today's registry and on a change."""
+    run_id = start_evaluation(prompts, body.job(), plan_of(request), user)
+    return runs.read_run(prompts, run_id, user).run
+
+
+@router.get("/runs/{id}")
+def get_run(prompts: Prompts, user: Reader, id: str) -> runs.RunDetails:
+    """A run's progress and, once it is done, the cases that you may see with their replies."""
+    return runs.read_run(prompts, id, user)
+
+
+@router.post("/runs/{id}/cancel")
+def cancel_run(prompts: Prompts, user: Writer, id: str) -> runs.Run:
+    """Stop a run. Starting the same one again resumes it."""
+    runs.cancel_run(prompts, id, user)
+    return runs.read_run(prompts, id, user).run

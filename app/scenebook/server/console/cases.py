@@ -1,0 +1,256 @@
+"""A scene's stored cases: their list, the form of one, and adding them from files and calls."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from fastapi import APIRouter, Request, UploadFile
+from starlette.responses import Response
+
+from scenebook.errors import ScenebookError, StoreError
+from scenebook.features.browsing import reading
+from scenebook.features.calls.calls import read_call
+from scenebook.features.calls.cases import cases_from_calls, recent_calls_for_cases
+from scenebook.features.evaluation import stored_cases
+from scenebook.features.evaluation.case_files import parse_cases
+from scenebook.features.evaluation.cases import (
+    Case,
+    Cell,
+    describe_values,
+    listed,
+    value_text,
+    where_text,
+)
+from scenebook.features.evaluation.differences import served
+from scenebook.features.evaluation.runs import recent_runs
+from scenebook.features.evaluation.stored_cases import SavedCase
+from scenebook.features.review.users import User
+from scenebook.files.text import decode_text, unify_line_ends
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.variables import Variable
+from scenebook.prompts.variants import parse_where
+from scenebook.runtime.registry import Registry
+from scenebook.server.console.frame import Form, Number, Posted, page, see_other
+from scenebook.server.dependencies import Prompts, Reader, Writer
+from scenebook.server.problems import problem_of
+
+router = APIRouter()
+
+_RECENT_CALLS = 30
+
+VALUE = "value:"  # before a variable's name, in a case's form
+CHECKS = {
+    "contains": ("Contains", "One text a line. Letter case counts."),
+    "not_contains": ("Does not contain", "One text a line."),
+    "judge": ("A model judges that", "One statement a line, such as: It promises no refund."),
+    "equals": ("Is exactly", "Any one of these lines."),
+    "fields": ("Has these JSON fields", "One a line, such as: team = billing"),
+    "regex": ("Matches", "One regular expression a line."),
+}
+CASE_WORDS = {
+    "describe_values": describe_values,
+    "value_text": value_text,
+    "where_text": where_text,
+}
+
+
+@router.get("/cases")
+def list_cases(
+    request: Request,
+    prompts: Prompts,
+    user: Reader,
+    name: str,
+    added: Number = None,
+    replaced: Number = None,
+) -> Response:
+    return _list_page(request, prompts, user, name, added=added, replaced=replaced)
+
+
+@router.post("/cases/import")
+def import_file(
+    request: Request, prompts: Prompts, user: Writer, name: str, file: UploadFile
+) -> Response:
+    def store() -> list[SavedCase]:
+        filename = (file.filename or "").replace("\\", "/").rpartition("/")[2][-200:]
+        cases = parse_cases(decode_text(file.file.read(), filename), filename, name)
+        return stored_cases.save_cases(prompts, cases, user)
+
+    return _adding(request, prompts, user, name, store)
+
+
+@router.post("/cases/from-calls")
+def add_calls(request: Request, prompts: Prompts, user: Writer, name: str, form: Form) -> Response:
+    """Make a case of the one `call` and open it, or else make cases of recent calls."""
+    if form["call"]:
+        [saved] = cases_from_calls(prompts, [read_call(prompts, form["call"], user)], user)
+        return see_other(request, "/case", id=saved.id)
+
+    def store() -> list[SavedCase]:
+        calls = recent_calls_for_cases(prompts, name, _RECENT_CALLS, user)
+        return cases_from_calls(prompts, calls, user)
+
+    return _adding(request, prompts, user, name, store)
+
+
+def _adding(
+    request: Request, prompts: Registry, user: User, name: str, store: Callable[[], list[SavedCase]]
+) -> Response:
+    try:
+        results = [each.result for each in store()]
+    except StoreError:
+        raise
+    except ScenebookError as error:
+        return _list_page(request, prompts, user, name, refusal=error)
+    counts = {each: results.count(each) for each in ("added", "replaced")}
+    return see_other(request, "/cases", name=name, **counts)
+
+
+def _list_page(
+    request: Request,
+    prompts: Registry,
+    user: User,
+    name: str,
+    refusal: ScenebookError | None = None,
+    **counts: int | None,
+) -> Response:
+    with reading(prompts) as records:
+        scene = records.scene_of(name)
+    return page(
+        request,
+        "cases",
+        problem_of(refusal).status_code if refusal else 200,
+        **CASE_WORDS,
+        name=scene,
+        base=split_variant(scene)[0],
+        cases=stored_cases.read_cases(prompts, [scene], user),
+        runs=recent_runs(prompts, scene, user),
+        counts=counts,
+        refusal=refusal and str(refusal),
+    )
+
+
+@router.get("/case")
+def open_case(
+    request: Request, prompts: Prompts, user: Writer, name: str = "", id: str = ""
+) -> Response:
+    """The form of a stored case or, with no `id`, of a new case of the scene."""
+    case = _case(prompts, user, name, id)
+    return _case_page(request, prompts, case, id, Posted(_fields_of(case)))
+
+
+@router.post("/case")
+def save_case(
+    request: Request, prompts: Prompts, user: Writer, form: Form, name: str = "", id: str = ""
+) -> Response:
+    old = _case(prompts, user, name, id)
+    try:
+        if form["action"] == "remove":
+            stored_cases.remove_cases(prompts, [id], user)
+        elif id:
+            stored_cases.edit_case(prompts, id, _edited(old, form), user)
+        else:
+            stored_cases.save_cases(prompts, [_edited(old, form)], user, may_replace=False)
+    except StoreError:
+        raise
+    except ScenebookError as error:
+        return _case_page(request, prompts, old, id, form, error)
+    return see_other(request, "/cases", name=old.scene)
+
+
+def _case(prompts: Registry, user: User, name: str, case_id: str) -> Case:
+    if case_id:
+        return stored_cases.read_case(prompts, case_id, user)
+    with reading(prompts) as records:
+        scene, selector = split_variant(records.scene_of(name))
+    return Case("", scene=scene, where=selector)
+
+
+def _case_page(
+    request: Request,
+    prompts: Registry,
+    case: Case,
+    case_id: str,
+    form: Posted,
+    refusal: ScenebookError | None = None,
+) -> Response:
+    """It has a field for each variable of the active version, of the newest, and of the case."""
+    snapshot, scene = prompts.snapshot(), str(case.scene)
+    found = [served(snapshot, scene, case.where), served(snapshot, f"{scene}@latest")]
+    variables: dict[str, Variable | None] = {}
+    for prompt in filter(None, found):
+        variables |= {
+            name: each for name, each in prompt.variables.items() if name not in variables
+        }
+    variables |= {name: None for name in case.variables if name not in variables}
+    return page(
+        request,
+        "case",
+        problem_of(refusal).status_code if refusal else 200,
+        case=case,
+        id=case_id,
+        form=form,
+        variables=variables,
+        has_schema="schema" in case.expect or any(p and p.output_schema is not None for p in found),
+        refusal=refusal and str(refusal),
+        CHECKS=CHECKS,
+        VALUE=VALUE,
+    )
+
+
+def _fields_of(case: Case) -> dict[str, str]:
+    """Return what a browser holds after it opens the case."""
+    checks = dict(case.expect)
+    if isinstance(checks.get("equals"), Mapping):
+        paths = checks.pop("equals").items()
+        checks["fields"] = [f"{path} = {value_text(value)}" for path, value in paths]
+    fields = {
+        "title": case.name,
+        "where": where_text(case.where),
+        "schema": value_text(case.expect["schema"]) if "schema" in case.expect else "",
+        **{VALUE + name: value_text(value) for name, value in case.variables.items()},
+        **{key: "\n".join(map(str, listed(checks.get(key, [])))) for key in CHECKS},
+    }
+    return {name: unify_line_ends(text) for name, text in fields.items()}
+
+
+def _edited(old: Case, form: Posted) -> Case:
+    """Return the case with the fields that were changed. The others keep their exact values."""
+    opened = _fields_of(old)
+    typed = {name: unify_line_ends(text) for name, text in form.items()}
+    changed = {name: text for name, text in typed.items() if text != opened.get(name, "")}
+    variables, expect = dict(old.variables), dict(old.expect)
+    for field, text in changed.items():
+        if field.startswith(VALUE) and text:
+            variables[field.removeprefix(VALUE)] = Cell(text)
+        elif field.startswith(VALUE):
+            del variables[field.removeprefix(VALUE)]
+    if form["equals"].strip() and form["fields"].strip():
+        raise ScenebookError("A reply is checked either as exact text or as JSON. Empty one box.")
+    for key in (key for key in CHECKS if key in changed):
+        expect.pop("equals" if key == "fields" else key, None)
+    for key in (key for key in CHECKS if key in changed):
+        if lines := [line.strip() for line in changed[key].split("\n") if line.strip()]:
+            expect |= {"equals": _paths(lines)} if key == "fields" else {key: lines}
+    if "schema" in changed:
+        expect.pop("schema", None)
+        expect |= {"schema": changed["schema"] == "true"} if changed["schema"] else {}
+    where = typed_where(changed["where"]) if "where" in changed else old.where
+    name = form["title"].strip() or old.name or "case 1"
+    return replace(old, name=name, variables=variables, expect=expect, where=where)
+
+
+def _paths(lines: list[str]) -> dict[str, Cell]:
+    parts = [line.partition("=") for line in lines]
+    for path, equals, _ in parts:
+        if not (path.strip() and equals):
+            raise ScenebookError("Write each JSON field on a line of its own, as: team = billing")
+    return {path.strip(): Cell(value.strip()) for path, _, value in parts}
+
+
+def typed_where(text: str) -> dict[str, Any]:
+    """Return the `where` in a text such as `locale=de, tenant=acme`."""
+    with suppress(ScenebookError):
+        where = parse_where(text.split(",")) or {}
+        return {key: each[0] if len(each) == 1 else each for key, each in where.items()}
+    raise ScenebookError("Write `where` as key=value, with commas between: locale=de, tenant=acme.")

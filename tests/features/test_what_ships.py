@@ -1,0 +1,161 @@
+"""What you tried is what ships: every way of trying a change shows what callers get after it."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from scenebook import KeepCalls, Registry, ScenebookError
+from scenebook.features.browsing import reading
+from scenebook.features.calls import replay as replaying
+from scenebook.features.candidates import OpenRequest, StoredVersion, UnsavedText, load_sides
+from scenebook.features.changes import SetRollout
+from scenebook.features.evaluation.plan import Plan
+from scenebook.features.evaluation.stored_cases import save_cases
+from scenebook.features.evaluation.workflow import Job, run_evaluation
+from scenebook.features.review.changes import make_change
+from scenebook.features.review.decisions import approve
+from scenebook.features.review.users import User
+from scenebook.llm import Case, Client
+from scenebook.prompts.content import Content
+from scenebook.prompts.variants import Variants
+from scenebook.runtime.snapshot import source_of
+from scenebook.server.console.draft import shown
+from scenebook.server.console.preview import SAMPLE, preview
+from tests.conftest import ENGINES
+from tests.llm.server import model_server  # noqa: F401
+
+SELECTORS = ["", "[locale=de]", "[tenant=a]", "[locale=de,tenant=a]"]
+ORDERS = [{}, {"locale": "de"}, {"tenant": "a"}, {"locale": "fr", "tenant": "b"}]
+ORDERS += [{"locale": "de-AT", "tenant": "a"}, {"tenant": "a", "locale": ["fr", "de"]}]
+
+
+@st.composite
+def versions(draw):
+    """A name, and content for it that may include, extend or use another scene."""
+    scene = draw(st.sampled_from(["answer", "tone", "tone", "models"]))
+    selector, word = draw(st.sampled_from(SELECTORS)), f"w{draw(st.integers(0, 99))}"
+    extends = bool(selector) and draw(st.booleans())
+    fields = {"meta": {"extends": extends}} if selector else {}
+    if scene == "models":
+        return scene + selector, Content().replacing(model={"name": word}, **fields)
+    includes = ["", f"<<#include {scene}>>" * extends]
+    if scene == "answer":
+        includes += ["<<#include tone>>", "<<#include tone>>", "<<#include tone@latest>>"]
+        fields |= {"model": {"use": "models"}, "system_prompt": draw(st.sampled_from(["", word]))}
+    text = f"{draw(st.sampled_from(includes))} {word} <<q>>"
+    return scene + selector, Content().replacing(user_prompt_template=text, **fields)
+
+
+def published(prompts, name, content, **options):
+    with prompts.edit() as repo:
+        return repo.publish(name, **content.values(), allow_breaking=True, **options)
+
+
+def served(prompts, scene, where):
+    """Any key gets the candidate of a rollout at 100%."""
+    rendered = prompts.get(scene, where=where, rollout_key="key").render(q="Hi")
+    return {"messages": rendered.messages, "model": rendered.model.get("name", "test-model")}
+
+
+def editor_preview(prompts, name, content, where):
+    typed = (f"{key}={each}" for key, value in where.items() for each in _listed(value))
+    form = {**shown(content), "where": ", ".join(typed), f"{SAMPLE}q": "Hi"}
+    variants = Variants(source_of(prompts.snapshot()))
+    with reading(prompts) as records:
+        return preview(records.stored, variants, name, Content(), form)
+
+
+def _listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def as_change(prompts, kind, name, content):
+    """Give the change to try, and a function that makes it."""
+    if kind == "unsaved":
+        return UnsavedText(name, content), lambda: published(prompts, name, content)
+    if kind == "request":
+        step = {"op": "publish", "scene": name, "content": content.values()}
+        asked = make_change(prompts, User("pat", "author"), [step], allow_breaking=True).request
+        if asked is None:
+            raise ScenebookError("It changes nothing.")
+        return OpenRequest(asked.number), lambda: approve(prompts, ED, asked.number)
+    ref = f"{name}@{published(prompts, name, content, activate=False).version}"
+    step = SetRollout(ref=ref, percent=100) if kind == "rollout" else {"op": "activate", "ref": ref}
+    change = [step] if kind == "rollout" else StoredVersion(ref)
+    return change, lambda: make_change(prompts, ED, [step], allow_breaking=True)
+
+
+ED = User("ed", "editor")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_preview_a_replay_and_an_evaluation_show_what_is_then_served(
+    engine, new_database, request, monkeypatch
+):
+    model = request.getfixturevalue("model_server")
+    model.default = lambda body: json.dumps({k: body[k] for k in ("messages", "model")})
+    replayed, compared, messages = [], [], replaying._Served.messages
+
+    def watched(*arguments):
+        replayed.append(found := messages(*arguments))
+        return found
+
+    monkeypatch.setattr(replaying._Served, "messages", watched)
+
+    @settings(max_examples=settings().max_examples // (5 if engine == "sqlite" else 20))
+    @given(
+        st.lists(versions(), max_size=6),
+        versions(),
+        st.sampled_from(["unsaved", "draft", "request", "rollout"]),
+    )
+    def check(history, version, kind):
+        with Registry(new_database(engine), max_staleness=0, keep_calls=KeepCalls()) as prompts:
+            with prompts.edit() as repo:
+                repo.publish("models", model={"name": "first"})
+                repo.publish("tone", user_prompt_template="Kind <<q>>")
+                text = "<<#include tone>>?"
+                repo.publish("answer", user_prompt_template=text, model={"use": "models"})
+            for each in history:
+                published(prompts, *each)
+            before = [served(prompts, "answer", where) for where in ORDERS]
+            cases = [Case(str(n), {"q": "Hi"}, {}, "answer", (), w) for n, w in enumerate(ORDERS)]
+            save_cases(prompts, cases)
+            try:
+                change, make = as_change(prompts, kind, *version)
+                sides = load_sides(prompts, change)
+            except ScenebookError:  # such as a rollout of a scene that has no active version
+                return
+            previews = [editor_preview(prompts, *version, where) for where in ORDERS]
+            results = {}
+            if sides.names:
+                evaluation, _ = run_evaluation(prompts, Job(change=change), Plan(client))
+                results = {each.case.name: each for each in evaluation.results}
+            replayed.clear()
+            replay = replaying.replay(prompts, change)
+            make()
+
+            after = [served(prompts, "answer", where) for where in ORDERS]
+            for number, (old, new) in enumerate(zip(before, after, strict=True)):
+                if (result := results.get(str(number))) is None:
+                    assert old == new, "only a case that does not change may be left out"
+                else:
+                    assert [json.loads(each.reply) for each in (result.old, result.new)] == [
+                        old,
+                        new,
+                    ]
+                    compared.append(old != new)
+                assert old == new or new["messages"] in replayed
+            differing = sum(old != new for old, new in zip(before, after, strict=True))
+            assert sum(each.differs for each in replay.scenes) == differing
+            for where, seen in zip(ORDERS, previews, strict=True):
+                sent = served(prompts, version[0], where)["messages"]
+                is_own = prompts.get(version[0], where=where).scene == version[0]
+                if is_own and version[1].user_prompt_template and kind != "rollout":
+                    assert seen.messages == [(each["role"], each["content"]) for each in sent]
+                assert is_own or seen.rival, "the preview says when another variant is served"
+
+    with Client() as client:
+        check()
+    assert any(compared)

@@ -19,6 +19,7 @@ from scenebook.features.review.decisions import approve
 from scenebook.features.review.users import User
 from scenebook.llm import Case, Client
 from scenebook.prompts.content import Content
+from scenebook.prompts.references import split_variant
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.draft import shown
@@ -149,12 +150,17 @@ def test_a_preview_a_replay_and_an_evaluation_show_what_is_then_served(
                 assert old == new or new["messages"] in replayed
             differing = sum(old != new for old, new in zip(before, after, strict=True))
             assert sum(each.differs for each in replay.scenes) == differing
-            for where, seen in zip(ORDERS, previews, strict=True):
-                sent = served(prompts, version[0], where)["messages"]
-                is_own = prompts.get(version[0], where=where).scene == version[0]
+            base, selector = split_variant(version[0])
+            for typed, seen in zip(ORDERS, previews, strict=True):
+                where = typed or selector  # as the editor takes an empty box
+                sent, chosen = (
+                    served(prompts, base, where)["messages"],
+                    prompts.get(base, where=where),
+                )
+                is_own = chosen.scene == version[0]
                 if is_own and version[1].user_prompt_template and kind != "rollout":
                     assert seen.messages == [(each["role"], each["content"]) for each in sent]
-                assert is_own or seen.rival, "the preview says when another variant is served"
+                assert is_own or selector or seen.rival, "it says that a variant is served instead"
 
     with Client() as client:
         check()

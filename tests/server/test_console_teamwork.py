@@ -340,7 +340,7 @@ def test_a_silent_model_is_cancelled_or_given_up(page, visit, server, prompts, m
         monkeypatch.setattr(server.app.state, "model_client", impatient)
         visit("/try?name=silent")
         press(page, "Run both")
-        says(page, "0.3", "#replies")
+        says(page, "did not answer in time", "#replies")
 
 
 def test_held_and_broken_scenes_are_counted_marked_and_filtered(page, visit, server, tmp_path):

@@ -203,7 +203,7 @@ def test_a_model_that_never_answers_ends_the_run(serve, server, prompts, model):
     with Client(timeout=0.1, retries=0) as client:
         server.app.state.model_client = client
         found = finished(server, start(server))
-    assert (found["run"]["state"], "0.1" in found["error"]) == ("failed", True)
+    assert (found["run"]["state"], "in time" in found["error"]) == ("failed", True)
 
 
 def test_a_killed_servers_run_is_interrupted_and_no_reply_is_paid_for_twice(

@@ -1,5 +1,6 @@
 """Asking before a change: it is made only if it still does what its user was shown."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -8,7 +9,9 @@ from typing import NamedTuple, get_args
 from scenebook import Effect
 from scenebook.features import drafts
 from scenebook.features.calls.replay import Replay, replay_if_calls
+from scenebook.features.candidates import as_json
 from scenebook.features.changes import Kind, PlannedChange
+from scenebook.features.evaluation.runs import Evidence, evidence_for
 from scenebook.features.history import what_changed
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.operations import JsonOperation
@@ -20,13 +23,16 @@ from scenebook.server.console.frame import Posted
 class Question(NamedTuple):
     """A dry run, for a page to show. `is_renewed`: the user had agreed to something else.
 
-    `news` then says who has changed what since. `replay` is what it does to recent calls.
+    `news` then says who has changed what since. `replay` is what it does to recent calls, and
+    `evidence` how it did on the stored cases.
     """
 
     outcome: Outcome
     is_renewed: bool = False
     news: str = ""
     replay: Replay | None = None
+    evidence: Evidence | None = None
+    steps: Sequence[JsonOperation] = ()
 
     @property
     def shown_at(self) -> str:
@@ -50,6 +56,12 @@ class Question(NamedTuple):
         )
 
     @property
+    def change(self) -> str | None:
+        """The change, for a link that tests it. New text is tested from the editor instead."""
+        has_text = any(step.op == "publish" for step in self.steps)
+        return None if has_text else json.dumps(as_json(self.steps))
+
+    @property
     def loses_changes(self) -> bool:
         return drafts.loses_changes(self.outcome.impact)
 
@@ -71,8 +83,14 @@ class Question(NamedTuple):
 
 
 def ask(prompts: Registry, user: User, steps: Sequence[JsonOperation]) -> Question:
-    outcome = make_change(prompts, user, steps, allow_breaking=True, dry_run=True)
-    return Question(outcome, replay=replay_if_calls(prompts, steps, user))
+    questions = []
+
+    def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
+        questions.append(Question(outcome, evidence=evidence_for(planned, user), steps=steps))
+        return False
+
+    make_change(prompts, user, steps, allow_breaking=True, dry_run=True, proceed=proceed)
+    return questions[0]._replace(replay=replay_if_calls(prompts, steps, user))
 
 
 def change_or_ask(
@@ -96,9 +114,8 @@ def change_or_ask(
             goes_ahead = is_agreed or is_expected(outcome)
         if not goes_ahead:
             is_renewed = bool(form["fingerprint"]) and not is_agreed
-            questions.append(
-                Question(outcome, is_renewed, _news(planned, form) if is_renewed else "")
-            )
+            news, evidence = _news(planned, form) if is_renewed else "", evidence_for(planned, user)
+            questions.append(Question(outcome, is_renewed, news, evidence=evidence, steps=steps))
         return goes_ahead
 
     made = make_change(

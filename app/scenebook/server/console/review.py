@@ -14,6 +14,7 @@ from scenebook.features.browsing import Records, reading
 from scenebook.features.calls.replay import replay_if_calls
 from scenebook.features.candidates import OpenRequest
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
+from scenebook.features.evaluation.runs import evidence_for
 from scenebook.features.review import decisions
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import (
@@ -135,6 +136,7 @@ def _context(records: Records, user: User, number: int, form: Posted) -> dict[st
         "out_of_date": fault,
         "fingerprint": run and run.fingerprint,
         "impact": impact,
+        "evidence": run and evidence_for(run, user),
         "protected": {ref for ref in refs if covers(patterns, ref.partition("@")[0])},
         "texts": list(texts),
         "choices": choices,

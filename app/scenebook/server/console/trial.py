@@ -1,6 +1,7 @@
 """Testing a change: the page that starts a run, and the page that follows it and takes picks."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
@@ -46,14 +47,20 @@ router = APIRouter()
 
 _MOST_SCENES = 200  # to choose from, for one input
 
-# What is to be tested is named by one of:
-# - `change`, as JSON; `request`, its number; or `name` and `v`, a version as if it were activated;
-# - `name`, `a` and `b`, two versions of a scene.
+
+def _subject(fields: Mapping[str, str]) -> Posted:
+    """Return the fields that name what is to be tested.
+
+    That is a `change`, as JSON; a `request`, by number; the version `v` of the scene `name`, as if
+    it were activated; or that scene's two versions `a` and `b`.
+    """
+    names = ("change", "request", "name", "v", "a", "b")
+    return Posted({name: fields[name] for name in names if fields.get(name)})
 
 
 @router.get("/test")
 def choose(request: Request, prompts: Prompts, user: Writer) -> Response:
-    return _test_page(request, prompts, user, Posted(request.query_params))
+    return _test_page(request, prompts, user, _subject(request.query_params))
 
 
 @router.post("/edit/test")
@@ -83,7 +90,9 @@ def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respo
 
 @router.get("/try")
 def choose_two_versions(request: Request, prompts: Prompts, user: Writer) -> Response:
-    return _test_page(request, prompts, user, _two_versions(prompts, Posted(request.query_params)))
+    return _test_page(
+        request, prompts, user, _two_versions(prompts, _subject(request.query_params))
+    )
 
 
 @router.post("/try")
@@ -135,14 +144,13 @@ def _test_page(
         raise
     except ScenebookError as error:
         fault = str(error)
-    names = ("change", "request", "name", "v", "a", "b")
     return page(
         request,
         "test",
         problem_of(refusal).status_code if refusal else 200,
         **inputs,
         form=form,
-        subject={name: form[name] for name in names if form[name]},
+        subject=_subject(form),
         estimate=estimate,
         fault=fault,
         refusal=refusal and str(refusal),

@@ -94,12 +94,22 @@ def _queue(url: str) -> Iterator[Ratio]:
         def view(path: str) -> float:
             return once(lambda: console.get(path).raise_for_status())
 
-        turns = []
-        for number in range(7):
+        def view_after_publishing(scene: str) -> float:
             with registry.edit() as repo:
-                repo.publish("tone[tenant=t999]", user_prompt_template=f"Sign as {number}.")
-            turns.append((view("/requests"), view("/requests"), view("/")))
+                repo.publish(scene, user_prompt_template=f"Number {next(_numbers)}.")
+            return view("/requests")
+
+        turns = [
+            (view_after_publishing("tone"), view_after_publishing("tone[tenant=t999]"), view("/"))
+            for _ in range(7)
+        ]
     first, again, scenes = map(median, zip(*turns, strict=True))
     work = "the queue of 20 requests, among 1,000 tenants"
     yield Ratio(work, "the list of scenes", again, scenes, at_most=3)
-    yield Ratio(f"{work}, just after a release", "the list of scenes", first, scenes, at_most=3)
+    yield Ratio(
+        f"{work}, first view after their base changed",
+        "the list of scenes",
+        first,
+        scenes,
+        at_most=3,
+    )

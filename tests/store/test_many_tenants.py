@@ -8,6 +8,8 @@ from sqlalchemy import create_engine, event
 from sqlalchemy.orm import Session
 
 from scenebook import PromptRepository, Registry, Review, ScenebookError, User, init_database
+from scenebook.features.changes import PlannedChange
+from scenebook.features.review.queue import out_of_date
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.store.changes import assessment
@@ -121,6 +123,35 @@ def test_a_lookup_takes_one_statement_for_each_level_of_includes(url, registry, 
             assert look_up(PromptRepository(session)).render().user == text
         assert len(made) == statements
     engine.dispose()
+
+
+def test_the_queue_plans_again_only_what_a_release_can_have_affected(
+    url, tmp_path, monkeypatch, cli
+):
+    add_tenants(url, tmp_path / "prompts", 5)
+    engine = create_engine(url)
+    with Registry(engine) as registry:
+        for tenant in range(3):
+            content = {"user_prompt_template": "New."}
+            asked = {"op": "publish", "scene": f"tone[tenant=t{tenant}]", "content": content}
+            Review(registry).change(User("pat", "author"), [asked])
+
+        def view():
+            with counting(monkeypatch, engine, PlannedChange) as made:
+                outdated = out_of_date(registry, Review(registry).requests())
+            return outdated, made.count("PlannedChange")
+
+        assert [view(), view()] == [(set(), 3), (set(), 0)]
+        publish(registry, "tone[tenant=t4]", "Another tenant's.")
+        assert view() == (set(), 0)
+        publish(registry, "tone[tenant=t1]", "Someone else's.")
+        assert [view(), view()] == [({2}, 1), ({2}, 0)]
+        publish(registry, "tone", "For everyone.")
+        assert view() == ({1, 2, 3}, 3)
+    engine.dispose()
+    assert "--before 2" in cli("request", "list", "-n", 2, "--db", url).err
+    (oldest,) = cli("request", "list", "--before", 2, "--json", "--db", url).json
+    assert oldest["number"] == 1
 
 
 TEXTS = ("One.", "Two.", "<<a>>", "<<#if u>><<u>><<#end>>", "<<#if u>><<u.name>><<#end>>")

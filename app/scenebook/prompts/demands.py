@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from scenebook.errors import quoted
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.variables import has_type
 from scenebook.template.demands import ITEM, Demand, TextDemands, text_demands
@@ -110,6 +111,17 @@ def describe_demands(demands: Iterable[Demand]) -> tuple[str, ...]:
         elif path not in leading:
             words.append(name)
     return tuple(words)
+
+
+def no_longer_used(old: LinkedVersion, new: LinkedVersion) -> str | None:
+    """Return a warning about the variables that a new version drops, if it drops any."""
+    unused = unused_variables(old, new)
+    return f"the text no longer uses {unused}, so the model will not see that." if unused else None
+
+
+def unused_variables(old: LinkedVersion, new: LinkedVersion) -> str:
+    """Return the names that only the old version uses, quoted for a message."""
+    return quoted(name for name in old.variables if name not in new.variables)
 
 
 def _declared(linked: LinkedVersion, read: set[Path]) -> Iterator[Demand]:

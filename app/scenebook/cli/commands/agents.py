@@ -12,9 +12,9 @@ import typer
 
 from scenebook.cli import model_options, output
 from scenebook.cli.common import DatabaseOption, WhereOption, example
+from scenebook.default_url import has_database
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.prompts.variants import parse_where
-from scenebook.store.db.default_url import has_database
 
 if TYPE_CHECKING:
     from scenebook import Registry

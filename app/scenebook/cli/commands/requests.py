@@ -34,6 +34,8 @@ request = typer.Typer(
 )
 commands.add_typer(request, name="request")
 
+_A_PAGE = 50
+
 NumberArgument = Annotated[int, typer.Argument(metavar="NUMBER", help="As `request list` has it.")]
 ReasonOption = Annotated[str | None, typer.Option("--reason", "-m", metavar="TEXT", help="Why.")]
 
@@ -112,15 +114,25 @@ def create(
 @request.command("list", epilog=example("scenebook request list --closed"))
 def list_requests(
     closed: Annotated[bool, typer.Option("--closed", help="Those that were decided.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit", "-n", min=1, help=f"At most N; without --json, {_A_PAGE} by default."
+        ),
+    ] = None,
+    before: Annotated[
+        int | None, typer.Option(metavar="NUMBER", min=1, help="Only those with lower numbers.")
+    ] = None,
     as_json: JsonOption = False,
     db: DatabaseOption = None,
 ) -> None:
     """List the requests that wait for an editor, newest first."""
-    from scenebook.features.review import decisions
+    from scenebook.features.review import queue
 
+    limit = limit or (None if as_json else _A_PAGE)
     with open_registry(db) as registry:
-        found = decisions.list_requests(registry, closed=closed)
-        outdated = set() if as_json else decisions.out_of_date(registry, found)
+        found = queue.list_requests(registry, closed=closed, limit=limit, before=before)
+        outdated = set() if as_json else queue.out_of_date(registry, found)
     if as_json:
         output.print_json(found)
     elif found:
@@ -132,6 +144,8 @@ def list_requests(
             for each in found
         ]
         output.print_table(("NUMBER", "TIME", "BY", "CHANGE", "STATE", "NOTE"), rows, cut_last=True)
+        if len(found) == limit:
+            output.say(f"For older ones, add --before {found[-1].number}.")
     else:
         output.say("No request has been decided." if closed else "No request is waiting.")
 

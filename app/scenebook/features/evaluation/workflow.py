@@ -10,6 +10,7 @@ from secrets import token_hex
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
+from scenebook.default_url import has_database
 from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, some_of
 from scenebook.features.candidates import Candidate, as_json, load_sides
 from scenebook.features.evaluation.base_folder import base_folder
@@ -38,7 +39,6 @@ from scenebook.prompts.references import parse_reference, split_variant
 from scenebook.prompts.variants import Where
 from scenebook.runtime.registry import Registry, database_of, feed_of, unversioned_files
 from scenebook.runtime.snapshot import Snapshot
-from scenebook.store.db.default_url import has_database
 
 if TYPE_CHECKING:
     from scenebook.context.workspace import Workspace

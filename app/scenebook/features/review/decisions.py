@@ -16,14 +16,11 @@ from scenebook.features.review.requests import (
     ChangeRequest,
     add_request,
     close_request,
-    count_open,
     credit,
     erase_operations,
     keep_impact,
     read_asked,
     read_request,
-    read_requests,
-    unanswered_declines,
 )
 from scenebook.features.review.users import User, can_write, same_person
 from scenebook.runtime.registry import Registry, database_of
@@ -126,38 +123,12 @@ def examine(connection: Connection, number: int) -> Examined:
     return Examined(request, asked, planned, outdated)
 
 
-def list_requests(
-    registry: Registry, *, closed: bool, limit: int | None = None, before: int | None = None
-) -> list[ChangeRequest]:
-    """Return the requests that wait, or those that are `closed`, newest first."""
-    with read(database_of(registry, "Review")) as stored:
-        return read_requests(stored.connection, closed=closed, limit=limit, before=before)
-
-
 def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
     """Return a warning if a request would serve a version whose rollout shows it to be worse."""
     with read(database_of(registry, "Review")) as stored:
         is_open = read_request(stored.connection, number).is_open
         operations = read_asked(stored.connection, number).operations if is_open else []
     return rollout_warnings(registry, read_operations(operations)) if operations else ()
-
-
-def declined_lately(registry: Registry, user: User) -> list[ChangeRequest]:
-    """Return the user's requests that were declined lately, and that they have not followed up."""
-    with read(database_of(registry, "Review")) as stored:
-        return unanswered_declines(stored.connection, user.name)
-
-
-def count_waiting(registry: Registry) -> int:
-    with read(database_of(registry, "Review")) as stored:
-        return count_open(stored.connection)
-
-
-def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
-    """Return the numbers of the requests that wait and can no longer be approved."""
-    waiting = [each.number for each in found if each.is_open]
-    with read(database_of(registry, "Review")) as stored:
-        return {number for number in waiting if examine(stored.connection, number).out_of_date}
 
 
 def _plan_again(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scenebook.features.review import decisions, protection
+from scenebook.features.review import decisions, protection, queue
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User
@@ -52,7 +52,7 @@ class Review:
 
     def requests(self, *, closed: bool = False) -> list[ChangeRequest]:
         """Those that wait, or with `closed` those that were decided. Newest first."""
-        return decisions.list_requests(self._registry, closed=closed)
+        return queue.list_requests(self._registry, closed=closed)
 
     def approve(self, user: User, number: int, reason: str | None = None) -> ChangeRequest:
         """Raises ConflictError if the request is closed, or would now do something else."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from scenebook.bridge import in_own_thread
-from scenebook.features.review import decisions
+from scenebook.features.review import decisions, queue
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User
@@ -32,7 +32,7 @@ def list_requests(
     before: Annotated[int | None, Query(ge=1, description="The last number seen.")] = None,
 ) -> list[bodies.ChangeRequest]:
     """Newest first."""
-    found = decisions.list_requests(prompts, closed=closed, limit=limit, before=before)
+    found = queue.list_requests(prompts, closed=closed, limit=limit, before=before)
     return [bodies.ChangeRequest.model_validate(each) for each in found]
 
 

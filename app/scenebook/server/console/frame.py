@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from scenebook.errors import StoreError
-from scenebook.features.review import decisions
+from scenebook.features.review import queue
 from scenebook.features.review.users import can_write
 from scenebook.features.usage.rollouts import figure
 from scenebook.prompts.variables import TYPES
@@ -86,7 +86,7 @@ def count_waiting(request: Request) -> None:
     """For the header. It runs before a page's route, so no page holds two connections at once."""
     if "text/html" in request.headers.get("accept", ""):
         with suppress(StoreError):  # the route says what is wrong
-            request.state.waiting = decisions.count_waiting(request.app.state.registry)
+            request.state.waiting = queue.count_waiting(request.app.state.registry)
 
 
 def see_other(request: Request, path: str, /, **query: object) -> Response:

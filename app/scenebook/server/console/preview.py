@@ -10,6 +10,7 @@ from scenebook.files.lint import check_source
 from scenebook.files.text import unify_line_ends
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
+from scenebook.prompts.demands import no_longer_used
 from scenebook.prompts.injection import Fetched
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Choice, Linker, choice_of
@@ -22,7 +23,6 @@ from scenebook.prompts.variables import Variable
 from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.draft import SETTINGS, TITLES, Typed, content_from, typed_in
 from scenebook.server.console.settings_fields import MODEL_TITLES, control_for
-from scenebook.store.changes.warnings import no_longer_used
 from scenebook.template.messages import text_of
 from scenebook.template.output import Request
 

@@ -15,7 +15,7 @@ from scenebook.features.calls.replay import replay_if_calls
 from scenebook.features.candidates import OpenRequest
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.evaluation.runs import evidence_for
-from scenebook.features.review import decisions
+from scenebook.features.review import decisions, queue
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import (
     ChangeRequest,
@@ -60,13 +60,13 @@ class Text(NamedTuple):
 
 
 @router.get("/requests")
-def queue(
+def list_queue(
     request: Request, prompts: Prompts, user: Reader, closed: bool = False, before: Number = None
 ) -> Response:
-    found = decisions.list_requests(prompts, closed=closed, limit=_A_PAGE + 1, before=before)
+    found = queue.list_requests(prompts, closed=closed, limit=_A_PAGE + 1, before=before)
     patterns = protected_patterns(prompts)
-    outdated = decisions.out_of_date(prompts, found[:_A_PAGE])
-    declined = decisions.declined_lately(prompts, user)
+    outdated = queue.out_of_date(prompts, found[:_A_PAGE])
+    declined = queue.declined_lately(prompts, user)
     more = found[_A_PAGE - 1].number if found[_A_PAGE:] else None
     shown = {"requests": found[:_A_PAGE], "closed": closed, "more": more, "patterns": patterns}
     return page(request, "requests", **shown, outdated=outdated, declined=declined)

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from scenebook.features.browsing import reading
 from scenebook.features.calls.calls import is_receipt
-from scenebook.features.review.decisions import declined_lately
+from scenebook.features.review.queue import declined_lately
 from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.source import SceneInfo, Source, list_scenes

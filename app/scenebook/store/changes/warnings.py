@@ -7,11 +7,11 @@ from functools import cache
 
 from sqlalchemy import func, select
 
-from scenebook.errors import TemplateError, quoted, some_of
+from scenebook.errors import TemplateError, some_of
 from scenebook.files.lint import foreign_placeholders, malformed_tags
 from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.demands import describe_demands
+from scenebook.prompts.demands import describe_demands, no_longer_used, unused_variables
 from scenebook.prompts.fixed_prefix import has_late_text, prefix_cut
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
@@ -52,15 +52,6 @@ def warnings_of(assessment: Assessment) -> Iterator[str]:
     yield from _awkward_names(proposal)
 
 
-def no_longer_used(old: LinkedVersion, new: LinkedVersion) -> str | None:
-    unused = _unused(old, new)
-    return f"the text no longer uses {unused}, so the model will not see that." if unused else None
-
-
-def _unused(old: LinkedVersion, new: LinkedVersion) -> str:
-    return quoted(name for name in old.variables if name not in new.variables)
-
-
 def _newest_written(proposal: Proposal) -> Iterator[Definition]:
     """An import brings a scene's whole history, and its old slips are of no interest."""
     newest = (added[max(added)] for added in proposal.added.values())
@@ -69,7 +60,7 @@ def _newest_written(proposal: Proposal) -> Iterator[Definition]:
 
 def _slips(proposal: Proposal) -> Iterator[str]:
     """Placeholders that would go out unfilled, in each text that has not been served yet."""
-    texts = {each.ref: each for each in (*_newest_written(proposal), *_put_to_use(proposal))}
+    texts = {each.ref: each for each in (*_newest_written(proposal), *proposal.put_to_use())}
     for each in texts.values():
         active = (proposal.before.entry(each.scene) or Entry()).active
         if active and _wording(active) == _wording(each):
@@ -94,19 +85,9 @@ def _unused_by_drafts(proposal: Proposal) -> Iterator[str]:
                     yield f"{draft.ref!r}: {unused}"
 
 
-def _put_to_use(proposal: Proposal) -> Iterator[Definition]:
-    """The versions that become active, or a rollout's candidate."""
-    for scene, changed in proposal.changed.items():
-        old, new = proposal.before.entry(scene) or Entry(), changed or Entry()
-        if new.active and number_of(new.active) != number_of(old.active):
-            yield new.active
-        if new.rollout and not (old.rollout and old.rollout[0].ref == new.rollout[0].ref):
-            yield new.rollout.candidate
-
-
 def _found_worse(proposal: Proposal) -> Iterator[str]:
     """Warn of each text that comes into use although a guard has ended its rollout."""
-    used = list(_put_to_use(proposal))
+    used = list(proposal.put_to_use())
     ended = ended_rollouts(proposal.stored) if used else {}
     for each in used:
         for number, rollout in ended.get(each.scene, {}).items():
@@ -160,7 +141,7 @@ def _unlike_its_base(assessment: Assessment, effect: Effect) -> Iterator[str]:
     if effect.kind != "variant" or old or not new:
         return
     if base := assessment.after.last_working(split_variant(effect.ref)[0]):
-        if unused := _unused(base, new):
+        if unused := unused_variables(base, new):
             yield f"unlike its base, the variant does not use {unused}."
         if lost := _reply_fields_lost(base, new):
             yield _lacks_reply_fields(lost)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from sqlalchemy import URL, Engine, NullPool, StaticPool, create_engine, event
 
+from scenebook.default_url import DEFAULT_URL
 from scenebook.errors import StoreError, a_kind, needs_extra
-from scenebook.store.db.default_url import DEFAULT_URL
 from scenebook.store.db.failures import explained, no_tables_error
 from scenebook.store.db.lock import WAIT_SECONDS
 from scenebook.store.db.namespaces import mapped_schema

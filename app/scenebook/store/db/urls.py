@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlencode
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from scenebook.default_url import default_url
 from scenebook.errors import StoreError, needs_extra
-from scenebook.store.db.default_url import default_url
 
 _CONNECT_SECONDS = 5
 

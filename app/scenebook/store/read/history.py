@@ -191,6 +191,11 @@ def read_release(
     return _changes(rows), Totals(*stored.rows(totals.where(*own))[0])
 
 
+def names_changed_after(stored: TransactionView, release: int, most: int) -> list[str]:
+    query = select(changes.c.scene).where(changes.c.release > release).distinct()
+    return [name for (name,) in stored.rows(query.limit(most))]
+
+
 def last_activation(stored: TransactionView, scene: str) -> Change | None:
     """Or its disabling."""
     query = _CHANGES.where(changes.c.action == "activate", changes.c.scene == scene)

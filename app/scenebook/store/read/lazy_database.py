@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scenebook.store.db.default_url import default_url
+from scenebook.default_url import default_url
 
 if TYPE_CHECKING:
     from sqlalchemy import URL

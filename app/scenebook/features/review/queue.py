@@ -1,0 +1,86 @@
+"""Lists change requests, and tells which of them are out of date."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from scenebook.features.review.decisions import examine
+from scenebook.features.review.requests import (
+    ChangeRequest,
+    count_open,
+    read_requests,
+    unanswered_declines,
+)
+from scenebook.features.review.users import User
+from scenebook.prompts.references import split_variant
+from scenebook.prompts.variants import fit_together
+from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.db.database import Database
+from scenebook.store.read.history import names_changed_after
+from scenebook.store.read.view import TransactionView
+from scenebook.store.transaction import read
+
+_MOST_NAMES = 1000  # after changes to more names than this, planning again is as quick
+_MOST_REMEMBERED = 10_000
+
+
+class _Verdict(NamedTuple):
+    """Whether a request was out of date at the end of a release."""
+
+    release: int
+    is_out_of_date: bool
+
+
+# Only lists go by these. A request's own page, and its approval, always plan it again.
+_verdicts: WeakKeyDictionary[Database, dict[object, _Verdict]] = WeakKeyDictionary()
+
+
+def list_requests(
+    registry: Registry, *, closed: bool, limit: int | None = None, before: int | None = None
+) -> list[ChangeRequest]:
+    """Return the requests that wait, or those that are `closed`, newest first."""
+    with read(database_of(registry, "Review")) as stored:
+        return read_requests(stored.connection, closed=closed, limit=limit, before=before)
+
+
+def declined_lately(registry: Registry, user: User) -> list[ChangeRequest]:
+    """Return the user's requests that were declined lately, and that they have not followed up."""
+    with read(database_of(registry, "Review")) as stored:
+        return unanswered_declines(stored.connection, user.name)
+
+
+def count_waiting(registry: Registry) -> int:
+    with read(database_of(registry, "Review")) as stored:
+        return count_open(stored.connection)
+
+
+def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
+    """Return the numbers of the requests that wait and can no longer be approved.
+
+    A request is planned again only if a release since the last look can have affected it.
+    """
+    database, numbers = database_of(registry, "Review"), set()
+    known = _verdicts.setdefault(database, {})
+    if len(known) > _MOST_REMEMBERED:
+        known.clear()
+    with read(database) as stored:
+        release = stored.last_release()
+        for request in (each for each in found if each.is_open):
+            key = request.number, request.asked_at, stored.scope
+            verdict = known.get(key)
+            if verdict and (verdict.release == release or _is_unaffected(stored, request, verdict)):
+                is_out_of_date = verdict.is_out_of_date
+            else:
+                is_out_of_date = bool(examine(stored.connection, request.number).out_of_date)
+            known[key] = _Verdict(release, is_out_of_date)
+            if is_out_of_date:
+                numbers.add(request.number)
+    return numbers
+
+
+def _is_unaffected(stored: TransactionView, request: ChangeRequest, since: _Verdict) -> bool:
+    """Whether all that has changed since is for other tenants than the request's."""
+    names = names_changed_after(stored, since.release, _MOST_NAMES)
+    own = {tuple(split_variant(scene)[1].items()) for scene in request.scenes}
+    return 0 < len(names) < _MOST_NAMES and not any(
+        fit_together(dict(selector), split_variant(name)[1]) for selector in own for name in names
+    )

@@ -70,7 +70,7 @@ JOBS = {
 
 def test_one_tenant_s_work_reads_no_other_tenant(url, tmp_path, monkeypatch):
     engine, work = create_engine(url), []
-    for tenants in (5, 80):
+    for tenants in (5, 5, 80):  # a new connection first asks which indexes there are
         add_tenants(url, tmp_path / "prompts", tenants)
         work.append({})
         for name, job in JOBS.items():
@@ -83,7 +83,7 @@ def test_one_tenant_s_work_reads_no_other_tenant(url, tmp_path, monkeypatch):
                 as_editor(review, "tone[tenant=new]", "New.")
         work[-1]["review"] = len(made)
     engine.dispose()
-    assert work[0] == work[1]
+    assert work[1] == work[2]
 
 
 def test_a_base_s_change_links_one_variant_of_each_shape(url, tmp_path, monkeypatch):

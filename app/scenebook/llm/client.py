@@ -32,7 +32,8 @@ class Client:
     `timeout` bounds each wait for the endpoint, in seconds. `retries` is how often the SDK repeats
     a request after a 429, a 5xx or a lost connection. `reasks` is how often a reply that does not
     fit the output schema is sent back. `json_mode` is how much of that schema the endpoint is told.
-    `record` is a Registry with `usage`, which is given each reply's `metrics`.
+    `record` is a Registry with `usage`, which is given each reply's `metrics`; with `keep_calls`,
+    its text too.
     """
 
     def __init__(
@@ -189,7 +190,9 @@ class Client:
         check_settings(settings)
         body = request_body(self._endpoint, self._json_mode, rendered, messages, settings)
         if self._recorder and options.get("check", True):  # an evaluation records for itself
-            options["record"] = partial(self._recorder.record, receipt_of(rendered))
+            options["record"] = partial(self._recorder.record, receipt := receipt_of(rendered))
+            if keeper := self._recorder.keeper:
+                options["record_reply"] = partial(keeper.keep_reply, receipt)
         return Call(self._endpoint, rendered, body, **options)
 
     def _batches(

@@ -27,6 +27,7 @@ from scenebook import (
     init_database,
 )
 from scenebook.features.calls.calls import CallFilter, details_of, find_calls
+from scenebook.llm import Client
 from tests.features.calls.asking import ask
 from tests.support import async_url, publish, python, sql
 
@@ -118,6 +119,14 @@ def test_a_reply_and_an_outcome_may_arrive_before_their_call(keeping, url):
     later = keeping.call(rendered)
     assert (later.outcomes, later.expires_at) == ({"thumbs": 0, "stars": 2}, call.expires_at)
     assert call.expires_at > datetime.now(UTC) + timedelta(days=6)
+
+
+def test_a_client_keeps_its_reply_and_metrics(keeping, model_server):
+    model_server.script("Tomorrow.")
+    with Client(record=keeping) as client:
+        client.complete(rendered := ask(keeping))
+    call = keeping.call(rendered)
+    assert (call.reply, call.outcomes["output_tokens"]) == ("Tomorrow.", 5)
 
 
 def test_a_failed_render_is_kept_with_its_error(keeping):

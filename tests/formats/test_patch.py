@@ -69,6 +69,8 @@ PROMPTS = {"rag": "Answer with care from {context}: {question!r}"}
 PROMPTS["pair"] = "Compare {} with care to {}."
 EXAMPLES = ["Answer yes with care, always.", "Say no with care."]
 SHARED_PROMPT = RULES + "Write with care."
+PART_PROMPT = "Cite {source} with care."
+CITING_PROMPT = f"{PART_PROMPT}\\nThen answer {{question}}."
 PRICE_PROMPT = Template("The price with care is $price")
 TAX_PROMPT = "The tax with care is $tax"
 LIST_PROMPT = "List with care:\\n{% for row in rows %}\\n  - {{ row }}\\n  {% endfor %}\\nEnd"
@@ -140,6 +142,7 @@ def run():
     prompts += [string.Template(texts.TAX_PROMPT).safe_substitute(tax=None)]
     prompts += [ENV.from_string(texts.LIST_PROMPT).render(rows=[1, 2])]
     prompts += [tone_prompt(Tone.KIND), {"role": "system", "content": dedent(R).strip()}]
+    prompts += [texts.CITING_PROMPT.format(source=None, question="q")]
     prompts += [Agent().system(), Agent.SYSTEM_PROMPT.format(name=1.5)]
     prompts += [texts.STEP_PROMPT.format(shop="s", secret="t")]
     prompts += [review_prompt([]), review_prompt(["a"]), review_prompt([1], "x")]

@@ -328,7 +328,7 @@ class _Reader:
         return self._placed(call, prompt.candidate.node).leave(reason)
 
     def _placed(self, call: Call, node: ast.expr) -> Call:
-        is_reference = self._program.resolve(node) is not None
+        is_reference = isinstance(node, ast.Attribute) or self._program.resolve(node)
         filled = node.func if isinstance(node, ast.Call) else None
         if is_reference:
             replaces = ast.unparse(node)

@@ -25,7 +25,7 @@ WHOLE_TABLE = "The code takes the whole table or list, or computes the key."
 OVERRIDDEN = "An instance, a subclass or an enum may give this attribute another value."
 UNKNOWN_OWNER = "The source does not tell whether this object is of the class that has the text."
 COMPARED = "The text is compared, and an edit would change the result."
-IN_F_STRING = "It is inside an f-string that is no prompt."
+IN_F_STRING = "It is one of the values of an f-string. Give it a variable of its own."
 UNKNOWN_ENVIRONMENT = "Its Jinja Environment is out of sight, so its options are not known."
 
 _ROLES = ("system", "developer", "user", "human")
@@ -175,9 +175,12 @@ class Tracer:
             parent = self._program.parent[each]
             is_content = isinstance(parent, ast.Dict) or getattr(parent, "arg", "") == "content"
             is_content = (is_content or self._is_message(each)) and self.is_sent(each)
-            if is_content or isinstance(parent, ast.FormattedValue):
-                return True
-            if self._method_call(each, ("replace",)):
+            # An f-string with no other values only joins constants, perhaps into a template.
+            f_string = (
+                self._program.parent[parent] if isinstance(parent, ast.FormattedValue) else None
+            )
+            is_written = isinstance(f_string, ast.expr) and self._texts.constant(f_string) is None
+            if is_content or is_written or self._method_call(each, ("replace",)):
                 return True
         return False
 

@@ -198,6 +198,13 @@ class Rendered:
 RenderFunction = Callable[[dict[str, Any]], Rendered]
 
 
+def to_ai_sdk(rendered: Rendered, **overrides: Any) -> dict[str, Any]:
+    """Return the options of the Vercel AI SDK's `generateText`, which only HTTP clients need."""
+    from scenebook.prompts.providers.ai_sdk import ai_sdk
+
+    return ai_sdk(rendered._linked.definition, *rendered._for_request(), overrides)
+
+
 def assign(rendered: Rendered, assigned: tuple[Arms, object]) -> Rendered:
     if not rendered._linked.variables:  # every caller is given the same object
         rendered = copy(rendered)

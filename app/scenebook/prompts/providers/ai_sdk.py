@@ -4,13 +4,15 @@ The SDK fits these to each model itself, so the settings are only renamed.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
 from scenebook.errors import ScenebookError, quoted
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.providers.openai_messages import chat_messages
+from scenebook.prompts.providers import breakpoints
+from scenebook.prompts.providers.models import openai_model
+from scenebook.prompts.providers.openai_messages import chat_messages, without_breakpoints
 from scenebook.prompts.providers.settings import (
     ANTHROPIC_ONLY,
     OPENAI_ONLY,
@@ -19,7 +21,7 @@ from scenebook.prompts.providers.settings import (
     warn_once,
     without_none,
 )
-from scenebook.template.messages import Message, Part, text_of
+from scenebook.template.messages import CacheMark, Message, Part, breakpoint_of, text_of
 
 _OPTION_NAMES = {
     "model": "model",
@@ -38,10 +40,17 @@ _OPTION_NAMES = {
 }
 
 
-def ai_sdk(definition: Definition, messages: list[Message], overrides: Settings) -> Settings:
+def ai_sdk(
+    definition: Definition, messages: list[Message], marks: Sequence[CacheMark], overrides: Settings
+) -> Settings:
     """Return the options as JSON data. Raise ScenebookError for a message with no such form."""
+    options = _options(definition, overrides)
+    if caching := _cache_options(str(options.get("model"))):
+        messages = breakpoints.for_openai(messages, marks, chat=True)
+    else:
+        messages = without_breakpoints(messages)
     try:
-        converted = list(_model_messages(chat_messages(messages)))
+        converted = list(_model_messages(chat_messages(messages), caching))
     except ValueError as error:
         raise ScenebookError(
             f"Scene {definition.ref!r} cannot be put in the AI SDK's form: {error}. "
@@ -54,20 +63,38 @@ def ai_sdk(definition: Definition, messages: list[Message], overrides: Settings)
     return without_none(
         {
             # Not `instructions`, which versions before 7 would ignore without a word.
-            "system": "\n\n".join(message["content"] for message in system) or None,
+            "system": _system(system),
             "messages": rest,
             "allowSystemInMessages": any(message["role"] == "system" for message in rest) or None,
-            **_options(definition, overrides),
+            **options,
         }
     )
+
+
+def _system(messages: list[Message]) -> str | list[Message] | None:
+    if any("providerOptions" in message for message in messages):
+        return messages
+    return "\n\n".join(message["content"] for message in messages) or None
+
+
+def _cache_options(name: str) -> Settings:
+    """Return what makes a part a cache breakpoint for this model. Empty if it takes none."""
+    if "claude" in name.lower():
+        return {"providerOptions": {"anthropic": {"cacheControl": {"type": "ephemeral"}}}}
+    if (model := openai_model(name)) and model.cache_breakpoints:
+        return {"providerOptions": {"openai": {"promptCacheBreakpoint": {"mode": "explicit"}}}}
+    return {}
 
 
 def _options(definition: Definition, overrides: Settings) -> Settings:
     stored = stored_settings(definition, (*OPENAI_ONLY, *ANTHROPIC_ONLY), overrides)
     settings = without_none({**stored, **overrides})
+    cache_key = settings.pop("prompt_cache_key", None)
     if unsent := [name for name in settings if name not in _OPTION_NAMES]:
         warn_once(definition, f"the AI SDK has no option for {quoted(unsent)}, so it is not sent.")
     options = {_OPTION_NAMES[name]: settings[name] for name in settings if name in _OPTION_NAMES}
+    if cache_key:
+        options["providerOptions"] = {"openai": {"promptCacheKey": cache_key}}
     if options.get("maxOutputTokens") == -1:  # a local server's "no limit", which the SDK refuses
         del options["maxOutputTokens"]
     if isinstance(stop := options.get("stopSequences"), str):
@@ -94,26 +121,46 @@ def _tool(function: Settings) -> Settings:
     )
 
 
-def _model_messages(messages: list[Message]) -> Iterator[Message]:
+def _model_messages(messages: list[Message], caching: Settings) -> Iterator[Message]:
+    """Convert chat messages, and add `caching` to whatever ends at a breakpoint."""
     tool_names: dict[str, str] = {}  # by call id, since each result must repeat its tool's name
     for message in messages:
         role, content = message["role"], message.get("content")
-        if role in ("system", "developer"):
-            yield {"role": "system", "content": text_of(message)}
-        elif role == "user":
-            parts = [*map(_user_part, content)] if isinstance(content, list) else text_of(message)
+        if role in ("system", "developer"):  # the SDK's have no parts, so a breakpoint ends one
+            for text, options in _texts(message, caching):
+                yield {"role": "system", "content": text, **options}
+        elif role == "user" and isinstance(content, list):
+            parts = [
+                _user_part(each) | (caching if breakpoint_of(each) else {}) for each in content
+            ]
             yield {"role": role, "content": parts}
+        elif role == "user":
+            yield {"role": role, "content": text_of(message)}
         elif role == "assistant":
-            text = text_of(message) or message.get("refusal")
+            said = _texts(message, caching) or [(message.get("refusal") or "", {})]
             calls = [_tool_call(call) for call in message.get("tool_calls") or ()]
             tool_names |= {call["toolCallId"]: call["toolName"] for call in calls}
-            texts = [{"type": "text", "text": text}] if text else []
+            texts = [{"type": "text", "text": text, **options} for text, options in said if text]
             if texts or calls:
                 yield {"role": role, "content": [*texts, *calls]}
         elif role == "tool":
-            yield {"role": role, "content": [_tool_result(message, tool_names)]}
+            is_marked = any(options for _, options in _texts(message, caching))
+            result = _tool_result(message, tool_names) | (caching if is_marked else {})
+            yield {"role": role, "content": [result]}
         else:
             raise ValueError(f"the role {role!r} is not system, user, assistant or tool")
+
+
+def _texts(message: Message, caching: Settings) -> list[tuple[str, Settings]]:
+    """Split a message's text after each breakpoint. The pieces that end at one get `caching`."""
+    content, start = message.get("content"), 0
+    texts: list[tuple[str, Settings]] = []
+    for end, part in enumerate(content if isinstance(content, list) else (), 1):
+        if isinstance(part, dict) and breakpoint_of(part):
+            texts.append((text_of({"content": message["content"][start:end]}), caching))
+            start = end
+    rest = text_of({"content": message["content"][start:]} if start else message)
+    return [*texts, (rest, {})] if rest else texts
 
 
 def _user_part(part: Any) -> Part:

@@ -11,8 +11,8 @@ from scenebook.errors import SceneNotFoundError, TemplateError
 from scenebook.features.browsing import reading
 from scenebook.features.history import history_page
 from scenebook.prompts.prompt import Prompt, linked_of
-from scenebook.prompts.providers.ai_sdk import ai_sdk
 from scenebook.prompts.providers.payloads import as_body
+from scenebook.prompts.rendered import to_ai_sdk
 from scenebook.prompts.variants import parse_where
 from scenebook.runtime.registry import feed_of
 from scenebook.runtime.snapshot import Snapshot
@@ -101,7 +101,7 @@ def render(
         fields["receipt"] = rendered.receipt
     named = {"model": body.model} if body.model else {}
     if body.format == "ai_sdk":
-        fields["request"] = ai_sdk(linked_of(prompt).definition, rendered.messages, named)
+        fields["request"] = to_ai_sdk(rendered, **named)
     elif body.format:
         fields["request"] = as_body(getattr(rendered, f"to_{body.format}")(**named))
     return Response(encode(fields), media_type="application/json")

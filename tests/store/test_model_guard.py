@@ -56,7 +56,9 @@ def test_an_edit_is_checked_against_the_variants_of_its_shared_settings(registry
 
 
 def test_a_new_scene_is_refused_only_if_no_api_would_take_it(registry):
-    publish(registry, "a", "Hi", model={"name": "gpt-6-astra", "tools": TOOLS})
+    impact = publish(registry, "a", "Hi", model={"name": "gpt-6-astra", "tools": TOOLS})
+    assert "Use to_openai_responses" in impact.warnings[0]
+    assert not publish(registry, "a", "Hello").warnings
     publish(registry, "b", "<<#assistant>>Hello<<#messages h>>", model={"name": "claude-opus-5"})
     with pytest.raises(BreakingChangeError, match="forced tool"):
         publish(registry, "c", "Hi", model={"name": "claude-opus-5-6", **FORCED})

@@ -16,7 +16,7 @@ from scenebook.store.changes.alike import AlikeVariants
 from scenebook.store.changes.impact import Effect, Versions, same_effect_on
 from scenebook.store.changes.model_fit import (
     Version,
-    has_refusal,
+    any_refusal,
     new_refusal,
     uses_shared_settings,
 )
@@ -176,11 +176,13 @@ class Assessment:
         if uses_shared_settings(new.linked):
             alternatives = brought_in if is_same else self.after.alternatives(new.linked)
         version = Version(self.after, new.linked)
-        if not has_refusal(version, alternatives):
+        if not (refusal := any_refusal(version, alternatives)):
             return False
         was = self.served_until_now(name, old.linked if old else None)
         earlier = [Version(self.before, was)] if was else []
         if (reason := new_refusal(version, earlier, alternatives)) is None:
+            if not earlier:  # allowed, but `run`, `eval` and the agents use the chat API
+                self.unsendable[served.ref] = refusal
             return False
         self.unsendable[served.ref] = reason
         if self._excuse_all or (new.kind == "label" and not is_same):

@@ -24,8 +24,12 @@ def uses_shared_settings(linked: LinkedVersion) -> bool:
     return bool(linked.links) and any(part.own.parsed().settings for part in linked.parts())
 
 
-def has_refusal(version: Version, alternatives: Iterable[LinkedVersion]) -> bool:
-    return any(_refusal(version, part) for part in _choices(alternatives))
+def any_refusal(version: Version, alternatives: Iterable[LinkedVersion]) -> str | None:
+    """Return why some caller's request would raise, in at least one API."""
+    for part in _choices(alternatives):
+        if refusal := _refusal(version, part):
+            return _reason(refusal, part)
+    return None
 
 
 def new_refusal(
@@ -42,8 +46,12 @@ def new_refusal(
                 continue
             # The callers of a new scene can still choose the Responses API.
             if earlier or refusal.in_every_api:
-                return f"with {part.ref!r}, {refusal.reason}" if part else refusal.reason
+                return _reason(refusal, part)
     return None
+
+
+def _reason(refusal: ModelRefusal, part: LinkedVersion | None) -> str:
+    return f"with {part.ref!r}, {refusal.reason}" if part else refusal.reason
 
 
 def _choices(alternatives: Iterable[LinkedVersion]) -> list[LinkedVersion | None]:

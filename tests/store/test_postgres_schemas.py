@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from sqlalchemy.schema import CreateSchema
 
 from scenebook import (
@@ -163,3 +163,24 @@ def test_sqlite_refuses_a_translate_map(sqlite_url):
         Registry(mapped(sqlite_url))
     with Session(mapped(sqlite_url)) as session, pytest.raises(StoreError, match="attached"):
         PromptRepository(session).get("greet")
+
+
+def test_a_map_that_only_a_listener_sets_is_refused(shared_url, acme_files):
+    init_database(mapped(shared_url), acme_files)
+    options = {"schema_translate_map": {None: "acme"}}
+    sessions = sessionmaker(create_engine(shared_url, poolclass=NullPool))
+    event.listen(
+        sessions, "do_orm_execute", lambda state: state.update_execution_options(**options)
+    )
+    session = scoped_session(sessions)
+    repo = PromptRepository(session)
+    for call in (repo.get, repo.get_active, repo.disable):
+        with pytest.raises(StoreError, match=r"listener maps .* 'acme'.*session\.connection"):
+            call("greet")
+    session.remove()
+    session.connection(execution_options=options)
+    assert repo.get("greet").render().user == repo.get_active("greet").render().user == "Acme"
+    session.remove()
+    options.clear()  # a listener with another job
+    assert repo.get("greet").render().user == "Shared"
+    session.remove()

@@ -53,7 +53,7 @@ from scenebook.store.read.names import scene_of
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.models import PromptTemplate, has_unflushed_rows, show_true_enabled
 from scenebook.store.schema.tables import aliases
-from scenebook.store.sessions import check_session, url_of
+from scenebook.store.sessions import check_one_schema, check_session, url_of
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import async_scoped_session
@@ -303,7 +303,9 @@ class PromptRepository:
         with explained(url_of(session)):
             if session.autoflush or has_unflushed_rows(session):
                 session.flush()
-            yield session.connection(bind_arguments={"mapper": PromptTemplate})
+            connection = session.connection(bind_arguments={"mapper": PromptTemplate})
+            check_one_schema(session, connection)
+            yield connection
 
     def _row(self, definition: Definition) -> PromptTemplate:
         with self._connected() as connection:

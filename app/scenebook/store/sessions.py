@@ -3,12 +3,15 @@
 import inspect
 from typing import Any
 
-from sqlalchemy import URL
+from sqlalchemy import URL, Connection, CursorResult, literal, select
 from sqlalchemy.exc import UnboundExecutionError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, scoped_session
 
 from scenebook.errors import StoreError
+from scenebook.store.db.namespaces import mapped_schema
 from scenebook.store.schema.models import PromptTemplate
+
+_ONE_SCHEMA = "scenebook.one_schema"  # in `Session.info`, once no listener was seen to map
 
 # By class name, since importing SQLAlchemy's async classes needs an optional package.
 _ADVICE = {
@@ -54,3 +57,26 @@ def url_of(session: Session) -> URL:
             "This session has no database for the prompts. Give it one, as in Session(engine), "
             "or add PromptTemplate: engine to its `binds`."
         ) from None
+
+
+def check_one_schema(session: Session, connection: Connection) -> None:
+    """Refuse a session whose `do_orm_execute` listener maps its queries to another schema.
+
+    The listener sees only the session's own queries, so the others would serve another's text.
+    """
+    if connection.dialect.name == "sqlite":
+        return
+    session = session() if isinstance(session, scoped_session) else session
+    if not session.dispatch.do_orm_execute or _ONE_SCHEMA in session.info:
+        return
+    with session.execute(select(literal(1)), bind_arguments={"mapper": PromptTemplate}) as result:
+        options = result.context.execution_options if isinstance(result, CursorResult) else {}
+    schema = (options.get("schema_translate_map") or {}).get(None)
+    if schema and schema != mapped_schema(connection):
+        raise StoreError(
+            f"A do_orm_execute listener maps this session's queries to the schema {schema!r}, but "
+            "scenebook also uses its connection. Give the map to that, before the first query: "
+            'session.connection(execution_options={"schema_translate_map": ...}).'
+        )
+    if not schema:
+        session.info[_ONE_SCHEMA] = True

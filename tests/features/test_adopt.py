@@ -96,6 +96,14 @@ def test_a_table_is_found_as_its_engine_spells_it(empty_url, cli):
     assert done.code == 0, done.err
 
 
+def test_the_advice_for_a_table_of_format_strings_works(sqlite_url, cli):
+    create(sqlite_url, rows="('a', '1', '{{{x}}} {y}', true)")
+    adopt = ("adopt", "--table", "prompts", "--db", sqlite_url)
+    assert "--syntax format" in cli(*adopt, "--dry-run").err
+    assert "warning" not in cli(*adopt, "--syntax", "format").err
+    assert "\n{1} 2" in cli("render", "a", "-v", "x=1", "-v", "y=2", "--db", sqlite_url).out
+
+
 def test_an_old_slip_and_an_unfilled_placeholder_are_reported(sqlite_url, cli):
     create(sqlite_url, rows="('a', '1', '<<#oops>>', false), ('a', '2', '{x}', true)")
     warnings = cli("adopt", "--table", "prompts", "--db", sqlite_url).err

@@ -142,6 +142,27 @@ def test_a_database_that_was_renamed_by_hand_takes_the_revision(empty_url, tmp_p
     assert "No new upgrade operations" in app.alembic("check")
 
 
+def test_indexes_named_after_the_table_follow_it_and_a_partial_one_is_kept(
+    empty_url, tmp_path, cli
+):
+    app = Application(tmp_path, empty_url)
+    app.fill()
+    sql(
+        empty_url,
+        "CREATE INDEX ix_prompt_templates_enabled ON prompt_templates (enabled, scene)",
+        "CREATE UNIQUE INDEX ix_prompt_templates_version ON prompt_templates (version)"
+        " WHERE scene = 'select'",
+    )
+    assert cli(*ADOPT, "--migration", "-c", tmp_path / "alembic.ini").code == 0
+    app.upgrade()
+    indexes = inspect(create_engine(empty_url, poolclass=NullPool)).get_indexes("legacy_prompts")
+    assert {each["name"]: each["column_names"] for each in indexes} == {
+        "ix_legacy_prompts_enabled": ["enabled", "scene"],
+        "ix_legacy_prompts_scene": ["scene"],
+        "ix_prompt_templates_version": ["version"],
+    }
+
+
 def test_a_table_of_another_name_is_only_read(empty_url, tmp_path, cli):
     host = Host(tmp_path, empty_url)
     host.revision("own", "op.execute('CREATE TABLE texts (title text, body text)')", "pass")

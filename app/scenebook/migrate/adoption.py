@@ -38,7 +38,12 @@ def rename_prompt_table(old: str, new: str) -> None:
         # Or autogenerate would propose this, once the model has the new name.
         for index in inspect(connection).get_indexes(new):
             name, columns = str(index["name"]), [each for each in index["column_names"] if each]
-            if columns and name == f"ix_{old}_{columns[0]}" and not columns[1:]:
+            options = index.get("dialect_options", {})
+            # One with a WHERE or an order is named by hand, and would lose that if made anew.
+            is_plain = columns == index["column_names"] and not (
+                index.get("column_sorting") or any(each != [] for each in options.values())
+            )
+            if is_plain and name == f"ix_{old}_{columns[0]}":
                 op.drop_index(op.f(name), new)
                 op.create_index(
                     op.f(f"ix_{new}_{columns[0]}"), new, columns, unique=index["unique"]

@@ -161,15 +161,15 @@ class _Copying:
                 self.warnings.append(f"{error} It is not enabled, and is kept as literal text.")
                 return content._replace(syntax="literal")
         else:
-            if in_use:
+            if in_use and content.syntax != "format":
                 self._warn_of_unfilled(definition)
         return content
 
     def _warn_of_unfilled(self, definition: Definition) -> None:
         if found := _FORMAT_FIELD.search(" ".join(definition.content.texts)):
             self.warnings.append(
-                f"{definition.scene!r} holds {found[0]}, which stays as text. If that is a "
-                "placeholder, publish a version that spells it as <<name>> or, in braces, {{name}}."
+                f"{definition.scene!r} holds {found[0]}, which stays as text. If your code fills "
+                "it with str.format, adopt the table with --syntax format."
             )
 
 
@@ -289,7 +289,10 @@ def _about_copies(state: State, scenes: Iterable[str], aliases: Mapping[str, str
 
 def _read(source: Database, table: str, request: Request) -> LegacyTable:
     if source.lacks_file:
-        raise StoreError(f"{source.path} does not exist. Name the table's database with --from.")
+        raise StoreError(
+            f"{source.path} does not exist. Name your application's database with --db or, if the "
+            "registry is in another, with --from."
+        )
     with connect(source) as connection:
         if table.lower() == templates.name and upgrades.current_revision(connection):
             raise ConflictError(

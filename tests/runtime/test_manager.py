@@ -135,3 +135,10 @@ def test_stringify_writes_values_as_string_template_does(tmp_path):
     assert manager.render("s", **values) == Template(text).substitute(values)
     assert manager.render_safe("s", a=None) == Template(text).safe_substitute(a=None)
     assert manager.render("angle", a=False) == "no"
+
+
+def test_values_in_a_dict_get_the_way_out(tmp_path):
+    manager = PromptManager(tmp_path, fallback={"greet": "Hi $name"})
+    for render in (manager.render, manager.render_safe):
+        with pytest.raises(TypeError, match=r"put \*\* before a dict"):
+            render("greet", {"name": "A"})

@@ -5,9 +5,9 @@ import threading
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Never
 
-from scenebook.errors import SceneNotFoundError, StoreError
+from scenebook.errors import SceneNotFoundError, StoreError, values_by_position
 from scenebook.files.folders import Location, is_pack
 from scenebook.prompts.prompt import Prompt, linked_of, render_keeping_gaps
 from scenebook.prompts.rendered import Rendered
@@ -68,13 +68,17 @@ class PromptManager:
             logger.warning("The folder %s does not exist, so there are no templates.", where)
             self._registry = None
 
-    def render(self, name: str | None = None, /, **values: Any) -> str:
+    def render(self, name: str | None = None, /, *misplaced: Never, **values: Any) -> str:
         """Raises KeyError for a missing template or variable."""
+        if misplaced:
+            raise values_by_position(misplaced)
         prompt = self._prompt(name or values.pop("template_name", name))
         return _as_text(prompt.render(**self._written(prompt, values)))
 
-    def render_safe(self, name: str | None = None, /, **values: Any) -> str:
+    def render_safe(self, name: str | None = None, /, *misplaced: Never, **values: Any) -> str:
         """Leaves each placeholder that has no value as it was written."""
+        if misplaced:
+            raise values_by_position(misplaced)
         prompt = self._prompt(name or values.pop("template_name", name))
         return _as_text(render_keeping_gaps(prompt, self._written(prompt, values)))
 

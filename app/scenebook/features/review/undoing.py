@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from scenebook.features.history import Release, statement_of
 from scenebook.features.review.users import User, can_write, in_scope
-from scenebook.store.changes.undo import undoable
+from scenebook.store.changes.undo import stands_whole, undoable
 from scenebook.store.changes.unreviewed import reach_of_release
 from scenebook.store.read.history import Totals, read_release
 from scenebook.store.read.view import TransactionView
+
+_MOST_READ = 200  # changes of one release
 
 
 class UndoOffer(NamedTuple):
@@ -29,13 +31,17 @@ def undo_offers(
 ) -> dict[int, UndoOffer]:
     """Return an offer for each release, by its number."""
     open_to_undo = [each.number for each in releases if can_write(user) and not each.undone_by]
-    names = undoable(stored, open_to_undo)
+    totals = {each.number: read_release(stored, None, each.number, 0)[1] for each in releases}
+    large = {number for number in open_to_undo if totals[number].changes > _MOST_READ}
+    names = undoable(stored, {*open_to_undo} - large)
+    # The names in a large release are not read, so it is offered only to those with no scope.
+    names |= {number: set() for number in large if not user.scopes and stands_whole(stored, number)}
     offers, statement, last = {}, range(0), stored.last_release()
     for release in releases:
         number = release.number
         statement = statement if number in statement else statement_of(stored, release)
         offers[number] = UndoOffer(
-            read_release(stored, None, number, 0)[1],
+            totals[number],
             statement,
             number in names and _is_in_scope(stored, user, number, names[number]),
             can_write(user) and not user.scopes and number < last,

@@ -53,6 +53,14 @@ def propose_undo_to(proposal: Proposal, release: int) -> None:
     _Reversal(proposal, rows, f"There is no way back to release {release}", whole=False)
 
 
+def stands_whole(stored: TransactionView, release: int) -> bool:
+    """Whether a release did more than store drafts, and none of its names has moved since."""
+    moves = select(changes.c.scene).where(changes.c.action != "create")
+    own = moves.filter_by(release=release)
+    later = moves.where(changes.c.release > release, changes.c.scene.in_(own))
+    return bool(stored.rows(own.limit(1))) and not stored.rows(later.limit(1))
+
+
 def undoable(stored: TransactionView, releases: Collection[int]) -> dict[int, set[str]]:
     """Return those of the releases that the history allows to be undone, with the names in each.
 

@@ -125,3 +125,16 @@ def test_a_mark_changes_no_message_and_no_text_that_is_sent(system, user, part):
     assert [*anthropic_faults(request)] == [
         *anthropic_faults(render(unmarked).to_anthropic(model="m"))
     ]
+
+
+def test_a_mark_after_a_history_in_claudes_form_stays_in_place_for_openai():
+    use = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "Rain"}
+    image = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+    prompt = compile_scene("<<#messages h>><<#cache>>")
+    start = [HISTORY[0], {"role": "assistant", "content": [use]}]
+    for last in ([result], [result, image]):
+        rendered = prompt.render(h=[*start, {"role": "user", "content": last}])
+        messages = rendered.to_openai_chat(model="gpt-6-luna")["messages"]
+        assert messages[0] == HISTORY[0]
+        assert messages[-1]["content"][-1].items() >= OPENAI.items()

@@ -16,8 +16,9 @@ from pydantic_ai.models import known_model_names
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from scenebook import ScenebookError
+from scenebook import Registry, ScenebookError
 from scenebook.prompts.providers import models
+from tests.support import write_files
 from tests.template.scenes import compile_scene
 
 TOOLS = [{"name": "search", "parameters": {"type": "object", "properties": {}}}]
@@ -274,3 +275,20 @@ def test_a_historys_breakpoint_and_phase_reach_the_apis_that_have_them():
         {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
         {"role": "assistant", "content": "Looking."},
     ]
+
+
+@pytest.mark.parametrize(("length", "budget"), [(200, None), (3000, 1500), (8000, 4000)])
+def test_a_shared_thinking_budget_is_kept_below_the_scenes_own_length(tmp_path, length, budget):
+    shared = "name: claude-haiku-4-5, thinking: {type: enabled, budget_tokens: 4000}"
+    files = {
+        "deep.md": f"---\nmodel: {{{shared}}}\n---\n",
+        "ask.md": f"---\nmodel: {{use: deep, max_tokens: {length}}}\n---\nHi",
+    }
+    sent = Registry.from_files(write_files(tmp_path, files)).render("ask").to_anthropic()
+    assert (sent["max_tokens"], sent.get("thinking", {}).get("budget_tokens")) == (length, budget)
+
+
+def test_claude_gets_no_stop_of_only_white_space():
+    to_anthropic = compile_scene("Hi").render().to_anthropic
+    assert "stop_sequences" not in to_anthropic(model="claude-haiku-4-5", stop="\n")
+    assert to_anthropic(model="claude-haiku-4-5", stop=["\n\n", "END"])["stop_sequences"] == ["END"]

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 from scenebook.template.messages import BREAKPOINT, CacheMark, Message, Part
 
 _ANTHROPIC_MOST = 4
+# In either API's form, since a history may come from the other.
+_PART_TYPES = ("text", "image_url", "file", "image", "document", "tool_result")
 
 
 class _Form(NamedTuple):
     """What an API adds to a part, and which parts can carry that."""
 
     added: Part
-    part_types: tuple[str, ...] = ("text", "image_url", "file")
+    part_types: tuple[str, ...] = _PART_TYPES
     on_assistant: bool = True
 
 
@@ -31,7 +33,7 @@ def for_anthropic(
     taken = [each["cache_control"] for each in holders if _has(each, "cache_control")]
     # It also refuses a longer lifetime after a shorter one.
     control = taken[0] if taken else {"type": "ephemeral"}
-    kinds = ("text", "image_url", "file", "image", "document", "tool_use", "tool_result")
+    kinds = (*_PART_TYPES, "tool_use")
     room = max(_ANTHROPIC_MOST - len(taken), 0)
     return _marked(messages, marks[:room], _Form({"cache_control": control}, kinds))
 

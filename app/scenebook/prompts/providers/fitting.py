@@ -84,10 +84,12 @@ def fit_anthropic(settings: Settings) -> Iterator[str]:
     written_budget = thinking_budget(settings)
     if model:
         yield from _fit_thinking(settings, model)
+        yield from _fit_thinking_budget(settings)
         yield from _fit_claude_effort(settings, model)
         _check_forced_tool(settings, model)
         _check_prefill(settings, model)
         yield from _fit_claude_sampling(settings, model)
+        yield from _fit_stop_sequences(settings)
     elif settings.get("reasoning_effort") in ("none", "minimal"):  # the API has neither
         settings["reasoning_effort"] = None if settings["reasoning_effort"] == "none" else "low"
     if _thinks(settings, model):
@@ -138,6 +140,26 @@ def _fit_thinking(settings: Settings, model: ClaudeModel) -> Iterator[str]:
         else:
             settings["thinking"] = {"type": "enabled", "budget_tokens": budget}
             yield f"thinking is sent with a budget of {budget:,} tokens, because {cause}."
+
+
+def _fit_thinking_budget(settings: Settings) -> Iterator[str]:
+    """Keep the budget below max_tokens, which may come from another scene or from the caller."""
+    length = settings.get("max_tokens")
+    if not (isinstance(length, int) and 0 < length <= thinking_budget(settings)):
+        return
+    cause = "the thinking budget must be less than max_tokens"
+    if (budget := length // 2) < LEAST_THINKING_BUDGET:
+        yield from _leave_out(settings, ["thinking"], f"{cause}, which is too low for any")
+    else:
+        settings["thinking"] = {**settings["thinking"], "budget_tokens": budget}
+        yield f"thinking is sent with a budget of {budget:,} tokens, because {cause}."
+
+
+def _fit_stop_sequences(settings: Settings) -> Iterator[str]:
+    written = settings.get("stop_sequences") or ()
+    if blank := [each for each in written if not str(each).strip()]:
+        settings["stop_sequences"] = [each for each in written if each not in blank] or None
+        yield f"the stop {blank[0]!r} is not sent, because Claude refuses one of only white space."
 
 
 def _fit_claude_effort(settings: Settings, model: ClaudeModel) -> Iterator[str]:

@@ -54,12 +54,14 @@ def _chat_turns(message: Message) -> Iterator[Message]:
                 if all(call.get("id") != key for call in calls):
                     calls.append({"id": key, "type": "function", "function": function})
             case {"type": "tool_result", "tool_use_id": key}:
-                yield {"role": "tool", "tool_call_id": key, "content": text_of(block)}
+                text, mark = text_of(block), breakpoint_of(block)
+                content = [{"type": "text", "text": text, **mark}] if mark and text else text
+                yield {"role": "tool", "tool_call_id": key, "content": content}
                 # A tool message holds only text, so its images follow as the user's.
                 inner = block["content"] if isinstance(block.get("content"), list) else ()
                 parts += [_chat_part(each) for each in inner if each.get("type") != "text"]
             case _ if block.get("type") not in _THOUGHTS:
-                parts.append(_chat_part(block))
+                parts.append(_chat_part(block) | breakpoint_of(block))
     if parts or calls:
         turn = {"role": message["role"], "content": parts or None}
         yield turn | ({"tool_calls": calls} if calls else {})

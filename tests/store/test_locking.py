@@ -2,14 +2,15 @@
 
 import logging
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from sqlalchemy import NullPool, create_engine, make_url, text
+from sqlalchemy import Engine, NullPool, create_engine, event, make_url, text
 from sqlalchemy.orm import Session
 
 from scenebook import PromptRepository, Registry, StoreError
-from tests.support import enabled_versions, publish, write_files
+from tests.support import enabled_versions, eventually, insert, publish, sql, write_files
 
 
 @pytest.fixture
@@ -70,3 +71,26 @@ def test_a_large_open_edit_on_sqlite_shuts_no_reader_out(sqlite_url, begun):
         with closing(sqlite3.connect(make_url(sqlite_url).database, timeout=0)) as reader:
             assert reader.execute("SELECT scene FROM prompt_templates").fetchall() == [("greet",)]
             assert reader.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+
+
+def test_an_upgrade_does_not_deadlock_with_raw_sql(new_database, cli):
+    """The SQL has locked the table, and waits for the writers' lock, which the upgrade holds."""
+    url = new_database("postgres", tables=False)
+    cli("init", "--to", "0002", "--db", url)
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'INS%'"
+    inserts = []
+
+    def start_sql(connection, cursor, statement, *_):
+        if "prompt_lock()" in statement and not inserts:
+            inserts.append(pool.submit(insert, url, "greet", 1, "Hi"))
+            eventually(lambda: sql(url, waiting))
+
+    with ThreadPoolExecutor(1) as pool:
+        event.listen(Engine, "after_cursor_execute", start_sql)
+        try:
+            done = cli("init", "--db", url)
+        finally:
+            event.remove(Engine, "after_cursor_execute", start_sql)
+    assert done.code == 0, done.err
+    inserts[0].result()
+    assert enabled_versions(url, "greet") == [1]

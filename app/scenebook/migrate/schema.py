@@ -16,7 +16,7 @@ from sqlalchemy.schema import CreateTable, DropTable
 
 from scenebook.errors import ScenebookError, quoted
 from scenebook.migrate.runner import Runner, log
-from scenebook.store.db.lock import lock_writers
+from scenebook.store.db.lock import lock_for_ddl
 from scenebook.store.schema import upgrades
 from scenebook.store.schema.revisions import applied_revisions, script_directory
 from scenebook.store.schema.rules import FIRST_REVISION, REVISIONS, up_to
@@ -47,7 +47,7 @@ def upgrade_prompt_schema(revision: str) -> None:
     with runner.whole():
         for each in wanted[len(applied) :]:
             if applied:
-                lock_writers(runner.connection)  # which says whom it waits for, as DDL would not
+                lock_for_ddl(runner.connection)  # which says whom it waits for, as DDL would not
             _upgrade(runner, each)
 
 

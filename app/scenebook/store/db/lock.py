@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from time import monotonic, sleep
 from typing import Any, NamedTuple, cast
 from weakref import ref
 
@@ -16,6 +17,7 @@ from scenebook.store.db.namespaces import autocommits, in_mapped_schema, own_sql
 WAIT_SECONDS = 30
 OLDEST_SQLITE = (3, 35)  # for RETURNING
 _SILENT_SECONDS = 2
+_RETRY_SECONDS = 0.05
 
 logger = logging.getLogger("scenebook.database")
 
@@ -24,6 +26,7 @@ _POSTGRES_OPEN = """SELECT prompt_lock(), set_config('scenebook.actor', :actor, 
   set_config('scenebook.note', :note, true), set_config('scenebook.cause', :cause, true)"""
 _IF_FREE = " FROM (SELECT FROM prompt_writer FOR NO KEY UPDATE SKIP LOCKED) AS free"
 _POSTGRES_NO_CAUSE = text("SELECT set_config('scenebook.cause', '', true)")
+_LOCK_VERSIONS = "LOCK TABLE prompt_templates IN SHARE MODE NOWAIT"
 _SCHEMA_LOCK = 0x7363656E65  # any number that all scenebook processes share
 _LOCK_NOT_AVAILABLE = "55P03"
 _HOLDER = text(f"""
@@ -140,6 +143,35 @@ def lock_writers(connection: Connection) -> None:
         connection.exec_driver_sql("UPDATE prompt_writer SET id = 1")
     elif not connection.execute(own_sql(connection, f"SELECT prompt_lock(){_IF_FREE}")).first():
         _wait(connection, "SELECT prompt_lock()", {})
+
+
+def lock_for_ddl(connection: Connection) -> None:
+    """Take the writers' lock, and on Postgres the lock that indexing the versions needs.
+
+    The library takes the writers' lock before it writes that table, and raw SQL the other way
+    round. Waiting for either lock while holding the other could deadlock, so this lets go and
+    tries again.
+    """
+    if connection.dialect.name == "sqlite" or autocommits(connection):
+        lock_writers(connection)
+        return
+    deadline = monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            with connection.begin_nested():
+                lock_writers(connection)
+                connection.execute(own_sql(connection, _LOCK_VERSIONS))
+        except DBAPIError as error:
+            if sqlstate(error) != _LOCK_NOT_AVAILABLE:
+                raise
+        else:
+            return
+        if monotonic() > deadline:
+            raise StoreError(
+                f"Gave up after {WAIT_SECONDS:g} s waiting for another session, which is using "
+                f"prompt_templates in {describe(connection.engine.url)}. Try again."
+            )
+        sleep(_RETRY_SECONDS)
 
 
 def lock_schema(connection: Connection) -> None:

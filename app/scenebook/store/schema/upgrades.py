@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Table, func, select
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, quoted
 from scenebook.store.db.failures import describe, missing_part_error
+from scenebook.store.db.lock import lock_for_ddl, remembered
 from scenebook.store.db.lock import lock_schema as lock_schema
-from scenebook.store.db.lock import lock_writers, remembered
 from scenebook.store.db.namespaces import mapped_schema, refuse_later_schema, table_exists
 from scenebook.store.schema import repair, revisions
 from scenebook.store.schema.revised_metadata import revision_of
@@ -68,7 +68,7 @@ def move_to(connection: Connection, revision: str | None, *, drop_data: bool = F
     current, wanted = plan_move(connection, revision)
     repair.restore_rules(connection)
     if current and current != wanted:
-        lock_writers(connection)  # which says whom it waits for, as DDL would not
+        lock_for_ddl(connection)  # which says whom it waits for, as DDL would not
     if current and wanted < current:
         if not drop_data:
             refuse_loss(stored_rows(connection, undone(current, wanted)), "Add --drop-data")

@@ -232,7 +232,7 @@ class AssignedPrompt(Prompt):
 
     def _count_failure(self) -> None:
         if self._tally:
-            self._tally.counter.count_failure(assignments_of(*self._assigned))
+            self._tally.counter.count_failure(assignments_of(*self._assigned, failed=True))
 
 
 def uncounted(prompt: Prompt) -> Prompt:

@@ -81,10 +81,15 @@ def change_of(origin: int) -> int:
     return origin >> _TOKEN_BITS
 
 
-def assignments_of(arms: Arms, key: object) -> tuple[Assignment, ...]:
-    """Return a key's assignments, with a pseudonym in place of the key."""
+def assignments_of(arms: Arms, key: object, *, failed: bool = False) -> tuple[Assignment, ...]:
+    """Return a key's assignments, with a pseudonym in place of the key.
+
+    A rollout at 100% has no arms to compare, and counts only for a render that `failed`.
+    """
     return tuple(
-        Assignment(start.id, start.split, arm, _pseudonym(start.salt, key)) for start, arm in arms
+        Assignment(start.id, start.split, arm, _pseudonym(start.salt, key))
+        for start, arm in arms
+        if failed or not start.serves_all
     )
 
 

@@ -41,6 +41,7 @@ class RolloutStart(NamedTuple):
     id: int
     salt: str
     split: int
+    serves_all: bool = False  # at 100%, where only failed renders are counted by key
 
 
 class Rollout(NamedTuple):

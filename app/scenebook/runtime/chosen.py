@@ -135,16 +135,17 @@ class ChosenPrompts:
 
 
 def _with_arms(prompt: Prompt, met: list[tuple[Rollout, bool]]) -> Prompt | _Assigned:
-    """At 0% and 100% there is one arm. A key whose candidate did not compile is in neither.
+    """Return the prompt with its key's arm in each rollout that is above 0%.
 
-    Nor is a key that met a rollout only in a text of a parent which its variant replaces.
+    A key whose candidate did not compile is in neither arm. Nor is a key that met a rollout only in
+    a text of a parent which its variant replaces.
     """
     scenes = {part.definition.scene for part in linked_of(prompt).parts()}
     arms = {
-        rollout.start: is_taken
+        rollout.start._replace(serves_all=rollout.percent == 100): is_taken
         for rollout, is_taken in met
         if rollout.start
-        and 0 < rollout.percent < 100
+        and rollout.percent > 0
         and rollout.candidate.scene in scenes
         and (not is_taken or rollout.candidate.ref in prompt.parts)
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from math import floor, isclose, log10
 from typing import Literal, NamedTuple, TypeAlias
@@ -17,7 +17,7 @@ from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import Entry, resolve
 from scenebook.store.db.database import Database
 from scenebook.store.read.names import scene_of
-from scenebook.store.read.usage import read_guard, read_start
+from scenebook.store.read.usage import days_ago, read_failed_share, read_guard, read_start
 from scenebook.store.schema.tables import changes, key_outcomes, rollouts
 from scenebook.store.schema.upgrades import require_table
 from scenebook.store.transaction import read
@@ -28,6 +28,7 @@ ALPHA = 0.05  # shared among a guard's metrics
 
 _ROWS = key_outcomes.c
 _MOST_METRICS = 1000
+_FEWEST_FAILED_KEYS = 20  # at 100%, so that a few busy keys end nothing
 _ROUNDING = 1e-9
 _CONSTANT = 1e-6  # an interval that is so small a part of the mean comes from rounding alone
 
@@ -180,13 +181,16 @@ def rollout_report(database: Database, name: str, *, guard_only: bool = False) -
         for metric in {*guard, *others, FAILED_RENDERS}
         if (found := _read_splits(database, start.id, metric, shares))
     }
-    failed = judge_failures(splits.pop(FAILED_RENDERS, ()))
+    failures = splits.pop(FAILED_RENDERS, ())
+    failed = judge_failures(failures)
     metrics = tuple(
         _comparison(metric, guard.get(metric), splits.get(metric, ()), judgement)
         for metric, judgement in judge(splits, guard).items()
     )
     active, candidate = entry.active.version or 0, entry.rollout.candidate.version or 0
     percent = entry.rollout.percent
+    if percent == 100 and _fails_alone(database, scene, active, candidate, failures):
+        failed = replace(failed, verdict="worse")
     verdict, summary = _conclusion(f"v{candidate}", metrics, failed)
     if not 0 < percent < 100 and verdict != "worse":
         blind = f"At {percent:g}% there is one arm, so nothing new is compared."
@@ -281,11 +285,27 @@ def judge_failures(splits: Sequence[Split]) -> FailedRenders:
     renders that succeed need not be stored by key.
     """
     verdicts: dict[str | None, Verdict] = {"candidate": "worse", "active": "better"}
+    compared = [each for each in splits if each.share < 1]
     return FailedRenders(
         sum(each.active.keys for each in splits),
         sum(each.candidate.keys for each in splits),
-        verdicts.get(_excess_arm(splits), "too early to say"),
+        verdicts.get(_excess_arm(compared), "too early to say"),
     )
+
+
+def _fails_alone(
+    database: Database, scene: str, active: int, candidate: int, failures: Sequence[Split]
+) -> bool:
+    """Return whether most of a candidate's renders fail at 100%, where there is no other arm.
+
+    The active version's last week stands in for its arm.
+    """
+    if sum(each.candidate.keys for each in failures if each.share == 1) < _FEWEST_FAILED_KEYS:
+        return False
+    with read(database) as stored:
+        now = read_failed_share(stored.connection, scene, candidate, days_ago(1))
+        before = read_failed_share(stored.connection, scene, active, days_ago(7))
+    return now > 0.5 and now > 2 * before
 
 
 def figure(number: float | None, sign: str = "") -> str:

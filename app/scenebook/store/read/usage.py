@@ -88,6 +88,14 @@ def read_calls(connection: Connection, scenes: Collection[str], since: date) -> 
     return Calls(total, passed)
 
 
+def read_failed_share(connection: Connection, scene: str, version: int, since: date) -> float:
+    """Return the share of a version's counted renders that failed, or 0 if none was counted."""
+    query = select(func.sum(_COUNTS.renders), func.sum(_COUNTS.errors))
+    query = query.filter_by(scene=scene, version=version).where(_COUNTS.day >= since)
+    renders, errors = connection.execute(query).one()
+    return int(errors) / int(renders + errors) if errors else 0.0
+
+
 def former_names(connection: Connection, scenes: Collection[str] | None = None) -> dict[str, str]:
     """Return each alias that was counted while it was a scene, with the scene that it leads to."""
     was_counted = select(_COUNTS.scene).where(_COUNTS.scene == aliases.c.alias).exists()

@@ -31,23 +31,28 @@ class LinkedVersion:
     stands for. `definition` and `includes` are the same, as they are served: the first with what it
     inherits, and the second cut down to the sections that are used. `inlined` has the version that
     each include node of `template` writes out. For most versions the three mappings are one.
+    `base` is set for a variant whose parent is another variant.
     """
 
     __slots__ = (
         *("_digest", "_only", "_sections", "declarations", "declared", "definition", "function"),
         *("includes", "inlined", "is_counted", "links", "own", "prompt", "tally", "template"),
-        *("_origin", "counters", "keeping", "variables"),
+        *("_origin", "base", "counters", "keeping", "variables"),
     )
 
     def __init__(
-        self, own: Definition, links: Links, sections: frozenset[str] = ALL_SECTIONS
+        self,
+        own: Definition,
+        links: Links,
+        sections: frozenset[str] = ALL_SECTIONS,
+        base: Definition | None = None,
     ) -> None:
         parsed, links = own.parsed(), links or NOTHING
-        self.own, self.links, self._sections = own, links, sections
+        self.own, self.links, self._sections, self.base = own, links, sections, base
         if parsed.base is None and parsed.settings is None and sections == ALL_SECTIONS:
             joined = _Joined(own, parsed.system, parsed.user, parsed.declarations, links, links)
         else:
-            joined = _join(own, links, sections)
+            joined = _join(own, links, sections, base)
         self.definition: Definition = joined.definition
         self.includes: Links = joined.includes
         self.inlined: Links = joined.inlined
@@ -123,7 +128,7 @@ class LinkedVersion:
         if sections == self._sections:
             return self
         if (found := self._only.get(sections)) is None:
-            found = LinkedVersion(self.own, self.links, sections)
+            found = LinkedVersion(self.own, self.links, sections, self.base)
             self._only = {**self._only, sections: found}
         return found
 
@@ -150,7 +155,7 @@ class LinkedVersion:
 
     def __reduce__(self) -> tuple[Any, ...]:
         slots = {"is_counted": self.is_counted, "_origin": self.origin}
-        return LinkedVersion, (self.own, dict(self.links), self._sections), (None, slots)
+        return LinkedVersion, (self.own, dict(self.links), self._sections, self.base), (None, slots)
 
 
 class _Joined(NamedTuple):
@@ -164,7 +169,9 @@ class _Joined(NamedTuple):
     inlined: Links
 
 
-def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
+def _join(
+    own: Definition, links: Links, sections: frozenset[str], base: Definition | None
+) -> _Joined:
     """Return those sections of a version, with what it takes from its parent and shared settings.
 
     A text of the parent is included, never copied. So it keeps its own syntax, defaults and
@@ -201,7 +208,7 @@ def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
             ref: parent.only(frozenset(taken)) if _is_parent(own, links, ref) else each
             for ref, each in includes.items()
         }
-        declarations = parent.declarations | declarations
+        declarations = _inherited_declarations(parent, base) | declarations
         fields["variables"] = dump_json(declarations) if declarations else None
         if content.value("output_schema") is None:
             fields["output_schema"] = inherited.output_schema
@@ -221,6 +228,30 @@ def _join(own: Definition, links: Links, sections: frozenset[str]) -> _Joined:
 def _parent_of(own: Definition, links: Links) -> LinkedVersion | None:
     base = own.parsed().base
     return None if base is None else links[base]
+
+
+def _inherited_declarations(
+    parent: LinkedVersion, base: Definition | None
+) -> dict[str, dict[str, Any]]:
+    """Return the declarations that a variant takes from its parent.
+
+    The guard compares each variant with the base alone. So a parent that is a variant passes on no
+    constraint on a variable that it does not use, and takes away no default that the base gives.
+    """
+    if base is None:
+        return parent.declarations
+    in_base = base.parsed().declarations
+    inherited = {}
+    for name, declared in (in_base | parent.declarations).items():
+        usual = in_base.get(name, {})
+        is_constraint = declared.get("required") or declared.keys() & {"type", "enum"}
+        if is_constraint and name not in parent.variables:
+            declared = usual
+        elif not (declared.get("required") or defaults_of({name: declared})):
+            optional = usual.keys() & {"required", "default"} if defaults_of({name: usual}) else ()
+            declared = declared | {key: usual[key] for key in sorted(optional)}
+        inherited[name] = declared
+    return inherited
 
 
 def _is_parent(own: Definition, links: Links, ref: str) -> bool:

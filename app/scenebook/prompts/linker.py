@@ -142,15 +142,23 @@ class Linker:
             else:
                 links[node.ref] = links.get(parsed.base) or self._parent(node, chain, ancestry)
         linked: LinkedVersion | None = definition.linked
-        if linked is not None and linked.links == links:
+        base = self._base_beyond(links[parsed.base], ancestry.label) if parsed.base else None
+        if linked is not None and linked.links == links and linked.base is base:
             return linked
         if not (links and self.choice and (known := self.choice.combinations) is not None):
-            linked = definition.linked = LinkedVersion(definition, links)
-        elif (linked := known.get(key := (definition, *links.values()))) is None:
+            linked = definition.linked = LinkedVersion(definition, links, base=base)
+        elif (linked := known.get(key := (definition, base, *links.values()))) is None:
             if len(known) >= _MOST_COMBINATIONS:
                 known.clear()
-            linked = known[key] = LinkedVersion(definition, links)
+            linked = known[key] = LinkedVersion(definition, links, base=base)
         return linked
+
+    def _base_beyond(self, parent: LinkedVersion, label: str | None) -> Definition | None:
+        """Return the base's version at the label, if the parent is a variant and not the base."""
+        if parent.own.extends:
+            return parent.base or parent.links[parent.own.parsed().base or ""].own
+        entry = base_of(self.source, parent.own.scene)
+        return (entry.at(label) or entry.active) if entry else None
 
     def _with_base(self, definition: Definition) -> Definition:
         """Give a variant that does not extend the settings of its base's active version."""

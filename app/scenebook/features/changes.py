@@ -6,7 +6,7 @@ server's users go through `features.review` instead.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -125,7 +125,7 @@ def rollout_warnings(registry: Registry, operations: Iterable[Operation]) -> tup
 
 
 def with_warnings(impact: Impact, warnings: tuple[str, ...]) -> Impact:
-    return Impact(impact.effects, (*warnings, *impact.warnings)) if warnings else impact
+    return replace(impact, warnings=(*warnings, *impact.warnings))
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 import pickle
 from datetime import date
+from functools import partial
 from random import Random
 
 import pytest
 
-from scenebook import ConflictError, Registry, Review, ScenebookError
+from scenebook import ConflictError, Registry, Review, ScenebookError, User
 from scenebook.features.usage import jobs, slices
 from tests.features.usage.outcomes import report_of, roll_out, send
 from tests.support import publish, sql
@@ -45,6 +46,18 @@ def test_a_better_or_unguarded_rollout_is_left_running(counting, guard, verdict)
     send(counting, range(200))
     assert not counting.maintain().done
     assert (report_of(counting).active, report_of(counting).metrics[0].verdict) == (1, verdict)
+
+
+def test_a_worse_draft_that_lacks_an_edit_can_be_confirmed(counting):
+    publish(counting, "greet", "Draft <<name>>", activate=False)
+    publish(counting, "greet", "Edit <<name>>")
+    roll_out(counting, "greet@3", guard=THUMBS)
+    send(counting, range(200), candidate="greet@3")
+    change = partial(Review(counting).change, User("robin", "editor"))
+    operations = [{"op": "activate", "ref": "greet@3"}]
+    shown = change(operations, dry_run=True).impact
+    assert "is worse" in shown.warnings[0] and "would undo" in shown.warnings[1]
+    assert change(operations, fingerprint=shown.fingerprint).release
 
 
 def test_the_unit_is_the_key(counting):
@@ -249,6 +262,23 @@ def test_every_guard_ends_a_candidate_whose_renders_fail(counting, url, cli, sce
     assert f"failed renders 0 keys {failed} keys worse" in shown
     (note,) = counting.maintain().done
     assert f"renders failed for {failed} of its keys, against 0" in note
+
+
+@pytest.mark.parametrize("active_fails", [False, True])
+def test_a_guard_ends_a_candidate_that_fails_at_100_percent(counting, active_fails):
+    render_for(counting, range(30), **({} if active_fails else {"name": "Ada"}))
+    publish(counting, "greet", "Hi <<name>> <<plan>>", activate=False)
+    roll_out(counting, "greet@3", percent=100, guard=THUMBS, allow_breaking=True)
+    render_for(counting, [0] * 100, name="Ada")
+    assert not counting.maintain().done
+    render_for(counting, range(20), name="Ada")
+    assert len(counting.maintain().done) == (not active_fails)
+
+
+def test_a_candidate_that_seldom_fails_at_100_percent_goes_on(counting):
+    roll_out(counting, percent=100, guard=THUMBS)
+    render_for(counting, range(100), name="Ada")
+    assert render_for(counting, range(30)) == 30 and not counting.maintain().done
 
 
 async def test_every_way_to_render_counts_its_failure(counting):

@@ -204,5 +204,8 @@ def test_an_edit_there_is_replaced_only_by_a_version_that_contains_it(staging, u
     publish(url, ("greet", "One\nTwo\nEdit"))
     publish(staging, ("greet", "Eins\nTwo"))
     assert "`--force greet`.\n  - Edit" in promote("greet").err
+    forced = promote("greet", "--force", "greet", "--dry-run")
+    assert forced.code == 0 and "lacks what 'greet@2' changed.\n  - Edit" in forced.err
     publish(staging, ("greet", "Eins\nTwo\nEdit"))
+    assert "lacks" not in promote("greet", "--force", "greet", "--dry-run").err
     assert promote("greet").code == 0

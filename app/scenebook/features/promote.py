@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from shlex import quote
 
 from sqlalchemy import select
 
@@ -152,7 +153,7 @@ class _Promotion:
                 )
         warnings = tuple(
             f"{name!r} was changed at the destination, and that edit stays, so what includes it "
-            f"is not quite as tested. Replace it with `--force {name.partition('@')[0]}`."
+            f"is not quite as tested. Replace it with `--force {quote(name.partition('@')[0])}`."
             for name in self._kept
         )
         if left := [name for name in sorted(tested.variants_left) if self._differs(name)]:
@@ -198,9 +199,12 @@ class _Promotion:
         return definition
 
     def _edit_stays(self, reference: Reference, now: Definition | None, tested: Definition) -> bool:
-        """Refuses where both sides have changed, or where the edited scene was asked for."""
+        """Return whether an edit at the destination stays. A forced scene's is only warned of.
+
+        Raises ConflictError if both sides have changed, or if the edited scene was asked for.
+        """
         scene, known = reference.scene, self._tested.number_of
-        if scene in self._force or (now and now.content.same_as(tested.content)):
+        if now and now.content.same_as(tested.content):
             return False
         steps = [
             (self._proposal.before.version(scene, number) if number else None, Cause.read(cause))
@@ -224,6 +228,11 @@ class _Promotion:
         lost = lost_changes(tested.content, started_from, now.content) if now else []
         if now and not lost:
             return False
+        if scene in self._force:
+            if now:
+                said = f"The promoted text of {str(reference)!r} lacks what {now.ref!r} changed."
+                self._proposal.warnings.append(f"{said}\n{describe_lost(lost)}")
+            return False
         is_named = reference.selector is None and scene in self._tested.digests
         is_unchanged_here = bool(base and base.content.same_as(tested.content))
         return self._keep(str(reference), is_unchanged_here, is_named, describe_lost(lost))
@@ -245,7 +254,7 @@ class _Promotion:
             raise ConflictError(
                 f"{ref!r} was changed at the destination, and this would replace that edit. "
                 "Nothing was promoted. Bring the edit into the version that you test, or replace "
-                f"it with `--force {ref.partition('@')[0]}`.\n{lost}".rstrip()
+                f"it with `--force {quote(ref.partition('@')[0])}`.\n{lost}".rstrip()
             )
         self._kept.append(ref)
         return True
@@ -267,7 +276,7 @@ class _Promotion:
                 if field := purged_field(purges, definition.content):
                     raise ConflictError(
                         f"The {field} of {scene!r} holds text that was purged at the destination. "
-                        f"Take the secret out; or, if none is there, use `--force {scene}`."
+                        f"Take the secret out; or, if none is there, use `--force {quote(scene)}`."
                     )
 
 

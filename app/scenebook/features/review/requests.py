@@ -75,8 +75,11 @@ def add_request(
     connection = planned.stored.connection
     require_table(connection, requests, "Asking for a change")
     data = [stored_form(each) for each in operations]
-    if len(data) == 1 and data[0]["op"] == "publish" and planned.version:
-        data[0].setdefault("base", str(base_now(planned.before, planned.version.scene)))
+    for each, step, result in zip(data, planned.steps, planned.results, strict=True):
+        if each["op"] == "publish":
+            base = base_now(planned.before, result.scene)
+            if base == base_now(step.proposal.before, result.scene):  # else an earlier step's text
+                each.setdefault("base", str(base))
     summary = "; ".join(each.summary for each in operations)
     summary = summary[0].upper() + summary[1:]
     own = select(requests.c.number).filter_by(state="open", asked_by=name, summary=summary)
@@ -147,8 +150,15 @@ def read_request(connection: Connection, number: int) -> ChangeRequest:
 
 
 def read_asked(connection: Connection, number: int) -> Asked:
+    """Return what a request asks for. Its text gets the base that scenebook 0.2 did not store."""
     query = select(*requests.c["operations", "impact", "fingerprint"]).filter_by(number=number)
-    return Asked(*connection.execute(query).one())
+    asked = Asked(*connection.execute(query).one())
+    match asked.operations:
+        case [{"op": "publish", "scene": scene} as publish]:
+            for effect in asked.impact["effects"]:
+                if effect["ref"] == scene and effect["kind"] != "rollout" and effect["before"]:
+                    publish.setdefault("base", effect["before"])
+    return asked
 
 
 def read_requests(

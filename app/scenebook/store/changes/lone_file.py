@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from scenebook.errors import ConflictError
 from scenebook.files.folders import folder_name, is_pack
+from scenebook.prompts.content import Content
 from scenebook.prompts.source import Entry
 from scenebook.store.changes.proposal import State
-from scenebook.store.read.seeds import SeedRecord, folder_key, read_records
+from scenebook.store.read.seeds import SeedRecord, folder_key, merge_base, read_records
 from scenebook.store.read.view import TransactionView
 
 
@@ -63,6 +64,18 @@ def scene_of_file(stored: TransactionView, path: Path) -> str:
             f"Which scene is this file? {scene!r} {doubt}. Say so with `--scene NAME`."
         )
     return scene
+
+
+def seeded_base(stored: TransactionView, path: Path, scene: str, content: Content) -> str | None:
+    """Return the version that a scene's own file was written from, or None for any other file."""
+    records = read_records(stored)
+    if (record := records.get(scene)) is None:
+        return None
+    placed = place_file(stored, records, path)
+    if placed.scene != scene or record.source not in (None, placed.source):
+        return None
+    base = merge_base(stored, records, scene, content)
+    return base.ref if base else None
 
 
 def _name(relative: Path) -> str:

@@ -19,7 +19,7 @@ from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.prompts.references import checked_label, checked_name, parse_reference
 from scenebook.prompts.source import Entry, Rollout, follow_aliases, read_reference, resolve
 from scenebook.store.changes.callers import check_metric_names
-from scenebook.store.changes.lone_file import scene_of_file
+from scenebook.store.changes.lone_file import scene_of_file, seeded_base
 from scenebook.store.changes.plan import Plan
 from scenebook.store.changes.proposal import Proposal, State, rollback_target
 from scenebook.store.changes.prune import source_to_prune
@@ -105,7 +105,8 @@ class Publish(Operation):
 class PublishFile(Operation):
     """Store a scene file as a new version. A file is the whole content: nothing carries over.
 
-    With no `scene`, the file's place under a seeded folder tells which scene it is.
+    With no `scene`, the file's place under a seeded folder tells which scene it is. With no
+    `base`, a seeded file's is what was last seeded or pulled.
     """
 
     chooses_version: ClassVar = True
@@ -123,7 +124,8 @@ class PublishFile(Operation):
         definition = propose_publish(
             proposal, file.scene, file.content.values(), self.activate, self.expect, file.origin
         )
-        _note_base(proposal, definition, self.base)
+        base = self.base or seeded_base(proposal.stored, self.path, definition.scene, file.content)
+        _note_base(proposal, definition, base)
         for alias in file.aliases if self.activate else ():
             proposal.set_alias(alias, definition.scene)
         return definition

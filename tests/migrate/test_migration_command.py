@@ -120,6 +120,22 @@ def test_an_edit_is_replaced_only_by_force(host, migrate):
     assert [host.active(), host.active("other")] == ["A", "B"]
 
 
+@pytest.mark.parametrize("together", [True, False])
+def test_a_variant_is_shipped_though_the_base_that_it_needs_is_held(host, migrate, together):
+    migrate({"greet.md": "A"})
+    host.upgrade()
+    with Registry(host.url) as registry, registry.edit() as repo:
+        repo.publish("greet", user_prompt_template="Edited")
+    files = {"greet.md": "---\nvariables: {tone: {default: warm}}\n---\n<<tone>>"}
+    if not together:
+        migrate(files)
+        host.upgrade()
+    done = migrate(files | {"greet[t=1].md": "---\nextends: true\n---\nBe <<tone>>"}, "--json")
+    assert done.json["changes"] == ["greet"] * together + ["greet[t=1]"]
+    host.upgrade()
+    assert [host.active(), host.active("greet[t=1]")] == ["Edited", None]
+
+
 def test_refusals_write_nothing(host, migrate):
     assert "greet.md:1" in migrate({"greet.md": "<<#if x>>"}).err
     assert "There is no 'other.ini'" in migrate({"greet.md": "A"}, "-c", "other.ini").err

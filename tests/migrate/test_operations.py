@@ -123,6 +123,7 @@ def test_a_displaced_edit_comes_back_and_is_still_safe_from_seeds(host, caplog):
     host.publishing("a", "New", force=True)
     host.upgrade()
     assert "displaces an edit of 'greet'" in caplog.text + host.printed
+    assert host.mode == "offline" or "what 'greet@2' changed.\n  - Edited" in caplog.text
     assert seed(host, "New") == "unchanged"
     host.downgrade("base")
     assert [seed(host, "Old"), seed(host, "New"), host.active()] == ["unchanged", "held", "Edited"]
@@ -188,6 +189,22 @@ def test_steps_that_a_hold_makes_impossible_are_held_too(host, cli):
     assert (host.active("off"), host.active("new"), len(holds(host, cli))) == (None, None, 4)
     for arguments in (["activate", "greet@3"], ["alias", "old", "--remove"]):
         assert cli(*arguments, "--db", host.url).code == 0
+    assert len(holds(host, cli)) == 2
+
+
+def test_a_variant_that_needs_the_held_text_of_its_base_is_held_too(host, cli):
+    host.publishing("a", "Hi")
+    host.upgrade()
+    edit(host, "Edited")
+    base = "user_prompt_template='Hi <<tone>>', variables={'tone': {'default': 'warm'}}"
+    variant = "user_prompt_template='Yo <<tone>>', meta={'extends': True}"
+    steps = [("greet", base), ("greet[t=1]", variant)]
+    host.revision(
+        "b", "".join(f"publish_prompt({s!r}, revision=revision, {c})\n" for s, c in steps)
+    )
+    host.upgrade()
+    with Registry(host.url) as registry:
+        assert registry.render("greet", where={"t": 1}).user == "Edited"
     assert len(holds(host, cli)) == 2
 
 

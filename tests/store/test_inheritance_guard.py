@@ -1,5 +1,7 @@
 """The guard, the impact and protection follow a variant's parents and shared model settings."""
 
+import pickle
+
 import pytest
 
 from scenebook import BreakingChangeError, ConflictError, Registry, TemplateError, init_database
@@ -74,6 +76,42 @@ def test_a_variant_that_extends_may_ask_no_more_than_its_base(prompts):
         publish(prompts, "a[t=2]", variables={"plan": {"required": True}}, meta=EXTENDS)
     with pytest.raises(TemplateError, match="form a cycle"):
         publish(prompts, "rules[locale=de]", "<<#include a[t=1]>>")
+
+
+@pytest.mark.parametrize(
+    ("text", "declared", "extends", "tone"),
+    [
+        ("Frage", {"n": {"type": "integer"}}, False, "warm"),
+        ("Frage", {"n": {"required": True}}, False, "warm"),
+        ("Frage", {"tone": {"enum": ["du", "Sie"]}}, False, "warm"),
+        ("Frage", {"tone": {"description": "Der Ton"}}, False, "warm"),
+        ("<<#if tone>>Ton<<#end>>", {"tone": {"description": "Der Ton"}}, True, "warm"),
+        ("Frage", {"tone": {"default": "herzlich"}}, False, "herzlich"),
+    ],
+)
+def test_a_parent_s_declaration_fails_no_call_that_the_base_allows(
+    registry, text, declared, extends, tone
+):
+    body = "<<tone>><<#if n>> <<n>><<#end>>"
+    publish(registry, "a", body, variables={"tone": {"default": "warm"}})
+    publish(registry, "a[tenant=acme]", f"Acme {body}", meta=EXTENDS)
+    publish(registry, "a[locale=de]", text, variables=declared, meta={"extends": extends})
+    prompt = registry.get("a", where={"tenant": "acme", "locale": "de"})
+    for each in (prompt, pickle.loads(pickle.dumps(prompt))):
+        assert each.render().text == f"Acme {tone}"
+        assert each.render(n="few", tone="dry").text == "Acme dry few"
+
+
+def test_under_a_label_a_variant_keeps_the_defaults_of_its_base_at_that_label(registry):
+    publish(registry, "a", "<<tone>>", variables={"tone": {"default": "warm"}})
+    publish(registry, "a[locale=de]", "Frage", meta={"extends": False})
+    publish(registry, "a[t=1]", "Be <<tone>>", meta=EXTENDS)
+    with registry.edit() as repo:
+        for scene in ("a", "a[locale=de]", "a[t=1]"):
+            repo.set_label(f"{scene}@1", "prod")
+        for scene in ("a[t=1]", "a"):
+            repo.publish(scene, user_prompt_template="Plain")
+    assert registry.render("a@prod", where={"t": 1, "locale": "de"}).text == "Be warm"
 
 
 def test_a_variant_s_label_is_guarded_against_its_base_at_that_label(prompts):
@@ -186,3 +224,27 @@ def test_ten_scenes_move_to_another_model_through_one_scene_of_settings(url, tmp
 
         assert cli("undo", "--db", url).code == 0
         assert models(production) == {"old"} and production.get("task0").digest == digest
+
+
+def test_the_advice_on_a_held_variant_can_be_pasted_into_a_shell(url, registry, tmp_path, cli):
+    init_database(url, write_files(tmp_path, {"a.md": "Hi", "a[t=1].md": "One"}))
+    publish(registry, "a[t=1]", "Edited")
+    write_files(tmp_path, {"a[t=1].md": "Two"})
+    assert "`--force 'a[t=1]'`" in cli("seed", tmp_path, "--db", url).err
+    assert "`scenebook activate 'a[t=1]@3'`" in cli("status", tmp_path, "--db", url).err
+
+
+def test_a_seed_holds_a_variant_that_needs_the_held_file_of_its_base(url, registry, tmp_path):
+    init_database(url, write_files(tmp_path, {"a.md": "Hi", "a[t=1].md": "One"}))
+    publish(registry, "a", "Edited")
+    variant = "---\nextends: true\n---\nBe <<tone>>"
+    files = {"a.md": "---\nvariables: {tone: {default: warm}}\n---\n<<tone>>", "b.md": "B"}
+    write_files(tmp_path, files | {"a[t=1].md": variant, "a[t=2].md": variant})
+    for _ in range(2):
+        assert init_database(url, tmp_path).held == ("a", "a[t=1]", "a[t=2]")
+    registry.refresh()
+    assert [registry.render(name, where={"t": 1}).text for name in "ab"] == ["One", "B"]
+    with pytest.raises(BreakingChangeError, match="'plan'"):
+        init_database(url, write_files(tmp_path, {"a[t=3].md": "<<plan>>"}))
+    (tmp_path / "a[t=3].md").unlink()
+    assert init_database(url, tmp_path, force=["a"]).changed == ("a", "a[t=1]", "a[t=2]")

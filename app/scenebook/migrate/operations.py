@@ -14,13 +14,16 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import checked_name, parse_reference, split_variant
 from scenebook.prompts.schemas import check_schema
 from scenebook.prompts.source import Entry
+from scenebook.store.changes.guard import breaking_names
 from scenebook.store.changes.planned import Consent, assess
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.includers import followed_as_latest
 from scenebook.store.read.seeds import (
     DECLINED,
     SeedRecord,
+    holds,
     is_declined,
+    lost_edit_warning,
     prune_key,
     purged_field,
     read_purges,
@@ -30,6 +33,7 @@ from scenebook.store.read.seeds import (
 )
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import migrations
+from scenebook.template.nodes import Include, Text
 
 
 def publish_prompt(
@@ -73,6 +77,8 @@ def publish_prompt(
         if runner.connection is None:
             waits, is_edited = statements.NEEDS_WHAT_IS_HELD, statements.SCENE_IS_EDITED
             is_followed = statements.IS_FOLLOWED_AS_LATEST
+            if split_variant(scene)[1] and _reads_values(scene, content):
+                waits += f"\n    OR {statements.BASE_IS_HELD}"
         else:
             stored = TransactionView(runner.connection)
             if equal := stored.equal_version(scene, content):
@@ -88,13 +94,18 @@ def publish_prompt(
 
             waits = _sql(_is_blocked_by_an_edit(stored, publish))
             is_edited = _sql(_would_lose_edit(stored, scene, content))
+            records = records_of(stored, scene)
+            is_forced = force and waits == _sql(False)
+            if is_forced and (lost := lost_edit_warning(stored, records, scene, content)):
+                log.warning("%s", lost)
             may_hold = _sql(True) in (waits, is_edited) or (stored.entry(scene) or Entry()).rollout
             is_followed = _sql(bool(may_hold) and scene in followed_as_latest(stored))
         hold = waits if force else f"{waits}\n    OR {is_edited}\n    OR {statements.ENDS_ROLLOUT}"
         runner.run(statements.NOTE_BEFORE, **key)
         runner.run(
             statements.publish(runner.dialect, hold),
-            scene=scene,
+            **key,
+            base=split_variant(scene)[0],
             needs=_needs(scene, content),
             **content._asdict(),
         )
@@ -210,6 +221,8 @@ def _is_blocked_by_an_edit(stored: TransactionView, step: Callable[[Proposal], N
 
     Raises the refusal of a step that would fail on such a database too.
     """
+    if _breaks_only_for_a_hold(stored, step):
+        return True
     proposal = Proposal(stored)
     step(proposal)
     try:
@@ -223,6 +236,21 @@ def _is_blocked_by_an_edit(stored: TransactionView, step: Callable[[Proposal], N
             raise refusal from None
         return True
     return False
+
+
+def _breaks_only_for_a_hold(stored: TransactionView, step: Callable[[Proposal], None]) -> bool:
+    """Whether a step would break callers here, as it would not if the held texts were active."""
+    if not (held := holds(stored)):
+        return False
+    here, settled = Proposal(stored), Proposal(stored)
+    step(here)
+    for name, record in held.items():
+        if record.version and name not in here.changed:
+            settled.activate(name, stored.version(name, record.version))
+    if not (settled.changed and (failing := breaking_names(here))):
+        return False
+    step(then := Proposal(settled))
+    return bool(failing - breaking_names(then))
 
 
 def _as_deployed(stored: TransactionView) -> Proposal:
@@ -248,6 +276,11 @@ def _needs(scene: str, content: Content) -> str:
     includes = Definition(scene, None, content).parsed().includes
     names = [parse_reference(each.ref).scene for each in includes] + [base] * bool(selector)
     return f"@{'@'.join(names)}@"
+
+
+def _reads_values(scene: str, content: Content) -> bool:
+    parsed = Definition(scene, None, content).parsed()
+    return not all(isinstance(node, Text | Include) for node in (*parsed.system, *parsed.user))
 
 
 def _sql(condition: bool) -> str:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
+from shlex import quote
 from typing import NamedTuple
 
 from alembic.config import Config
@@ -238,11 +239,14 @@ def find_difference(
 
     def compare(connection: Connection | None) -> Difference:
         proposal, plan = seeded(connection, force)
-        for scene in (each for each in plan if each.version is None and each.reason):
+        unstored = [each for each in plan if each.version is None and each.reason]
+        for scene in (each for each in unstored if not each.diff):
             raise ConflictError(str(scene.reason))  # its text was purged
+        waiting = [each.scene for each in unstored]  # for a file that is held
         shipped = _shipped_already(proposal.stored, plan)
-        if held := [name for name in plan.held if name not in shipped]:
-            proposal, plan = seeded(connection, {*force, *held})
+        held = [name for name in plan.held if name not in (*shipped, *waiting)]
+        if held or waiting:
+            proposal, plan = seeded(connection, {*force, *held, *(shipped if waiting else ())})
         # Not plan.changed: a file that was tried out here is still new to other databases.
         scenes = [each for each in plan if each.result in _SHIPPED or each.scene in force]
         if not allow_breaking:
@@ -251,6 +255,7 @@ def find_difference(
         names += (
             each.alias for each in plan.aliases if each.result in _SHIPPED or each.alias in force
         )
+        names = [name for name in names if name not in shipped]
         steps: dict[str, Content | str] = {}
         for name in _in_order(proposal, names):
             entry = proposal.entry(name) or Entry()
@@ -258,7 +263,7 @@ def find_difference(
         warnings = [*plan.warnings, *_unportable(proposal, steps)]
         warnings += (
             f"{name!r} was changed in the database, so its file is held back there. Merge the "
-            f"edit in with `scenebook pull` first, or replace it with `--force {name}`."
+            f"edit in with `scenebook pull` first, or replace it with `--force {quote(name)}`."
             for name in (*held, *shipped)
         )
         return Difference(steps, [*warnings, *_left_alone(proposal.stored, plan)])
@@ -312,7 +317,7 @@ def _left_alone(stored: TransactionView, plan: Plan) -> Iterator[str]:
         if result == "unchanged" and edited:
             yield (
                 f"{name!r} was changed in the database and its file was not, so the edit stays. "
-                f"Replace it with `--force {name}`."
+                f"Replace it with `--force {quote(name)}`."
             )
     # A seed notes which folder a name came from; a migration notes only the name.
     known = {each[0] for each in (*stored.rows(select(migrations.c.scene)), *states)}

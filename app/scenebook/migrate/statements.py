@@ -84,6 +84,10 @@ NEEDS_WHAT_IS_HELD = """EXISTS (SELECT 1 FROM prompt_seeds s
     WHERE s.held AND replace(:needs, '@' || s.scene || '@', '') <> :needs
       AND s.scene NOT IN (SELECT scene FROM active_prompts))"""
 
+# SQL cannot tell whether a variant's variables rely on the text that this revision gave its base.
+BASE_IS_HELD = """EXISTS (SELECT 1 FROM prompt_seeds s JOIN prompt_migrations m ON m.scene = s.scene
+    WHERE s.held AND s.scene = :base AND m.revision = :revision)"""
+
 _TEXT = "(t.system_prompt || t.user_prompt_template)"
 _MENTIONS = " OR ".join(
     f"replace({_TEXT}, 'include ' || :scene || '{end}', '') <> {_TEXT}" for end in "> @"

@@ -86,6 +86,11 @@ def broken_callers(assessment: Assessment, impact: Impact) -> list[Refusal]:
     return refusals
 
 
+def breaking_names(proposal: Proposal) -> set[str]:
+    """Return the names that would ask more of their callers. An invalid proposal has none."""
+    return set() if invalid_proposal(proposal, replaying=False) else {*Assessment(proposal).refused}
+
+
 def _refusals(*checks: Callable[[], None]) -> list[Refusal]:
     """Run every check, and collect what they raise."""
     refusals = []

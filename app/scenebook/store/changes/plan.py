@@ -32,7 +32,8 @@ class ScenePlan:
         if self._after is None:
             return ""
         before = f"{self.scene}@{self.previous_version}" if self._before else "(nothing)"
-        return diff_contents(before, self._before, f"{self.scene}@{self.version}", self._after)
+        after = f"{self.scene}@{self.version}" if self.version else "(the file)"
+        return diff_contents(before, self._before, after, self._after)
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,12 @@ class Proposal:
         self.before = before
         self.stored: TransactionView = before.stored if isinstance(before, Proposal) else before
         self.cause = Cause("")
+        self.withdrawn: Mapping[str, LinkedVersion] = {}  # served until earlier in this transaction
+        self.accepted: Collection[str] = ()  # versions made active earlier in this transaction
+        self.clear()
+
+    def clear(self) -> None:
+        """Take back everything that has been proposed."""
         self.changed: dict[str, Entry | None] = {}
         self.added: dict[str, dict[int, Definition]] = {}
         self.removed: dict[tuple[str, int], Definition] = {}
@@ -42,8 +48,6 @@ class Proposal:
         self.seed_records: dict[str, SeedRecord | None] = {}
         self.guards: dict[str, Guard] = {}  # of the rollouts that these scenes will have
         self.warnings: list[str] = []
-        self.withdrawn: Mapping[str, LinkedVersion] = {}  # served until earlier in this transaction
-        self.accepted: Collection[str] = ()  # versions made active earlier in this transaction
         self._by_digest: dict[str, dict[str, Definition]] = {}
         self._undigested: dict[str, list[Definition]] = {}  # until an equal version is sought
         self._last_numbers: dict[str, int] = {}

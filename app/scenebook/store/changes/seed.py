@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
+from shlex import quote
 
 from sqlalchemy import select
 
 from scenebook.errors import ScenebookError, TemplateError, did_you_mean, raise_problems
 from scenebook.files.folders import Loaded, is_pack
 from scenebook.files.lint import check_syntax_is_kept
-from scenebook.files.merge import describe_lost, lost_changes
 from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.references import checked_label, checked_name
@@ -28,7 +28,7 @@ from scenebook.store.read.seeds import (
     contains_change,
     is_declined,
     last_seeded,
-    merge_base,
+    lost_edit_warning,
     purged_field,
     read_purges,
     would_end_rollout,
@@ -48,12 +48,29 @@ def propose_seed(
 
     `prune` is the source whose scenes are disabled once their files are gone.
     """
-    return _Seeding(proposal, loaded, _names(force), _names(keep)).plan(prune)
+    forced, kept = _names(force), _names(keep)
+    waiting: set[str] = set()
+    while True:
+        plan = _Seeding(proposal, loaded, forced, kept, waiting).plan(prune)
+        held = {each.scene for each in plan if each.result == "held" and each.version}
+        changed = {*plan.changed} - forced - waiting if held else set()
+        if not (changed and (failing := changed & guard.breaking_names(proposal))):
+            return plan
+        as_written = Proposal(proposal.before)
+        _Seeding(as_written, loaded, forced | held, kept - held, set()).plan(prune)
+        if not (failing := failing - guard.breaking_names(as_written)):
+            return plan
+        waiting |= failing
+        proposal.clear()
 
 
 class _Seeding:
-    def __init__(self, proposal: Proposal, loaded: Loaded, force: set[str], keep: set[str]) -> None:
-        self._proposal, self._force, self._keep = proposal, force, keep
+    """One pass over the files. `waiting` are the scenes whose file needs one that is held."""
+
+    def __init__(
+        self, proposal: Proposal, loaded: Loaded, force: set[str], keep: set[str], waiting: set[str]
+    ) -> None:
+        self._proposal, self._force, self._keep, self._waiting = proposal, force, keep, waiting
         self._problems = list(loaded.problems)
         self._doubts: dict[str, str] = {}
         self._memory = SeedMemory(proposal)
@@ -107,7 +124,7 @@ class _Seeding:
                 whose = f"that {rival}" if rival else "in the database"
                 reason = (
                     f"{name!r} is an alias of {target!r} {whose}, so its file is held back. Rename "
-                    f"the file, or let it replace the alias with `--force {name}`."
+                    f"the file, or let it replace the alias with `--force {quote(name)}`."
                 )
                 return ScenePlan(name, "held", None, None, reason=reason)
             old_name, record = self._replace_alias(file)
@@ -135,9 +152,17 @@ class _Seeding:
         if name not in self._force and (field := self._purged_field(file)):
             reason = (
                 f"The {field} of {name!r} holds text that was purged, so its file is held back and "
-                f"not stored. Take the secret out; or, if none is there, use `--force {name}`."
+                "not stored. Take the secret out; or, if none is there, use "
+                f"`--force {quote(name)}`."
             )
             return ScenePlan(name, "held", None, number_of(active), reason=reason)
+        if name in self._waiting:
+            reason = (
+                f"{name!r} builds on a file that is held, and would fail without that file's "
+                "change. So it is held back too. Settle the other hold, and seed again."
+            )
+            before = active.content if active else None
+            return ScenePlan(name, "held", None, number_of(active), before, file.content, reason)
 
         try:
             check_syntax_is_kept(file, None if _has(active, file) else last or active)
@@ -159,8 +184,9 @@ class _Seeding:
             result = "kept" if not rival and self._is_merged(file) else "held"
         else:
             result = "updated"
-        if result == "updated" and name in self._force and active:
-            self._warn_of_lost_edit(file, active)
+        if result == "updated" and name in self._force:
+            lost = lost_edit_warning(proposal.stored, self._records, name, file.content)
+            proposal.warnings += [lost] if lost else []
         if result in ("created", "updated"):
             proposal.activate(name, definition)
         if result in ("created", "updated") or not rival:  # else it stays its own source's
@@ -214,17 +240,9 @@ class _Seeding:
         if would_end_rollout(entry, file.content):
             return (
                 f"{name!r} has a rollout, which its file would end, so the file is held back. "
-                f"Seed again when the rollout is over, or end it now with `--force {name}`."
+                f"Seed again when the rollout is over, or end it now with `--force {quote(name)}`."
             )
         return None
-
-    def _warn_of_lost_edit(self, file: SceneFile, active: Definition) -> None:
-        base = merge_base(self._proposal.stored, self._records, file.scene, file.content)
-        if lost := lost_changes(file.content, base.content if base else None, active.content):
-            self._proposal.warnings.append(
-                f"The file of {file.scene!r} lacks what {active.ref!r} changed.\n"
-                + describe_lost(lost)
-            )
 
     def _is_merged(self, file: SceneFile) -> bool:
         """Whether the active version has the file's change already, along with its own."""
@@ -304,10 +322,10 @@ def _hold_reason(name: str, rival: str | None, *, can_merge: bool = False) -> st
     if rival:
         return (
             f"{name!r} {rival}, so the file is held back. Rename it if it is another scene, or "
-            f"let it take over with `--force {name}`."
+            f"let it take over with `--force {quote(name)}`."
         )
     take = "Merge the two with `scenebook pull`, take" if can_merge else "Take"
     return (
         f"{name!r} was changed in the database, so its file is held back. {take} the file with "
-        f"`--force {name}`, or keep the change with `--keep {name}`."
+        f"`--force {quote(name)}`, or keep the change with `--keep {quote(name)}`."
     )

@@ -8,11 +8,12 @@ import re
 from collections.abc import Sequence
 from hashlib import sha256
 from itertools import islice
+from shlex import quote
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, or_, select
 
-from scenebook.files.merge import lost_changes, with_undone_changes
+from scenebook.files.merge import describe_lost, lost_changes, with_undone_changes
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry
@@ -131,8 +132,9 @@ def describe_hold(name: str, held: SeedRecord) -> str:
         ref = f"{name}@{held.version}"
         return (
             f"A deploy brought {ref!r}, which is held back so that a change made in the database "
-            f"stays. Merge the two with `scenebook pull`, take it with `scenebook activate {ref}`, "
-            f"or keep the change with `scenebook label {ref} {DECLINED}`."
+            f"stays. Merge the two with `scenebook pull`, take it with "
+            f"`scenebook activate {quote(ref)}`, or keep the change with "
+            f"`scenebook label {quote(ref)} {DECLINED}`."
         )
     if held.target:
         return (
@@ -180,6 +182,18 @@ def would_lose_edit(
     active = (view.entry(scene) or Entry()).active
     base = merge_base(view, records, scene, file)
     return not active or bool(lost_changes(file, base.content if base else None, active.content))
+
+
+def lost_edit_warning(
+    view: TransactionView, records: dict[str, SeedRecord], scene: str, file: Content
+) -> str | None:
+    """Return a sentence and the lines that forcing a file's content would lose, if any."""
+    if (active := (view.entry(scene) or Entry()).active) is None:
+        return None
+    base = merge_base(view, records, scene, file)
+    if lost := lost_changes(file, base.content if base else None, active.content):
+        return f"The file of {scene!r} lacks what {active.ref!r} changed.\n{describe_lost(lost)}"
+    return None
 
 
 def would_end_rollout(entry: Entry | None, file: Content) -> bool:

@@ -1,9 +1,10 @@
 """What you tried is what ships: every way of trying a change shows what callers get after it."""
 
 import json
+from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from scenebook import KeepCalls, Registry, ScenebookError
@@ -27,6 +28,8 @@ from scenebook.server.console.preview import SAMPLE, preview
 from tests.conftest import ENGINES
 from tests.llm.server import model_server  # noqa: F401
 
+ED = User("ed", "editor")
+KINDS = ["unsaved", "draft", "request", "rollout"]
 SELECTORS = ["", "[locale=de]", "[tenant=a]", "[locale=de,tenant=a]"]
 ORDERS = [{}, {"locale": "de"}, {"tenant": "a"}, {"locale": "fr", "tenant": "b"}]
 ORDERS += [{"locale": "de-AT", "tenant": "a"}, {"tenant": "a", "locale": ["fr", "de"]}]
@@ -88,30 +91,65 @@ def as_change(prompts, kind, name, content):
     return change, lambda: make_change(prompts, ED, [step], allow_breaking=True)
 
 
-ED = User("ed", "editor")
+@pytest.fixture
+def replayed(monkeypatch):
+    """The messages that a replay renders, of which its result keeps only a few examples."""
+    found, messages = [], replaying._Served.messages
+
+    def watched(*arguments):
+        found.append(messages(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(replaying._Served, "messages", watched)
+    return found
+
+
+def try_and_make(prompts, client, replayed, kind, name, content):
+    """Try one change in every way, make it, and compare. Give how many callers it changed."""
+    before = [served(prompts, "answer", where) for where in ORDERS]
+    try:
+        change, make = as_change(prompts, kind, name, content)
+        sides = load_sides(prompts, change)
+    except ScenebookError:  # such as a rollout of a variant that has no active version
+        return 0
+    previews = [editor_preview(prompts, name, content, where) for where in ORDERS]
+    results = {}
+    if sides.names:
+        evaluation, _ = run_evaluation(prompts, Job(change=change), Plan(client))
+        results = {each.case.name: each for each in evaluation.results}
+    replayed.clear()
+    replay = replaying.replay(prompts, change, limit=len(ORDERS))
+    make()
+
+    after = [served(prompts, "answer", where) for where in ORDERS]
+    for number, (old, new) in enumerate(zip(before, after, strict=True)):
+        if result := results.get(str(number)):
+            assert [json.loads(each.reply) for each in (result.old, result.new)] == [old, new]
+        assert old == new or (result and new["messages"] in replayed)
+    differing = sum(old != new for old, new in zip(before, after, strict=True))
+    assert sum(each.differs for each in replay.scenes if each.scene == "answer") == differing
+    base, selector = split_variant(name)
+    for typed, seen in zip(ORDERS, previews, strict=True):
+        where = typed or selector  # as the editor takes an empty box
+        is_own = prompts.get(base, where=where).scene == name
+        if is_own and content.user_prompt_template:
+            sent = served(prompts, base, where)["messages"]
+            assert seen.messages == [(each["role"], each["content"]) for each in sent]
+        assert is_own or selector or seen.rival, "it says that a variant is served instead"
+    return differing
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_preview_a_replay_and_an_evaluation_show_what_is_then_served(
-    engine, new_database, request, monkeypatch
+    engine, new_database, request, replayed
 ):
-    model = request.getfixturevalue("model_server")
-    model.default = lambda body: json.dumps({k: body[k] for k in ("messages", "model")})
-    replayed, compared, messages = [], [], replaying._Served.messages
+    model, changed = request.getfixturevalue("model_server"), Counter()
+    model.default = lambda body: json.dumps({key: body[key] for key in ("messages", "model")})
 
-    def watched(*arguments):
-        replayed.append(found := messages(*arguments))
-        return found
-
-    monkeypatch.setattr(replaying._Served, "messages", watched)
-
-    @settings(max_examples=settings().max_examples // (5 if engine == "sqlite" else 20))
-    @given(
-        st.lists(versions(), max_size=6),
-        versions(),
-        st.sampled_from(["unsaved", "draft", "request", "rollout"]),
-    )
-    def check(history, version, kind):
+    @settings(max_examples=settings().max_examples // (10 if engine == "sqlite" else 30))
+    @given(st.lists(versions(), max_size=5), st.tuples(*[versions()] * len(KINDS)))
+    @example([], [("tone", Content("", f"{kind} <<q>>")) for kind in KINDS])
+    def check(history, changes):
         with Registry(new_database(engine), max_staleness=0, keep_calls=KeepCalls()) as prompts:
             with prompts.edit() as repo:
                 repo.publish("models", model={"name": "first"})
@@ -120,48 +158,11 @@ def test_a_preview_a_replay_and_an_evaluation_show_what_is_then_served(
                 repo.publish("answer", user_prompt_template=text, model={"use": "models"})
             for each in history:
                 published(prompts, *each)
-            before = [served(prompts, "answer", where) for where in ORDERS]
             cases = [Case(str(n), {"q": "Hi"}, {}, "answer", (), w) for n, w in enumerate(ORDERS)]
             save_cases(prompts, cases)
-            try:
-                change, make = as_change(prompts, kind, *version)
-                sides = load_sides(prompts, change)
-            except ScenebookError:  # such as a rollout of a scene that has no active version
-                return
-            previews = [editor_preview(prompts, *version, where) for where in ORDERS]
-            results = {}
-            if sides.names:
-                evaluation, _ = run_evaluation(prompts, Job(change=change), Plan(client))
-                results = {each.case.name: each for each in evaluation.results}
-            replayed.clear()
-            replay = replaying.replay(prompts, change)
-            make()
-
-            after = [served(prompts, "answer", where) for where in ORDERS]
-            for number, (old, new) in enumerate(zip(before, after, strict=True)):
-                if (result := results.get(str(number))) is None:
-                    assert old == new, "only a case that does not change may be left out"
-                else:
-                    assert [json.loads(each.reply) for each in (result.old, result.new)] == [
-                        old,
-                        new,
-                    ]
-                    compared.append(old != new)
-                assert old == new or new["messages"] in replayed
-            differing = sum(old != new for old, new in zip(before, after, strict=True))
-            assert sum(each.differs for each in replay.scenes) == differing
-            base, selector = split_variant(version[0])
-            for typed, seen in zip(ORDERS, previews, strict=True):
-                where = typed or selector  # as the editor takes an empty box
-                sent, chosen = (
-                    served(prompts, base, where)["messages"],
-                    prompts.get(base, where=where),
-                )
-                is_own = chosen.scene == version[0]
-                if is_own and version[1].user_prompt_template and kind != "rollout":
-                    assert seen.messages == [(each["role"], each["content"]) for each in sent]
-                assert is_own or selector or seen.rival, "it says that a variant is served instead"
+            for kind, version in zip(KINDS, changes, strict=True):
+                changed[kind] += try_and_make(prompts, client, replayed, kind, *version)
 
     with Client() as client:
         check()
-    assert any(compared)
+    assert all(changed[kind] for kind in KINDS)

@@ -153,6 +153,7 @@ def test_a_pack_needs_no_database_but_never_stands_in_for_one(cli, monkeypatch, 
     result = cli("eval", "--cases", "pack:react")
     assert (result.code, "built-in pack:react" in result.err) == (0, True)
     assert f"0/{len(load_cases('pack:react'))} " in result.out and not any(empty.iterdir())
+    assert "to record" in cli("eval", "--cases", "pack:react", "--record").err
     assert cli("eval", "--cases", "pack:react", "--db", "sqlite:///gone.db").code == 1
     monkeypatch.setenv("SCENEBOOK_URL", "")
     assert "set but empty" in cli("eval", "--cases", "pack:react").err

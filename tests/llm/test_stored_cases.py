@@ -17,7 +17,7 @@ from scenebook.llm import Case, load_cases
 from scenebook.runtime.registry import database_of
 from scenebook.store.transaction import write
 from tests.llm.server import Status, echo
-from tests.support import write_files
+from tests.support import insert, write_files
 
 CASES = {
     "cases/answer.csv": "case,q,where.locale,expect.contains\nplain,why,,kind\ngerman,wo,de,Gruss",
@@ -152,6 +152,21 @@ def test_a_case_that_neither_side_can_render_opens_no_gate(cli, prompts):
     assert (result.code, "No case tests 'answer'" in result.err) == (1, True)
     save_cases(prompts, [Case("checked", expect={"contains": "x"}, scene="answer")])
     assert "passed 0 of 1" in cli("eval", "answer", "--min-pass", "1").err
+
+
+def test_an_includer_that_sql_has_broken_does_not_stop_a_test(cli, prompts, url):
+    insert(url, "broken", 1, "<<#include tone>> <<#if a>>")
+    cli("cases", "import", "cases")
+    assert "1 regressed" in cli("eval", "--change", "tone@2").out
+    assert str(evidence(prompts)) == "Tested. 0 of 1 passed, 0 fixed, 1 regressed."
+
+
+def test_on_older_tables_only_storing_needs_the_upgrade(cli, prompts):
+    assert cli("init", "--to", "0002").code == 0
+    assert "1 regressed" in cli("eval", "--change", "tone@2", "--cases", "cases").out
+    for command in ("eval --change tone@2", "cases list", "cases import cases"):
+        assert "Run `scenebook init`" in cli(*command.split()).err
+    assert evidence(prompts) is None
 
 
 def test_one_version_runs_on_two_models(cli, prompts, model_server):

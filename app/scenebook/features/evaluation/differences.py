@@ -49,7 +49,10 @@ class States:
     is_own: bool = False
 
     def differences(self) -> list[Difference]:
-        """Raises if a new scene does not compile. An old one that does not counts as missing."""
+        """Return the names that differ. An old scene that does not compile counts as missing.
+
+        A new one raises, unless `names` are known: then the guard found it broken before.
+        """
         found, kept = [], set[str]()
         for info in self.new.scenes():
             names = (info.scene, *info.aliases)
@@ -66,7 +69,8 @@ class States:
                 if was and was.scene != (old or new).scene and was.digest != new.digest:
                     found.append(Difference(alias, "changed", (alias,), was, new))
         for info in self.old.scenes():
-            if info.enabled and info.scene not in kept and self._may_differ(info.scene):
+            is_gone = info.scene not in kept and self._may_differ(info.scene)
+            if is_gone and served(self.old, info.scene):
                 found.append(Difference(info.scene, "removed", (info.scene,), None, None))
         return found
 
@@ -99,11 +103,8 @@ class States:
         return self.names is None or any(name in self.names for name in names)
 
     def _is_served(self, scene: str) -> bool:
-        try:
-            self.new.get(scene)
-        except SceneNotFoundError:  # it is disabled
-            return False
-        return True
+        """Every scene of a folder is meant to be. In a database, one may be disabled or broken."""
+        return self.names is None or served(self.new, scene) is not None
 
 
 def served(snapshot: Snapshot, ref: str, where: Where | None = None) -> Prompt | None:

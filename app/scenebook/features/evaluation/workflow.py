@@ -34,6 +34,7 @@ from scenebook.features.evaluation.stored_cases import FEATURE, as_stored, read_
 from scenebook.features.review.changes import require_scope, require_writer
 from scenebook.features.review.users import User
 from scenebook.files.folders import is_pack
+from scenebook.llm.client import recorder_in
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import parse_reference, split_variant
 from scenebook.prompts.variants import Where
@@ -180,7 +181,8 @@ def _preparing(
         notices: list[str] = []
         is_stored = not isinstance(job.cases, str)
         cases = [] if is_stored else load_cases(str(job.cases), allow_python=job.allow_python)
-        registry = _open_registry(database, job, stack, notices)
+        records = recorder_in(plan.client) is not None
+        registry = _open_registry(database, job, stack, notices, records)
         states, subject = _open_states(registry, job, stack, notices)
         if is_stored:
             cases = _stored_cases(registry, job, states, user)
@@ -213,7 +215,7 @@ def _preparing(
 
 
 def _open_registry(
-    database: Registry | str | None, job: Job, stack: ExitStack, notices: list[str]
+    database: Registry | str | None, job: Job, stack: ExitStack, notices: list[str], records: bool
 ) -> Registry:
     if isinstance(database, Registry):
         return database
@@ -223,6 +225,8 @@ def _open_registry(
             raise ScenebookError("A folder has no stored cases. Name some with --cases.")
         return stack.enter_context(unversioned_files(job.folder, job.syntax, workspace))
     if isinstance(job.cases, str) and is_pack(job.cases) and not has_database(database):
+        if records:
+            raise ScenebookError("There is no database here to record the results in.")
         notices.append(f"There is no database here, so this is the built-in {job.cases}.")
         return stack.enter_context(Registry.from_files(job.cases))
     return stack.enter_context(Registry(database, workspace=workspace, max_staleness=float("inf")))

@@ -49,6 +49,9 @@ def test_a_deploy_must_choose_between_the_first_schema_and_a_later_registry(
     ):
         refused = cli(*command, "--db", both)
         assert (refused.code, "'acme', which has no registry" in refused.err) == (1, True)
+    init_database(staging := f"sqlite:///{tmp_path}/staging.db", acme_files)
+    promoted = cli("promote", "greet", "--force", "greet", "--db", staging, "--to", both)
+    assert "'acme', which has no registry" in promoted.err
     for mode, step in (("sync", "publish"), ("offline", "publish"), ("offline", "upgrade")):
         host = Host(tmp_path / mode / step, both, mode)
         if step == "publish":

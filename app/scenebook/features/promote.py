@@ -21,6 +21,7 @@ from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database, Target
+from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.seeds import purged_field, read_purges
 from scenebook.store.read.view import TransactionView
@@ -125,6 +126,7 @@ def promote(
         )
     writer = ReleaseWriter(actor, note, dry_run=dry_run)
     with Database(destination) as database, write(database) as connection:
+        refuse_later_schema(connection)
         planned = writer.plan(connection, [Promote(tested, force)])
         impact = writer.apply(planned, Consent(allow_breaking, trust_usage))
     return with_impact(planned.results[0], impact)

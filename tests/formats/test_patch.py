@@ -231,6 +231,64 @@ def test_a_use_that_is_not_sure_is_left_with_its_reason(project, source, reason)
     assert not Path("move.diff").exists()
 
 
+GUIDE = '"You are a guide of the first kind."'
+OTHER = '"You are a guide of another kind."'
+READER = f"class A(Generic[T]):\n A_PROMPT = {GUIDE}\n def get(self): return self.A_PROMPT\n"
+JINJA = "import jinja2\nenv = jinja2.Environment()\n"
+PROGRAMS = {
+    "mixin": READER
+    + f"class M: A_PROMPT = {OTHER}\nclass B(M, A): pass\ndef f(): return B().get()",
+    "generic base": READER + f"class B(A[int]): A_PROMPT = {OTHER}\ndef f(): return B().get()",
+    "property": READER + "class B(A):\n @property\n def A_PROMPT(self): return 'x'\n"
+    "def f(): return B().get()",
+    "setattr": READER + "class B(A):\n def __init__(self, k): setattr(self, k, 'x')\n"
+    "def f(): return B('A_PROMPT').get()",
+    "__dict__": READER + " def __init__(self, **given): self.__dict__.update(given)\n"
+    "def f(): return A(A_PROMPT='x').get()",
+    "type(self)": READER + "def f():\n type(A()).A_PROMPT = 'x'\n return A.A_PROMPT",
+    "globals": f"A_PROMPT = {GUIDE}\nglobals().update(A_PROMPT='x')\ndef f(): return A_PROMPT",
+    "table changed by a function": f"PROMPTS = {{'a': {GUIDE}}}\ndef change(t): t['a'] = 'x'\n"
+    "def f():\n change(PROMPTS)\n return PROMPTS['a']",
+    "table with two names": f"PROMPTS = {{'a': {GUIDE}}}\n"
+    "def f():\n t = PROMPTS\n t['a'] = 'x'\n return PROMPTS['a']",
+    "computed key": f"K = 'a'\nPROMPTS = {{'a': {GUIDE}, K: 'x'}}\ndef f(): return PROMPTS['a']",
+    "later star": f"A_PROMPT = {OTHER}\nfrom .first import *\ndef f(): return A_PROMPT",
+    "two stars": "from .first import *\nfrom .second import *\ndef f(): return A_PROMPT",
+    "constant by condition": "if T: from .first import A_PROMPT\n"
+    "else: from .second import A_PROMPT\ndef f(): return A_PROMPT",
+    "module by condition": "if T: from . import first as texts\n"
+    "else: from . import second as texts\ndef f(): return texts.A_PROMPT",
+    "own dedent": "def dedent(text): return text.upper()\n"
+    f"B_PROMPT = dedent({GUIDE})\ndef f(): return B_PROMPT",
+    "order of positions": "A_PROMPT = 'Go to {1} from {0}.'\n"
+    "def f(ids=iter('ab')): return A_PROMPT.format(next(ids), next(ids))",
+    "value that changes another": "def f(xs=[1, 2]):\n"
+    " return f'You are a guide to all of the towns {xs} but {xs.pop()}.'",
+    "own __format__": "class V:\n def __format__(self, spec): return 'x'\n"
+    f"A_PROMPT = {GUIDE}\ndef f(v=V()): return f'{{A_PROMPT}} Look at {{v}}.'",
+    "enum with no annotation": "import enum\nclass R(str, enum.Enum): A = 'a'\n"
+    f"def b_prompt(role): return {GUIDE} + role\ndef f(): return b_prompt(R.A)",
+    "own filter": JINJA + "env.filters['upper'] = str.title\nA_PROMPT = 'Go to {{ v|upper }}.'\n"
+    "def f(): return env.from_string(A_PROMPT).render(v='ab')",
+    "loop over a dict": JINJA + "A_PROMPT = 'Go to {% for k in v %}{{ k }},{% endfor %}'\n"
+    "def f(): return [env.from_string(A_PROMPT).render(v=v) for v in ({'b': 1, 'a': 2}, 'cd')]",
+    "names that clash": f"PROMPTS = {{'A': 'Be a guide.', 'a': {GUIDE}, 'a_2': {OTHER}}}\n"
+    "def f(): return [PROMPTS['A'], PROMPTS['a'], PROMPTS['a_2']]",
+    "names of options": "A_PROMPT = 'Go to {where} by {rollout_key} and {ref}.'\n"
+    "def f(): return A_PROMPT.format(where=1, rollout_key=2, ref=3)",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_patched_program_sends_what_it_sent_before(project, name):
+    main = (
+        f"from typing import Generic, TypeVar\nT = TypeVar('T')\n{PROGRAMS[name]}\n"
+        f"def a_prompt(): return {GUIDE}\ndef run(): return [f(), a_prompt()]\n"
+    )
+    texts = {"first.py": f"A_PROMPT = {GUIDE}", "second.py": f"A_PROMPT = {OTHER}"}
+    project.move({"main.py": main, **texts}, "--skip-errors").same_after_patch()
+
+
 def test_a_text_built_in_a_loop_is_left_whole(project):
     source = PLAIN + (
         'def f(rows):\n prompt = "You are a reader of rows."\n'

@@ -83,7 +83,8 @@ def read_prompts(
     results = [*found, *with_histories(versions, options.live_labels, notes)]
     faults = (each for each in results if isinstance(each, TemplateError))
     problems = [each for fault in faults for each in fault.problems or [fault]]
-    files = _without_clashes([each for each in results if isinstance(each, SceneFile)], problems)
+    files = [each for each in results if isinstance(each, SceneFile)]
+    files = _without_clashes(files, called, problems)
     if options.for_files:
         files = as_plain_files(files, notes)
     files = _compiling(files, problems, existing)
@@ -156,14 +157,24 @@ def _screened(source: Source, file: SceneFile) -> SceneFile:
     return replace(file, content=content)
 
 
-def _without_clashes(files: list[SceneFile], problems: list[TemplateError]) -> list[SceneFile]:
+def _without_clashes(
+    files: list[SceneFile], called: set[str], problems: list[TemplateError]
+) -> list[SceneFile]:
+    """Return one file for each name and alias, and add the other claims to `problems`.
+
+    Of two different scenes with a name in `called`, neither stays: one's call would get the other.
+    """
     kept: dict[str, SceneFile] = {}
+    contested = set()
     for file in files:
         first = kept.setdefault(file.scene, file)
         if (first.content, first.aliases) != (file.content, file.aliases):
             other = str(first.error("", "description")).rstrip(": ").removesuffix(":1")
             reason = f"Scene {file.scene!r} is also in {other}. Rename or remove one."
             problems.append(file.error(reason, "description"))
+            contested.add(file.scene)
+    for scene in contested & called:
+        del kept[scene]
     owners = set(kept)
     for file in list(kept.values()):
         if taken := sorted(owners.intersection(file.aliases)):

@@ -135,7 +135,7 @@ FILTERS: dict[str, Filter] = {
     "str": Filter(_as_python(str), keeps_text=True),
     "repr": Filter(_as_python(repr)),
     "ascii": Filter(_as_python(ascii)),
-    "format": Filter(_as_python(format), ".2f", keeps_text=True),
+    "format": Filter(_as_python(format), ".2f", keeps_text=True, optional=True),
     # As Jinja's filters of these names.
     "upper": Filter(_as_python(lambda value: _characters(value).upper())),
     "lower": Filter(_as_python(lambda value: _characters(value).lower())),

@@ -149,6 +149,8 @@ def items(variable: Any, use: Use, gaps: Gaps | None) -> Sequence[Any]:
         return list(mapping.items())
     if isinstance(value, Iterator):
         raise use.unusable("is an iterator, which can be read only once; pass a list")
+    if use.node.as_python and isinstance(value, Mapping | str):
+        return list(value)
     if (found := as_sequence(value)) is None:
         hint = "; write <<#for key, value in ...>>" if isinstance(value, Mapping) else ""
         raise use.unusable(f"must be a list to loop over, not {a_kind(value)}{hint}")

@@ -161,7 +161,7 @@ def _content(source: Source, content: Any, split: Splitter) -> list[Piece]:
 
 def image(source: Source, url: list[Piece], line: int | None = None) -> Inline:
     match url:
-        case [Value(path, None | "str")]:
+        case [Value(path, None | "str" | "format")]:
             return Inline(f"image {path}")
     raise source.inexpressible("An image at a fixed address", "Make its URL one variable.", line)
 

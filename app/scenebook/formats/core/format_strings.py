@@ -131,4 +131,4 @@ def format_pieces(parts: Iterable[Part]) -> list[Piece]:
 def _value(field: Field) -> Value:
     filters = [CONVERSIONS[field.conversion]] if field.conversion else []
     filters += [f"format:{json.dumps(field.spec, ensure_ascii=False)}"] if field.spec else []
-    return Value(field.path.replace("[", ".").replace("]", ""), "|".join(filters) or "str")
+    return Value(field.path.replace("[", ".").replace("]", ""), "|".join(filters) or "format")

@@ -1,7 +1,7 @@
 """The modules being imported, and what each name in them refers to."""
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -10,16 +10,14 @@ from scenebook.formats.core.calls import Code, last_name
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_CHANGING_METHODS = (
-    "update",
-    "pop",
-    "clear",
-    "append",
-    "extend",
-    "insert",
-    "remove",
-    "sort",
-    "reverse",
+CHANGING_METHODS = (
+    *("update", "pop", "popleft", "popitem", "clear", "append", "extend", "insert", "remove"),
+    *("sort", "reverse"),
+)
+# These leave a table or list as it is. Any other function may change the one that it is given.
+_READING_FUNCTIONS = (
+    *("len", "join", "dict", "list", "tuple", "set", "sorted", "reversed", "enumerate", "zip"),
+    *("str", "print", "dumps", "deepcopy", "choice", "sample", "isinstance", "format"),
 )
 _MOST_STEPS = 30
 
@@ -58,6 +56,7 @@ class Program:
         self.stores: dict[Ref, list[ast.AST]] = defaultdict(list)
         self.loose_attributes: dict[str, list[ast.Attribute]] = defaultdict(list)
         self._bound: dict[tuple[ast.AST, str], ast.AST] = {}
+        self._bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
         self._declared: dict[tuple[ast.AST, str], ast.AST] = {}  # by global or nonlocal
         self._stars: dict[ast.AST, list[ast.alias]] = defaultdict(list)
         self._by_name: dict[tuple[str, ...], list[ast.AST]] = defaultdict(list)
@@ -66,6 +65,7 @@ class Program:
         self._keys: dict[ast.AST, dict[ast.AST, str]] = {}
         self._changed: set[Ref] = set()
         self._set_attributes: set[str] = set()
+        self._uncertain: set[Ref] = set()  # variables, modules and classes with no fixed values
         for tree, module in self.modules.items():
             self._index(tree)
             self._name_module(module)
@@ -73,6 +73,12 @@ class Program:
             self.resolve(node)
         for node in self.scope:
             self._record(node)
+            self._record_setting_by_name(node)
+        self._record_ambiguous_names()
+        set_by_name = {ref.scope for ref in self._uncertain if not ref.steps}
+        for lineage in self._lineages:
+            if not set_by_name.isdisjoint(lineage):
+                self._uncertain.update(map(Ref, lineage))
 
     def _index(self, tree: ast.AST) -> None:
         waiting = [(tree, tree)]
@@ -85,6 +91,7 @@ class Program:
                 self._stars[tree].append(node)
             elif name:
                 owner = self.parent[self.parent[node]] if isinstance(node, ast.arg) else scope
+                self._bindings[owner, name].append(node)
                 if (owner, name) not in self._bound or isinstance(node, ast.alias):
                     self._bound[owner, name] = node
             # Defaults, decorators and bases run in the scope around their function or class.
@@ -115,16 +122,71 @@ class Program:
         if ref := self.resolve(node):
             if is_read:
                 self.loads[ref].append(node)
+                if self._is_handed_on(node):
+                    self._changed.add(ref)
             elif not (isinstance(parent, ast.AnnAssign) and parent.value is None):
                 self.stores[ref].append(node)
         elif isinstance(node, ast.Attribute | ast.Subscript):
-            changes = not is_read or last_name(node) in _CHANGING_METHODS
+            changes = not is_read or last_name(node) in CHANGING_METHODS
             if changes and (owner := self.resolve(node.value)):
                 self._changed.add(owner)
             if isinstance(node, ast.Attribute) and is_read:
                 self.loose_attributes[node.attr].append(node)
         if isinstance(node, ast.Attribute) and not is_read and not ref:
             self._set_attributes.add(node.attr)
+
+    def _is_handed_on(self, node: ast.expr) -> bool:
+        """Return whether a value gets another name, through which code could change it."""
+        parent = self.parent[node]
+        while isinstance(parent, ast.BoolOp | ast.IfExp | ast.keyword):
+            parent = self.parent[parent]
+        if isinstance(parent, ast.Call):
+            return parent.func is not node and last_name(parent.func) not in _READING_FUNCTIONS
+        return isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.Return)
+
+    def _record_setting_by_name(self, node: ast.AST) -> None:
+        """Record a module or class that `setattr`, `__dict__`, `vars` or `globals` assigns to."""
+        owner = None
+        match node:
+            case ast.Call(ast.Name("setattr"), [_, ast.Constant(str(name)), _]):
+                self._set_attributes.add(name)
+                if (target := self.resolve(node.args[0])) and not target.steps:
+                    self._uncertain.add(self._member(target, name, node))
+            case ast.Call(ast.Name("setattr"), [value, *_]):
+                owner = self.resolve(value)
+            case ast.Subscript(table, _, ast.Store()) | ast.Attribute(table, "update"):
+                match table:
+                    case ast.Attribute(value, "__dict__") | ast.Call(ast.Name("vars"), [value]):
+                        owner = self.resolve(value)
+                    case ast.Call(ast.Name("globals")):
+                        owner = Ref(self.module_of(node).tree)
+        if owner and not owner.steps:
+            self._uncertain.add(owner)
+
+    def _record_ambiguous_names(self) -> None:
+        """Record all that a name may mean, if imports in an `if` or with `*` give it several."""
+        for (scope, name), bindings in self._bindings.items():
+            if len(bindings) > 1:
+                meanings = {self._meaning(each, Ref(scope, (name,))) for each in bindings}
+                if len(meanings) > 1:
+                    self._uncertain |= meanings
+        modules_with = Counter(name for scope, name in self._bound if scope in self.modules)
+        shared_names = [name for name, count in modules_with.items() if count > 1]
+        for tree, stars in self._stars.items():
+            for name in shared_names:
+                own = self._bound.get((tree, name))
+                later = (each for each in stars if each.lineno > getattr(own, "lineno", 0))
+                meanings = set(filter(self._exists, (self._imported(s, name, 0) for s in later)))
+                if own:
+                    meanings.add(self._meaning(own, Ref(tree, (name,))))
+                if len(meanings) > 1:
+                    self._uncertain |= meanings
+
+    def _meaning(self, binding: ast.AST, variable: Ref) -> Ref:
+        """Return what one import, class definition or assignment makes `variable` refer to."""
+        if isinstance(binding, ast.alias):
+            return self._imported(binding, binding.name, 0)
+        return Ref(binding) if isinstance(binding, ast.ClassDef) else variable
 
     def resolve(self, node: ast.AST) -> Ref | None:
         """Return what an expression refers to, through imports, attributes and fixed keys."""
@@ -197,7 +259,8 @@ class Program:
         return bool(ref.scope) and (not ref.steps or (ref.scope, ref.steps[0]) in self._bound)
 
     def _bases(self, scope: ast.AST) -> list[Ref]:
-        bases = map(self.resolve, scope.bases if isinstance(scope, ast.ClassDef) else ())
+        written = scope.bases if isinstance(scope, ast.ClassDef) else ()
+        bases = (self.resolve(b.value if isinstance(b, ast.Subscript) else b) for b in written)
         return [each for each in bases if each and each.scope and not each.steps]
 
     def _imported(self, alias: ast.alias, name: str, depth: int) -> Ref:
@@ -285,18 +348,22 @@ class Program:
             entries = self._entries[node] = {}
             if isinstance(node, ast.Dict):
                 for key, value in zip(node.keys, node.values, strict=True):
-                    if key is None:  # what `**others` holds replaces the earlier entries
-                        entries.clear()
-                    elif isinstance(key, ast.Constant):
+                    if isinstance(key, ast.Constant):
                         entries[repr(key.value)] = value
+                    else:  # `**others` or a computed key may replace the earlier entries
+                        entries.clear()
             elif isinstance(node, ast.List | ast.Tuple) and ast.Starred not in map(type, node.elts):
                 entries |= {str(at): each for at, each in enumerate(node.elts)}
         return self._entries[node]
 
     def value_of(self, ref: Ref | None) -> ast.expr | None:
         """Return the expression that a variable or entry holds, if nothing gives it another."""
+        if not (ref and ref.steps):
+            return None
+        if Ref(ref.scope) in self._uncertain or Ref(ref.scope, ref.steps[:1]) in self._uncertain:
+            return None
         value = None
-        for each in [*ref.containers(), ref] if ref and ref.steps else ():
+        for each in [*ref.containers(), ref]:
             value = self._entries_of(value).get(each.steps[-1]) if value else None
             stores = self.stores.get(each, [])
             if len(stores) + (value is not None) != 1 or (each != ref and each in self._changed):
@@ -308,24 +375,22 @@ class Program:
                 value = statement.value
         return value
 
-    def is_changed(self, ref: Ref) -> bool:
-        """Return whether the code changes this object in place, such as by setting an attribute."""
-        return ref in self._changed
-
-    def is_enum_member(self, node: ast.expr) -> bool:
-        """Return whether an expression is a member of an enum, or a name annotated as one."""
-        ref = self.resolve(node)
-        if ref is None:
+    def may_be_enum_member(self, node: ast.expr) -> bool:
+        """Return whether a string may be a member of a `(str, Enum)` class of the program."""
+        if not (self._has_str_enum and isinstance(node, ast.Name | ast.Attribute | ast.Subscript)):
             return False
-        declarations = (
-            self.parent[each] if isinstance(each, ast.Name) else each
-            for each in self.stores.get(ref, [])[:1]
-        )
-        annotations = filter(None, (getattr(each, "annotation", None) for each in declarations))
-        classes = [
-            self.resolve(each) for annotation in annotations for each in ast.walk(annotation)
-        ]
-        return any(each and _is_enum(each.scope) for each in [ref, *classes])
+        ref = self.resolve(node)
+        for store in self.stores.get(ref, []) if ref else []:
+            declaration = store if isinstance(store, ast.arg) else self.parent[store]
+            if last_name(getattr(declaration, "annotation", None) or store) == "str":
+                return False
+        return True
+
+    @cached_property
+    def _has_str_enum(self) -> bool:
+        """Whether an enum's members are strings that `format` writes as their names."""
+        classes = (each for each in self.scope if isinstance(each, ast.ClassDef))
+        return any(_is_enum(each) and "str" in map(last_name, each.bases) for each in classes)
 
     def may_differ(self, node: ast.AST) -> bool:
         """Return whether a class's attribute may have another value where `node` reads it."""
@@ -336,26 +401,49 @@ class Program:
             return True
         while not isinstance(node, ast.Name):
             node = getattr(node, "func", None) or getattr(node, "value")  # noqa: B009
+        name = ref.steps[0]
+        if name in self._set_attributes:
+            return True
         if node.id not in ("self", "cls"):
             return False
-        name = ref.steps[0]
         statement = self.parent.get(self._bound.get((owner, name), owner))
         is_field = (
             isinstance(statement, ast.AnnAssign)
             and bool(owner.bases or owner.decorator_list)
             and "ClassVar" not in ast.unparse(statement.annotation)
         )
-        return is_field or name in self._set_attributes or ref in self._overridden
+        return is_field or Ref(owner, (name,)) in self._overridden
 
     @cached_property
     def _overridden(self) -> set[Ref]:
-        assigned = (ref for ref in self.stores if isinstance(ref.scope, ast.ClassDef) and ref.steps)
-        return {
-            self._member(base, ref.steps[0], ref.scope)
-            for ref in assigned
-            if ref.scope
-            for base in self._bases(ref.scope)
-        }
+        """The class attributes that a subclass, or another base of a subclass, also defines."""
+        names: dict[ast.AST | None, set[str]] = defaultdict(set)
+        for scope, name in self._bound:
+            names[scope].add(name)
+        for ref in self.stores:
+            names[ref.scope].update(ref.steps[:1])
+        overridden: set[Ref] = set()
+        for lineage in self._lineages:
+            earlier: set[str] = set()
+            for each in lineage:
+                overridden.update(Ref(each, (name,)) for name in names[each] & earlier)
+                earlier |= names[each]
+        return overridden
+
+    @cached_property
+    def _lineages(self) -> list[list[ast.AST]]:
+        """For each class, a list of that class and its bases, depth first."""
+        lineages = []
+        for node in self.scope:
+            if isinstance(node, ast.ClassDef):
+                lineage: list[ast.AST] = []
+                waiting: list[ast.AST] = [node]
+                while waiting:
+                    if (each := waiting.pop()) not in lineage:
+                        lineage.append(each)
+                        waiting += (base.scope for base in self._bases(each)[::-1] if base.scope)
+                lineages.append(lineage)
+        return lineages
 
     def function_called(self, call: ast.Call) -> ast.AST | None:
         """Return the function that a call runs, or the `__init__` of its class."""

@@ -27,7 +27,7 @@ from scenebook.formats.core.templates import Message, scene_and_call
 from scenebook.formats.python import langchain
 from scenebook.formats.python.candidates import Candidate, Finder
 from scenebook.formats.python.likeness import PROMPT_NAME, Likeness, count_words, likeness
-from scenebook.formats.python.program import Program
+from scenebook.formats.python.program import CHANGING_METHODS, Program
 from scenebook.formats.python.texts import (
     Choice,
     Named,
@@ -37,7 +37,14 @@ from scenebook.formats.python.texts import (
     parts_of,
     prose_of,
 )
-from scenebook.formats.python.uses import WHOLE_TABLE, Filler, Tracer, Use, langchain_filler
+from scenebook.formats.python.uses import (
+    UNKNOWN_ENVIRONMENT,
+    WHOLE_TABLE,
+    Filler,
+    Tracer,
+    Use,
+    langchain_filler,
+)
 
 _MOST_PASSED_OVER = 10
 _FLAG_NAME = re.compile(r"\b(?:is|has|use|with|include)_")
@@ -233,7 +240,7 @@ class _Reader:
         if (filler := prompt.filler) and filler.refusal:
             advice = f"Remove it, or add --skip {scene}."
             raise place.inexpressible(f"The Jinja option {filler.refusal}", advice)
-        if filler and filler.language == "jinja" and not filler.doubt:
+        if filler and filler.language == "jinja" and filler.doubt != UNKNOWN_ENVIRONMENT:
             place = replace(
                 place, options=replace(place.options, jinja_options=filler.jinja_options)
             )
@@ -391,6 +398,8 @@ class _Reader:
             )
         if reason := self._tracer.obstacle(node) or use.left:
             return call._replace(left=None).leave(reason.replace("NAME", call.scene))
+        if _changes_its_values(prompt.text):
+            return call.leave("Working out one of its values may change another.")
         if built and built.is_list and not is_in_place:
             return call.leave("The code reads the list of the text's parts.")
         if (
@@ -441,7 +450,10 @@ def _with_given(prompt: _Prompt, call: Call, node: ast.Call, filler: Filler) -> 
         spread, positional = [*positional.values(), *spread], {}
     named = {each.arg: ast.unparse(each.value) for each in node.keywords if each.arg}
     computed = [code for code in call.arguments.values() if code not in positional]
-    arguments = {name: positional.get(code, code) for name, code in call.arguments.items()}
+    # The values stay in the order in which the old call worked them out.
+    variables = {code: name for name, code in call.arguments.items()}
+    arguments = {variables[at]: code for at, code in positional.items() if at in variables}
+    arguments |= {name: code for name, code in call.arguments.items() if code not in positional}
     span = call.span._replace(keeps_arguments=not node.args)
     call = call._replace(arguments=arguments | named, spread=tuple(spread), span=span)
     attribute = _ATTRIBUTE.get(filler.language)
@@ -460,6 +472,20 @@ def _with_given(prompt: _Prompt, call: Call, node: ast.Call, filler: Filler) -> 
     if spread and (method not in ("format", "substitute") or (node.args and node.keywords)):
         return call.leave("Its values come in a mapping, and a scene fails if one is missing.")
     return call
+
+
+def _changes_its_values(text: Text) -> bool:
+    """Return whether one value may change another, as in `f"{queue} then {queue.pop()}"`.
+
+    An f-string writes each value at once, and a scene only when all have been worked out.
+    """
+    holes = [part.value for part in parts_of(text) if isinstance(part, ast.FormattedValue)]
+    return len(holes) > 1 and any(
+        isinstance(node, ast.NamedExpr)
+        or (isinstance(node, ast.Call) and last_name(node.func) in CHANGING_METHODS)
+        for hole in holes
+        for node in ast.walk(hole)
+    )
 
 
 def _field(hole: ast.FormattedValue, arguments: Arguments) -> Field:

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from scenebook.formats.core.calls import last_name
-from scenebook.formats.python.program import Program
+from scenebook.formats.python.program import Program, Ref
 from scenebook.prompts.credentials import holds_credential
 from scenebook.template import limits
 
@@ -33,6 +33,7 @@ class Choice(NamedTuple):
 Text: TypeAlias = list[str | Named | Choice | ast.FormattedValue]
 
 DEDENTS: dict[str, Callable[[str], str]] = {"dedent": textwrap.dedent, "cleandoc": inspect.cleandoc}
+_STANDARD_DEDENTS = (Ref(None, ("textwrap", "dedent")), Ref(None, ("inspect", "cleandoc")))
 STRIPS = ("strip", "lstrip", "rstrip")
 
 
@@ -123,7 +124,7 @@ class Texts:
 
     def added_value(self, node: ast.expr) -> Text:
         """Return the place of a string that `+` or `join` adds to a text."""
-        if self._program.is_enum_member(node):  # adding gives its value, and a field its name
+        if self._program.may_be_enum_member(node):  # adding gives its value, and a field its name
             node = ast.BinOp(ast.Constant(""), ast.Add(), node)
         return [ast.FormattedValue(node, -1)]
 
@@ -131,6 +132,8 @@ class Texts:
         name = last_name(function)
         match function, given:
             case _, [argument] if name in DEDENTS:
+                if self._program.resolve(function) not in _STANDARD_DEDENTS:
+                    return None
                 # Where a value goes in, the margin depends on that value's own lines.
                 constant = self.constant(argument)
                 return None if constant is None else [DEDENTS[name](constant)]

@@ -27,7 +27,9 @@ UNKNOWN_OWNER = "The source does not tell whether this object is of the class th
 COMPARED = "The text is compared, and an edit would change the result."
 IN_F_STRING = "It is one of the values of an f-string. Give it a variable of its own."
 UNKNOWN_ENVIRONMENT = "Its Jinja Environment is out of sight, so its options are not known."
+EXTENDED_ENVIRONMENT = "Its Jinja Environment has filters, tests or extensions of its own."
 
+_JINJA_HOOKS = ("filters", "tests", "policies", "add_extension")
 _ROLES = ("system", "developer", "user", "human")
 _CACHES = ("cache", "lru_cache", "cached_property")
 # These options of Jinja change nothing in a text that has no include.
@@ -358,7 +360,10 @@ class Tracer:
             made = self._program.value_of(ref) or call.func.value
             if isinstance(made, ast.Call) and self._is_from(made, "jinja2", "Environment"):
                 settings = self._settings_on(ref) if ref else []
-                return call, self._jinja([*made.keywords, *settings], made.args)
+                filler = self._jinja([*made.keywords, *settings], made.args)
+                if ref and self._is_extended(ref):
+                    filler = filler._replace(doubt=EXTENDED_ENVIRONMENT)
+                return call, filler
             return call, Filler("jinja", ("render",), doubt=UNKNOWN_ENVIRONMENT)
         return None
 
@@ -369,10 +374,13 @@ class Tracer:
             ref and is_outside and ref.steps[0] == package and ref.steps[-1].endswith(ending)
         )
 
+    def _is_extended(self, environment: Ref) -> bool:
+        """Return whether the code touches a Jinja Environment's filters, tests or extensions."""
+        parents = (self._program.parent[load] for load in self._program.loads[environment])
+        return any(last_name(each) in _JINJA_HOOKS for each in parents)
+
     def _settings_on(self, environment: Ref) -> list[ast.keyword]:
         """Return each assignment such as `env.trim_blocks = True` as a keyword."""
-        if not self._program.is_changed(environment):
-            return []
         parent = self._program.parent
         return [
             ast.keyword(attribute.attr, getattr(parent[attribute], "value", attribute))

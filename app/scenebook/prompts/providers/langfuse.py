@@ -90,9 +90,9 @@ class _Flattener:
                     pass  # it writes nothing
                 case nodes.Messages(path=(name,), budget=None):
                     output.splice([{"type": "placeholder", "name": name}])
-                case nodes.Value(filters=() | (("text" | "str", _),) | (("format", ""),)) if (
-                    self._as_sent or not node.path[1:]
-                ):
+                case nodes.Value(
+                    filters=() | (("text" | "str", _),) | (("format", "" | None),)
+                ) if self._as_sent or not node.path[1:]:
                     kept = self._as_sent and node.written.startswith("{{")
                     written = node.written if kept else "{{" + ".".join(node.path) + "}}"
                     output.write_value(f"{_MARK}{written}{_MARK}")

@@ -83,7 +83,7 @@ def build_registry(folder: Path) -> str:
         deploy(prompts, folder, {"tickets/summary": summary}, "Add deadlines")
         unsure = "<<shop>>. If you are not sure, say so and offer to ask a colleague."
         edit(prompts, "support/answer", "<<shop>>.", unsure, "Admit doubt", activate=True)
-        edit(prompts, "shared/tone", "short", "short, plain", "Plainer words", activate=False)
+        edit(prompts, "shared/tone", "short", "plain words and short", "Plainer words", activate=False)
         arrives = "<<amount>>, and when it will arrive."
         edit(prompts, "support/refund", "<<amount>>.", arrives, "Say when", activate=False)
         with prompts.edit(actor="product", note="Try it on a fifth of the users") as repo:
@@ -134,7 +134,7 @@ def take_pictures(page: Page, link: str) -> None:
     page.goto(link)
     save("scenes", 900)
     page.goto(f"{origin}/scene?name=support/answer&v=2&against=1")
-    save("changes", 720)
+    save("changes", 800)
     page.goto(f"{origin}/confirm?action=activate&name=shared/tone&v=2")
     save("confirm", 1000)
     page.goto(f"{origin}/request?number=1")

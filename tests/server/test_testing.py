@@ -167,6 +167,25 @@ def test_a_run_over_the_limit_is_refused_before_any_call(server, prompts, model,
     assert "6 model calls" in refused.text
 
 
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        (Status(401), "did not accept this server’s key"),
+        (Status(502, "<html><head><title>502 Bad Gateway</title>"), "is not answering just now"),
+        ("Plain words", "JSON"),
+    ],
+)
+def test_a_failure_is_worded_for_a_visitor(server, prompts, model, step, said):
+    with prompts.edit() as repo:
+        repo.publish("answer", output_schema={"type": "object"})
+    model.default = step
+    finished(server, run := start(server))
+    html = re.sub("<details.*?</details>", "", Visitor(server).get("/run", id=run).html, flags=re.S)
+    assert said in html
+    assert not re.search("api_key|API_KEY|feedback", html)
+    assert "&lt;html" not in Visitor(server).get("/run", id=run).html
+
+
 @pytest.mark.parametrize(("step", "state"), [(Status(401), "failed"), (Status(400), "done")])
 def test_a_run_that_the_model_fails_is_resumed(server, prompts, model, step, state):
     model.default = lambda request: step if "Q2" in echo(request) else echo(request)

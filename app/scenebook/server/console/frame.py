@@ -20,6 +20,7 @@ from scenebook.prompts.variables import TYPES
 from scenebook.server.auth.gate import BODY_BYTES
 from scenebook.server.console.draft import TITLES
 from scenebook.server.console.marks import marked
+from scenebook.server.console.model_failures import plain_failure
 from scenebook.server.console.preview import SAMPLE
 from scenebook.server.console.settings_fields import WAS
 from scenebook.server.console.usage import ago, drawn, versions_to_list
@@ -54,7 +55,7 @@ _templates = Environment(
 )
 _templates.filters |= {"marked": marked, "utc": _in_utc, "around_code": _CODE.split}
 _templates.filters |= {"figure": figure, "drawn": drawn, "ago": ago}
-_templates.filters |= {"versions_to_list": versions_to_list}
+_templates.filters |= {"versions_to_list": versions_to_list, "plain_failure": plain_failure}
 _templates.globals |= {
     "TITLES": TITLES,
     "SAMPLE": SAMPLE,

@@ -155,11 +155,13 @@ def _why_not_reviewer(user: User, found: ChangeRequest) -> str | None:
 
 
 def _texts(run: PlannedChange) -> Iterator[Text]:
+    bases = {name.partition("[")[0] for name in run.reach.written if "[" in name}
     for old, new in run.texts:
         is_stored = run.before.version(new.scene, new.version)
         active = (run.before.entry(new.scene) or Entry()).active
         if not old and active and active.ref == new.ref:
-            yield Text(new.ref, None, [], new.content)
+            if new.scene not in bases:  # the variant is shown against it already
+                yield Text(new.ref, None, [], new.content)
             continue
         old = old or drafts.base_to_compare(run.before, new.scene, new.content)
         yield _text(new.ref if is_stored else new.scene, old, new.content)

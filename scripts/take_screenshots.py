@@ -83,7 +83,14 @@ def build_registry(folder: Path) -> str:
         deploy(prompts, folder, {"tickets/summary": summary}, "Add deadlines")
         unsure = "<<shop>>. If you are not sure, say so and offer to ask a colleague."
         edit(prompts, "support/answer", "<<shop>>.", unsure, "Admit doubt", activate=True)
-        edit(prompts, "shared/tone", "short", "plain words and short", "Plainer words", activate=False)
+        edit(
+            prompts,
+            "shared/tone",
+            "short",
+            "plain words and short",
+            "Plainer words",
+            activate=False,
+        )
         arrives = "<<amount>>, and when it will arrive."
         edit(prompts, "support/refund", "<<amount>>.", arrives, "Say when", activate=False)
         with prompts.edit(actor="product", note="Try it on a fifth of the users") as repo:

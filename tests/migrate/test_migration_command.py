@@ -136,6 +136,20 @@ def test_a_variant_is_shipped_though_the_base_that_it_needs_is_held(host, migrat
     assert [host.active(), host.active("greet[t=1]")] == ["Edited", None]
 
 
+def test_a_held_revision_does_not_claim_to_end_a_rollout(host, migrate, caplog):
+    migrate({"greet.md": "A"})
+    host.upgrade()
+    with Registry(host.url) as registry, registry.edit() as repo:
+        repo.publish("greet", user_prompt_template="Candidate", activate=False)
+        repo.set_rollout("greet@2", 10)
+    said = migrate({"greet.md": "B"}).err
+    host.upgrade()
+    assert "'greet' has a rollout" in said and "ends the rollout" not in said + caplog.text
+    said = migrate({}, "--force", "greet").err
+    host.upgrade()
+    assert "ends the rollout" in said and "ends the rollout" in caplog.text
+
+
 def test_refusals_write_nothing(host, migrate):
     assert "greet.md:1" in migrate({"greet.md": "<<#if x>>"}).err
     assert "There is no 'other.ini'" in migrate({"greet.md": "A"}, "-c", "other.ini").err

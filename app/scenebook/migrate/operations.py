@@ -1,6 +1,6 @@
 """Publishes prompts and moves aliases from a revision, and takes that back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -29,6 +29,7 @@ from scenebook.store.read.seeds import (
     read_purges,
     read_records,
     records_of,
+    would_end_rollout,
     would_lose_edit,
 )
 from scenebook.store.read.view import TransactionView
@@ -92,12 +93,13 @@ def publish_prompt(
             def publish(proposal: Proposal) -> None:
                 proposal.activate(scene, proposal.add_or_reuse(scene, content))
 
-            waits = _sql(_is_blocked_by_an_edit(stored, publish))
-            is_edited = _sql(_would_lose_edit(stored, scene, content))
-            records = records_of(stored, scene)
-            is_forced = force and waits == _sql(False)
-            if is_forced and (lost := lost_edit_warning(stored, records, scene, content)):
-                log.warning("%s", lost)
+            warnings = _warnings_unless_blocked(stored, publish)
+            loses_edit = _would_lose_edit(stored, scene, content)
+            waits, is_edited = _sql(warnings is None), _sql(loses_edit)
+            is_held = not force and (loses_edit or would_end_rollout(stored.entry(scene), content))
+            if warnings is not None and not is_held:
+                lost = lost_edit_warning(stored, records_of(stored, scene), scene, content)
+                _log([lost, *warnings] if lost else warnings)
             may_hold = _sql(True) in (waits, is_edited) or (stored.entry(scene) or Entry()).rollout
             is_followed = _sql(bool(may_hold) and scene in followed_as_latest(stored))
         hold = waits if force else f"{waits}\n    OR {is_edited}\n    OR {statements.ENDS_ROLLOUT}"
@@ -188,7 +190,9 @@ def _point_alias(alias: str, target: str | None, revision: str | None, force: bo
             entry = stored.entry(alias)
             if entry and entry.target is None and not entry.deleted:
                 raise ConflictError(f"{alias!r} is a scene, not an alias. Check the name.")
-            waits = _sql(_is_blocked_by_an_edit(stored, lambda each: each.set_alias(alias, target)))
+            warnings = _warnings_unless_blocked(stored, lambda each: each.set_alias(alias, target))
+            waits = _sql(warnings is None)
+            _log(warnings or ())
         steps = [
             statements.record_alias(waits if force else f"{waits} OR {statements.ALIAS_IS_EDITED}"),
             statements.NOTE_HOLD,
@@ -216,26 +220,28 @@ def _would_lose_edit(stored: TransactionView, scene: str, content: Content) -> b
     return would_lose_edit(stored, records, scene, content)
 
 
-def _is_blocked_by_an_edit(stored: TransactionView, step: Callable[[Proposal], None]) -> bool:
-    """Whether a step is refused here, but would pass if every deploy so far were in effect.
+def _warnings_unless_blocked(
+    stored: TransactionView, step: Callable[[Proposal], None]
+) -> Sequence[str] | None:
+    """Return a step's warnings, or None if an edit or a hold blocks it.
 
+    It is blocked if it is refused here, but would pass if every deploy so far were in effect.
     Raises the refusal of a step that would fail on such a database too.
     """
     if _breaks_only_for_a_hold(stored, step):
-        return True
+        return None
     proposal = Proposal(stored)
     step(proposal)
     try:
-        _review(proposal)
+        return _review(proposal)
     except ScenebookError as refusal:
         proposal = Proposal(_as_deployed(stored))
         step(proposal)
         try:
-            assess(proposal, replaying=True).check(Consent())
+            _review(proposal)
         except ScenebookError:
             raise refusal from None
-        return True
-    return False
+        return None
 
 
 def _breaks_only_for_a_hold(stored: TransactionView, step: Callable[[Proposal], None]) -> bool:
@@ -287,8 +293,13 @@ def _sql(condition: bool) -> str:
     return "true" if condition else "false"
 
 
-def _review(proposal: Proposal) -> None:
-    for warning in assess(proposal, replaying=True).check(Consent()).warnings:
+def _review(proposal: Proposal) -> Sequence[str]:
+    """Return the guard's warnings, or raise its refusal."""
+    return assess(proposal, replaying=True).check(Consent()).warnings
+
+
+def _log(warnings: Sequence[str]) -> None:
+    for warning in warnings:
         log.warning("%s", warning)
 
 
@@ -327,7 +338,7 @@ def _why_not_reversible(connection: Connection, name: str, revision: str) -> str
     elif previous := proposal.version(name, noted.previous_version):
         proposal.activate(name, previous)
     try:
-        _review(proposal)
+        _log(_review(proposal))
     except ScenebookError as error:
         return str(error)
     return None

@@ -34,7 +34,7 @@ from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import describe
-from scenebook.store.read.seeds import SeedRecord, read_records
+from scenebook.store.read.seeds import SeedRecord, read_records, records_of, would_lose_edit
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.revisions import applied_revisions
 from scenebook.store.schema.rules import SCHEMA_REVISION
@@ -245,6 +245,8 @@ def find_difference(
         waiting = [each.scene for each in unstored]  # for a file that is held
         shipped = _shipped_already(proposal.stored, plan)
         held = [name for name in plan.held if name not in (*shipped, *waiting)]
+        warnings = [*plan.warnings]  # of this database, in which what is held does not go live
+        warnings += (_held_there(proposal, name) for name in (*held, *shipped))
         if held or waiting:
             proposal, plan = seeded(connection, {*force, *held, *(shipped if waiting else ())})
         # Not plan.changed: a file that was tried out here is still new to other databases.
@@ -260,16 +262,26 @@ def find_difference(
         for name in _in_order(proposal, names):
             entry = proposal.entry(name) or Entry()
             steps[name] = entry.active.content if entry.active else str(entry.target)
-        warnings = [*plan.warnings, *_unportable(proposal, steps)]
-        warnings += (
-            f"{name!r} was changed in the database, so its file is held back there. Merge the "
-            f"edit in with `scenebook pull` first, or replace it with `--force {quote(name)}`."
-            for name in (*held, *shipped)
-        )
+        warnings += _unportable(proposal, steps)
         return Difference(steps, [*warnings, *_left_alone(proposal.stored, plan)])
 
     with connect_if_created(database) as connection:
         return compare(connection)
+
+
+def _held_there(seed: Proposal, name: str) -> str:
+    """Return why a seed holds this name in the database that was compared, and the way out."""
+    stored, force = seed.stored, f"`--force {quote(name)}`"
+    records = records_of(stored, name)
+    record = seed.seed_records.get(name) or records.get(name, SeedRecord())
+    file = seed.version(name, record.version)
+    has_rollout = (stored.entry(name) or Entry()).rollout
+    if has_rollout and file and not would_lose_edit(stored, records, name, file.content):
+        return f"{name!r} has a rollout, so its file is held back there. End it with {force}."
+    return (
+        f"{name!r} was changed in the database, so its file is held back there. Merge the edit in "
+        f"with `scenebook pull` first, or replace it with {force}."
+    )
 
 
 def _shipped_already(stored: TransactionView, plan: Plan) -> list[str]:

@@ -173,3 +173,10 @@ def test_variants_that_say_what_they_mean_and_scenes_of_settings_pass(check):
         "fast": header("model: {name: small}", ""),
     }
     assert not check(**scenes).findings
+
+
+@pytest.mark.parametrize("back", ["<<#include a>>", header("model: {use: a}")])
+def test_a_cycle_through_the_variants_of_two_scenes_is_found(check, back):
+    scenes = {"a": "A", "a[tenant=b]": "<<#include m>>", "m": "M", "m[env=test]": back}
+    (found,) = check(**scenes).findings
+    assert "'a[tenant=b]' -> 'm[env=test]'" in str(found.error) and "cycle" in str(found.error)

@@ -1,8 +1,10 @@
 """Finds what is wrong, or probably not meant, in scenes. Nothing is read or run on their behalf."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,14 +18,14 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.demands import Demands, demands_of, describe_demands
 from scenebook.prompts.fixed_prefix import early_variable
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.linker import Linker, choice_of
+from scenebook.prompts.linker import Linker, cycle_reason, is_chosen
 from scenebook.prompts.new_content import check_new_content
-from scenebook.prompts.references import split_variant
+from scenebook.prompts.references import parse_reference, split_variant
 from scenebook.prompts.schemas import check_schema, unknown_keywords
 from scenebook.prompts.source import Entries, Entry, Source, follow_aliases
 from scenebook.prompts.text_values import check_switch_defaults
 from scenebook.prompts.variant_checks import check_new_variant, linked_base
-from scenebook.prompts.variants import Variants, never_chosen
+from scenebook.prompts.variants import never_chosen
 from scenebook.template.nodes import Inject
 from scenebook.template.tree import walk
 
@@ -152,6 +154,7 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
     linker, demands = Linker(source), dict[LinkedVersion, Demands]()
     findings = [Finding("invalid", problem) for problem in problems]
     accesses: list[Access] = []
+    compiled: list[LinkedVersion] = []
     advice: dict[tuple[object, ...], Finding] = {}  # by place, as includers may share one
     for definition in definitions:
         found = [*_slips(definition), *_key_slips(definition), *_schema_findings(definition)]
@@ -163,12 +166,12 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
             check_switch_defaults(linked)
             check_new_content(definition.content)
             check_new_variant(linker, definition)
-            _check_own_callers_compile(source, definition)
         except credentials.CredentialError as error:
             found.append(Finding(credentials.RULE, definition.locate(error)))
         except TemplateError as error:
             found.append(Finding("invalid", definition.locate(error)))
         else:
+            compiled.append(linked)
             found += _unused(definition, linked)
             found += _asked_beyond_base(linker, definition, demands)
             accesses += (Access(definition.ref, tag) for tag in injections_of(linked))
@@ -176,17 +179,35 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
                 advice.setdefault(_place(finding := Finding(_EARLY, early)), finding)
         ignored = _ignored(definition)
         findings += (each for each in found if each.rule == "invalid" or each.rule not in ignored)
+    findings += _cycle_through_variants(source, compiled)
     # A fault in an included scene turns up once for each scene that includes it.
     distinct = {str(finding.error): finding for finding in findings}
     scenes = len({definition.scene for definition in definitions})
     return Report(scenes, sorted(distinct.values(), key=_place), accesses, [*advice.values()])
 
 
-def _check_own_callers_compile(source: Source, definition: Definition) -> None:
-    """Link a variant as its own callers would, since only they may meet a cycle through it."""
-    if (selector := split_variant(definition.scene)[1]) and definition.may_include():
-        choice = choice_of(Variants(source, lambda _: ()), selector, None)
-        Linker(source, choice=choice).link(definition)
+def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> Iterator[Finding]:
+    """Yield a cycle of includes that only the callers of some variants would meet, if any."""
+    active = {
+        each.own.scene: each
+        for each in compiled
+        if (entry := source.entry(each.own.scene)) and entry.active and entry.active.ref == each.ref
+    }
+    # A scene's name leads to what it includes, and its name with `[*]` to it and to its variants.
+    graph: dict[str, list[str]] = defaultdict(list)
+    for scene, linked in active.items():
+        graph[f"{split_variant(scene)[0]}[*]"].append(scene)
+        for ref, included in linked.links.items():
+            reference, name = parse_reference(ref), included.own.scene
+            if reference.selector is None:
+                graph[scene].append(name + "[*]" * is_chosen(reference, name, linked.own))
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        scenes = [name for name in reversed(error.args[1][1:]) if name in active]
+        first = next((at for at, name in enumerate(scenes) if split_variant(name)[1]), 0)
+        reason = cycle_reason([*scenes[first:], *scenes[: first + 1]])
+        yield _finding(active[scenes[first]].own, "invalid", reason, None)
 
 
 def _asked_beyond_base(

@@ -248,3 +248,11 @@ def test_a_seed_holds_a_variant_that_needs_the_held_file_of_its_base(url, regist
         init_database(url, write_files(tmp_path, {"a[t=3].md": "<<plan>>"}))
     (tmp_path / "a[t=3].md").unlink()
     assert init_database(url, tmp_path, force=["a"]).changed == ("a", "a[t=1]", "a[t=2]")
+
+
+def test_a_parent_may_include_the_variant_that_extends_it_by_its_full_name(url, registry):
+    publish(registry, "a", "A")
+    publish(registry, "a[t=1]", "<<#include a>>!", meta=EXTENDS)
+    publish(registry, "a[env=s]", "Like <<#include a[t=1]>>")
+    with Registry(url) as started:
+        assert started.render("a", where={"t": 1, "env": "s"}).text == "Like A!!"

@@ -140,7 +140,9 @@ def test_the_work_is_linear_in_the_variants(registry, monkeypatch):
                 repo.publish(name + selector, user_prompt_template=f"<<q>> {selector}")
         repo.publish("top", user_prompt_template="".join(f"<<#include {n}>>" for n in fragments))
     linked, real = [], LinkedVersion.__init__
-    monkeypatch.setattr(LinkedVersion, "__init__", lambda *given: linked.append(real(*given)))
+    monkeypatch.setattr(
+        LinkedVersion, "__init__", lambda *given, **options: linked.append(real(*given, **options))
+    )
     with registry.edit(dry_run=True) as repo:
         repo.publish("a[a=0]", user_prompt_template="Other")
     assert len(repo.impact.effects) == 2

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from scenebook.errors import SceneNotFoundError, TemplateError, quoted
 from scenebook.prompts.counting import Counter, tally_of
-from scenebook.prompts.definition import Definition
+from scenebook.prompts.definition import Definition, included_ref
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
 from scenebook.prompts.prompt import Prompt
@@ -208,7 +208,9 @@ class Linker:
     def _entered(
         self, reference: Reference, definition: Definition, chain: Chain, ancestry: Ancestry
     ) -> LinkedVersion:
-        if any(definition.ref == includer.ref for includer in chain):
+        if any(definition.ref == includer.ref for includer in chain) and not (
+            ancestry.variants == () and _is_included_by_its_parent(definition, chain)
+        ):
             raise _CycleError(cycle_reason(each.scene for each in (*chain, definition)))
         return self.serve(reference, definition, chain, ancestry)
 
@@ -248,6 +250,20 @@ class Linker:
             if key not in selector or selector[key] in values
         }
         return self.choice.variants.below(variant, where, label)
+
+
+def _is_included_by_its_parent(variant: Definition, chain: Chain) -> bool:
+    """Whether the chain has the variant once, and goes on from it to a variant that is its parent.
+
+    Such a parent may include the variant by its full name, as it then builds on the base alone.
+    """
+    places = [at for at, each in enumerate(chain) if each.ref == variant.ref]
+    if not variant.extends or len(places) > 1 or places[0] + 1 == len(chain):
+        return False
+    parent = chain[places[0] + 1].scene
+    base, selector = split_variant(parent)
+    named = (parse_reference(included_ref(each.ref)).scene for each in variant.parsed().includes)
+    return bool(selector) and base == variant.parsed().base and parent not in named
 
 
 @contextmanager

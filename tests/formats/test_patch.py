@@ -246,6 +246,18 @@ PROGRAMS = {
     "__dict__": READER + " def __init__(self, **given): self.__dict__.update(given)\n"
     "def f(): return A(A_PROMPT='x').get()",
     "type(self)": READER + "def f():\n type(A()).A_PROMPT = 'x'\n return A.A_PROMPT",
+    "set by a mixin": READER + "class M:\n def set(self): self.A_PROMPT = 'x'\n"
+    "class B(A, M): pass\ndef f(b=B()): return [b.set(), b.get()]",
+    "static method": READER + " @staticmethod\n def of(cls): return cls.A_PROMPT\n"
+    "class B: A_PROMPT = 'x'\ndef f(): return A.of(B)",
+    "bound by match": f"A_PROMPT = {GUIDE}\n"
+    "def f():\n match {}:\n  case {**A_PROMPT}: return A_PROMPT",
+    "globals after steps": f"A_PROMPT = {GUIDE}\nA_PROMPT += {OTHER}\n"
+    "globals()['A_PROMPT'] = 'x'\ndef f(): return A_PROMPT",
+    "missing key": JINJA + "A_PROMPT = \"Go to {{ v['town'] }}.\"\n"
+    "def f(): return env.from_string(A_PROMPT).render(v={})",
+    "loop over zip": JINJA + "A_PROMPT = 'Go to {% for k in v %}{{ k }}{% endfor %}'\n"
+    "def f(): return env.from_string(A_PROMPT).render(v=zip('ab'))",
     "globals": f"A_PROMPT = {GUIDE}\nglobals().update(A_PROMPT='x')\ndef f(): return A_PROMPT",
     "table changed by a function": f"PROMPTS = {{'a': {GUIDE}}}\ndef change(t): t['a'] = 'x'\n"
     "def f():\n change(PROMPTS)\n return PROMPTS['a']",

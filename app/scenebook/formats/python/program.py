@@ -246,7 +246,9 @@ class Program:
         if isinstance(binding, ast.ClassDef):
             return Ref(binding)
         if isinstance(binding, ast.arg) and name in ("self", "cls"):
-            return Ref(self.scope[scope]) if isinstance(self.scope[scope], ast.ClassDef) else own
+            is_static = "staticmethod" in map(last_name, getattr(scope, "decorator_list", ()))
+            is_method = isinstance(self.scope[scope], ast.ClassDef) and not is_static
+            return Ref(self.scope[scope]) if is_method else own
         if binding:
             return own
         inherited = [self._member(each, name, place, depth + 1) for each in self._bases(scope)]
@@ -358,9 +360,7 @@ class Program:
 
     def value_of(self, ref: Ref | None) -> ast.expr | None:
         """Return the expression that a variable or entry holds, if nothing gives it another."""
-        if not (ref and ref.steps):
-            return None
-        if Ref(ref.scope) in self._uncertain or Ref(ref.scope, ref.steps[:1]) in self._uncertain:
+        if not (ref and ref.steps) or self.is_uncertain(ref):
             return None
         value = None
         for each in [*ref.containers(), ref]:
@@ -374,6 +374,10 @@ class Program:
                     return None
                 value = statement.value
         return value
+
+    def is_uncertain(self, ref: Ref) -> bool:
+        """Return whether `setattr`, `globals()` or another import may replace a variable."""
+        return not self._uncertain.isdisjoint([Ref(ref.scope), Ref(ref.scope, ref.steps[:1])])
 
     def may_be_enum_member(self, node: ast.expr) -> bool:
         """Return whether a string may be a member of a `(str, Enum)` class of the program."""
@@ -416,17 +420,21 @@ class Program:
 
     @cached_property
     def _overridden(self) -> set[Ref]:
-        """The class attributes that a subclass, or another base of a subclass, also defines."""
+        """The class attributes that a subclass or a mixin redefines, or a related class assigns."""
         names: dict[ast.AST | None, set[str]] = defaultdict(set)
         for scope, name in self._bound:
             names[scope].add(name)
-        for ref in self.stores:
-            names[ref.scope].update(ref.steps[:1])
+        set_in_methods: dict[ast.AST | None, set[str]] = defaultdict(set)
+        for ref, stores in self.stores.items():
+            if any(isinstance(each, ast.Attribute) for each in stores):
+                set_in_methods[ref.scope].update(ref.steps[:1])
         overridden: set[Ref] = set()
         for lineage in self._lineages:
             earlier: set[str] = set()
             for each in lineage:
-                overridden.update(Ref(each, (name,)) for name in names[each] & earlier)
+                own = names[each] | set_in_methods[each]
+                others = (set_in_methods[other] for other in lineage if other is not each)
+                overridden.update(Ref(each, (name,)) for name in own & earlier.union(*others))
                 earlier |= names[each]
         return overridden
 
@@ -464,6 +472,8 @@ def bound_name(node: ast.AST) -> str | None:
     match node:
         case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.arg(arg=name):
             return name
+        case ast.MatchMapping(rest=rest):
+            return rest
         case ast.alias():
             return node.asname or node.name.partition(".")[0]
     name_given = getattr(node, "name", None)  # a function, a class, or a caught exception

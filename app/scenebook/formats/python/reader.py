@@ -53,6 +53,8 @@ _ATTRIBUTE = {
     "format": re.compile(r"\{\w+(?:\[\w+\])*\.\w"),
     "jinja": re.compile(r"\{[{%][^{}]*?\b(?!loop\.)\w+\.(?!(?:items|keys|values)\(\))[^\W\d]"),
 }
+_JINJA_KEY = re.compile(r"\{\{[^{}]*?\w\[")
+_ITERATORS = ("enumerate", "zip", "map", "filter", "reversed", "iter")
 
 
 def read(source: Source, language: str | None = None) -> Iterator[Found]:
@@ -469,9 +471,18 @@ def _with_given(prompt: _Prompt, call: Call, node: ast.Call, filler: Filler) -> 
         return call.leave("The template works out values that the call must now pass.")
     if attribute and attribute.search(prose_of(prompt.text)):
         return call.leave("The text reads an attribute, and a scene does not run a property.")
+    if filler.language == "jinja" and _JINJA_KEY.search(prose_of(prompt.text)):
+        return call.leave("The text reads a key. If it is missing, a scene fails, unlike Jinja.")
+    if filler.language == "jinja" and any(_is_iterator(each.value) for each in node.keywords):
+        return call.leave("It passes an iterator, which a scene does not read. Pass a list.")
     if spread and (method not in ("format", "substitute") or (node.args and node.keywords)):
         return call.leave("Its values come in a mapping, and a scene fails if one is missing.")
     return call
+
+
+def _is_iterator(node: ast.expr) -> bool:
+    is_call = isinstance(node, ast.Call) and last_name(node.func) in _ITERATORS
+    return is_call or isinstance(node, ast.GeneratorExp)
 
 
 def _changes_its_values(text: Text) -> bool:

@@ -216,7 +216,7 @@ class Tracer:
             left = REASSIGNED if is_chosen else TEMPLATE_OBJECT if made else UNFILLED
             yield Use(node, left=left if is_template else None)
             return
-        is_fixed = is_whole or program.value_of(ref) is node
+        is_fixed = (is_whole and not program.is_uncertain(ref)) or program.value_of(ref) is node
         if not is_fixed and (program.function_of(node) or ref in self._listed):
             yield Use(node, left=REASSIGNED)
             return

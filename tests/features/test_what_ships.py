@@ -106,12 +106,13 @@ def replayed(monkeypatch):
 
 def try_and_make(prompts, client, replayed, kind, name, content):
     """Try one change in every way, make it, and compare. Give how many callers it changed."""
-    before = [served(prompts, "answer", where) for where in ORDERS]
     try:
         change, make = as_change(prompts, kind, name, content)
         sides = load_sides(prompts, change)
     except ScenebookError:  # such as a rollout of a variant that has no active version
         return 0
+    # Only now, since storing a draft already changes what `tone@latest` includes.
+    before = [served(prompts, "answer", where) for where in ORDERS]
     previews = [editor_preview(prompts, name, content, where) for where in ORDERS]
     results = {}
     if sides.names:

@@ -66,6 +66,7 @@ def test_a_fragment_is_tested_through_its_includers_and_the_run_is_its_evidence(
     assert evidence(prompts, [SetLabel(ref="tone@2", label="next")]).is_outdated
 
     make_change(prompts, PAT, [{"op": "activate", "ref": "tone@2"}])
+    assert tested in cli("request", "show", "1").out
     assert cli("eval", "--request", "1", "--allow-regressions").code == 0
 
     with prompts.edit() as repo:

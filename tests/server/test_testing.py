@@ -147,6 +147,7 @@ def test_a_reader_sees_the_result_and_can_start_or_change_nothing(server, prompt
     finished(server, run)
     make_change(prompts, User("pat", "author"), DRAFT["operations"])
     assert "Tested. 0 of 3 passed" in rita.get("/request", number=1).text
+    assert "3 regressed" in server.reader.get("/api/v1/requests/1").json()["evidence"]
     assert "Regressed" in rita.get("/run", id=run).text
     model.requests.clear()
     for path in ("/api/v1/runs", "/api/v1/runs/estimate", f"/api/v1/runs/{run}/cancel"):

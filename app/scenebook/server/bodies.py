@@ -138,6 +138,7 @@ class WholeRequest(ChangeRequest):
     operations: list[dict[str, Any]] = Field(description="Empty once approved or purged.")
     impact: Impact
     out_of_date: str | None = Field(description="Why an open request can no longer be approved.")
+    evidence: str | None = Field(description="How an open request did in its test, in one line.")
 
 
 class Outcome(_Response):

@@ -157,15 +157,16 @@ def _state(found: "ChangeRequest") -> str:
 @request.command(epilog=example("scenebook request show 7"))
 def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show a request, with what it would change."""
+    from scenebook.features.evaluation.runs import evidence_line
     from scenebook.features.review.decisions import examining
     from scenebook.files.diff import diff_contents
 
     with open_registry(db) as registry, examining(registry, number) as examined:
         found, asked, planned, fault = examined
-        texts = planned.texts if planned else []
+        texts, evidence = planned.texts if planned else [], evidence_line(planned)
     if as_json:
         shown = {"operations": asked.operations, "impact": asked.impact, "out_of_date": fault}
-        output.print_json(asdict(found) | shown)
+        output.print_json(asdict(found) | shown | {"evidence": evidence})
         return
     output.print_heading(f"Request {number}: {found.summary}")
     output.print_text("".join(f"{line}\n" for line in _account(found)))
@@ -176,6 +177,8 @@ def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption
         print_effects(impact)
         for warning in impact.warnings:
             output.warn(warning)
+    if evidence:
+        output.print_text(f"\n{evidence}\n")
     for old, new in texts:
         print()
         name, content = (old.ref, old.content) if old else ("(nothing)", None)

@@ -196,6 +196,12 @@ def evidence_for(planned: PlannedChange, user: User | None = None) -> Evidence |
     return Evidence(_run_of(connection, row, user), untested=untested)
 
 
+def evidence_line(planned: PlannedChange | None, user: User | None = None) -> str | None:
+    """Return the evidence for a change in one line, which holds only counts and names."""
+    evidence = planned and evidence_for(planned, user)
+    return str(evidence) if evidence else None
+
+
 def states_of(sides: Sides) -> States:
     labelled = (each for each in sides.impact.effects if each.kind == "label" and each.after)
     refs = [each.ref for each in labelled if "[" not in each.ref]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, select
 
-from scenebook.features.evaluation.runs import evidence_for
+from scenebook.features.evaluation.runs import evidence_line
 from scenebook.features.review.decisions import examine
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Source
@@ -132,7 +132,7 @@ def _next_event(connection: Connection, after: int) -> Message | None:
         "release": None if is_new else row.release,
         "scenes": scenes[:_MOST_LISTED],
         "scene_count": len(scenes),
-        "evidence": _evidence(connection, row.number) if is_new else None,
+        "evidence": evidence_line(examine(connection, row.number).planned) if is_new else None,
     }
     lines = [
         f"Request {row.number} by {row.asked_by} "
@@ -163,13 +163,6 @@ def _stored_names(
     no such variant. It is then listed as `greet`.
     """
     return sorted({n if n in changed or source.entry(n) else split_variant(n)[0] for n in reached})
-
-
-def _evidence(connection: Connection, number: int) -> str | None:
-    """Return one line on how an open request did in its test. It holds only counts and names."""
-    planned = examine(connection, number).planned
-    evidence = planned and evidence_for(planned)
-    return str(evidence) if evidence else None
 
 
 def _id(kind: str, *facts: object) -> str:

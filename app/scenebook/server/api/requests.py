@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from scenebook.bridge import in_own_thread
+from scenebook.features.evaluation.runs import evidence_line
 from scenebook.features.review import decisions, queue
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User
 from scenebook.runtime.registry import Registry
 from scenebook.server import bodies
-from scenebook.server.dependencies import Prompts, Writer
+from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import DOCUMENTED
 
 router = APIRouter(prefix="/api/v1", tags=["review"], responses=DOCUMENTED)
@@ -37,14 +38,15 @@ def list_requests(
 
 
 @router.get("/requests/{number}")
-def get_request(prompts: Prompts, number: int) -> bodies.WholeRequest:
+def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequest:
     """With its operations, and the impact that they had when it was made."""
-    with decisions.examining(prompts, number) as (found, asked, _, out_of_date):
+    with decisions.examining(prompts, number) as (found, asked, planned, out_of_date):
         return bodies.WholeRequest(
             **dict(bodies.ChangeRequest.model_validate(found)),
             operations=asked.operations,
             impact=bodies.Impact.model_validate(asked.impact),
             out_of_date=out_of_date,
+            evidence=evidence_line(planned, user),
         )
 
 

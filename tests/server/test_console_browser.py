@@ -229,6 +229,7 @@ def test_markup_is_text_on_every_page(page, server, model):
         f"/scene?{scene}&against=1",
         "/releases",
         f"/releases?{scene}",
+        f"/case?{scene}",
         f"/try?{scene}",
     ):
         page.goto(server.url + path)

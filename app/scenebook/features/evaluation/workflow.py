@@ -265,8 +265,8 @@ def _stored_cases(
     cases: list[Case] = [*read_cases(registry, states.names if states else named, user)]
     if not (cases or states):
         raise ScenebookError(
-            f"There are no stored cases{f' for {some_of(named)}' if named else ''}. Name a file "
-            "with --cases, or store some with `scenebook cases`."
+            f"There are no stored cases{f' for {some_of(named)}' if named else ''}. Add some in "
+            "the Cases tab or with `scenebook cases`, or give `eval` a file with --cases."
         )
     return cases
 

@@ -180,8 +180,12 @@ def _inputs(prompts: Registry, job: Job, form: Posted) -> dict[str, Any]:
         found = [served(each, chosen, where) for each in (sides.before, sides.after) if chosen]
     variables: dict[str, Variable] = {}
     for name, variable in (item for each in found if each for item in each.variables.items()):
-        required = variable.required or (name in variables and variables[name].required)
-        variables[name] = replace(variable, required=required)
+        known = variables.get(name, variable)
+        variables[name] = replace(
+            variable,
+            required=variable.required or known.required,
+            description=variable.description or known.description,
+        )
     return {"title": title, "scenes": scenes, "chosen": chosen, "variables": [*variables.values()]}
 
 

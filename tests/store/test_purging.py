@@ -67,3 +67,14 @@ def test_a_harmless_text_that_went_with_the_secret_can_come_back(leaked):
     publish(leaked, "s", system_prompt="Be kind.", meta={"check_ignore": ["credential"]})
     publish(leaked, "s", "Edited again.", meta=None)
     assert leaked.render("s").system == "Be kind."
+
+
+def test_a_purge_names_the_notes_that_still_hold_the_key(url, registry, cli):
+    key = "Ab3dEf6hIj9kLm2nOp5qRs8tUv1wXy4z"
+    publish(registry, "a", f"Use {key}", meta={"check_ignore": ["credential"]})
+    with registry.edit(note=f"Take out {key}") as repo:
+        repo.publish("a", user_prompt_template="Clean")
+    asked = [{"op": "disable", "scene": "a"}]
+    Review(registry).change(User("pat", "author"), asked, note=f"It had {key}")
+    done = cli("purge", "a@1", "--db", url)
+    assert done.code == 0 and "notes of release 2, request 1," in done.err

@@ -13,7 +13,7 @@ from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.seeds import SeedRecord, purge_key, traces_of
-from scenebook.store.schema.tables import deleted, requests, templates
+from scenebook.store.schema.tables import changes, deleted, requests, templates
 from scenebook.store.schema.upgrades import has_table
 
 _SHORTEST_PART = 16  # a shorter text is found inside another by chance
@@ -79,6 +79,25 @@ def _follow_copies(proposal: Proposal, content: Content) -> None:
             "Purge each of them too."
         )
     _erase_from_requests(proposal, gone)
+    keys = [text for field, text in traces_of(content) if field != "content"]
+    if noted := _notes_holding(proposal, [key for key in keys if len(key) >= _SHORTEST_PART]):
+        proposal.warnings.append(
+            f"Text from this version is also in the notes of {', '.join(noted)}, which are never "
+            "erased. Replace the secret."
+        )
+
+
+def _notes_holding(proposal: Proposal, texts: list[str]) -> list[str]:
+    """Return the releases and requests whose note or reason holds one of the texts."""
+    places = [("release", changes.c.release, [changes.c.note])]
+    if has_table(proposal.stored.connection, requests):
+        places.append(("request", requests.c.number, [requests.c.note, requests.c.reason]))
+    found: list[str] = []
+    for kind, number, columns in places if texts else ():
+        holds = or_(*(each.contains(text, autoescape=True) for each in columns for text in texts))
+        rows = proposal.stored.rows(select(number).where(holds).distinct().order_by(number))
+        found += (f"{kind} {each}" for (each,) in rows)
+    return found
 
 
 def _erase_from_requests(proposal: Proposal, texts: list[str]) -> None:

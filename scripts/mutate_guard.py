@@ -32,8 +32,8 @@ CHECKS = {
     "store/changes/planned.py": ("raise ", "self.check_valid", "consent.check"),
     "store/changes/assessment.py": ("self.broken.append", "found |=", "earlier.append", "back."),
     "store/changes/served.py": ("versions +=", "self.cycles["),
-    "template/demands.py": ("self._use(", "self._add(", "self.found.demands.add"),
-    "prompts/demands.py": ("yield ",),
+    "template/requirements.py": ("self._use(", "self._add(", "self.found.requirements.add"),
+    "prompts/requirements.py": ("yield ",),
 }
 
 

@@ -72,7 +72,7 @@ _HOMES = {
     "Impact": "store.changes.impact",
     "Injector": "prompts.injection",
     "KeepCalls": "runtime.buffer.keeping",
-    "Plan": "store.changes.plan",
+    "Plan": "store.changes.seed_plan",
     "Prompt": "prompts.prompt",
     "PromptManager": "runtime.manager",
     "PromptRepository": "store.repository",
@@ -112,7 +112,7 @@ if TYPE_CHECKING:
     from scenebook.runtime.registry import Registry
     from scenebook.runtime.snapshot import Snapshot
     from scenebook.store.changes.impact import Effect, Impact
-    from scenebook.store.changes.plan import Plan
+    from scenebook.store.changes.seed_plan import Plan
     from scenebook.store.read.history import Change
     from scenebook.store.repository import AsyncPromptRepository, PromptRepository
     from scenebook.store.schema.models import PromptTemplate, metadata

@@ -49,7 +49,7 @@ listening.run(app, listener)
 
 
 @dataclass
-class Tally:
+class VersionCounter:
     seconds: float = 0
     errors: int = 0
     latencies: list[float] = field(default_factory=list)
@@ -84,7 +84,7 @@ def request(path: str, token: str, body: str = "") -> bytes:
 
 
 async def repeat(
-    port: int, requests: Iterator[bytes], until: float, tally: Tally, pause: float = 0
+    port: int, requests: Iterator[bytes], until: float, tally: VersionCounter, pause: float = 0
 ) -> None:
     """One connection. A bare client, since a full one would be slower than either server."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -112,7 +112,7 @@ async def measure(ours: int, empty: int, token: str, seconds: float, connections
         body = json.dumps({"user_prompt_template": f"Question {number}: <<question>>"})
         return request(f"/api/v1/prompts/{SCENE}", token, body)
 
-    async def load(port: int, path: str, duration: float, tally: Tally) -> None:
+    async def load(port: int, path: str, duration: float, tally: VersionCounter) -> None:
         started, message = time.perf_counter(), request(path, token)
         until = started + duration
         same = (message for _ in count())
@@ -122,10 +122,13 @@ async def measure(ours: int, empty: int, token: str, seconds: float, connections
         await asyncio.gather(*tasks)
         tally.seconds += time.perf_counter() - started
 
-    edits, publishes = map(edit, count()), Tally()
-    cases = [(empty, "/empty", Tally()), (ours, f"/api/v1/prompts/{SCENE}", Tally())]
+    edits, publishes = map(edit, count()), VersionCounter()
+    cases = [
+        (empty, "/empty", VersionCounter()),
+        (ours, f"/api/v1/prompts/{SCENE}", VersionCounter()),
+    ]
     for port, path, _ in cases:
-        await load(port, path, 1, Tally())  # warms up
+        await load(port, path, 1, VersionCounter())  # warms up
     rounds = max(1, round(seconds / ROUND_SECONDS))
     for _ in range(rounds):
         for port, path, tally in cases:

@@ -14,13 +14,13 @@ from sqlalchemy import Connection
 
 from scenebook.errors import ConflictError, ScenebookError
 from scenebook.features.review.operations import read_operations, stored_form
-from scenebook.features.review.requests import read_asked, read_request
+from scenebook.features.review.requests import read_payload, read_request
 from scenebook.files.folders import Location, is_pack
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entries, Entry, Source, Version
 from scenebook.runtime.layers import Layers
-from scenebook.runtime.registry import Registry, database_of, feed_of
+from scenebook.runtime.registry import Registry, database_of, poller_of
 from scenebook.runtime.served import ServedPrompts
 from scenebook.runtime.snapshot import Snapshot
 from scenebook.store.changes.impact import Impact, name_of
@@ -112,7 +112,7 @@ def _operations_of(
         raise ConflictError(
             f"Request {request.number} was already {request.state}, so there is nothing to try."
         )
-    return read_operations(read_asked(connection, request.number).operations)
+    return read_operations(read_payload(connection, request.number).operations)
 
 
 def _own_operations(
@@ -158,7 +158,7 @@ def sides_of(registry: Registry | None, planned: PlannedChange) -> Sides:
     Both have the Registry's own `where` and workspace. With no Registry they have neither, and
     last only as long as the transaction.
     """
-    feed = feed_of(registry) if registry else None
+    poller = poller_of(registry) if registry else None
 
     def fetch(sql: str, parameters: Mapping[str, Any]) -> Sequence[Any]:
         if registry is None:
@@ -168,7 +168,7 @@ def sides_of(registry: Registry | None, planned: PlannedChange) -> Sides:
 
     def snapshot(source: Source, release: int | None) -> Snapshot:
         layers = Layers({}, source, {}, ScenebookError)
-        injections, where = (feed.injections, feed.where) if feed else (None, None)
+        injections, where = (poller.injections, poller.where) if poller else (None, None)
         return Snapshot(ServedPrompts(layers, injections, release, where=where))
 
     summary = "; ".join(getattr(each, "summary", "seed a folder") for each in planned.operations)

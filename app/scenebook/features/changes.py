@@ -35,10 +35,10 @@ from scenebook.store.changes.operations import (
     UndoLast,
     UndoTo,
 )
-from scenebook.store.changes.plan import differing, unsettled
 from scenebook.store.changes.planned import Consent, PlannedChange
 from scenebook.store.changes.proposal import is_active
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.seed_plan import differing, unsettled
 from scenebook.store.changes.unreviewed import protected_names
 from scenebook.store.transaction import write
 

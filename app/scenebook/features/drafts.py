@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from scenebook.errors import TemplateError
 from scenebook.features.review.requests import (
-    Asked,
     ChangeRequest,
+    RequestPayload,
     close_request,
-    read_asked,
+    read_payload,
     read_request,
     read_requests,
 )
@@ -60,7 +60,7 @@ def loses_changes(impact: Impact) -> bool:
     return bool(losses_of(impact))
 
 
-def editable_text(stored: TransactionView, asked: Asked) -> Text | None:
+def editable_text(stored: TransactionView, asked: RequestPayload) -> Text | None:
     """Return a request's text, if the request is one that the editor could have made."""
     match asked.operations:
         case [{"op": "publish", "labels": []} as step]:
@@ -72,7 +72,7 @@ def editable_text(stored: TransactionView, asked: Asked) -> Text | None:
     return None
 
 
-def is_mergeable(stored: TransactionView, asked: Asked) -> bool:
+def is_mergeable(stored: TransactionView, asked: RequestPayload) -> bool:
     """Whether a request's text should be merged with the active version, and asked for again."""
     text = editable_text(stored, asked)
     if text is None or not lacks_changes(stored, text):
@@ -133,7 +133,7 @@ def _shipped_requests(database: Database) -> list[tuple[ChangeRequest, Change]]:
 
 def _shipped_by(stored: TransactionView, request: ChangeRequest) -> Change | None:
     """Return the activation since which all that a request asks for is being served, if any."""
-    asked = read_asked(stored.connection, request.number)
+    asked = read_payload(stored.connection, request.number)
     text = editable_text(stored, asked)
     active = text and (stored.entry(text.scene) or Entry()).active
     if not (text and active and asked.operations[0].get("activate", True)):
@@ -150,7 +150,7 @@ def _shipped_by(stored: TransactionView, request: ChangeRequest) -> Change | Non
 
 
 def past_texts(
-    stored: TransactionView, request: ChangeRequest, asked: Asked
+    stored: TransactionView, request: ChangeRequest, asked: RequestPayload
 ) -> Iterator[Replacement]:
     """Return the texts of a request that is closed, or that can no longer be planned."""
     written = list(_new_texts(stored, asked))
@@ -164,7 +164,7 @@ def past_texts(
             yield Replacement(new.ref, old, new.content)
 
 
-def _new_texts(stored: TransactionView, asked: Asked) -> Iterator[Replacement]:
+def _new_texts(stored: TransactionView, asked: RequestPayload) -> Iterator[Replacement]:
     """Return the texts that only the request holds, each under its scene's name."""
     own = {each["ref"]: each for each in asked.impact["effects"] if each["kind"] != "rollout"}
     for step in (each for each in asked.operations if each["op"] == "publish"):

@@ -16,10 +16,10 @@ from scenebook.prompts.source import Entry, base_of, read_reference, resolve
 from scenebook.prompts.variants import Ranked, Variants, ranked
 from scenebook.store.changes.guard import check_bases
 from scenebook.store.changes.operations import Operation
-from scenebook.store.changes.plan import AliasPlan, Plan, Result, ScenePlan, with_impact
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.seed_plan import AliasPlan, Plan, Result, ScenePlan, with_impact
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.read.cause import Cause

@@ -9,18 +9,18 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from scenebook.errors import SceneNotFoundError, TemplateError, did_you_mean
-from scenebook.files import slips
+from scenebook.files import lint_warnings as slips
 from scenebook.files.folders import Location, entries_of, load_sources
 from scenebook.files.scene_file import KEYS, SceneFile
 from scenebook.prompts import credentials
 from scenebook.prompts.content import EXTENDS, IGNORE_KEY, TEXT_FIELDS, USE, Content, ignored_rules
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.demands import Demands, demands_of, describe_demands
 from scenebook.prompts.fixed_prefix import early_variable
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker, cycle_reason, is_chosen
 from scenebook.prompts.new_content import check_new_content
 from scenebook.prompts.references import parse_reference, split_variant
+from scenebook.prompts.requirements import Requirements, describe_requirements, requirements_of
 from scenebook.prompts.schemas import check_schema, unknown_keywords
 from scenebook.prompts.source import Entries, Entry, Source, follow_aliases
 from scenebook.prompts.text_values import check_switch_defaults
@@ -151,7 +151,7 @@ def injections_of(linked: LinkedVersion) -> list[Inject]:
 
 
 def _check(source: Source, definitions: list[Definition], problems: list[TemplateError]) -> Report:
-    linker, demands = Linker(source), dict[LinkedVersion, Demands]()
+    linker, requirements = Linker(source), dict[LinkedVersion, Requirements]()
     findings = [Finding("invalid", problem) for problem in problems]
     accesses: list[Access] = []
     compiled: list[LinkedVersion] = []
@@ -173,7 +173,7 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
         else:
             compiled.append(linked)
             found += _unused(definition, linked)
-            found += _asked_beyond_base(linker, definition, demands)
+            found += _asked_beyond_base(linker, definition, requirements)
             accesses += (Access(definition.ref, tag) for tag in injections_of(linked))
             if _EARLY not in _ignored(definition) and (early := early_variable(linked.template)):
                 advice.setdefault(_place(finding := Finding(_EARLY, early)), finding)
@@ -211,15 +211,15 @@ def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> It
 
 
 def _asked_beyond_base(
-    linker: Linker, variant: Definition, known: dict[LinkedVersion, Demands]
+    linker: Linker, variant: Definition, known: dict[LinkedVersion, Requirements]
 ) -> Iterator[Finding]:
     """The same code calls a base and its variants, so it passes only what the base needs."""
     if (base := linked_base(linker, variant)) is None:
         return
-    if more := demands_of(linker.link(variant), known).beyond(demands_of(base, known)):
+    if more := requirements_of(linker.link(variant), known).beyond(requirements_of(base, known)):
         reason = (
-            f"The variant needs {', '.join(describe_demands(more))}, and its base does not, so its "
-            "callers would fail. Make that optional, with <<#if ...>> or a default."
+            f"The variant needs {', '.join(describe_requirements(more))}, and its base does not, "
+            "so its callers would fail. Make that optional, with <<#if ...>> or a default."
         )
         yield _finding(variant, "variant-needs-more", reason, None)
 
@@ -248,7 +248,7 @@ def _slips(definition: Definition) -> Iterator[Finding]:
 
 
 def _located(
-    definition: Definition, find: Callable[[str], Iterable[slips.Slip]]
+    definition: Definition, find: Callable[[str], Iterable[slips.LintWarning]]
 ) -> list[TemplateError]:
     """The first place of each distinct slip."""
     errors = []

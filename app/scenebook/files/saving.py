@@ -13,7 +13,7 @@ from scenebook.errors import ScenebookError, TemplateError
 from scenebook.files.matching import Matcher
 from scenebook.files.rewrite import NO_FILE_HOLDS_IT, says_the_same
 from scenebook.files.scene_file import SceneFile, format_scene_file, parse_scene_file
-from scenebook.prompts.references import checked_name, folded_path, path_fault
+from scenebook.prompts.references import checked_name, folded_path, path_problem
 from scenebook.template import limits
 
 _WAY_OUT = "Give the scene another name."
@@ -36,7 +36,7 @@ class FilePlaces:
         except ScenebookError as error:  # SQL may have written any name
             raise TemplateError(str(error)) from None
         parts = f"{scene}.md".split("/")
-        if fault := path_fault(scene):
+        if fault := path_problem(scene):
             raise TemplateError(f"It cannot be a file, because {fault}. {_WAY_OUT}")
         self._take(parts)
         path = self._folder.joinpath(*parts)

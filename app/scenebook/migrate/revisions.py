@@ -28,10 +28,10 @@ from scenebook.store.changes import guard
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.impact import Impact
 from scenebook.store.changes.operations import Seed
-from scenebook.store.changes.plan import Plan, ScenePlan, with_impact
 from scenebook.store.changes.planned import Consent, Step
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.seed_plan import Plan, ScenePlan, with_impact
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import describe
 from scenebook.store.read.seeds import SeedRecord, read_records, records_of, would_lose_edit

@@ -19,7 +19,7 @@ from scenebook.prompts.checks import (
     refuses_none,
     too_large,
 )
-from scenebook.prompts.counting import Tally, counting
+from scenebook.prompts.counting import VersionCounter, counting
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.log_once import log_once
 from scenebook.prompts.rendered import Conversation, Rendered, conversation
@@ -52,9 +52,11 @@ def function_of(linked: LinkedVersion) -> Callable[..., Any]:
     return function
 
 
-def counting_function_of(linked: LinkedVersion, tally: Tally) -> Callable[..., Any]:
+def counting_function_of(
+    linked: LinkedVersion, version_counter: VersionCounter
+) -> Callable[..., Any]:
     """For a template that injects nothing. A wrapper's call would add a fifth to a warm render."""
-    return _compile(linked, tally)
+    return _compile(linked, version_counter)
 
 
 class _Incomplete(dict[str, Any]):
@@ -91,24 +93,30 @@ def _with_unreadable_tests(
     return result
 
 
-def _explain_counted(linked: LinkedVersion, values: dict[str, Any], tally: Tally) -> Any:
-    with counting(tally, values):
+def _explain_counted(
+    linked: LinkedVersion, values: dict[str, Any], version_counter: VersionCounter
+) -> Any:
+    with counting(version_counter, values):
         return _explain(linked, values)
 
 
-def _compile(linked: LinkedVersion, tally: Tally | None = None) -> Callable[..., Any]:
+def _compile(
+    linked: LinkedVersion, version_counter: VersionCounter | None = None
+) -> Callable[..., Any]:
     if linked.variables or linked.template.injects:
-        return _compile_template(linked, tally)
+        return _compile_template(linked, version_counter)
     source = FunctionSource("values, gaps, linked")
     _write_extras_check(linked, source)
     result = _compile_template(linked, None)({})  # it is the same every time
-    if tally:
-        _write_count(linked, source, tally)
+    if version_counter:
+        _write_count(linked, source, version_counter)
     source.line(f"return {source.constant(result)}")
     return source.build(_GLOBALS, None, linked)
 
 
-def _compile_template(linked: LinkedVersion, tally: Tally | None) -> Callable[..., Any]:
+def _compile_template(
+    linked: LinkedVersion, version_counter: VersionCounter | None
+) -> Callable[..., Any]:
     source = FunctionSource("values, gaps, linked")
     _write_extras_check(linked, source)
     source.open("try:")
@@ -124,12 +132,12 @@ def _compile_template(linked: LinkedVersion, tally: Tally | None) -> Callable[..
     if compiler.needs_steps:
         compiler.read_first(f"steps = [{limits.LOOP_STEPS}]")
     _write_result(linked, compiler)
-    if tally:
-        _write_count(linked, source, tally)
+    if version_counter:
+        _write_count(linked, source, version_counter)
     source.line("return result")
     source.close()
-    if tally:
-        held = source.constant(tally)
+    if version_counter:
+        held = source.constant(version_counter)
         source.line(f"except Exception: check_counted(linked, values, {held})")
         source.line(f"return explain_counted(linked, values, {held})")
     else:
@@ -138,23 +146,27 @@ def _compile_template(linked: LinkedVersion, tally: Tally | None) -> Callable[..
     return source.build(_GLOBALS, None, linked)
 
 
-def _write_count(linked: LinkedVersion, source: FunctionSource, tally: Tally) -> None:
+def _write_count(
+    linked: LinkedVersion, source: FunctionSource, version_counter: VersionCounter
+) -> None:
     """Every required name is there by now, so the usual calls are told apart by their size."""
-    optional = [name for name in linked.variables if name not in tally.required]
-    usual = f"(names := len(values)) == {len(tally.required)}"
+    optional = [name for name in linked.variables if name not in version_counter.required]
+    usual = f"(names := len(values)) == {len(version_counter.required)}"
     if 0 < len(optional) <= _MOST_COUNTED_BY_SIZE:
         given = "".join(f" and {source.constant(name)} in values" for name in optional)
         usual += f" or names == {len(linked.variables)}{given}"
     source.line(f"if not ({usual}): names = (*values,)")
-    source.line(f"try: next({source.constant(tally.ticks)}[names])")
-    source.line(f"except KeyError: {source.constant(tally)}.add(names, values)")
+    source.line(f"try: next({source.constant(version_counter.ticks)}[names])")
+    source.line(f"except KeyError: {source.constant(version_counter)}.add(names, values)")
 
 
-def _check_counted(linked: LinkedVersion, values: dict[str, Any], tally: Tally) -> None:
+def _check_counted(
+    linked: LinkedVersion, values: dict[str, Any], version_counter: VersionCounter
+) -> None:
     try:
         _check_fault(linked, None)
     except Exception:
-        tally.fail(values)
+        version_counter.fail(values)
         raise
 
 

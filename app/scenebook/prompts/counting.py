@@ -19,11 +19,17 @@ class Counter(Protocol):
     def note_trace(self, call: int, trace: int) -> None:
         """Add a trace's id to a kept call."""
 
-    def count(self, tally: "Tally", key: object, values: Mapping[str, Any], failed: bool) -> None:
-        """Count one render, and keep `tally.ticks[key]` open for the next ones like it."""
+    def count(
+        self,
+        version_counter: "VersionCounter",
+        key: object,
+        values: Mapping[str, Any],
+        failed: bool,
+    ) -> None:
+        """Count one render, and keep its entry in `ticks` open for the next ones like it."""
 
 
-class Tally(NamedTuple):
+class VersionCounter(NamedTuple):
     """The counts of one linked version, which are credited to all its `versions`.
 
     A render advances the iterator that `ticks` has for its names, which takes no lock. The
@@ -42,21 +48,21 @@ class Tally(NamedTuple):
         self.counter.count(self, (None, *values), values, True)
 
 
-def tally_of(linked: LinkedVersion, counter: Counter) -> Tally:
+def version_counter_of(linked: LinkedVersion, counter: Counter) -> VersionCounter:
     stored = ((part.definition.scene, part.definition.version) for part in linked.parts())
     versions = {(scene, number) for scene, number in stored if number is not None}
     required = frozenset(name for name, each in linked.variables.items() if each.required)
-    return Tally(counter, tuple(versions), required, {})
+    return VersionCounter(counter, tuple(versions), required, {})
 
 
 @contextmanager
-def counting(tally: Tally | None, values: Mapping[str, Any]) -> Iterator[None]:
+def counting(version_counter: VersionCounter | None, values: Mapping[str, Any]) -> Iterator[None]:
     """Count the block as one render, where that is more than a call of the compiled function."""
     try:
         yield
     except Exception:
-        if tally:
-            tally.fail(values)
+        if version_counter:
+            version_counter.fail(values)
         raise
-    if tally:
-        tally.add((*values,), values)
+    if version_counter:
+        version_counter.add((*values,), values)

@@ -36,7 +36,16 @@ class LinkedVersion:
 
     __slots__ = (
         *("_digest", "_only", "_sections", "declarations", "declared", "definition", "function"),
-        *("includes", "inlined", "is_counted", "links", "own", "prompt", "tally", "template"),
+        *(
+            "includes",
+            "inlined",
+            "is_counted",
+            "links",
+            "own",
+            "prompt",
+            "version_counter",
+            "template",
+        ),
         *("_origin", "base", "counters", "keeping", "variables"),
     )
 
@@ -61,7 +70,7 @@ class LinkedVersion:
         self.prompt: Any = None  # the linker's cache
         self.function: Any = None  # compiled on the first render
         self.counters: Counter[str] | None = None  # those of the Registry that serves it
-        self.tally: Any = None  # set by the linker of a Registry that counts
+        self.version_counter: Any = None  # set by the linker of a Registry that counts
         self.is_counted = False  # so is this, which a copy keeps
         self.keeping: Any = None  # what its kept calls share
         self._origin = 0
@@ -99,7 +108,7 @@ class LinkedVersion:
     @property
     def origin(self) -> int:
         """The number by which a receipt names the database. A pickled copy keeps it."""
-        origin: int = self.tally.counter.origin if self.tally else self._origin
+        origin: int = self.version_counter.counter.origin if self.version_counter else self._origin
         return origin
 
     @property

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from scenebook.errors import SceneNotFoundError, TemplateError, quoted
-from scenebook.prompts.counting import Counter, tally_of
+from scenebook.prompts.counting import Counter, version_counter_of
 from scenebook.prompts.definition import Definition, included_ref
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
@@ -112,9 +112,12 @@ class Linker:
         return read_reference(self.source, ref)
 
     def prompt(self, linked: LinkedVersion) -> Prompt:
-        if self._counter and linked.tally is None:
-            linked.is_counted, tally = True, tally_of(linked, self._counter)
-            linked.prompt, linked.tally = Prompt(linked, self._injections, tally=tally), tally
+        if self._counter and linked.version_counter is None:
+            linked.is_counted, version_counter = True, version_counter_of(linked, self._counter)
+            linked.prompt, linked.version_counter = (
+                Prompt(linked, self._injections, version_counter=version_counter),
+                version_counter,
+            )
         prompt: Prompt = linked.prompt or Prompt(linked, self._injections)
         linked.prompt = prompt
         return prompt

@@ -8,7 +8,7 @@ from typing import Any, Never
 from scenebook.errors import InjectionError, values_by_position
 from scenebook.prompts.checks import check_declared, too_large
 from scenebook.prompts.compiled import counting_function_of, function_of, run_keeping_gaps
-from scenebook.prompts.counting import Tally, counting
+from scenebook.prompts.counting import VersionCounter, counting
 from scenebook.prompts.injection import Fetched, Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
 from scenebook.prompts.receipts import Arms, assignments_of
@@ -21,19 +21,19 @@ from scenebook.template.output import Injected, Output
 class Prompt:
     """One version with its includes attached. It needs no database to render."""
 
-    __slots__ = ("_bound", "_function", "_injections", "_linked", "_tally")
+    __slots__ = ("_bound", "_function", "_injections", "_linked", "_version_counter")
 
     def __init__(
         self,
         linked: LinkedVersion,
         injections: Injections | None = None,
         bound: Mapping[str, Any] = NOTHING,
-        tally: Tally | None = None,
+        version_counter: VersionCounter | None = None,
     ) -> None:
         self._linked = linked
         self._injections = injections
         self._bound = bound
-        self._tally = tally
+        self._version_counter = version_counter
         self._function: RenderFunction | None = None
 
     @property
@@ -104,7 +104,9 @@ class Prompt:
     def partial(self, /, **values: Any) -> "Prompt":
         """A copy with these values filled in. A value given to `render` still wins."""
         check_declared(self._linked, values)
-        return Prompt(self._linked, self._injections, {**self._bound, **values}, self._tally)
+        return Prompt(
+            self._linked, self._injections, {**self._bound, **values}, self._version_counter
+        )
 
     def render(self, /, *misplaced: Never, **variables: Any) -> Rendered:
         """Raises MissingVariableError for gaps, and TemplateError for an unusable value."""
@@ -117,7 +119,7 @@ class Prompt:
         if misplaced:
             raise values_by_position(misplaced)
         values = {**self._bound, **variables}
-        with counting(self._tally, values):
+        with counting(self._version_counter, values):
             return Prompt(self._linked.system_only(), self._injections).render(**values).system
 
     async def arender(self, /, *misplaced: Never, **variables: Any) -> Rendered:
@@ -126,7 +128,7 @@ class Prompt:
         if not self._linked.template.injects:
             return self._render_function()(variables)
         values = {**self._bound, **variables}
-        with counting(self._tally, values):
+        with counting(self._version_counter, values):
             output: Output = function_of(self._linked)(values)
             if not output.requests:
                 return self._finish(output)
@@ -146,10 +148,10 @@ class Prompt:
         if self._function is None:
             linked = self._linked
             plain = not (self._bound or linked.template.injects)
-            if self._tally is None:
+            if self._version_counter is None:
                 self._function = function_of(linked) if plain else self._render
             elif plain and self is linked.prompt:
-                self._function = counting_function_of(linked, self._tally)
+                self._function = counting_function_of(linked, self._version_counter)
             else:
                 self._function = self._render_counted
         return self._function
@@ -158,7 +160,7 @@ class Prompt:
         values = {**self._bound, **variables}
         if not self._linked.template.injects:
             return render_function(self._linked.prompt)(values)
-        with counting(self._tally, values):
+        with counting(self._version_counter, values):
             return self._render(values)
 
     def _render(self, variables: dict[str, Any]) -> Rendered:
@@ -196,7 +198,7 @@ class AssignedPrompt(Prompt):
 
     def __init__(self, shared: Prompt, assigned: tuple[Arms, object]) -> None:
         self._linked, self._injections = shared._linked, shared._injections
-        self._bound, self._tally = shared._bound, shared._tally
+        self._bound, self._version_counter = shared._bound, shared._version_counter
         self._function = shared._function or shared._render_function()
         self._assigned = assigned
 
@@ -231,8 +233,10 @@ class AssignedPrompt(Prompt):
             raise
 
     def _count_failure(self) -> None:
-        if self._tally:
-            self._tally.counter.count_failure(assignments_of(*self._assigned, failed=True))
+        if self._version_counter:
+            self._version_counter.counter.count_failure(
+                assignments_of(*self._assigned, failed=True)
+            )
 
 
 def uncounted(prompt: Prompt) -> Prompt:
@@ -262,5 +266,5 @@ def files_read_by(prompt: Prompt, values: Mapping[str, Any]) -> list[Injected]:
 def render_keeping_gaps(prompt: Prompt, values: dict[str, Any]) -> Rendered:
     """Each placeholder that has no value is left as it was written."""
     values = {**prompt._bound, **values}
-    with counting(prompt._tally, values):
+    with counting(prompt._version_counter, values):
         return prompt._answered(run_keeping_gaps(prompt._linked, values))

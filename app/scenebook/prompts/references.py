@@ -142,7 +142,7 @@ def checked_label(label: str) -> str:
     return label
 
 
-def path_fault(name: str) -> str | None:
+def path_problem(name: str) -> str | None:
     """Why no scene file can have this name, as a clause after "because". None if one can."""
     for part in f"{name}.md".split("/"):
         if part in ("", ".md"):

@@ -225,8 +225,10 @@ def receipt_of(rendered: Rendered) -> Receipt:
 
 def note_trace(rendered: Rendered, trace: int) -> None:
     """Add a trace's id to the render's call, if it was kept by this process."""
-    if (call := getattr(rendered, "_call", 0)) and (tally := rendered._linked.tally):
-        tally.counter.note_trace(call, trace)
+    if (call := getattr(rendered, "_call", 0)) and (
+        version_counter := rendered._linked.version_counter
+    ):
+        version_counter.counter.note_trace(call, trace)
 
 
 class Conversation(Rendered):

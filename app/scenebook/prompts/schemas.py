@@ -47,7 +47,7 @@ def check_schema(schema_json: str) -> None:
     _validator(schema_json)
 
 
-def schema_faults(schema_json: str, value: Any) -> Iterator[ReplyFault]:
+def schema_problems(schema_json: str, value: Any) -> Iterator[ReplyFault]:
     """The value's fractions are Decimals, and so are the schema's: 19.99 is a multiple of 0.01."""
     for error in _validator(schema_json).iter_errors(value):
         yield from _faults(error)
@@ -225,13 +225,13 @@ def _count_applied(key: int, applied: dict[int, list[Any]], counts: dict[int, in
 def _faults(error: "ValidationError") -> Iterator[ReplyFault]:
     """Worded for a model: in JSON's terms, where jsonschema's own messages hold Python reprs."""
     keyword, steps = str(error.validator), list(error.absolute_path)
-    demand: Any = error.validator_value
+    requirement: Any = error.validator_value
     value: Any = error.instance
     if meant := _errors_of_meant_branch(error):
         for inner in meant:
             yield from _faults(inner)
     elif keyword == "required":
-        for name in (name for name in demand if name not in value):
+        for name in (name for name in requirement if name not in value):
             yield ReplyFault(json_path([*steps, name]), "is required, and is missing")
     elif keyword == "additionalProperties" and "patternProperties" not in _schema_of(error):
         allowed = list(_schema_of(error).get("properties", ()))
@@ -240,12 +240,13 @@ def _faults(error: "ValidationError") -> Iterator[ReplyFault]:
             yield ReplyFault(json_path([*steps, name]), message)
     else:
         if keyword == "type":
-            wanted = f"must be of type {' or '.join(demand if type(demand) is list else [demand])}"
+            types = requirement if type(requirement) is list else [requirement]
+            wanted = f"must be of type {' or '.join(types)}"
         elif error.validator is None:
             wanted = "is not allowed"
         else:
             wording = _DEMANDS.get(keyword, f'must satisfy "{keyword}": {{}}')
-            wanted = wording.format(brief(demand, 500))
+            wanted = wording.format(brief(requirement, 500))
         yield ReplyFault(json_path(steps), f"{wanted}; got {brief(value)}")
 
 

@@ -130,7 +130,7 @@ class ChosenPrompts:
         arms, arm = self._forks, key
         for rollout, is_taken in met:
             arms, arm = arms.setdefault(arm, _Fork(rollout, {})).arms, is_taken
-        leaf = arms[arm] = _with_arms(prompt, met) if linked_of(prompt).tally else prompt
+        leaf = arms[arm] = _with_arms(prompt, met) if linked_of(prompt).version_counter else prompt
         return leaf
 
 

@@ -14,7 +14,7 @@ from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.source import Entries, list_scenes
 from scenebook.runtime.folder import FileDefinition
 from scenebook.runtime.layers import Layer, Layers, Local, read_layer
-from scenebook.runtime.registry import Registry, feed_of
+from scenebook.runtime.registry import Registry, poller_of
 from scenebook.runtime.served import ServedPrompts
 from scenebook.template.messages import text_of
 
@@ -53,9 +53,9 @@ class PromptManager:
         if self._registry is None:
             self.load_all()
         else:
-            feed = feed_of(self._registry)
-            feed.has_overrides |= bool(self._overrides)
-            feed.has_fallback |= bool(self._fallback)
+            poller = poller_of(self._registry)
+            poller.has_overrides |= bool(self._overrides)
+            poller.has_fallback |= bool(self._fallback)
 
     def load_all(self) -> None:
         """Read everything again. The other methods work without this."""
@@ -119,7 +119,7 @@ class PromptManager:
 
     def _served(self) -> ServedPrompts:
         """The Registry's present prompts, between this manager's own layers."""
-        base = feed_of(self._registry).current() if self._registry else self._no_folder
+        base = poller_of(self._registry).current() if self._registry else self._no_folder
         layered = self._layered
         if layered is None or layered[0] is not base:
             layers = replace(

@@ -13,9 +13,9 @@ from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.receipts import Receipt, read_receipt
 from scenebook.prompts.rendered import Rendered, receipt_of
 from scenebook.prompts.variants import Where
-from scenebook.runtime.feed import Feed
 from scenebook.runtime.health import Health
 from scenebook.runtime.layers import Layers, Local, read_layer
+from scenebook.runtime.poller import Poller
 from scenebook.runtime.served import ServedPrompts
 from scenebook.runtime.snapshot import Snapshot
 
@@ -63,8 +63,8 @@ class Registry:
 
         layers = read_layer(overrides, "override", syntax), read_layer(fallback, "fallback", syntax)
         database = DatabaseUpstream(url, usage=usage, keep_calls=keep_calls)
-        self._feed = Feed(database, max_staleness, _injections(workspace), *layers, where)
-        database.fetch_for_reader = self._feed.fetch
+        self._poller = Poller(database, max_staleness, _injections(workspace), *layers, where)
+        database.fetch_for_reader = self._poller.fetch
 
     @classmethod
     def from_files(
@@ -83,7 +83,7 @@ class Registry:
         from scenebook.runtime.folder import FolderUpstream
 
         registry: Self = cls.__new__(cls)
-        registry._feed = Feed(
+        registry._poller = Poller(
             FolderUpstream(folder, syntax, reload=reload),
             max_staleness if reload else float("inf"),
             _injections(workspace),
@@ -102,24 +102,24 @@ class Registry:
         if misplaced:
             raise values_by_position(misplaced)
         # Written out rather than delegated: each call would add a tenth to a warm render.
-        feed = self._feed
-        if monotonic() >= feed.fresh_until:
-            feed.catch_up()
+        poller = self._poller
+        if monotonic() >= poller.fresh_until:
+            poller.catch_up()
         if "where" in variables or "rollout_key" in variables:
-            served = feed.served
+            served = poller.served
             return served.get(ref, *served.take_options(ref, variables)).render(**variables)
         try:
-            render = feed.served.renderers[ref]
+            render = poller.served.renderers[ref]
         except KeyError:
             pass  # looked up below, so that its own error is not chained to this one
         else:
             return render(variables)
-        return feed.served.renderer(ref)(variables)
+        return poller.served.renderer(ref)(variables)
 
     async def arender(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
         if misplaced:
             raise values_by_position(misplaced)
-        served = await self._feed.acurrent()
+        served = await self._poller.acurrent()
         await served.fetch(ref)
         return await served.get(ref, *served.take_options(ref, variables)).arender(**variables)
 
@@ -128,12 +128,12 @@ class Registry:
 
         Both reach the includes too.
         """
-        return self._feed.current().get(ref, rollout_key, where)
+        return self._poller.current().get(ref, rollout_key, where)
 
     async def aget(
         self, ref: str, *, where: Where | None = None, rollout_key: object = None
     ) -> Prompt:
-        return await (await self._feed.acurrent()).aget(ref, rollout_key, where)
+        return await (await self._poller.acurrent()).aget(ref, rollout_key, where)
 
     def snapshot(
         self,
@@ -147,11 +147,11 @@ class Registry:
         `where` and `rollout_key` hold for each of its reads, as for a whole agent run.
         """
         if at is None:
-            return _snapshot_of(self._feed.current(), where, rollout_key)
-        feed = self._feed
-        state = _database_upstream(feed, "snapshot(at=...)").past(at)
-        layers = Layers({}, state.source, {}, feed.unavailable_error)
-        return Snapshot(feed.serving(layers, state.release), where, rollout_key)
+            return _snapshot_of(self._poller.current(), where, rollout_key)
+        poller = self._poller
+        state = _database_upstream(poller, "snapshot(at=...)").past(at)
+        layers = Layers({}, state.source, {}, poller.unavailable_error)
+        return Snapshot(poller.serving(layers, state.release), where, rollout_key)
 
     async def asnapshot(
         self,
@@ -161,17 +161,17 @@ class Registry:
         rollout_key: object = None,
     ) -> Snapshot:
         if at is None:
-            return _snapshot_of(await self._feed.acurrent(), where, rollout_key)
+            return _snapshot_of(await self._poller.acurrent(), where, rollout_key)
         from asyncio import to_thread
 
         return await to_thread(self.snapshot, at, where=where, rollout_key=rollout_key)
 
     def refresh(self) -> None:
         """Check now, however long it takes. Raises StoreError if that fails; serving goes on."""
-        self._feed.refresh()
+        self._poller.refresh()
 
     async def arefresh(self) -> None:
-        await self._feed.arefresh()
+        await self._poller.arefresh()
 
     @contextmanager
     def edit(
@@ -187,7 +187,7 @@ class Registry:
         A `dry_run` writes nothing, and leaves what would happen in the repository's `impact`. Given
         that impact's `fingerprint`, the block raises ConflictError if it would now do otherwise.
         """
-        with _database_upstream(self._feed, "edit()").edit(
+        with _database_upstream(self._poller, "edit()").edit(
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
         ) as repository:
             yield repository
@@ -202,7 +202,7 @@ class Registry:
         dry_run: bool = False,
         fingerprint: str | None = None,
     ) -> AsyncIterator["AsyncPromptRepository"]:
-        async with _database_upstream(self._feed, "aedit()").aedit(
+        async with _database_upstream(self._poller, "aedit()").aedit(
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
         ) as repository:
             yield repository
@@ -212,19 +212,19 @@ class Registry:
 
     def health(self) -> Health:
         """Checks first if that is due, and never raises. The first call compiles every scene."""
-        feed = self._feed
-        if monotonic() >= feed.fresh_until:
-            feed.catch_up(patient=False)
-        state, recorder = feed.state, feed.upstream.recorder
+        poller = self._poller
+        if monotonic() >= poller.fresh_until:
+            poller.catch_up(patient=False)
+        state, recorder = poller.state, poller.upstream.recorder
         usage = recorder.totals() if recorder else {}
-        injections = feed.injections.totals() if feed.injections else {}
+        injections = poller.injections.totals() if poller.injections else {}
         return Health(
             revision=state.revision if state else None,
             release=state.release if state else None,
-            age=None if feed.checked_at is None else monotonic() - feed.checked_at,
-            last_error=str(feed.unavailable_error()) if feed.failure else None,
-            broken=MappingProxyType(feed.served.broken()),
-            counters=MappingProxyType({**feed.counters, **injections, **usage}),
+            age=None if poller.checked_at is None else monotonic() - poller.checked_at,
+            last_error=str(poller.unavailable_error()) if poller.failure else None,
+            broken=MappingProxyType(poller.served.broken()),
+            counters=MappingProxyType({**poller.counters, **injections, **usage}),
         )
 
     def record(self, rendered: Rendered | str, /, **metrics: SupportsFloat | None) -> None:
@@ -239,7 +239,7 @@ class Registry:
 
         None, as for a tool call, is left out. Raises ConflictError without `keep_calls`.
         """
-        recorder = self._feed.upstream.recorder
+        recorder = self._poller.upstream.recorder
         if recorder is None or recorder.keeper is None:
             raise ConflictError(
                 "Recording a reply needs calls to be kept, so that `redact` applies to it: "
@@ -312,7 +312,7 @@ class Registry:
 
         This also happens every few seconds, on `close` and at exit.
         """
-        recorder = self._feed.upstream.recorder
+        recorder = self._poller.upstream.recorder
         return recorder is None or recorder.flush()
 
     def maintain(self) -> "Maintenance":
@@ -329,7 +329,7 @@ class Registry:
 
     def close(self) -> None:
         """Release the connections. An engine that you passed in stays yours to dispose of."""
-        self._feed.close()
+        self._poller.close()
 
     def __enter__(self) -> Self:
         return self
@@ -346,15 +346,15 @@ class Registry:
         await to_thread(self.close)
 
     def __repr__(self) -> str:
-        return f"<Registry of {self._feed.upstream.name}>"
+        return f"<Registry of {self._poller.upstream.name}>"
 
     def _has_read(self) -> bool:
-        return self._feed.counters["checks"] > 0
+        return self._poller.counters["checks"] > 0
 
 
-def feed_of(registry: Registry) -> Feed:
+def poller_of(registry: Registry) -> Poller:
     """The package's own way into a Registry, whose attributes are a promise to users."""
-    return registry._feed
+    return registry._poller
 
 
 def refresh_after_write(registry: Registry) -> None:
@@ -365,7 +365,7 @@ def refresh_after_write(registry: Registry) -> None:
 
 
 def recorder_of(registry: Registry) -> "Recorder":
-    recorder = feed_of(registry).upstream.recorder
+    recorder = poller_of(registry).upstream.recorder
     if recorder is None:
         raise ConflictError(
             "Recording an outcome needs usage to be on: Registry(url, usage=True), "
@@ -384,38 +384,38 @@ def _receipt_in(rendered: Rendered | str, method: str) -> Receipt:
 
 def database_of(registry: Registry, feature: str) -> "Database":
     """The database that it reads. If it reads files, the error says that `feature` needs one."""
-    return _database_upstream(feed_of(registry), feature).database.get()
+    return _database_upstream(poller_of(registry), feature).database.get()
 
 
 def fetch_of(registry: Registry, feature: str) -> "Fetch":
     """Return the function by which the Registry runs SQL on its own connection."""
-    return _database_upstream(feed_of(registry), feature).fetch
+    return _database_upstream(poller_of(registry), feature).fetch
 
 
 def database_alone(registry: Registry) -> Registry:
     """Return a Registry on the same database, with no workspace, overrides or fallback."""
-    feed = feed_of(registry)
-    if feed.injections is None and not (feed.overrides or feed.fallback):
+    poller = poller_of(registry)
+    if poller.injections is None and not (poller.overrides or poller.fallback):
         return registry
-    database, recorder = database_of(registry, "A server"), feed.upstream.recorder
+    database, recorder = database_of(registry, "A server"), poller.upstream.recorder
     return Registry(
         database.async_engine or database.engine,
-        where=feed.where,
-        max_staleness=feed.max_staleness,
+        where=poller.where,
+        max_staleness=poller.max_staleness,
         usage=recorder is not None,
         keep_calls=recorder.keeper.settings if recorder and recorder.keeper else None,
     )
 
 
-def _database_upstream(feed: Feed, feature: str) -> "DatabaseUpstream":
+def _database_upstream(poller: Poller, feature: str) -> "DatabaseUpstream":
     from scenebook.runtime.database import DatabaseUpstream
 
-    if not isinstance(feed.upstream, DatabaseUpstream):
+    if not isinstance(poller.upstream, DatabaseUpstream):
         raise ScenebookError(
             f"{feature} needs a database, and this Registry reads files. Edit the files, "
             "or seed them into a database."
         )
-    return feed.upstream
+    return poller.upstream
 
 
 def _snapshot_of(served: ServedPrompts, where: Where | None, rollout_key: object) -> Snapshot:
@@ -431,7 +431,7 @@ def unversioned_files(
 
     registry = Registry.__new__(Registry)
     upstream = FolderUpstream(folder, syntax, reload=False, stands_in=True)
-    registry._feed = Feed(upstream, float("inf"), _injections(workspace), {}, {})
+    registry._poller = Poller(upstream, float("inf"), _injections(workspace), {}, {})
     registry.refresh()
     return registry
 

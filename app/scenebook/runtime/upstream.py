@@ -20,7 +20,7 @@ class State(NamedTuple):
 
 
 class Upstream:
-    """What a feed follows. With `inline`, it is only read on the caller's own thread."""
+    """What a poller follows. With `inline`, it is only read on the caller's own thread."""
 
     name: str
     inline = False

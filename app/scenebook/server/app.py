@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from scenebook.errors import needs_extra
 from scenebook.features.tokens.sessions import Sessions
 from scenebook.features.tokens.tokens import Tokens
-from scenebook.runtime.registry import Registry, database_alone, database_of, feed_of
+from scenebook.runtime.registry import Registry, database_alone, database_of, poller_of
 from scenebook.server import console, monitoring, problems
 from scenebook.server.api import calls, changes, requests, runs, usage
 from scenebook.server.api import routes as api
@@ -74,7 +74,7 @@ def create_app(
     )
     app.state.registry = served
     app.state.database = database
-    keyring = Keyring(Tokens(database), feed_of(given).max_staleness)
+    keyring = Keyring(Tokens(database), poller_of(given).max_staleness)
     if isinstance(sign_in, OpenID):
         with needs_extra("oidc", "Sign-in with OpenID Connect"):
             from scenebook.server.auth import provider

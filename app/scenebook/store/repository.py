@@ -39,10 +39,10 @@ from scenebook.store.changes.operations import (
     UndoLast,
     UndoTo,
 )
-from scenebook.store.changes.plan import Plan, with_impact
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, State, is_active
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.seed_plan import Plan, with_impact
 from scenebook.store.changes.unreviewed import mark_unreviewed
 from scenebook.store.db.failures import explained
 from scenebook.store.db.namespaces import refuse_later_schema

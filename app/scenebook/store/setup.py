@@ -6,9 +6,9 @@ from collections.abc import Collection
 from scenebook.files.folders import Location
 from scenebook.files.scene_file import SceneFile
 from scenebook.store.changes.operations import Seed
-from scenebook.store.changes.plan import Plan, unsettled, with_impact
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.seed_plan import Plan, unsettled, with_impact
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.schema import upgrades

@@ -27,7 +27,7 @@ from scenebook.prompts.rendered import Rendered, receipt_of
 from scenebook.prompts.source import follow_aliases
 from scenebook.prompts.variants import Variants, ranked
 from scenebook.runtime.buffer.keeping import hash_of_key, hash_of_messages
-from scenebook.runtime.registry import Registry, database_of, feed_of
+from scenebook.runtime.registry import Registry, database_of, poller_of
 from scenebook.runtime.snapshot import source_of
 from scenebook.store.db.database import Database
 from scenebook.store.read.past import PastView
@@ -184,7 +184,7 @@ def is_receipt(text: str) -> bool:
 
 def write_own_calls(registry: Registry) -> None:
     """Write the calls that wait in this Registry's buffer, so that they can be found at once."""
-    if recorder := feed_of(registry).upstream.recorder:
+    if recorder := poller_of(registry).upstream.recorder:
         recorder.write_calls_now()
 
 
@@ -463,7 +463,7 @@ def _call_of(row: Row[Any], registry: Registry) -> Call:
         outcomes=_outcomes_in(row),
         trace_id=row.trace_id,
         _database=database_of(registry, FEATURE),
-        _injections=feed_of(registry).injections,
+        _injections=poller_of(registry).injections,
         _hash=row.messages_hash,
         _user_key=row.user_key,
     )

@@ -38,7 +38,7 @@ from scenebook.llm.client import recorder_in
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import parse_reference, split_variant
 from scenebook.prompts.variants import Where
-from scenebook.runtime.registry import Registry, database_of, feed_of, unversioned_files
+from scenebook.runtime.registry import Registry, database_of, poller_of, unversioned_files
 from scenebook.runtime.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ def _preparing(
             require_scope(user, subject.scenes)
         run = None
         if is_stored:
-            subject = replace(subject, where=feed_of(registry).where or {})
+            subject = replace(subject, where=poller_of(registry).where or {})
             run = StoredRun(database_of(registry, FEATURE), trials, subject, fresh=job.fresh)
         yield _Ready(trials, comparison, subject.title, run)
 

@@ -12,14 +12,14 @@ from scenebook.features.history import what_changed
 from scenebook.features.review.changes import require_scope
 from scenebook.features.review.operations import read_operations
 from scenebook.features.review.requests import (
-    Asked,
     ChangeRequest,
+    RequestPayload,
     add_request,
     close_request,
     credit,
     erase_operations,
     keep_impact,
-    read_asked,
+    read_payload,
     read_request,
 )
 from scenebook.features.review.users import User, can_write, same_person
@@ -43,7 +43,9 @@ def approve(
         require_reviewer(user, request)
         actor = f"{credit(connection, request)}, approved by {user.name}"
         writer = ReleaseWriter(actor, request.note)
-        planned, outdated = _plan_again(writer, connection, request, read_asked(connection, number))
+        planned, outdated = _plan_again(
+            writer, connection, request, read_payload(connection, number)
+        )
         if planned is None or outdated:
             raise ConflictError(
                 f"Request {number} is out of date, so nothing was changed. {outdated} "
@@ -78,7 +80,7 @@ def ask_again(registry: Registry, user: User, number: int, fingerprint: str) -> 
     """Replace one's own request by one for what it would do now, which has this fingerprint."""
     with _deciding(registry, number, None) as (connection, request):
         _require_own(user, request)
-        operations = read_operations(read_asked(connection, number).operations)
+        operations = read_operations(read_payload(connection, number).operations)
         planned = PlannedChange(TransactionView(connection), operations)
         planned.check(Consent(allow_breaking=True, fingerprint=fingerprint))
         require_scope(user, planned.reach.scenes)
@@ -98,7 +100,7 @@ class Examined(NamedTuple):
     """A request, planned again if it is open. `out_of_date` says why it cannot be approved."""
 
     request: ChangeRequest
-    asked: Asked
+    asked: RequestPayload
     planned: PlannedChange | None
     out_of_date: str | None
 
@@ -116,7 +118,7 @@ def examining(registry: Registry, number: int) -> Iterator[Examined]:
 
 
 def examine(connection: Connection, number: int) -> Examined:
-    request, asked = read_request(connection, number), read_asked(connection, number)
+    request, asked = read_request(connection, number), read_payload(connection, number)
     if not request.is_open:
         return Examined(request, asked, None, None)
     planned, outdated = _plan_again(ReleaseWriter(dry_run=True), connection, request, asked)
@@ -127,12 +129,12 @@ def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
     """Return a warning if a request would serve a version whose rollout shows it to be worse."""
     with read(database_of(registry, "Review")) as stored:
         is_open = read_request(stored.connection, number).is_open
-        operations = read_asked(stored.connection, number).operations if is_open else []
+        operations = read_payload(stored.connection, number).operations if is_open else []
     return rollout_warnings(registry, read_operations(operations)) if operations else ()
 
 
 def _plan_again(
-    writer: ReleaseWriter, connection: Connection, request: ChangeRequest, asked: Asked
+    writer: ReleaseWriter, connection: Connection, request: ChangeRequest, asked: RequestPayload
 ) -> tuple[PlannedChange | None, str | None]:
     """Return what a request would do now, and why that is not what was asked for, if it is not."""
     try:

@@ -48,7 +48,7 @@ class ChangeRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class RequestPayload:
     """A request's operations as data, and `impact_data` of the impact that they had then."""
 
     operations: list[dict[str, Any]]
@@ -84,7 +84,7 @@ def add_request(
     summary = summary[0].upper() + summary[1:]
     own = select(requests.c.number).filter_by(state="open", asked_by=name, summary=summary)
     for number in connection.scalars(own).all():
-        earlier = read_asked(connection, number)
+        earlier = read_payload(connection, number)
         if _without_bases(earlier.operations) == _without_bases(data):
             found = read_request(connection, number)
             if (earlier.fingerprint, found.note) == (planned.fingerprint, note):
@@ -149,10 +149,10 @@ def read_request(connection: Connection, number: int) -> ChangeRequest:
     raise RequestNotFoundError(f"There is no request {number}. `scenebook request list` has them.")
 
 
-def read_asked(connection: Connection, number: int) -> Asked:
+def read_payload(connection: Connection, number: int) -> RequestPayload:
     """Return what a request asks for. Its text gets the base that scenebook 0.2 did not store."""
     query = select(*requests.c["operations", "impact", "fingerprint"]).filter_by(number=number)
-    asked = Asked(*connection.execute(query).one())
+    asked = RequestPayload(*connection.execute(query).one())
     match asked.operations:
         case [{"op": "publish", "scene": scene} as publish]:
             for effect in asked.impact["effects"]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from scenebook.errors import TemplateError, raise_problems
 from scenebook.files.folders import Location, entries_of, load_sources
-from scenebook.prompts.demands import Demands, demands_of
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.references import split_variant
+from scenebook.prompts.requirements import Requirements, requirements_of
 from scenebook.prompts.source import Entries
 from scenebook.prompts.variants import variants_by_base
 
@@ -60,7 +60,7 @@ def read_signatures(sources: Iterable[Location], syntax: str | None = None) -> l
     variants = {
         base: [linked[name] for name in names] for base, names in variants_by_base(linked).items()
     }
-    known: dict[LinkedVersion, Demands] = {}
+    known: dict[LinkedVersion, Requirements] = {}
     return [
         Signature(
             (file.scene, *file.aliases),
@@ -76,12 +76,12 @@ def read_signatures(sources: Iterable[Location], syntax: str | None = None) -> l
 def _parameters(
     own: LinkedVersion,
     variants: Mapping[str, list[LinkedVersion]],
-    known: dict[LinkedVersion, Demands],
+    known: dict[LinkedVersion, Requirements],
 ) -> tuple[Parameter, ...]:
     required = set(_required(own))
     parameters: dict[str, Parameter] = {}
     for linked, replaced in _choices(own, variants):
-        uses = {(each.path, each.use) for each in demands_of(linked, known)}
+        uses = {(each.path, each.use) for each in requirements_of(linked, known)}
         for name in (*linked.variables, *linked.declared):
             # What a fragment uses and its scene does not is the item of one of the scene's loops.
             if name not in parameters and not (replaced and name in replaced.variables):

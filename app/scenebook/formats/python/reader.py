@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from scenebook.errors import some_of
-from scenebook.files import slips
+from scenebook.files import lint_warnings as slips
 from scenebook.files.scene_file import SceneFile
 from scenebook.formats.core.calls import Arguments, Call, Code, Span, last_name
 from scenebook.formats.core.format_strings import (

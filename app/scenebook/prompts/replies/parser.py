@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_origin
 from scenebook.errors import ReplyError, ReplyFault, TemplateError, a_kind
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.replies.text import Span, answer_of, find_spans, unfenced
-from scenebook.prompts.schemas import brief, check_schema, exact_number, json_path, schema_faults
+from scenebook.prompts.schemas import brief, check_schema, exact_number, json_path, schema_problems
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -122,7 +122,7 @@ class _Reader:
             json.dumps(value, ensure_ascii=False, default=str).encode()
             if schema := self._schema_json:
                 exact = _decode(text, _decimal)
-                if faults := _first(schema_faults(schema, exact)):
+                if faults := _first(schema_problems(schema, exact)):
                     raise _RefusedError(faults)
         except RecursionError:
             raise _RefusedError("the JSON nests too deep") from None

@@ -7,7 +7,7 @@ from itertools import islice
 from time import gmtime, strftime, time
 from typing import Any, TypeAlias
 
-from scenebook.prompts.counting import Tally
+from scenebook.prompts.counting import VersionCounter
 from scenebook.prompts.receipts import Assignment, Receipt
 
 _NAME_BYTES = 1500  # they are part of an index, whose rows Postgres limits
@@ -37,9 +37,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.renders) + len(self.outcomes) + len(self.keys) + self._held_rows
 
-    def add_renders(self, tally: Tally, names: Iterable[str], failed: bool, count: int) -> None:
-        day, written = _today(), _written_names(names, tally.required)
-        for scene, version in tally.versions:
+    def add_renders(
+        self, version_counter: VersionCounter, names: Iterable[str], failed: bool, count: int
+    ) -> None:
+        day, written = _today(), _written_names(names, version_counter.required)
+        for scene, version in version_counter.versions:
             self.renders.setdefault((scene, day, version, written), [0, 0])[failed] += count
         self.events += count
 

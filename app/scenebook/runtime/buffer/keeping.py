@@ -290,7 +290,11 @@ class _KeptPrompt(Prompt):
 
     def __init__(self, plain: Prompt, keeper: Keeper, asked: _Asked) -> None:
         self._linked, self._injections = plain._linked, plain._injections
-        self._bound, self._tally, self._function = plain._bound, plain._tally, None
+        self._bound, self._version_counter, self._function = (
+            plain._bound,
+            plain._version_counter,
+            None,
+        )
         self._plain, self._keeper, self._asked = plain, keeper, asked
 
     def partial(self, /, **values: Any) -> Prompt:

@@ -16,7 +16,7 @@ from weakref import WeakSet
 
 from scenebook.errors import ScenebookError, StoreError, a_kind
 from scenebook.forking import is_child_process, tell_of_forks
-from scenebook.prompts.counting import Tally
+from scenebook.prompts.counting import VersionCounter
 from scenebook.prompts.metrics import FAILED_RENDERS, checked_metrics
 from scenebook.prompts.receipts import Assignment, Receipt, call_id
 from scenebook.runtime.buffer.batch import Batch, Part
@@ -48,7 +48,7 @@ logger = logging.getLogger("scenebook.usage")
 class _Open(NamedTuple):
     """Renders that are still being counted, by an iterator that they advance."""
 
-    tally: Tally
+    version_counter: VersionCounter
     key: object
     ticks: Iterator[int]
     names: tuple[str, ...]
@@ -82,7 +82,7 @@ class Recorder:
 
     def _start_afresh(self) -> None:
         for each in self._open:
-            each.tally.ticks.clear()
+            each.version_counter.ticks.clear()
         self._open = []
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -102,18 +102,20 @@ class Recorder:
         self._written = self._dropped = self._foreign = self._failed_flushes = 0
         self._lost_at_last_flush = 0
 
-    def count(self, tally: Tally, key: object, values: Mapping[str, Any], failed: bool) -> None:
+    def count(
+        self, version_counter: VersionCounter, key: object, values: Mapping[str, Any], failed: bool
+    ) -> None:
         """Count one render, and open an iterator for the next ones that pass the same names."""
         with self._lock:
-            if key not in tally.ticks:
+            if key not in version_counter.ticks:
                 if len(self._open) >= _MOST_OPEN:
                     self._collect()
-                self._open.append(_Open(tally, key, ticks := count(), (*values,), failed))
-                tally.ticks[key] = ticks
-            next(tally.ticks[key])
+                self._open.append(_Open(version_counter, key, ticks := count(), (*values,), failed))
+                version_counter.ticks[key] = ticks
+            next(version_counter.ticks[key])
             self._start_thread()
             if is_child_process() and self._thread:
-                self._write_if_first(tally)
+                self._write_if_first(version_counter)
 
     def count_failure(self, assignments: tuple[Assignment, ...]) -> None:
         """Count a failed render against its key's arm in each rollout. This never waits."""
@@ -224,14 +226,14 @@ class Recorder:
         with self._lock:
             self._calls.drop(1)
 
-    def _write_if_first(self, tally: Tally) -> None:
+    def _write_if_first(self, version_counter: VersionCounter) -> None:
         """Write a child's first count of each scene at once, so that no used scene looks unused.
 
         A child often ends by `os._exit` or a signal, and then runs nothing at exit. One that has
         waited in vain, or for many scenes, leaves the rest to the thread.
         """
         seen = len(self._scenes_counted)
-        self._scenes_counted.update(scene for scene, _ in tally.versions)
+        self._scenes_counted.update(scene for scene, _ in version_counter.versions)
         if len(self._scenes_counted) == seen:
             return
         if self._waits_for_first_counts and seen < _FIRST_COUNTS_WAITED_FOR:
@@ -443,10 +445,10 @@ class Recorder:
         A render looks up its iterator and advances it without giving up the GIL between.
         """
         opened, self._open = self._open, []
-        for tally, key, ticks, names, failed in opened:
-            del tally.ticks[key]
+        for version_counter, key, ticks, names, failed in opened:
+            del version_counter.ticks[key]
             if len(self._filling.renders) < MOST_ROWS:  # outcomes must not crowd counts out
-                self._filling.add_renders(tally, names, failed, next(ticks))
+                self._filling.add_renders(version_counter, names, failed, next(ticks))
             else:
                 self._drop(next(ticks))
 

@@ -14,7 +14,7 @@ from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.payloads import as_body
 from scenebook.prompts.rendered import to_ai_sdk
 from scenebook.prompts.variants import parse_where
-from scenebook.runtime.registry import feed_of
+from scenebook.runtime.registry import poller_of
 from scenebook.runtime.snapshot import Snapshot
 from scenebook.server import bodies
 from scenebook.server.answers import Answer, answers_of, encode
@@ -97,7 +97,7 @@ def render(
     rendered = prompt.render(**body.variables)
     names = (name for name in bodies.Rendering.model_fields if name not in ("request", "receipt"))
     fields = {name: getattr(rendered, name) for name in names}
-    if feed_of(prompts).upstream.recorder:
+    if poller_of(prompts).upstream.recorder:
         fields["receipt"] = rendered.receipt
     named = {"model": body.model} if body.model else {}
     if body.format == "ai_sdk":

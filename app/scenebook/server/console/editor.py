@@ -15,7 +15,7 @@ from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
 from scenebook.features.review.decisions import is_own
 from scenebook.features.review.requests import (
-    read_asked,
+    read_payload,
     read_request,
     read_requests,
     unanswered_declines,
@@ -93,7 +93,7 @@ def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumb
     """Open a request's text, merged with what has been activated since."""
     with reading(prompts) as records:
         found = read_request(records.stored.connection, number)
-        asked = read_asked(records.stored.connection, number)
+        asked = read_payload(records.stored.connection, number)
         text = drafts.editable_text(records.stored, asked)
         if text is None:
             return see_other(request, "/request", number=number)

@@ -10,13 +10,13 @@ from scenebook.files.lint import check_source
 from scenebook.files.text import unify_line_ends
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.demands import no_longer_used
 from scenebook.prompts.injection import Fetched
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Choice, Linker, choice_of
 from scenebook.prompts.prompt import Prompt, linked_of, render_keeping_gaps
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.rendered import Rendered
+from scenebook.prompts.requirements import no_longer_used
 from scenebook.prompts.source import Entries, Entry, Source
 from scenebook.prompts.text_values import values_from_text
 from scenebook.prompts.variables import Variable

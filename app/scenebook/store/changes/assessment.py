@@ -7,9 +7,9 @@ from operator import attrgetter
 from sqlalchemy import func, select
 
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.demands import describe_demands
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import split_variant
+from scenebook.prompts.requirements import describe_requirements
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
 from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.alike import AlikeVariants
@@ -24,7 +24,7 @@ from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.served import IncludeChoice, Resolved, Served, ServedState
 from scenebook.store.read.view import Selector, sharing_callers
 from scenebook.store.schema.tables import changes
-from scenebook.template.demands import Demand
+from scenebook.template.requirements import Requirement
 
 _Pair = tuple[Resolved | None, Resolved | None]
 
@@ -38,7 +38,7 @@ class Assessment:
 
     def __init__(self, proposal: Proposal, *, excuse_all: bool = False) -> None:
         self.proposal = proposal
-        self.refused: dict[str, set[Demand]] = {}
+        self.refused: dict[str, set[Requirement]] = {}
         self.broken: list[Definition] = []
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
         self.unsendable: dict[str, str] = {}  # why the model would refuse requests, by reference
@@ -123,7 +123,7 @@ class Assessment:
             new.definition.ref if new else None,
             old.percent if old else None,
             new.percent if new else None,
-            newly_asks=describe_demands(refused or asked),
+            newly_asks=describe_requirements(refused or asked),
             breaking=bool(refused) or breaks_requests or name in self.stranded,
             where=where,
             _linked=(old.linked if old else None, new.linked if new else None),
@@ -205,7 +205,7 @@ class Assessment:
 
     def _newly_asked(
         self, name: str, served: Served, old: Resolved | None, new: Resolved
-    ) -> set[Demand]:
+    ) -> set[Requirement]:
         """What it asks beyond everything that the same calls were already served with."""
         earlier = [(self.before, old.linked if old else None)]
         last = None
@@ -228,8 +228,13 @@ class Assessment:
         return self.after.base_at(name, served.ref.partition("@")[2])
 
     def _not_excused(
-        self, name: str, served: Served, old: Resolved | None, new: Resolved, asked: set[Demand]
-    ) -> set[Demand]:
+        self,
+        name: str,
+        served: Served,
+        old: Resolved | None,
+        new: Resolved,
+        asked: set[Requirement],
+    ) -> set[Requirement]:
         """Return what is refused. Going back only warns, and so does moving a scene's label.
 
         A variant's label is refused, since the callers of its base's label get it unawares.
@@ -245,7 +250,7 @@ class Assessment:
                 asked = asked & self._beyond_gone_back(name, new, linked)
         return asked
 
-    def _beyond_gone_back(self, name: str, new: Resolved, back: LinkedVersion) -> set[Demand]:
+    def _beyond_gone_back(self, name: str, new: Resolved, back: LinkedVersion) -> set[Requirement]:
         is_moved = new.kind == "alias" and back.definition.scene != new.definition.scene
         versions = self.after.stand_ins(name) if is_moved else [new.linked]
         return set().union(*(self._beyond(each, self._gone_back, back) for each in versions))
@@ -272,14 +277,14 @@ class Assessment:
 
     def _beyond(
         self, new: LinkedVersion | None, state: ServedState, old: LinkedVersion
-    ) -> set[Demand]:
+    ) -> set[Requirement]:
         """What one variant asks assures nothing of other callers, so both views are compared."""
         if new is None:
             return set()
-        usual = self.after.demands(new).beyond(state.demands(old))
+        usual = self.after.requirements(new).beyond(state.requirements(old))
         if not new.includes:
             return usual
-        return usual | self.after.union(new).demands.beyond(state.union(old).demands)
+        return usual | self.after.union(new).requirements.beyond(state.union(old).requirements)
 
 
 def _callers_concerned(proposal: Proposal) -> Selector:
@@ -300,9 +305,12 @@ def _callers_concerned(proposal: Proposal) -> Selector:
             if now.linked is None or now.linked.links.keys() - {base, *(was.links if was else ())}:
                 return ()
             known = {
-                d for each in (was, after.last_working(base)) if each for d in after.demands(each)
+                d
+                for each in (was, after.last_working(base))
+                if each
+                for d in after.requirements(each)
             }
-            if any(each.only_with and each not in known for each in after.demands(now.linked)):
+            if any(each.only_with and each not in known for each in after.requirements(now.linked)):
                 return ()
     return selector
 

@@ -24,10 +24,10 @@ from scenebook.prompts.text_values import check_switch_defaults
 from scenebook.prompts.variant_checks import check_new_variant
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.assessment import Assessment
-from scenebook.store.changes.callers import Evidence, evidence_of
 from scenebook.store.changes.impact import Impact
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.template.demands import Demand
+from scenebook.store.changes.usage_evidence import UsageEvidence, evidence_of
+from scenebook.template.requirements import Requirement
 
 
 class Refusal(NamedTuple):
@@ -39,7 +39,7 @@ class Refusal(NamedTuple):
 
     error: ScenebookError
     is_breaking: bool = False
-    evidence: Evidence = Evidence()
+    evidence: UsageEvidence = UsageEvidence()
 
 
 def invalid_proposal(proposal: Proposal, *, replaying: bool) -> list[Refusal]:
@@ -225,7 +225,7 @@ def check_still_compiling(proposal: Proposal, broken: Iterable[Definition]) -> N
 
 
 def _breaking_error(
-    impact: Impact, demands: set[Demand], evidence: Evidence
+    impact: Impact, requirements: set[Requirement], evidence: UsageEvidence
 ) -> BreakingChangeError:
     refs: dict[str, list[str]] = defaultdict(list)
     for effect in (each for each in impact.effects if each.breaking and each.newly_asks):
@@ -237,10 +237,10 @@ def _breaking_error(
         f"Scene{'s' * (len(named) > 1)} {some_of(named)} would newly require {asks}."
         for asks, named in refs.items()
     )
-    remarks = (*_alias_moves(impact), evidence.text, _advice(demands, evidence))
+    remarks = (*_alias_moves(impact), evidence.text, _advice(requirements, evidence))
     return BreakingChangeError(
         " ".join(filter(None, (*faults, *remarks))),
-        names=sorted({each.path[0] for each in demands if each.path}),
+        names=sorted({each.path[0] for each in requirements if each.path}),
         impact=impact,
     )
 
@@ -253,14 +253,16 @@ def _alias_moves(impact: Impact) -> Iterator[str]:
             yield f"The alias {effect.ref!r} would move from {before!r} to {after!r}."
 
 
-def _advice(demands: set[Demand], evidence: Evidence) -> str:
+def _advice(requirements: set[Requirement], evidence: UsageEvidence) -> str:
     allow = "use allow_breaking=True (--allow-breaking)."
-    if not any(each.path for each in demands):
+    if not any(each.path for each in requirements):
         return (
             "Running code may have none, and would fail. Once every caller has a Registry with "
             f"workspace=, {allow}"
         )
-    paths = sorted(each.path for each in demands if each.use == "given" and "[]" not in each.path)
+    paths = sorted(
+        each.path for each in requirements if each.use == "given" and "[]" not in each.path
+    )
     gently = (
         f"Make it optional, with <<#if {'.'.join(paths[0])}>> or a default"
         if paths

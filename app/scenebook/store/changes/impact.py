@@ -7,9 +7,9 @@ from hashlib import sha256
 from typing import Any, Literal
 
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.demands import demands_of, describe_demands
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import narrowed, split_variant
+from scenebook.prompts.requirements import describe_requirements, requirements_of
 
 Kind = Literal["scene", "variant", "alias", "label", "rollout"]
 Versions = tuple[LinkedVersion | None, LinkedVersion | None]
@@ -199,4 +199,4 @@ def _changed_within(effect: Effect) -> str:
 
 
 def _asks(linked: LinkedVersion | None) -> tuple[str, ...]:
-    return describe_demands(demands_of(linked, {})) if linked else ()
+    return describe_requirements(requirements_of(linked, {})) if linked else ()

@@ -18,16 +18,16 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.prompts.references import checked_label, checked_name, parse_reference
 from scenebook.prompts.source import Entry, Rollout, follow_aliases, read_reference, resolve
-from scenebook.store.changes.callers import check_metric_names
 from scenebook.store.changes.lone_file import scene_of_file, seeded_base
-from scenebook.store.changes.plan import Plan
 from scenebook.store.changes.proposal import Proposal, State, rollback_target
 from scenebook.store.changes.prune import source_to_prune
 from scenebook.store.changes.publish import check_expected, propose_publish
 from scenebook.store.changes.purge import propose_purge
 from scenebook.store.changes.rename import replace_with_alias
 from scenebook.store.changes.seed import propose_seed
+from scenebook.store.changes.seed_plan import Plan
 from scenebook.store.changes.undo import find_release, propose_undo, propose_undo_to
+from scenebook.store.changes.usage_evidence import check_metric_names
 from scenebook.store.read.bases import read_base
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.names import bare_name, scene_of

@@ -11,9 +11,9 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variants import Variants
-from scenebook.store.changes.plan import AliasPlan, Result, ScenePlan
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.seed_memory import SeedMemory
+from scenebook.store.changes.seed_plan import AliasPlan, Result, ScenePlan
 from scenebook.store.read.seeds import SeedRecord
 from scenebook.store.schema.tables import migrations
 

@@ -16,11 +16,11 @@ from scenebook.prompts.references import checked_label, checked_name
 from scenebook.prompts.source import Entry
 from scenebook.store.changes import guard
 from scenebook.store.changes.lone_file import place_file
-from scenebook.store.changes.plan import AliasPlan, Plan, Result, ScenePlan
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.prune import GoneFiles
 from scenebook.store.changes.rename import alias_into_scene, scene_into_alias
 from scenebook.store.changes.seed_memory import SeedMemory
+from scenebook.store.changes.seed_plan import AliasPlan, Plan, Result, ScenePlan
 from scenebook.store.read.includers import followed_as_latest
 from scenebook.store.read.seeds import (
     DECLINED,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from scenebook.errors import SceneNotFoundError, TemplateError
 from scenebook.prompts.definition import Definition, included_ref
-from scenebook.prompts.demands import Demands, any_of, demands_of
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Ancestry, Linker, is_chosen
 from scenebook.prompts.references import parse_reference
+from scenebook.prompts.requirements import Requirements, any_of, requirements_of
 from scenebook.prompts.source import Entry, base_of, follow_aliases, is_disabled_with_base
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.alike import AlikeVariants
@@ -17,7 +17,7 @@ from scenebook.store.changes.proposal import Proposal, State
 from scenebook.store.read.past import PastView
 from scenebook.store.read.view import Selector
 from scenebook.template import limits
-from scenebook.template.demands import TextDemands
+from scenebook.template.requirements import TextRequirements
 
 
 class Served(NamedTuple):
@@ -51,7 +51,7 @@ class IncludeChoice(NamedTuple):
 class Union(NamedTuple):
     """A version with every variant and candidate that its includes could be, at any depth."""
 
-    demands: Demands
+    requirements: Requirements
     choices: frozenset[IncludeChoice]
 
 
@@ -74,10 +74,10 @@ class ServedState:
         self.cycles: dict[frozenset[str], list[str]] = {}
         self._linker = Linker(state)
         self._linked: dict[tuple[Definition, str | None], LinkedVersion | None] = {}
-        self._demands: dict[LinkedVersion, Demands] = {}
+        self._requirements: dict[LinkedVersion, Requirements] = {}
         self._unions: dict[LinkedVersion, Union] = {}
         self._parts: dict[frozenset[IncludeChoice], frozenset[LinkedVersion]] = {}
-        self._included: dict[object, tuple[TextDemands, frozenset[IncludeChoice]]] = {}
+        self._included: dict[object, tuple[TextRequirements, frozenset[IncludeChoice]]] = {}
 
     def served(self, name: str, *, even_dormant: bool = False) -> dict[Served, Resolved]:
         """A variant is dormant while its base is disabled."""
@@ -135,29 +135,31 @@ class ServedState:
                 self._linked[key] = None
         return self._linked[key]
 
-    def demands(self, linked: LinkedVersion) -> Demands:
+    def requirements(self, linked: LinkedVersion) -> Requirements:
         """Of a caller who gives no `where` and no key."""
-        return demands_of(linked, self._demands)
+        return requirements_of(linked, self._requirements)
 
     def union(self, linked: LinkedVersion, includers: tuple[LinkedVersion, ...] = ()) -> Union:
         if not linked.includes:
-            return Union(self.demands(linked), frozenset())
+            return Union(self.requirements(linked), frozenset())
         if linked in includers or len(includers) > limits.DEPTH:
             cycle = includers[includers.index(linked) :] if linked in includers else includers
             scenes = [each.definition.scene for each in (*cycle, linked)]
             self.cycles[frozenset(scenes)] = scenes
-            return Union(self.demands(linked), frozenset())
+            return Union(self.requirements(linked), frozenset())
         if linked not in self._unions:
             found = {ref: self._include(ref, (*includers, linked)) for ref in linked.links}
             # A parent is taken as it is linked: each other parent is checked against the base too.
             asked = {
-                key: any_of([self.union(included, (*includers, linked)).demands])
+                key: any_of([self.union(included, (*includers, linked)).requirements])
                 if linked.is_parent(included_ref(key))
                 else found[included_ref(key)][0]
                 for key, included in linked.inlined.items()
             }
-            demands = Demands(linked, asked)
-            self._unions[linked] = Union(demands, _joined([each[1] for each in found.values()]))
+            requirements = Requirements(linked, asked)
+            self._unions[linked] = Union(
+                requirements, _joined([each[1] for each in found.values()])
+            )
         return self._unions[linked]
 
     def alternatives(self, linked: LinkedVersion) -> frozenset[LinkedVersion]:
@@ -173,7 +175,7 @@ class ServedState:
 
     def _include(
         self, ref: str, includers: tuple[LinkedVersion, ...]
-    ) -> tuple[TextDemands, frozenset[IncludeChoice]]:
+    ) -> tuple[TextRequirements, frozenset[IncludeChoice]]:
         usual, reference = includers[-1].links[ref], parse_reference(ref)
         scene = usual.definition.scene
         by_variant = is_chosen(reference, scene, includers[-1].definition)
@@ -184,7 +186,7 @@ class ServedState:
             unions = [self.union(each, includers) for each in versions]
             own = frozenset([] if key is usual else [choice])
             choices = _joined([own, *(each.choices for each in unions)])
-            self._included[key] = any_of(each.demands for each in unions), choices
+            self._included[key] = any_of(each.requirements for each in unions), choices
         return self._included[key]
 
     def _alternatives(self, choice: IncludeChoice) -> list[LinkedVersion]:

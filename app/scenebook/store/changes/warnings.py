@@ -11,13 +11,13 @@ from scenebook.errors import TemplateError, some_of
 from scenebook.files.lint import foreign_placeholders, malformed_tags
 from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.demands import describe_demands, no_longer_used, unused_variables
 from scenebook.prompts.fixed_prefix import has_late_text, prefix_cut
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.langfuse import NotExpressibleError, langfuse_messages
-from scenebook.prompts.references import folded_path, path_fault, split_variant
+from scenebook.prompts.references import folded_path, path_problem, split_variant
 from scenebook.prompts.reply_fields import fields_lost
+from scenebook.prompts.requirements import describe_requirements, no_longer_used, unused_variables
 from scenebook.prompts.source import Entry
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.impact import Effect, name_of, versions_of
@@ -158,7 +158,7 @@ def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
         return
     before, now = old.definition.content, new.definition.content
     rewritten = [field for field in TEXT_FIELDS if before.value(field) != now.value(field)]
-    dropped = assessment.before.demands(old).beyond(after.demands(new))
+    dropped = assessment.before.requirements(old).beyond(after.requirements(new))
     unreached: list[str] = []
     needing: dict[str, list[str]] = defaultdict(list)
     lacking: dict[str, list[str]] = defaultdict(list)
@@ -168,8 +168,8 @@ def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
             follows = any(each.value(f) == now.value(f) for each in taken for f in rewritten)
             if rewritten and not follows and name not in assessment.proposal.changed:
                 unreached += assessment.with_alike(name)
-            if needs := dropped.intersection(after.demands(linked)):
-                needing[", ".join(describe_demands(needs))] += assessment.with_alike(name)
+            if needs := dropped.intersection(after.requirements(linked)):
+                needing[", ".join(describe_requirements(needs))] += assessment.with_alike(name)
             if lost := {*_reply_fields_lost(new, linked)} - {*_reply_fields_lost(old, linked)}:
                 lacking[_lacks_reply_fields(sorted(lost))] += assessment.with_alike(name)
     if unreached:
@@ -230,7 +230,7 @@ def _awkward_names(proposal: Proposal) -> Iterator[str]:
     for name in new:
         other = taken.setdefault(folded_path(name), name)
         clash = other != name and f"it differs from {other!r} only in letter case"
-        if fault := path_fault(name) or clash:
+        if fault := path_problem(name) or clash:
             yield (
                 f"{name!r} is not a file name on every system, so `export` will pass over it: "
                 f"{fault.rstrip('.')}."

@@ -8,12 +8,12 @@ from typing import Any
 from scenebook.errors import quoted
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.variables import has_type
-from scenebook.template.demands import ITEM, Demand, TextDemands, text_demands
 from scenebook.template.filters import FILTERS
 from scenebook.template.history import as_messages
 from scenebook.template.messages import image_part
 from scenebook.template.nodes import Path
 from scenebook.template.paths import read_step
+from scenebook.template.requirements import ITEM, Requirement, TextRequirements, text_requirements
 from scenebook.template.values import MISSING, UnusableValueError, as_sequence
 
 # A value that allows the use on the left allows those on the right too.
@@ -46,58 +46,64 @@ _WORDING = {
 }
 
 
-class Demands:
-    """The demands of the text, as its declarations relax them and add to them."""
+class Requirements:
+    """The requirements of the text, as its declarations relax them and add to them."""
 
-    def __init__(self, linked: LinkedVersion, included: Mapping[str, TextDemands]) -> None:
-        in_text, self.read = text_demands(linked.template, included)
-        self._by_name: dict[Path, set[Demand]] = defaultdict(set)
+    def __init__(self, linked: LinkedVersion, included: Mapping[str, TextRequirements]) -> None:
+        in_text, self.read = text_requirements(linked.template, included)
+        self._by_name: dict[Path, set[Requirement]] = defaultdict(set)
         relaxed = (_relaxed(each, linked.template.defaults) for each in in_text)
-        for demand in (*relaxed, *_declared(linked, self.read)):
-            if not _is_only_its_own_test(demand):
-                self._by_name[demand.path[:1]].add(demand)
+        for requirement in (*relaxed, *_declared(linked, self.read)):
+            if not _is_only_its_own_test(requirement):
+                self._by_name[requirement.path[:1]].add(requirement)
 
-    def __iter__(self) -> Iterator[Demand]:
-        return (demand for demands in self._by_name.values() for demand in demands)
+    def __iter__(self) -> Iterator[Requirement]:
+        return (
+            requirement for requirements in self._by_name.values() for requirement in requirements
+        )
 
-    def beyond(self, earlier: "Demands") -> set[Demand]:
+    def beyond(self, earlier: "Requirements") -> set[Requirement]:
         """Those that a caller written for the earlier version may not meet."""
-        return {demand for demand in self if not earlier._assures(demand)}
+        return {requirement for requirement in self if not earlier._assures(requirement)}
 
-    def _assures(self, demand: Demand) -> bool:
-        if demand.only_with and demand.only_with not in self.read:
+    def _assures(self, requirement: Requirement) -> bool:
+        if requirement.only_with and requirement.only_with not in self.read:
             return True  # callers do not pass that, so it never comes up
-        same_name = self._by_name.get(demand.path[:1], set())
-        return demand in same_name or any(
-            _starts_with(demand.only_with, known.only_with)
-            and known.under <= demand.under
-            and _implies(known, demand)
+        same_name = self._by_name.get(requirement.path[:1], set())
+        return requirement in same_name or any(
+            _starts_with(requirement.only_with, known.only_with)
+            and known.under <= requirement.under
+            and _implies(known, requirement)
             for known in same_name
         )
 
 
-def demands_of(linked: LinkedVersion, known: dict[LinkedVersion, Demands]) -> Demands:
+def requirements_of(
+    linked: LinkedVersion, known: dict[LinkedVersion, Requirements]
+) -> Requirements:
     """With the includes that it has. `known` remembers, since many may share an include."""
     if linked not in known:
-        included = {key: any_of([demands_of(each, known)]) for key, each in linked.inlined.items()}
-        known[linked] = Demands(linked, included)
+        included = {
+            key: any_of([requirements_of(each, known)]) for key, each in linked.inlined.items()
+        }
+        known[linked] = Requirements(linked, included)
     return known[linked]
 
 
-def any_of(versions: Iterable[Demands]) -> TextDemands:
+def any_of(versions: Iterable[Requirements]) -> TextRequirements:
     """What an include asks if it may be any of these."""
-    found = TextDemands(set(), set())
+    found = TextRequirements(set(), set())
     for each in versions:
-        found.demands.update(each)
+        found.requirements.update(each)
         found.read.update(each.read)
     return found
 
 
-def describe_demands(demands: Iterable[Demand]) -> tuple[str, ...]:
+def describe_requirements(requirements: Iterable[Requirement]) -> tuple[str, ...]:
     """In words, less what goes without saying."""
     uses: dict[Path, set[str]] = defaultdict(set)
-    for demand in demands:
-        uses[demand.path].add(demand.use)
+    for requirement in requirements:
+        uses[requirement.path].add(requirement.use)
     leading = {path[:end] for path in uses for end in range(1, len(path))}
     words = []
     for path, own in sorted(uses.items()):
@@ -124,42 +130,44 @@ def unused_variables(old: LinkedVersion, new: LinkedVersion) -> str:
     return quoted(name for name in old.variables if name not in new.variables)
 
 
-def _declared(linked: LinkedVersion, read: set[Path]) -> Iterator[Demand]:
+def _declared(linked: LinkedVersion, read: set[Path]) -> Iterator[Requirement]:
     for name in (path[0] for path in read if len(path) == 1):
         path: Path = (name,)
         declared, variable = linked.declared.get(name), linked.variables.get(name)
         if declared and declared.get("required"):
-            yield from (Demand(path, "given"), Demand(path, "not None"))
+            yield from (Requirement(path, "given"), Requirement(path, "not None"))
         only_with = () if variable and variable.required else path
         while declared:
             if kind := declared.get("type"):
-                yield Demand(path, f"type {kind}", only_with)
+                yield Requirement(path, f"type {kind}", only_with)
             if choices := declared.get("enum"):
-                yield Demand(path, _ONE_OF + json.dumps(choices, ensure_ascii=False), only_with)
+                yield Requirement(
+                    path, _ONE_OF + json.dumps(choices, ensure_ascii=False), only_with
+                )
             if declared := declared.get("items"):
-                yield Demand(path := (*path, ITEM), "not None", only_with)
+                yield Requirement(path := (*path, ITEM), "not None", only_with)
 
 
-def _relaxed(demand: Demand, defaults: Mapping[str, Any]) -> Demand:
+def _relaxed(requirement: Requirement, defaults: Mapping[str, Any]) -> Requirement:
     """A variable that is declared optional asks something only of those who pass it."""
-    if not demand.path or demand.path[0] not in defaults:
-        return demand
-    default = defaults[demand.path[0]]
-    if default is not MISSING and not _default_will_do(default, demand):
-        return demand._replace(only_with=())
-    return demand._replace(only_with=demand.only_with or demand.path[:1])
+    if not requirement.path or requirement.path[0] not in defaults:
+        return requirement
+    default = defaults[requirement.path[0]]
+    if default is not MISSING and not _default_will_do(default, requirement):
+        return requirement._replace(only_with=())
+    return requirement._replace(only_with=requirement.only_with or requirement.path[:1])
 
 
-def _default_will_do(default: Any, demand: Demand) -> bool:
+def _default_will_do(default: Any, requirement: Requirement) -> bool:
     try:
-        if demand.only_with and not any(
-            each is not MISSING and each for each in _values_at(default, demand.only_with)
+        if requirement.only_with and not any(
+            each is not MISSING and each for each in _values_at(default, requirement.only_with)
         ):
             return True
-        values = _values_at(default, demand.path)
+        values = _values_at(default, requirement.path)
     except UnusableValueError:
         return False
-    return all(each is not MISSING and _allows(each, demand.use) for each in values)
+    return all(each is not MISSING and _allows(each, requirement.use) for each in values)
 
 
 def _allows(value: Any, use: str) -> bool:
@@ -188,28 +196,30 @@ def _values_at(start: Any, path: Path) -> list[Any]:
     return values
 
 
-def _is_only_its_own_test(demand: Demand) -> bool:
-    if demand.use == "given" and demand.path[-1] == ITEM:
+def _is_only_its_own_test(requirement: Requirement) -> bool:
+    if requirement.use == "given" and requirement.path[-1] == ITEM:
         return True  # a loop's item is always there
-    return demand.use in ("given", "written") and _starts_with(demand.only_with, demand.path)
+    return requirement.use in ("given", "written") and _starts_with(
+        requirement.only_with, requirement.path
+    )
 
 
-def _implies(known: Demand, demand: Demand) -> bool:
-    if known.path == demand.path:
+def _implies(known: Requirement, requirement: Requirement) -> bool:
+    if known.path == requirement.path:
         if known.use.startswith(_ONE_OF):
             choices = json.loads(known.use.removeprefix(_ONE_OF))
-            return all(_allows(each, demand.use) for each in choices)
-        return demand.use in (known.use, *_ALLOWS.get(known.use, ()))
-    if _starts_with(known.path, demand.path):  # to read `user.name` is to have a `user`
-        if known.path[len(demand.path)] == ITEM:
-            return demand.use == known.use == "written" and known.path[-1:] == (ITEM,)
-        is_always_read = len(known.only_with) < len(demand.path)
+            return all(_allows(each, requirement.use) for each in choices)
+        return requirement.use in (known.use, *_ALLOWS.get(known.use, ()))
+    if _starts_with(known.path, requirement.path):  # to read `user.name` is to have a `user`
+        if known.path[len(requirement.path)] == ITEM:
+            return requirement.use == known.use == "written" and known.path[-1:] == (ITEM,)
+        is_always_read = len(known.only_with) < len(requirement.path)
         return known.use == "given" and (
-            demand.use == "given" or (demand.use == "not None" and is_always_read)
+            requirement.use == "given" or (requirement.use == "not None" and is_always_read)
         )
     # What can be written whole can be written in part.
-    is_part = _starts_with(demand.path, known.path)
-    return is_part and demand.use == "written" and known.use in ("written", "messages")
+    is_part = _starts_with(requirement.path, known.path)
+    return is_part and requirement.use == "written" and known.use in ("written", "messages")
 
 
 def _starts_with(path: Path, start: Path) -> bool:

@@ -33,7 +33,7 @@ class Condition(NamedTuple):
     holds: bool
 
 
-class Demand(NamedTuple):
+class Requirement(NamedTuple):
     """The value at `path` must allow this `use`, if the caller passes one at `only_with`.
 
     A use is `given`, `written`, `loop`, `mapping`, `messages`, `transcript`, `image` or `formatted
@@ -47,10 +47,10 @@ class Demand(NamedTuple):
     under: frozenset[Condition] = frozenset()
 
 
-class TextDemands(NamedTuple):
+class TextRequirements(NamedTuple):
     """`read` holds each path that is used or tested, and those that lead to it."""
 
-    demands: set[Demand]
+    requirements: set[Requirement]
     read: set[Path]
 
 
@@ -75,7 +75,9 @@ class _Scope(NamedTuple):
         return longest
 
 
-def text_demands(template: Template, included: Mapping[str, TextDemands]) -> TextDemands:
+def text_requirements(
+    template: Template, included: Mapping[str, TextRequirements]
+) -> TextRequirements:
     """`included` gives what each include, as it is written, asks."""
     survey = _Survey(included)
     survey.visit([*template.system, *template.user], _Scope({}))
@@ -83,8 +85,8 @@ def text_demands(template: Template, included: Mapping[str, TextDemands]) -> Tex
 
 
 class _Survey:
-    def __init__(self, included: Mapping[str, TextDemands]) -> None:
-        self.found = TextDemands(set(), set())
+    def __init__(self, included: Mapping[str, TextRequirements]) -> None:
+        self.found = TextRequirements(set(), set())
         self._included = included
 
     def visit(self, nodes: Sequence[Node], scope: _Scope) -> None:
@@ -117,14 +119,14 @@ class _Survey:
                 case If():
                     self._visit_condition(node, scope)
                 case Inject():
-                    self.found.demands.add(Demand((), f"#{node.kind}"))
+                    self.found.requirements.add(Requirement((), f"#{node.kind}"))
                     self.visit(node.argument, scope)
                 case Include():
                     included = self._included[node.ref]
                     for path in included.read:
                         self._read(path, scope)
-                    for demand in included.demands:
-                        self._add(demand, scope)
+                    for requirement in included.requirements:
+                        self._add(requirement, scope)
 
     def _visit_condition(self, node: If, scope: _Scope) -> None:
         outer, arms = scope.conditions, []
@@ -134,9 +136,9 @@ class _Survey:
             scope = passed
         arms.append(self._visit_arm(node.otherwise, scope))
         # What every arm reads is read whatever the outcome.
-        for demand in set.intersection(*arms):
-            under = frozenset(each for each in outer if each.path[:1] != demand.path[:1])
-            self.found.demands.add(demand._replace(under=under))
+        for requirement in set.intersection(*arms):
+            under = frozenset(each for each in outer if each.path[:1] != requirement.path[:1])
+            self.found.requirements.add(requirement._replace(under=under))
 
     def _outcomes(self, branch: Branch, scope: _Scope) -> tuple[_Scope, _Scope]:
         """What is known inside the branch, and after it."""
@@ -154,20 +156,22 @@ class _Survey:
             passed._replace(conditions=scope.conditions | {fails}),
         )
 
-    def _visit_arm(self, nodes: Sequence[Node], scope: _Scope) -> set[Demand]:
-        """Gives the demands that have no condition inside the arm."""
+    def _visit_arm(self, nodes: Sequence[Node], scope: _Scope) -> set[Requirement]:
+        """Gives the requirements that have no condition inside the arm."""
         arm = _Survey(self._included)
         arm.visit(nodes, scope)
-        self.found.demands.update(arm.found.demands)
+        self.found.requirements.update(arm.found.requirements)
         self.found.read.update(arm.found.read)
-        own = (each for each in arm.found.demands if each.under and each.under <= scope.conditions)
+        own = (
+            each for each in arm.found.requirements if each.under and each.under <= scope.conditions
+        )
         return {each._replace(under=frozenset()) for each in own}
 
     def _use(self, path: Path, use: str, scope: _Scope) -> None:
         if found := self._read(path, scope):
             only_with = scope.only_with(found, ())
-            self._note(Demand(found, "given", only_with), scope)
-            self.found.demands.add(Demand(found, use, only_with))
+            self._note(Requirement(found, "given", only_with), scope)
+            self.found.requirements.add(Requirement(found, use, only_with))
 
     def _read(self, written: Path, scope: _Scope) -> Path | None:
         path = scope.resolve(written)
@@ -175,21 +179,21 @@ class _Survey:
             self.found.read.update(path[:end] for end in range(1, len(path) + 1))
         return path
 
-    def _add(self, demand: Demand, scope: _Scope) -> None:
-        if (path := scope.resolve(demand.path)) is None:
+    def _add(self, requirement: Requirement, scope: _Scope) -> None:
+        if (path := scope.resolve(requirement.path)) is None:
             return
-        only_with = scope.only_with(path, scope.resolve(demand.only_with) or ())
-        self._note(demand._replace(path=path, only_with=only_with), scope)
+        only_with = scope.only_with(path, scope.resolve(requirement.only_with) or ())
+        self._note(requirement._replace(path=path, only_with=only_with), scope)
 
-    def _note(self, demand: Demand, scope: _Scope) -> None:
-        path, use, only_with, inner = demand
+    def _note(self, requirement: Requirement, scope: _Scope) -> None:
+        path, use, only_with, inner = requirement
         if use == "given" and path[1:]:
             inside = (each._replace(path=scope.resolve(each.path) or ()) for each in inner)
             under = (each for each in (*scope.conditions, *inside) if each.path[:1] != path[:1])
-            demand = demand._replace(under=frozenset(under))
+            requirement = requirement._replace(under=frozenset(under))
             may_be_none = scope.maybe_none.count(only_with) == scope.present.count(only_with) > 0
             if may_be_none and path != only_with:
-                self.found.demands.add(Demand(only_with, "not None", only_with))
+                self.found.requirements.add(Requirement(only_with, "not None", only_with))
         elif inner:
-            demand = demand._replace(under=frozenset())
-        self.found.demands.add(demand)
+            requirement = requirement._replace(under=frozenset())
+        self.found.requirements.add(requirement)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from scenebook.template.tags import read_path
 
 # An offset in the text, and what to say about what is written there.
-Slip: TypeAlias = tuple[int, str]
+LintWarning: TypeAlias = tuple[int, str]
 
 _SPELLINGS = {"angle": "<<{}>>", "braces": "{{{{{}}}}}", "dollar": "${{{}}}", "format": "{{{}}}"}
 # Whether this is a variable's name is settled later: \w leaves out marks, as in Hindi.
@@ -90,7 +90,7 @@ def placeholders(text: str) -> Iterator[Placeholder]:
 
 def foreign_placeholders(
     text: str, syntax: str, declared: Collection[str], *, has_variables: bool
-) -> Iterator[Slip]:
+) -> Iterator[LintWarning]:
     """`has_variables` says whether the scene has a placeholder in its own syntax."""
     code = (
         [offset for found in _CODE.finditer(text) for offset in found.span()] if "`" in text else []
@@ -158,13 +158,13 @@ def _unfilled(found: Placeholder, syntax: str) -> str:
     return f"{found.written} is plain text in the {syntax} syntax. To fill it, {advice}."
 
 
-def near_tags(text: str) -> Iterator[Slip]:
+def near_tags(text: str) -> Iterator[LintWarning]:
     for found in _NEAR_TAG.finditer(text):
         advice = _NEAR_TAGS[(found.lastindex or 1) - 1][1]
         yield found.start(), f"{found[0][:80].rstrip('.')} is plain text, not a tag. {advice}"
 
 
-def path_escapes(text: str) -> Iterator[Slip]:
+def path_escapes(text: str) -> Iterator[LintWarning]:
     for found in _PATH_ESCAPE.finditer(text):
         tag = found["tag"][:80]
         yield (
@@ -173,6 +173,6 @@ def path_escapes(text: str) -> Iterator[Slip]:
         )
 
 
-def chat_markers(text: str) -> Iterator[Slip]:
+def chat_markers(text: str) -> Iterator[LintWarning]:
     if "<</SYS>>" in text and (found := re.search(r"(?<![<\\])<<SYS>>", text)):
         yield found.start(), "<<SYS>> is a variable here. To keep it as text, write \\<<SYS>>."

@@ -11,7 +11,7 @@ from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read.usage import Calls, days_ago, has_counts, read_calls, read_metric_names
 from scenebook.store.read.view import EmptyView
-from scenebook.template.demands import Demand
+from scenebook.template.requirements import Requirement
 
 DAYS = 7
 FEWEST_CALLS = 100
@@ -21,37 +21,39 @@ _MOST_INCLUDERS = 200
 _LIKELY_SLIP = 0.8  # difflib's measure of likeness
 
 
-class Evidence(NamedTuple):
+class UsageEvidence(NamedTuple):
     """With `vouches`, the counts answer for all that is newly asked. `text` says what they show."""
 
     vouches: bool = False
     text: str = ""
 
 
-def evidence_of(assessment: Assessment) -> Evidence:
+def evidence_of(assessment: Assessment) -> UsageEvidence:
     """Counts know names and not values, so they cannot vouch for a field, a list or a type."""
     proposal, stored = assessment.proposal, assessment.proposal.stored
     if isinstance(stored, EmptyView) or not has_counts(stored.connection):
-        return Evidence()
+        return UsageEvidence()
     doubts: dict[str, None] = {}
     assurances: dict[str, None] = {}
     uncounted = []
-    for name, demands in assessment.refused.items():
+    for name, requirements in assessment.refused.items():
         scenes = _called_scenes(proposal, name)
         calls = read_calls(stored.connection, scenes, days_ago(DAYS))
         if not calls.total:
             uncounted.append(name)
             continue
-        names = {d.path[0] for d in demands if d == Demand(d.path[:1], "given")}
+        names = {d.path[0] for d in requirements if d == Requirement(d.path[:1], "given")}
         for is_assured, sentence in _findings(scenes[0], calls, sorted(names)):
             (assurances if is_assured else doubts)[sentence] = None
-        if demands - {Demand((each,), use) for each in names for use in ("given", "written")}:
+        if requirements - {
+            Requirement((each,), use) for each in names for use in ("given", "written")
+        }:
             doubts["Counts show which names are passed, and not what their values are."] = None
     if not (doubts or assurances):
-        return Evidence()
+        return UsageEvidence()
     if uncounted:
         doubts[f"No call of {some_of(uncounted)} was counted in the last {DAYS} days."] = None
-    return Evidence(not doubts, " ".join([*doubts, *assurances][:_MOST_SENTENCES]))
+    return UsageEvidence(not doubts, " ".join([*doubts, *assurances][:_MOST_SENTENCES]))
 
 
 def check_metric_names(proposal: Proposal, scene: str, metrics: Collection[str]) -> None:

@@ -36,7 +36,7 @@ class _Check:
     started: float | None = None
 
 
-class Feed:
+class Poller:
     """Readers use `served` until `fresh_until`, and call `catch_up` after that."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Feed:
         self.overrides = overrides
         self.fallback = fallback
         self.where = frozen(where)
-        # A PromptManager sets these too, for the layers that it lays over this feed.
+        # A PromptManager sets these too, for the layers that it lays over this poller.
         self.has_overrides, self.has_fallback = bool(overrides), bool(fallback)
         self.fresh_until = float("-inf")
         self.state: State | None = None
@@ -273,7 +273,7 @@ class Feed:
     def serving(
         self, layers: Layers, release: int | None, last_good: LastGood | None = None
     ) -> ServedPrompts:
-        """Return the prompts of those layers, as this feed's Registry serves them."""
+        """Return the prompts of those layers, as this poller's Registry serves them."""
         recorder = self.upstream.recorder
         return ServedPrompts(
             layers,

@@ -29,12 +29,12 @@ _INJECTION = re.compile(
 
 
 def read(source: Source) -> Iterator[Found]:
-    fields, body, line = read_front_matter(source, load_leniently)
+    """Yield the scene of one command or skill."""
+    fields, body, line = read_front_matter(source, load_leniently).stripped()
     names = fields.take_any("arguments")
     fields.keep("arguments", names)
     arguments = _Arguments(body, names.split() if isinstance(names, str) else names)
-    line += body.count("\n", 0, len(body) - len(body.lstrip()))
-    pieces = _translate(source, body.strip(), line, arguments)
+    pieces = _translate(source, body, line, arguments)
     if not arguments.used:
         pieces += if_true("args", ["\n\nARGUMENTS: ", Value("args")])
     if not arguments.used or "args" in arguments.used:
@@ -59,7 +59,7 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _name(source: Source) -> str:
-    """The name that follows the slash: a skill has its folder's."""
+    """Return the name that follows the slash. A skill has its folder's name."""
     if source.path.name.lower() != SKILL_FILE:
         return source.name
     return source.name.rpartition("/")[0] or source.path.absolute().parent.name
@@ -76,6 +76,7 @@ class _Arguments:
         self._last = next(number for number in range(1, 11) if number not in digits) - 1
 
     def split(self, text: str, *, in_program: bool = False) -> list[str | Value]:
+        """Return a text as literal parts and variables. In an awk program, `$1` stays text."""
         pieces: list[str | Value] = []
         taken = 0
         for found in _ARGUMENT.finditer(text):
@@ -91,6 +92,7 @@ class _Arguments:
         return [*pieces, text[taken:]]
 
     def _name(self, found: re.Match[str], in_program: bool) -> str | None:
+        """Return the variable for a `$` word and record it in `used`, or None if it is text."""
         digit, name = found["digit"], found["name"]
         if found["index"] or (digit and int(digit) <= self._last and not in_program):
             name = f"arg{int(found['index'] or digit)}"
@@ -105,12 +107,14 @@ class _Arguments:
 
 
 def _translate(source: Source, body: str, line: int, arguments: _Arguments) -> list[Piece]:
+    """Return a body as pieces, with an injection for each shell command and `@file`."""
     pieces: list[Piece] = []
     lines = Lines(body, line)
     taken = 0
     fenced = False
     for found in _INJECTION.finditer(body):
-        fenced ^= bool(found["fence"])
+        if found["fence"]:
+            fenced = not fenced
         command = (found["script"] or found["command"] or "").strip()
         if not command and (fenced or not found["file"]):
             continue

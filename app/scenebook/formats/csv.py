@@ -31,6 +31,8 @@ _MESSAGES = re.compile(r'\s*+\[\s*+\{\s*+"(?:role|content)"')
 
 
 class _Header(NamedTuple):
+    """The header row. `columns` gives the position of each field's column."""
+
     separator: str
     line: int
     names: list[str]
@@ -39,6 +41,7 @@ class _Header(NamedTuple):
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield a scene or an error for each row."""
     text = source.text(COLLECTION_BYTES)
     header = _find_header(source, text)
     rows = [
@@ -61,12 +64,13 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _is_filled(cells: list[str], header: _Header) -> bool:
+    """Return whether a row is neither blank nor a repeat of the header."""
     words = [cell.strip() for cell in cells]
     return any(words) and words != header.names
 
 
 def _find_header(source: Source, text: str) -> _Header:
-    """The row near the top that names the most fields, whichever character separates its cells."""
+    """Return the row near the top that names the most fields, trying each separator."""
     candidates: list[_Header] = []
     widest: list[str] = []
     for separator in SEPARATORS:
@@ -102,6 +106,7 @@ def _find_header(source: Source, text: str) -> _Header:
 
 
 def _columns(source: Source, names: list[str]) -> dict[str, int] | None:
+    """Return each field's position among these headings, or None if they are no header."""
     places = {plain_key(name): at for at, name in enumerate(names)}
     columns = {}
     for field, name in source.options.columns.items():
@@ -115,6 +120,7 @@ def _columns(source: Source, names: list[str]) -> dict[str, int] | None:
 
 
 def _row(source: Source, header: _Header, number: int, cells: list[str]) -> Iterator[Found]:
+    """Yield one row's scene. Cells in other columns become model settings or metadata."""
     names = header.names
     texts = [header.columns.get(field) for field in ("prompt", "system")]
     cells = [_text(cell, header) if at in texts else cell.strip() for at, cell in enumerate(cells)]
@@ -153,13 +159,14 @@ def _row(source: Source, header: _Header, number: int, cells: list[str]) -> Iter
 
 
 def _text(cell: str, header: _Header) -> str:
-    """A prompt keeps the white space at its edges, unless that only lines up the columns."""
+    """Return a prompt's cell, stripped only where its spaces merely line up the columns."""
     if not cell.strip():
         return ""
     return cell.strip(" ") if header.padded and "\n" not in cell else cell
 
 
 def _prompt(source: Source, row: dict[str, str]) -> dict[str, Any]:
+    """Return a row's texts, syntax and variables. `${name:value}` gives a default."""
     variables: dict[str, dict[str, str]] = {}
 
     def split(place: Source, text: str) -> list[Piece]:

@@ -28,13 +28,14 @@ from scenebook.formats.python import reader as python
 
 
 class Format(NamedTuple):
-    """A file with one of the `also` endings is read only when `--from` names the format."""
+    """A format's reader and file endings. An ending in `also` counts only with `--from`."""
 
     read: Callable[[Source], Iterable[Found]]
     endings: tuple[str, ...]
     also: tuple[str, ...] = ()
 
     def ending(self, path: Path) -> str | None:
+        """Return the ending of this format that the file has, or None."""
         endings = (*self.endings, *self.also)
         return next((each for each in endings if path.name.lower().endswith(each)), None)
 
@@ -45,14 +46,13 @@ def _read_dotprompt(source: Source) -> Iterable[Found]:
     return read(source)
 
 
-_TEXT = (".md", ".markdown", ".txt")
 FORMATS = {
     "python": Format(python.read, (".py",)),
     "format": Format(tables.read_format, (), tables.ENDINGS),
     "jinja": Format(tables.read_jinja, tables.JINJA_ENDINGS, tables.ENDINGS),
-    "scene": Format(markdown.read_scene, _TEXT),
-    "dollar": Format(markdown.read_dollar, _TEXT),
-    "braces": Format(markdown.read_braces, _TEXT),
+    "scene": Format(markdown.read_scene, tables.TEXT_ENDINGS),
+    "dollar": Format(markdown.read_dollar, tables.TEXT_ENDINGS),
+    "braces": Format(markdown.read_braces, tables.TEXT_ENDINGS),
     "gemini": Format(gemini.read, (".toml", ".md")),
     "claude": Format(claude.read, (".md",)),
     "fabric": Format(fabric.read, (".md",)),
@@ -74,7 +74,10 @@ _COMMAND_FOLDERS = ("commands", "skills")
 def discover(
     location: str, chosen: str | None, options: Options, notes: list[str]
 ) -> Iterator[tuple[Format, Source]]:
-    """Each thing to read at this path or URI, with its format."""
+    """Yield each source at a path or URI, with its format.
+
+    Raises ScenebookError if the path is missing or holds no prompts, or its format is not clear.
+    """
     if chosen is not None and chosen not in FORMATS:
         raise ScenebookError(
             f"There is no format {chosen!r}.{did_you_mean(chosen, FORMATS)} "
@@ -115,7 +118,7 @@ def discover(
 
 
 def _format_of_place(path: Path) -> str | None:
-    """The format of a coding agent's commands and skills, which their folders tell."""
+    """Return `claude` or `gemini` for a path among that agent's commands, or else None."""
     path = path.absolute()
     if path.name.lower() == claude.SKILL_FILE or (path / "SKILL.md").is_file():
         return "claude"
@@ -126,10 +129,12 @@ def _format_of_place(path: Path) -> str | None:
 
 
 def _is_agents_folder(root: Path, chosen: str | None) -> bool:
+    """Return whether `root` is the chosen agent's own folder, such as `.claude`."""
     return chosen is not None and _AGENTS_FOLDERS.get(root.absolute().name) == chosen
 
 
 def _format_of(path: Path, advice: str = "") -> str:
+    """Return the format that a file's name tells, or raise ScenebookError with `advice`."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise ScenebookError(f"{str(path)!r} is a workbook. Save its sheet as CSV, in UTF-8.")
     choices = [name for name, each in FORMATS.items() if path.name.lower().endswith(each.endings)]
@@ -145,6 +150,7 @@ def _format_of(path: Path, advice: str = "") -> str:
 def _in_folder(
     root: Path, chosen: str | None, options: Options, notes: list[str]
 ) -> list[tuple[str, Path]]:
+    """Return the format and path of each file to read in a folder, and note the other files."""
     paths = [
         path for path in visible_files(root) if _NOT_OWN.isdisjoint(path.parts[len(root.parts) :])
     ]
@@ -188,27 +194,30 @@ def _code_or_prompt_files(paths: list[Path]) -> list[Path]:
     """
     code = [path for path in paths if path.suffix.lower() == ".py"]
     others = [path for path in paths if path.suffix.lower() != ".py"]
-    prompts = [path for path in others if not (path.stem.isupper() and path.suffix in _TEXT)]
+    prompts = [
+        path for path in others if not (path.stem.isupper() and path.suffix in tables.TEXT_ENDINGS)
+    ]
     is_package = any(path.name == "__init__.py" for path in code)
     is_application = not prompts or (is_package and len(code) - 1 > len(prompts))
     return code if code and is_application else others
 
 
 def _without_skills_companions(paths: list[Path]) -> list[Path]:
-    """The other files in a skill's folder are material that the model may choose to read."""
+    """Return the paths without the files beside a SKILL.md, which are not prompts."""
     skills = {path for path in paths if path.name.lower() == claude.SKILL_FILE}
     folders = {path.parent for path in skills}
     return [path for path in paths if path in skills or folders.isdisjoint(path.parents)]
 
 
 def _endings_to_read(paths: list[Path]) -> tuple[str, ...]:
+    """Return the file endings that count as prompts in a folder with these files."""
     if any(path.name.lower().endswith(_WITH_COMPANIONS) for path in paths):
         return (*_WITH_COMPANIONS, *FORMATS["github"].endings)
     return tuple(ending for each in FORMATS.values() for ending in each.endings)
 
 
 def _is_other_yaml(path: Path, options: Options) -> bool:
-    """A plain .yml file is as likely a workflow or a configuration as a prompt."""
+    """Return whether a .yml file has no `messages`, as a workflow or a configuration has not."""
     if FORMATS["github"].ending(path) not in (".yml", ".yaml"):
         return False
     try:

@@ -12,6 +12,7 @@ _INPUT = "{{input}}"
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield the scene of one pattern. If it has no `{{input}}`, the input is added at the end."""
     files = {path.name.lower(): path for path in source.path.parent.iterdir()}
     texts = {
         name: source.beside(files[name]).text() if name in files else ""

@@ -10,12 +10,11 @@ from scenebook.prompts.definition import Origin
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield the scene of one command."""
     if source.path.suffix.lower() == ".toml":
         fields, body, line = _read_toml(source)
     else:
-        fields, body, line = read_front_matter(source, load_leniently)
-        line += body.count("\n", 0, len(body) - len(body.lstrip()))
-        body = body.strip()
+        fields, body, line = read_front_matter(source, load_leniently).stripped()
     if "$ARGUMENTS" in body:
         source.note("$ARGUMENTS stays as text, since these tools fill only {{args}}.")
     file = source.scene(
@@ -28,6 +27,7 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _read_toml(source: Source) -> tuple[Fields, str, int]:
+    """Return a TOML command's other keys, its prompt, and the line where the prompt starts."""
     text = source.text()
     fields = Fields(source, read_toml(source, text))
     body = fields.take("prompt", str)

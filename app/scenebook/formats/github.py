@@ -11,6 +11,7 @@ from scenebook.formats.core.source import Source
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield the scene of one file, with its model settings and output schema."""
     fields = Fields(source, load_yaml(source.text(), source.place))
     messages = fields.take("messages", list)
     if not messages:

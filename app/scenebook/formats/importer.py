@@ -11,10 +11,10 @@ from scenebook.files.folders import entries_of
 from scenebook.files.lint import foreign_placeholders
 from scenebook.files.scene_file import SceneFile
 from scenebook.formats.core.angle import in_angle
-from scenebook.formats.core.calls import Call, Code
+from scenebook.formats.core.calls import PythonFile, Replacement
 from scenebook.formats.core.history import Found, Numbered, Version, with_histories
 from scenebook.formats.core.plain_files import as_plain_files
-from scenebook.formats.core.source import JINJA_OPTIONS, READING_FAULTS, Options, Source
+from scenebook.formats.core.source import JINJA_OPTIONS, READING_ERRORS, Options, Source
 from scenebook.formats.csv import COLUMNS
 from scenebook.formats.discovery import Format, discover
 from scenebook.formats.python.program import Program
@@ -41,16 +41,17 @@ _TOOLS_MODEL_NAME = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """`files` all compile. `notes` tell of what was imported, but not as one might assume.
+    """The result of an import.
 
-    `calls` replace the prompts that came from an application's own code, tables or templates.
-    `program` holds the Python files that were read.
+    `files` are the scenes, which all compile, and `problems` say why others were left out.
+    `notes` tell of what was imported, but not as one might assume. `calls` replace the prompts that
+    came from an application's own code, tables or templates. `program` holds the Python files.
     """
 
     files: list[SceneFile]
     problems: list[TemplateError]
     notes: list[str]
-    calls: list[Call]
+    calls: list[Replacement]
     program: Program
 
 
@@ -62,9 +63,11 @@ def read_prompts(
     existing: Scenes | None = None,
     progress: Callable[[Sources], Iterable[tuple[Format, Source]]] = iter,
 ) -> Imported:
-    """Read everything, and collect every fault instead of stopping at the first.
+    """Read the prompts at these paths or URIs, and collect each one's error in the result.
 
-    `existing` holds the scenes that are already stored, which an imported one may include.
+    `chosen` names the format; by default each file's name decides. `existing` holds the stored
+    scenes, which an imported one may include. `progress` wraps the list of files being read.
+    Raises ScenebookError for a wrong location, format or option.
     """
     options = _checked(options or Options())
     notes: list[str] = []
@@ -72,25 +75,27 @@ def read_prompts(
         each for location in locations for each in discover(location, chosen, options, notes)
     ]
     found = [each for kind, source in progress(sources) for each in _read(kind, source)]
-    program = Program(each for each in found if isinstance(each, Code))
+    program = Program(each for each in found if isinstance(each, PythonFile))
     from_code = prompts_in(program, notes)
     found = [each for each in [*found, *from_code] if not _is_skipped(each, options)]
     versions = [each for each in found if isinstance(each, Version)]
-    calls = [each for each in found if isinstance(each, Call)]
+    calls = [each for each in found if isinstance(each, Replacement)]
     called = {each.scene for each in calls} | {
         each.scene for each in from_code if isinstance(each, SceneFile)
     }
     results = [*found, *with_histories(versions, options.live_labels, notes)]
-    faults = (each for each in results if isinstance(each, TemplateError))
-    problems = [each for fault in faults for each in fault.problems or [fault]]
+    problems: list[TemplateError] = []
+    for result in results:
+        if isinstance(result, TemplateError):
+            problems += result.problems or [result]
     files = [each for each in results if isinstance(each, SceneFile)]
     files = _without_clashes(files, called, problems)
     if options.for_files:
         files = as_plain_files(files, notes)
-    files = _compiling(files, problems, existing)
+    files = _only_compiling(files, problems, existing)
     if options.in_angle:
         files = [_in_angle(file) for file in files]
-    files = [_as_meant(file, notes) if file.scene in called else file for file in files]
+    files = [_with_lint_ignored(file, notes) if file.scene in called else file for file in files]
     if existing and not options.for_files:  # a file that differs is held in any case
         numbered = {each.scene for each in found if isinstance(each, Numbered)}
         files = _without_shifted(files, numbered, existing, options, problems)
@@ -99,52 +104,58 @@ def read_prompts(
     linker = Linker(Entries(entries_of(files), existing))
     scenes = {file.scene for file in files}
     completed = [
-        _completed(call, linker) if call.result else call
+        _with_all_variables(call, linker) if call.result else call
         for call in calls
         if call.scene in scenes or not call.result
     ]
-    completed = _settled(completed, scenes)
+    completed = _leave_dependents(completed, scenes)
     unique = {str(problem): problem for problem in problems}
     return Imported(files, list(unique.values()), list(dict.fromkeys(notes)), completed, program)
 
 
 def _is_skipped(found: Found, options: Options) -> bool:
-    scene = None if isinstance(found, Code) else found.scene
+    scene = None if isinstance(found, PythonFile) else found.scene
     return scene is not None and options.is_skipped(scene)
 
 
 def _checked(options: Options) -> Options:
+    """Return the options, or raise ScenebookError for an unknown encoding, field or option."""
     try:
         b"text".decode(options.encoding, "ignore")
     except (LookupError, ValueError):
         raise ScenebookError(
             f"There is no encoding {options.encoding!r}. Try utf-8, cp1252, gbk or utf-16."
         ) from None
-    for field in options.columns.keys() - COLUMNS.keys():
-        raise ScenebookError(
-            f"A column cannot be mapped to {field!r}.{did_you_mean(field, COLUMNS)} "
-            f"Write FIELD=HEADER, where FIELD is one of {', '.join(COLUMNS)}."
-        )
-    for name in (name for name in options.jinja_options if name not in JINJA_OPTIONS):
-        raise ScenebookError(f"{name!r} is not one of the Jinja options {quoted(JINJA_OPTIONS)}.")
+    for field in options.columns:
+        if field not in COLUMNS:
+            raise ScenebookError(
+                f"A column cannot be mapped to {field!r}.{did_you_mean(field, COLUMNS)} "
+                f"Write FIELD=HEADER, where FIELD is one of {', '.join(COLUMNS)}."
+            )
+    for name in options.jinja_options:
+        if name not in JINJA_OPTIONS:
+            raise ScenebookError(
+                f"{name!r} is not one of the Jinja options {quoted(JINJA_OPTIONS)}."
+            )
     return options
 
 
 def _read(kind: Format, source: Source) -> Iterator[Found]:
+    """Yield what one source holds, without credentials. A failure is yielded as an error."""
     try:
         for found in kind.read(source):
             if isinstance(found, SceneFile):
-                yield _screened(source, found)
+                yield _without_credentials(source, found)
             elif isinstance(found, Version) and isinstance(found.file, SceneFile):
-                yield found._replace(file=_screened(source, found.file))
+                yield found._replace(file=_without_credentials(source, found.file))
             else:
                 yield found
-    except READING_FAULTS as fault:
-        yield source.error_for(fault)
+    except READING_ERRORS as error:
+        yield source.error_for(error)
 
 
-def _screened(source: Source, file: SceneFile) -> SceneFile:
-    """Without credentials, and with a note on a model's name that only its own tool knows."""
+def _without_credentials(source: Source, file: SceneFile) -> SceneFile:
+    """Return a scene without credentials, and note a model name that only its tool knows."""
     content, places = without_credentials(file.content)
     for key in (place.rpartition(".")[2] for place in places):
         source.note(f"The credential in {key!r} is not imported, since all readers would see it.")
@@ -191,7 +202,10 @@ def _without_shifted(
     options: Options,
     problems: list[TemplateError],
 ) -> list[SceneFile]:
-    """Under a name that only tells a position, a new text may be an edit or another prompt."""
+    """Return the files, except numbered scenes whose source seems to have been reordered.
+
+    A new text under a name such as `steps/2` may be an edit, or another prompt that took its place.
+    """
     names = {file.scene for file in files}
 
     def active(scene: str) -> Content | None:
@@ -224,6 +238,8 @@ def _without_shifted(
 
 
 def _in_angle(file: SceneFile) -> SceneFile:
+    """Return a scene with all of its versions translated to the `angle` syntax."""
+
     def translated(content: Content) -> Content:
         return in_angle(Definition(file.scene, None, content))
 
@@ -231,8 +247,11 @@ def _in_angle(file: SceneFile) -> SceneFile:
     return replace(file, content=translated(file.content), versions=versions)
 
 
-def _as_meant(file: SceneFile, notes: list[str]) -> SceneFile:
-    """The text is what the old code sent, so `check` is told not to take it for a slip."""
+def _with_lint_ignored(file: SceneFile, notes: list[str]) -> SceneFile:
+    """Return a scene that `check` will not warn of for being empty or holding placeholders.
+
+    The text is what the old code sent, so neither is a mistake.
+    """
     rules = [] if any(text.strip() for text in file.content.texts) else ["empty-scene"]
     if foreign_placeholders(file.definition()):
         rules.append("foreign-placeholder")
@@ -244,7 +263,7 @@ def _as_meant(file: SceneFile, notes: list[str]) -> SceneFile:
     )
 
 
-def _completed(call: Call, linker: Linker) -> Call:
+def _with_all_variables(call: Replacement, linker: Linker) -> Replacement:
     """Return the call with an argument for each variable. A use that lacks one is left."""
     names = linker.get(call.scene).variables
     if call.spread:
@@ -257,8 +276,8 @@ def _completed(call: Call, linker: Linker) -> Call:
     return call._replace(arguments={name: call.arguments.get(name, name) for name in names})
 
 
-def _settled(calls: list[Call], scenes: set[str]) -> list[Call]:
-    """Return the calls, with those left that depend on a scene or a use that did not make it."""
+def _leave_dependents(calls: list[Replacement], scenes: set[str]) -> list[Replacement]:
+    """Return the calls, and leave each that needs a missing scene or another use that is left."""
     fills = Counter(call.span.default for call in calls if call.span)
     settled = []
     for call in calls:
@@ -270,10 +289,13 @@ def _settled(calls: list[Call], scenes: set[str]) -> list[Call]:
     return settled
 
 
-def _compiling(
+def _only_compiling(
     files: list[SceneFile], problems: list[TemplateError], existing: Scenes | None
 ) -> list[SceneFile]:
-    """Leaving a scene out can break those that include it, so this repeats until none fails."""
+    """Return the files that compile, and add the others' errors to `problems`.
+
+    Leaving a scene out can break those that include it, so this repeats until none fails.
+    """
     while True:
         entries = entries_of(files)
         histories: dict[str, list[Definition]] = {}
@@ -285,7 +307,9 @@ def _compiling(
             histories[file.scene] = history or [entries[file.scene].active or file.definition()]
         linker = Linker(Entries(entries, existing))
         failed = {
-            scene: error for scene, each in histories.items() if (error := _fault(linker, each))
+            scene: error
+            for scene, each in histories.items()
+            if (error := _first_error(linker, each))
         }
         if not failed:
             return files
@@ -294,7 +318,10 @@ def _compiling(
 
 
 def _unmoved_labels(file: SceneFile, existing: Scenes) -> Iterator[str]:
-    """A seed moves a label only to a new version, so as not to take back a move made here."""
+    """Yield a note for each label that the database keeps on another version than the import.
+
+    A seed moves a label only to a new version, so as not to take back a move made here.
+    """
     entry = existing.entry(file.scene)
     if entry is None:
         return
@@ -309,7 +336,8 @@ def _unmoved_labels(file: SceneFile, existing: Scenes) -> Iterator[str]:
                 )
 
 
-def _fault(linker: Linker, definitions: list[Definition]) -> TemplateError | None:
+def _first_error(linker: Linker, definitions: list[Definition]) -> TemplateError | None:
+    """Return the error of the first version that does not compile, or None."""
     for definition in definitions:
         try:
             linker.link(definition)

@@ -20,6 +20,7 @@ _STATE = ("isActive", "updatedAt")
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield each prompt version in a file, and note the versions that are listed with no text."""
     records = [
         record
         for document in json_documents(source, source.text(COLLECTION_BYTES))
@@ -52,11 +53,12 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _get(record: dict[str, Any], name: str) -> Any:
+    """Return a key's value, whatever its case and separators. `name` is a `plain_key`."""
     return next((value for key, value in record.items() if plain_key(key) == name), None)
 
 
 def _records(data: Any, name: str | None, depth: int) -> Iterator[tuple[str | None, Any]]:
-    """Prompts and listing entries, however a script has nested them, with any name above them."""
+    """Yield each prompt or listing entry in nested JSON, with the nearest name above it."""
     if depth > limits.DEPTH:
         return
     if isinstance(data, list):
@@ -81,6 +83,7 @@ def _records(data: Any, name: str | None, depth: int) -> Iterator[tuple[str | No
 
 
 def _version(source: Source, name: str, fields: Fields) -> Version:
+    """Return one Langfuse prompt as a version, with its labels and references."""
     includes: list[tuple[str, str]] = []
 
     def split(place: Source, text: str) -> list[Piece]:
@@ -115,6 +118,7 @@ def _version(source: Source, name: str, fields: Fields) -> Version:
 
 
 def _include(source: Source, written: str, includes: list[tuple[str, str]]) -> Inline:
+    """Return the include for a Langfuse reference. One with a label is added to `includes`."""
     parts = reference_fields(written)
     if not parts.get("name") or not re.fullmatch("[0-9]{1,9}", parts.get("version", "0")):
         raise source.error(f"The reference @@@langfusePrompt:{written}@@@ names no prompt version.")

@@ -16,7 +16,7 @@ _CLOSING_MARK = re.compile(r"<</(\w++)>>")
 
 
 def read_scene(source: Source) -> Iterator[Found]:
-    """A `.md` file is read as seeding reads it, so that the two can take turns on one folder."""
+    """Yield the scene of a file in `angle`. A `.md` file is read just as seeding reads it."""
     text = source.text()
     if (mark := _CLOSING_MARK.search(text)) and re.search(rf"(?<!\\)<<{mark[1]}>>", text):
         source.note(f"<<{mark[1]}>> is a variable. To keep it as text, write \\<<{mark[1]}>>.")
@@ -27,15 +27,17 @@ def read_scene(source: Source) -> Iterator[Found]:
 
 
 def read_dollar(source: Source) -> Iterator[Found]:
+    """Yield the scene of a file with `${name}` placeholders."""
     yield _read(source, "dollar")
 
 
 def read_braces(source: Source) -> Iterator[Found]:
+    """Yield the scene of a file with `{{name}}` placeholders."""
     yield _read(source, "braces")
 
 
 def _parse(source: Source, text: str, syntax: str) -> SceneFile:
-    """A file with no front matter and no opening tag is one text, to its last byte."""
+    """Return a file's scene. With no front matter and no role tag, it keeps every byte."""
     file = parse_scene_file(source.scene_name(), text, source.place, syntax, source.group)
     if file.content.user_prompt_template.strip() != text.strip():
         return file
@@ -44,6 +46,7 @@ def _parse(source: Source, text: str, syntax: str) -> SceneFile:
 
 
 def _read(source: Source, syntax: str) -> SceneFile:
+    """Return a file's scene, with model settings gathered from its front matter."""
     text = source.text()
     file = _parse(source, text, syntax)
     content = file.content
@@ -70,6 +73,7 @@ def _read(source: Source, syntax: str) -> SceneFile:
 
 
 def _dollars_and_braces(source: Source, text: str) -> list[Piece]:
+    """Return a `dollar` text as pieces, with any placeholders in braces as variables too."""
     pieces = pieces_of("dollar", text)
     if not source.options.single_braces and not all(isinstance(each, str) for each in pieces):
         return pieces

@@ -19,6 +19,7 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/]*?:(.*)@|\?(.*)")
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield every version of every prompt in the registry at the source's URI."""
     uri = source.place
     source = replace(source, place=_CREDENTIALS.sub("", uri))
     if "://" not in uri and not uri.startswith("databricks"):
@@ -35,6 +36,7 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _fetch(source: Source, uri: str) -> list[tuple[Any, Any, list[str]]]:
+    """Return each prompt, version and its aliases. An error's text has no credentials."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own 7 take minutes
     with needs_extra("formats", "Importing from MLflow"):
@@ -62,7 +64,7 @@ def _fetch(source: Source, uri: str) -> list[tuple[Any, Any, list[str]]]:
 
 
 def _search_filter(source: Source) -> str | None:
-    """Unity Catalog lists the prompts of one schema at a time."""
+    """Return the filter for `--catalog`, since Unity Catalog lists one schema at a time."""
     names = re.fullmatch(r"([^.'\"\s]+)\.([^.'\"\s]+)", source.options.catalog or "")
     if names:
         return f"catalog = '{names[1]}' AND schema = '{names[2]}'"
@@ -72,6 +74,7 @@ def _search_filter(source: Source) -> str | None:
 
 
 def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    """Yield the results of a search, from all of its pages."""
     page = search(page_token=None)
     yield from page
     while page.token:
@@ -80,6 +83,7 @@ def _pages(search: Callable[..., Any]) -> Iterator[Any]:
 
 
 def _version(source: Source, prompt: Any, version: Any, aliases: list[str]) -> Version:
+    """Return one MLflow prompt version as a version here, with its aliases as labels."""
     template = version.template
     texts = [template] if isinstance(template, str) else [each.get("content") for each in template]
     split = placeholders
@@ -112,5 +116,5 @@ def _version(source: Source, prompt: Any, version: Any, aliases: list[str]) -> V
 
 
 def _own_tags(tags: dict[str, str]) -> dict[str, str]:
-    """MLflow's bookkeeping changes whenever a run uses the prompt, so it is left out."""
+    """Return the user's tags. MLflow's own change whenever a run uses the prompt."""
     return {key: tags[key] for key in sorted(tags) if not key.startswith(("mlflow.", "_mlflow"))}

@@ -22,38 +22,40 @@ _READERS: dict[str, Callable[[Source, str], Any]] = {
         lambda source, text: load_yaml(text, source.place, limit=COLLECTION_BYTES).value,
     ),
 }
-_TEXT = (".txt", ".md", ".markdown")
-ENDINGS = (*_TEXT, *_READERS)
+TEXT_ENDINGS = (".txt", ".md", ".markdown")
+ENDINGS = (*TEXT_ENDINGS, *_READERS)
 JINJA_ENDINGS = tuple(
-    inner + ending for inner in (*_TEXT, "") for ending in (".j2", ".jinja", ".jinja2")
+    inner + ending for inner in (*TEXT_ENDINGS, "") for ending in (".j2", ".jinja", ".jinja2")
 )
 
 
 def read_format(source: Source) -> Iterator[Found]:
+    """Yield the scenes and calls of a file of `str.format` texts."""
     return _read(source, "format")
 
 
 def read_jinja(source: Source) -> Iterator[Found]:
+    """Yield the scenes and calls of a file of Jinja templates."""
     return _read(source, "jinja")
 
 
 def _read(source: Source, language: str) -> Iterator[Found]:
+    """Yield a scene and its call for the whole file, or for each text of a table."""
     includes = _Includes(source)
-    reader = _READERS.get(source.path.suffix.lower())
-    entries = _entries(source, reader(source, source.text(COLLECTION_BYTES))) if reader else None
-    for place, name, prompt, is_listed in (
-        [(source, source.name, source.text(), False)] if entries is None else entries
-    ):
+    if reader := _READERS.get(source.path.suffix.lower()):
+        entries = _entries(source, reader(source, source.text(COLLECTION_BYTES)))
+    else:
+        entries = [(source, source.name, source.text(), False)]
+    for place, name, prompt, is_listed in entries:
         scene = place.scene_name(name)
         kind = "literal" if source.options.is_literal(scene) else language
         try:
             if isinstance(prompt, str):
                 messages = [Message("user", prompt, kind)]
             else:
-                roles = [role_named(place, each["role"]).role for each in prompt]
                 messages = [
-                    Message(role, each["content"], kind)
-                    for role, each in zip(roles, prompt, strict=True)
+                    Message(role_named(place, each["role"]).role, each["content"], kind)
+                    for each in prompt
                 ]
             file, call = scene_and_call(place, scene, messages, includes.find)
         except TemplateError as error:
@@ -67,6 +69,7 @@ def _read(source: Source, language: str) -> Iterator[Found]:
 
 
 def _entries(source: Source, table: Any) -> list[tuple[Source, str, Any, bool]]:
+    """Return each prompt of a table: its place, name, value, and whether it is in a list."""
     entries, others = [], []
     for keys, value, is_listed in _leaves(table, ()):
         if _is_chat(value) or isinstance(value, str):
@@ -85,6 +88,7 @@ def _entries(source: Source, table: Any) -> list[tuple[Source, str, Any, bool]]:
 def _leaves(
     data: Any, keys: tuple[str, ...], is_listed: bool = False
 ) -> Iterator[tuple[tuple[str, ...], Any, bool]]:
+    """Yield each value in nested data: its keys, the value, and whether it is in a list."""
     if not isinstance(data, dict | list) or _is_chat(data):
         yield keys, data, is_listed
         return
@@ -93,12 +97,14 @@ def _leaves(
 
 
 def _is_chat(data: Any) -> bool:
-    messages = data if isinstance(data, list) and data else [None]
+    """Return whether a value is a list of messages with only `role` and `content`."""
+    if not (isinstance(data, list) and data):
+        return False
     return all(
         isinstance(each, dict)
         and each.keys() == {"role", "content"}
         and isinstance(each["content"], str)
-        for each in messages
+        for each in data
     )
 
 
@@ -112,7 +118,10 @@ class _Includes:
         self._open: list[str] = []
 
     def find(self, written: str) -> tuple[str, Mapping[str, str]]:
-        """Under the imported folder, as Jinja's loader looks, and nowhere else."""
+        """Return an included file's scene, and the expressions behind its variables.
+
+        Raises FileNotFoundError unless the file is under the imported folder.
+        """
         parts = [part for part in written.split("/") if part not in ("", ".")]
         relative, path = "/".join(parts), self._caller.root.joinpath(*parts)
         if ".." in Path(relative).parts or Path(relative).anchor or not path.is_file():
@@ -120,7 +129,9 @@ class _Includes:
         if relative in self._open or len(self._open) >= limits.DEPTH:
             raise self._caller.error(f"{written!r} includes itself, or too many others. Unroll it.")
         if relative not in self._known:
-            endings = (each for each in (*JINJA_ENDINGS, *_TEXT) if written.lower().endswith(each))
+            endings = (
+                each for each in (*JINJA_ENDINGS, *TEXT_ENDINGS) if written.lower().endswith(each)
+            )
             name = relative[: len(relative) - len(next(endings, path.suffix))]
             source = replace(self._caller.beside(path), name=name, subject="")
             self._open.append(relative)

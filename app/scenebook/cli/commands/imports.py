@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command: reads prompts, stores them or writes files, and reports on their uses."""
 
 import shlex
 import sys
@@ -28,7 +28,7 @@ from scenebook.cli.plans import print_plan
 from scenebook.errors import ScenebookError, StoreError, raise_problems
 
 if TYPE_CHECKING:
-    from scenebook.formats.core.calls import Call
+    from scenebook.formats.core.calls import Replacement
     from scenebook.formats.importer import Imported
     from scenebook.prompts.source import Source
 
@@ -193,9 +193,9 @@ def import_prompts(
     if not imported.files:
         raise ScenebookError(" ".join(["There is nothing to import.", *imported.notes[:3]]))
     skipped = [f"Skipped {problem}" for problem in imported.problems]
-    diff, calls = (
-        make_patch(imported.calls, imported.program, named) if patch else (b"", imported.calls)
-    )
+    diff, calls = b"", imported.calls
+    if patch:
+        diff, calls = make_patch(calls, imported.program, named)
     uses = _Uses(calls, named.name, patch, diff)
     if folder:
         _write_files(imported, uses, folder, force or [], skipped, as_json=as_json, dry_run=dry_run)
@@ -225,6 +225,7 @@ def import_prompts(
 
 
 def _stored_scenes(db: str | None, opened: ExitStack) -> "Source | None":
+    """Return the database's scenes, or None if it has no tables yet. `opened` closes it."""
     from scenebook import Registry
     from scenebook.runtime.snapshot import source_of
 
@@ -235,6 +236,7 @@ def _stored_scenes(db: str | None, opened: ExitStack) -> "Source | None":
 
 
 def _scenes_in(folder: Path) -> "Source | None":
+    """Return the scenes that a folder already holds, or None if there is no such folder."""
     from scenebook.files.folders import entries_of, load_sources
     from scenebook.prompts.source import Entries
 
@@ -251,6 +253,7 @@ def _write_files(
     as_json: bool,
     dry_run: bool,
 ) -> None:
+    """Write the scenes to a folder, then the patch. Exit with 1 if a file was left alone."""
     from scenebook.files.export import export_scenes
 
     results = export_scenes(
@@ -286,7 +289,7 @@ def _write_files(
 class _Uses:
     """The report on the prompts' uses, and the `diff` that goes to the file `patch`."""
 
-    calls: "list[Call]"
+    calls: "list[Replacement]"
     registry: str
     patch: Path | None
     diff: bytes
@@ -296,14 +299,15 @@ class _Uses:
         shown = [call for call in self.calls if not (self.patch and call.span)]
         for call in shown:
             print(output.visible(f"{call.place}: {call.replaces}".removesuffix(": ")))
-            for line in filter(
-                None, [call.code(self.registry), call.left and f"Left: {call.left}"]
-            ):
-                print(output.visible(f"    {line}"))
+            if code := call.code(self.registry):
+                print(output.visible(f"    {code}"))
+            if call.left:
+                print(output.visible(f"    Left: {call.left}"))
         if shown:
             print()
 
     def data(self) -> dict[str, Any]:
+        """Return the uses as `--json` prints them."""
         fields = (
             "scene",
             "file",
@@ -341,6 +345,7 @@ class _Uses:
 
 
 def _column_map(pairs: list[str]) -> dict[str, str]:
+    """Return the CSV header of each field, from `--column FIELD=HEADER` options."""
     columns = {}
     for pair in pairs:
         field, _, header = (part.strip() for part in pair.partition("="))
@@ -352,6 +357,7 @@ def _column_map(pairs: list[str]) -> dict[str, str]:
 
 
 def _with_progress(items: Sequence[T]) -> Iterable[T]:
+    """Return the items, behind a progress bar if stderr is a terminal."""
     if not sys.stderr.isatty():
         output.say(f"Reading {len(items)} {'source' if len(items) == 1 else 'sources'}.")
         return items

@@ -11,7 +11,7 @@ from scenebook.template import nodes
 
 
 def in_angle(definition: Definition) -> Content:
-    """Content that renders the same."""
+    """Return content in the `angle` syntax that renders the same as this definition."""
     content, parsed = definition.content, definition.parsed()
     if content.syntax == "angle":
         return content

@@ -19,7 +19,7 @@ _PURE = (
 )
 
 
-class Code(NamedTuple):
+class PythonFile(NamedTuple):
     """A parsed Python file. `language` is that of its constants, if the user has named it."""
 
     source: Source
@@ -44,7 +44,7 @@ class Span(NamedTuple):
     `default`, `node` stays for a custom template, and the new call serves where there is none.
     """
 
-    module: Code
+    module: PythonFile
     node: ast.expr
     steps: tuple[ast.stmt, ...] = ()
     keeps_arguments: bool = False
@@ -52,7 +52,7 @@ class Span(NamedTuple):
     default: Default | None = None
 
 
-class Call(NamedTuple):
+class Replacement(NamedTuple):
     """One use of a prompt, and the call that replaces it. `replaces` says what the old code wrote.
 
     `arguments` gives the Python expression of each variable, and `spread` those after `**`.
@@ -76,10 +76,12 @@ class Call(NamedTuple):
 
     @property
     def place(self) -> str:
+        """The file and line, as `agent.py:7`."""
         return f"{self.file}:{self.line}" if self.line else self.file
 
     @property
     def written_arguments(self) -> list[str]:
+        """The source of each argument of `render`, starting with the scene's name."""
         written = [json.dumps(self.scene, ensure_ascii=False)]
         for name, expression in self.arguments.items():
             reserved = keyword.iskeyword(name)
@@ -87,13 +89,15 @@ class Call(NamedTuple):
         return [*written, *(f"**{each}" for each in self.spread)]
 
     def code(self, registry: str = "prompts") -> str:
+        """Return the new call as Python source, or "" for a prompt that has no scene."""
         if self.items:
             calls = (self._replace(scene=each, items=()).code(registry) for each in self.items)
             return f"[{', '.join(calls)}]"
         written = ", ".join(self.written_arguments)
         return f"{registry}.render({written}).{self.result}" if self.result else ""
 
-    def leave(self, reason: str) -> "Call":
+    def leave(self, reason: str) -> "Replacement":
+        """Return a copy that a patch will not apply. An earlier reason is kept."""
         return self._replace(left=self.left or reason, span=None)
 
 
@@ -107,10 +111,11 @@ class Arguments:
         self._numbers: dict[str, int] = {}
 
     def reserve(self, names: Iterable[str]) -> None:
+        """Keep these names from being given to an expression."""
         self._taken.update(names)
 
     def adopt(self, expressions: Mapping[str, str]) -> bool:
-        """Take on the variables of an included text, unless a name means something else here."""
+        """Add an included text's variables, or return False if a name means something else here."""
         for name, expression in expressions.items():
             if name in self._taken and self.expressions.get(name) != expression:
                 return False
@@ -119,7 +124,10 @@ class Arguments:
         return True
 
     def name_for(self, expression: str, like: str | None = None) -> str:
-        """The name is made from the words of `like`, or else of the expression."""
+        """Return a variable's name for an expression, such as `topic_upper` for `topic.upper()`.
+
+        The name is made from the words of `like`, if that is given.
+        """
         if expression in self._names:
             return self._names[expression]
         tree = ast.parse(f"({expression})", mode="eval")
@@ -136,11 +144,12 @@ class Arguments:
 
 
 def last_name(node: ast.AST) -> str:
-    """`dumps`, for both `dumps` and `json.dumps`."""
+    """Return the last name of an expression: `dumps` for both `dumps` and `json.dumps`."""
     return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
 def _stem(tree: ast.AST) -> str:
+    """Return a variable's name made of the first few names in an expression."""
     placed = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Name | ast.Attribute | ast.Constant):

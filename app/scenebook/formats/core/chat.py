@@ -43,6 +43,7 @@ _PART_KEYS = ("type", "text", "image_url", "url")
 
 
 def role_named(source: Source, written: Any, line: int | None = None) -> Role:
+    """Return our role for another tool's, such as `user` for `human`, or raise TemplateError."""
     role = _ROLES.get(str(written).strip().lower())
     if role is None:
         advice = "Use system, user or assistant, or pass such messages in a <<#messages>> list."
@@ -53,7 +54,7 @@ def role_named(source: Source, written: Any, line: int | None = None) -> Role:
 
 
 def variable_named(source: Source, written: str) -> str | None:
-    """A name that Python can pass as a keyword, or None for what is no name at all."""
+    """Return a name that Python can pass as a keyword, or None if `written` is no name."""
     name = re.sub(r"[ -]+", "_", written)
     if not read_path(name) or not written[0].isidentifier():
         return None
@@ -63,6 +64,7 @@ def variable_named(source: Source, written: str) -> str | None:
 
 
 def placeholders(source: Source, text: str) -> list[Piece]:
+    """Return a text as pieces, with each `{{name}}` a variable. Other tags get a note."""
     if source.options.single_braces and (formatted := _as_format_string(source, text)):
         return formatted
     pieces: list[Piece] = []
@@ -84,7 +86,7 @@ def placeholders(source: Source, text: str) -> list[Piece]:
 
 
 def _as_format_string(source: Source, text: str) -> list[Piece] | None:
-    """The text as `str.format` reads it, with `{{` for a brace, if it is written that way."""
+    """Return a text's pieces as `str.format` reads it, or None if it is not written for that."""
     arguments = Arguments()
     try:
         parts = read_format_string(text, arguments)
@@ -108,7 +110,10 @@ def _as_format_string(source: Source, text: str) -> list[Piece] | None:
 
 
 def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> dict[str, str]:
-    """The texts and syntax of a scene, from one text or from a list of messages."""
+    """Return a scene's texts and syntax, from one text or from a list of messages.
+
+    `split` turns each text into pieces. Raises TemplateError for what a scene cannot hold.
+    """
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
     if not isinstance(prompt, list):
@@ -128,8 +133,9 @@ def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> 
             written.append(None)
             continue
         role, content = message.take_any("role"), message.take_any("content")
-        for key in (key for key, value in message.rest.items() if value):
-            raise place.inexpressible(f"A message's {key!r}", "Keep only its role and content.")
+        for key, value in message.rest.items():
+            if value:
+                raise place.inexpressible(f"A message's {key!r}", "Keep only its role and content.")
         if role is None or content is None:
             raise place.error("A message needs a role and a content.")
         role = role_named(place, role)
@@ -139,6 +145,7 @@ def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> 
 
 
 def _content(source: Source, content: Any, split: Splitter) -> list[Piece]:
+    """Return the pieces of a message's content, which is a text or a list of parts."""
     if isinstance(content, str):
         return split(source, content)
     pieces: list[Piece] = []
@@ -154,12 +161,14 @@ def _content(source: Source, content: Any, split: Splitter) -> list[Piece]:
                 raise source.error("A message's content must be text. Put it in quotes.")
         details = part.get("image_url") if isinstance(part, dict) else None
         keys = [*(part or ()), *(details if isinstance(details, dict) else ())]
-        for key in (key for key in keys if key not in _PART_KEYS):
-            source.note(f"A part's {key!r} is not imported, since a scene cannot hold it.")
+        for key in keys:
+            if key not in _PART_KEYS:
+                source.note(f"A part's {key!r} is not imported, since a scene cannot hold it.")
     return pieces
 
 
 def image(source: Source, url: list[Piece], line: int | None = None) -> Inline:
+    """Return an image tag. Raises TemplateError unless the URL is one variable."""
     match url:
         case [Value(path, None | "str" | "format")]:
             return Inline(f"image {path}")
@@ -169,7 +178,7 @@ def image(source: Source, url: list[Piece], line: int | None = None) -> Inline:
 def _as_written(
     written: list[tuple[Role, str] | None], pieces: list[Piece]
 ) -> dict[str, str] | None:
-    """The original texts, in `braces` syntax, if that syntax reads them the same way."""
+    """Return the original texts in the `braces` syntax, or None if it reads them differently."""
     messages = [message for message in written if message]
     roles = [role.role for role, _ in messages]
     if len(messages) < len(written) or not needs_no_role_tag(roles):
@@ -188,7 +197,7 @@ def _as_written(
 
 
 def pieces_of(syntax: str, text: str) -> list[Piece]:
-    """A text in one of our syntaxes that has only variables."""
+    """Return the pieces of a text in a syntax that has only variables, such as `dollar`."""
     return [
         node.text if isinstance(node, nodes.Text) else Value(".".join(node.path))
         for node in SYNTAXES[syntax](nodes.Site(text))

@@ -28,7 +28,7 @@ _ONE_LINE = re.compile(r"^([\w-]++):[ \t]++(\S.*+)$(?!\n[ \t\]}])", re.MULTILINE
 
 
 def plain_key(key: str) -> str:
-    """One spelling for `maxTokens`, `max_tokens` and `Max Tokens`."""
+    """Return one spelling for `maxTokens`, `max_tokens` and `Max Tokens`."""
     return re.sub(r"[\s_-]", "", key).casefold()
 
 
@@ -43,10 +43,12 @@ class Fields:
         self.rest: dict[str, Any] = dict(data or {})
 
     def line(self, name: str) -> int | None:
+        """Return the line of a key, if it is known."""
         lines = (at[0] for key, at in self._positions.items() if plain_key(key) == plain_key(name))
         return next(lines, None)
 
     def take_any(self, name: str) -> Any:
+        """Remove a key in any spelling, and return its value or None."""
         keys = [key for key in self.rest if plain_key(key) == plain_key(name)]
         if len(keys) > 1:
             raise self._source.error(
@@ -55,6 +57,7 @@ class Fields:
         return self.rest.pop(keys[0]) if keys else None
 
     def take(self, name: str, kind: type[T]) -> T | None:
+        """Remove a key, and return its value or None. Raises TemplateError if it is no `kind`."""
         value = self.take_any(name)
         if kind is str and type(value) in (int, float):
             value = str(value)
@@ -71,13 +74,20 @@ class Fields:
 
 
 class FrontMatter(NamedTuple):
+    """A file's front matter, and the body under it."""
+
     fields: Fields
     body: str
     line: int  # of the body's start
 
+    def stripped(self) -> "FrontMatter":
+        """Return a copy whose body has no white space around it, with the line moved to match."""
+        leading = self.body.removesuffix(self.body.lstrip())
+        return FrontMatter(self.fields, self.body.strip(), self.line + leading.count("\n"))
+
 
 def load_leniently(text: str, file: str, line: int) -> Document:
-    """`[a] [b]` and `Review: style` are no YAML values, and coding agents read them as text."""
+    """Parse YAML as coding agents do: a value such as `[a] [b]` or `Review: style` is text."""
 
     def as_text(found: re.Match[str]) -> str:
         try:
@@ -94,7 +104,7 @@ def load_leniently(text: str, file: str, line: int) -> Document:
 def read_front_matter(
     source: Source, load: Callable[[str, str, int], Document] = load_yaml
 ) -> FrontMatter:
-    """Comments may stand above the front matter, and are kept as the key `comment`."""
+    """Return a file's front matter and body. Comments above it become the key `comment`."""
     text = source.text()
     if not text.strip():
         raise source.error("This file is empty. Restore it, or remove it.")
@@ -111,7 +121,7 @@ def read_front_matter(
 
 
 def json_documents(source: Source, text: str) -> Iterator[Any]:
-    """Each JSON value of a text that may hold several, as JSON Lines does."""
+    """Yield each JSON value of a text that may hold several, as JSON Lines does."""
     try:
         yield from json_values(text, source.place)
     except TemplateError as error:
@@ -120,6 +130,7 @@ def json_documents(source: Source, text: str) -> Iterator[Any]:
 
 
 def read_json(source: Source, text: str) -> Any:
+    """Return the one JSON value of a text, or raise TemplateError."""
     values = list(json_documents(source, text))
     if len(values) != 1:
         raise source.error(f"This must hold one JSON value, not {len(values)}.")
@@ -127,6 +138,7 @@ def read_json(source: Source, text: str) -> Any:
 
 
 def read_toml(source: Source, text: str) -> Any:
+    """Return a TOML text's data with dates as text, or raise TemplateError."""
     try:
         # By way of JSON, so that dates become text.
         return json.loads(json.dumps(tomllib.loads(text), default=str))
@@ -135,7 +147,7 @@ def read_toml(source: Source, text: str) -> Any:
 
 
 def declarations(entries: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Another tool's inputs as our `variables`.
+    """Return another tool's inputs as a scene's `variables`.
 
     Types are left to the metadata: those tools render a value of any type, and we would refuse it.
     """

@@ -16,7 +16,7 @@ _PATH = re.compile(r"([^.\[]*+)((?:\.[^_.\[][^.\[]*+|\[\w++\])*+)")
 
 
 class Field(NamedTuple):
-    """What stands in one pair of braces."""
+    """One `{path!conversion:spec}` of a format string."""
 
     path: str
     conversion: str = ""
@@ -35,7 +35,7 @@ class NoFormatStringError(Exception):
 
 
 def named_fields(text: str) -> list[str] | None:
-    """The names that `str.format` would fill. None if it could not, or not by keywords alone."""
+    """Return the names that `str.format` would fill, or None if keywords cannot fill the text."""
     try:
         fields = [name for _, name, _, _ in Formatter().parse(text) if name is not None]
     except ValueError:
@@ -46,7 +46,10 @@ def named_fields(text: str) -> list[str] | None:
 
 
 def read_format_string(text: str, arguments: Arguments) -> list[Part]:
-    """Positions, and the expressions of a text that was an f-string, become named variables."""
+    """Return a format string's texts and fields, or raise NoFormatStringError.
+
+    A position such as `{0}`, or an f-string's expression, becomes a variable in `arguments`.
+    """
     try:
         parsed = list(Formatter().parse(text))
     except ValueError as error:
@@ -55,7 +58,7 @@ def read_format_string(text: str, arguments: Arguments) -> list[Part]:
     arguments.reserve(path[0] for path in paths if path)
     positions = count()
     parts: list[Part] = []
-    faults = []
+    errors = []
     for literal, name, spec, conversion in parsed:
         parts.append(literal)
         if name is None:
@@ -71,14 +74,14 @@ def read_format_string(text: str, arguments: Arguments) -> list[Part]:
         elif hole := _as_in_f_string(str(field)):
             parts.append(field_of(hole, arguments))
         else:
-            faults.append(f"{' '.join(str(field).split())[:40]} is no field")
-    if faults:
-        raise NoFormatStringError(*dict.fromkeys(faults))
+            errors.append(f"{' '.join(str(field).split())[:40]} is no field")
+    if errors:
+        raise NoFormatStringError(*dict.fromkeys(errors))
     return [part for part in parts if part != ""]
 
 
 def _plain_path(name: str) -> tuple[str, str] | None:
-    """The root, which is a name, a position or empty, and the steps after it."""
+    """Split a field such as `user.name` into `user` and `.name`, or return None if it is code."""
     found = _PATH.fullmatch(name)
     if not found or not (found[1].isidentifier() or re.fullmatch("[0-9]{0,4}", found[1])):
         return None
@@ -87,6 +90,7 @@ def _plain_path(name: str) -> tuple[str, str] | None:
 
 
 def _as_in_f_string(written: str) -> ast.FormattedValue | None:
+    """Return a field as an f-string parses it, or None if it is invalid or looks like data."""
     for quotes in ("'''", '"""'):
         try:
             tree = ast.parse(f"f{quotes}{written}{quotes}", mode="eval").body
@@ -101,7 +105,10 @@ def _as_in_f_string(written: str) -> ast.FormattedValue | None:
 
 
 def field_of(hole: ast.FormattedValue, arguments: Arguments) -> Field:
-    """Only a bare name stays in the text: an attribute may be a property, which runs code."""
+    """Return the field for an f-string's value. An expression is added to `arguments`.
+
+    Only a bare name stays in the text: an attribute may be a property, which runs code.
+    """
     conversion = chr(hole.conversion) if hole.conversion > 0 else ""
     expression = ast.unparse(hole.value)
     path = expression if isinstance(hole.value, ast.Name) else None
@@ -118,6 +125,7 @@ def field_of(hole: ast.FormattedValue, arguments: Arguments) -> Field:
 
 
 def format_text(parts: Iterable[Part]) -> str:
+    """Return the parts as a text in the `format` syntax."""
     return "".join(
         re.sub("[{}]", r"\g<0>\g<0>", part) if isinstance(part, str) else str(part)
         for part in parts
@@ -125,6 +133,7 @@ def format_text(parts: Iterable[Part]) -> str:
 
 
 def format_pieces(parts: Iterable[Part]) -> list[Piece]:
+    """Return the parts as pieces that write each value as `str.format` does."""
     return merged(part if isinstance(part, str) else _value(part) for part in parts)
 
 

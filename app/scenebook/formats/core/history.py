@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from scenebook.errors import ScenebookError, TemplateError, quoted
 from scenebook.files.scene_file import OtherVersion, SceneFile
-from scenebook.formats.core.calls import Call, Code
+from scenebook.formats.core.calls import PythonFile, Replacement
 from scenebook.prompts.content import TEXT_FIELDS, Content
 from scenebook.prompts.providers.langfuse import PRODUCTION
 from scenebook.prompts.references import LATEST, checked_label
@@ -20,8 +20,9 @@ _NOT_LIVE = re.compile(
 
 
 class Version(NamedTuple):
-    """`file` is an error for a version that was refused, which costs the whole scene.
+    """One version of a prompt in another registry.
 
+    `file` is an error if the version was refused, and then the whole scene is left out.
     `includes` holds the scene and label of each version that this one includes by label.
     """
 
@@ -33,20 +34,21 @@ class Version(NamedTuple):
 
 
 class Numbered(NamedTuple):
-    """This scene has its name from its position in the source, which a reordering changes."""
+    """Marks a scene that is named by its position in the source, which a reordering changes."""
 
     scene: str
 
 
-Found: TypeAlias = SceneFile | Version | Call | Code | Numbered | TemplateError
+Found: TypeAlias = SceneFile | Version | Replacement | PythonFile | Numbered | TemplateError
 
 
 def pin_label(number: int) -> str:
-    """Versions are numbered anew here, so an include names one by this label instead."""
+    """Return the label by which an include names a version, since versions are numbered anew."""
     return f"imported-v{number}"
 
 
 def with_include_replaced(content: Content, old: str, new: str) -> Content:
+    """Return the content with each include of `old` turned into one of `new`."""
     tags = f"<<#include {old}>>", f"<<#include {new}>>"
     return content.replacing(**{name: content.value(name).replace(*tags) for name in TEXT_FIELDS})
 
@@ -54,7 +56,10 @@ def with_include_replaced(content: Content, old: str, new: str) -> Content:
 def with_histories(
     versions: Iterable[Version], live_labels: Sequence[str], notes: list[str]
 ) -> Iterator[SceneFile | TemplateError]:
-    """`live_labels` are those that the user names as marking the live version, the best first."""
+    """Yield one scene with its history, or an error, for the versions of each prompt.
+
+    `live_labels` are the labels that the user names as marking the live version, the best first.
+    """
     scenes: dict[str, list[Version]] = defaultdict(list)
     included: set[tuple[str, str]] = set()
     for version in versions:
@@ -74,6 +79,7 @@ def with_histories(
 
 
 def _live_marks(history: list[Version], chosen: Sequence[str]) -> list[str]:
+    """Return the labels that mark a prompt's live version."""
     labels = {label for each in history for label in each.labels}
     for label in (*chosen, PRODUCTION):
         if label in labels or label == LATEST:
@@ -82,7 +88,7 @@ def _live_marks(history: list[Version], chosen: Sequence[str]) -> list[str]:
 
 
 def _following_live_versions(version: Version, marks: Mapping[str, list[str]]) -> Version:
-    """An include of what is live names the scene alone, so that it follows later edits."""
+    """Return a version whose includes of live versions have no label, so they follow edits."""
     file = version.file
     assert isinstance(file, SceneFile)
     content: Content = file.content
@@ -95,6 +101,7 @@ def _following_live_versions(version: Version, marks: Mapping[str, list[str]]) -
 def _scene(
     history: list[Version], included: set[tuple[str, str]], marks: list[str], notes: list[str]
 ) -> SceneFile:
+    """Return a prompt's live version, with all of its versions and their labels attached."""
     files: dict[int | None, SceneFile] = {}
     labelled: dict[str, int | None] = {}
     # A prompt with no number has not been saved there yet, so it is the newest.
@@ -126,6 +133,7 @@ def _live(
     marks: list[str],
     notes: list[str],
 ) -> SceneFile:
+    """Return the version to make active. Raises TemplateError if the labels leave a doubt."""
     newest = list(files)[-1]
     scene = files[newest].scene
     doubtful = marks or [label for label in labelled if not _NOT_LIVE.fullmatch(label.lower())]

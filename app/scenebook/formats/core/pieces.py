@@ -12,6 +12,8 @@ from scenebook.template.tags import AS_PYTHON, escape
 
 @dataclass(frozen=True, slots=True)
 class Value:
+    """A variable to write, with its filters as they stand after the `|`."""
+
     path: str
     filter: str | None = None
 
@@ -33,11 +35,14 @@ class Block:
 
     @property
     def depth(self) -> int:
-        return (self.word in ("if", "for")) - (self.word == "end")
+        """The change in nesting: 1 for a tag that opens a block, and -1 for `end`."""
+        return {"if": 1, "for": 1, "end": -1}.get(self.word, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Role:
+    """The start of a message."""
+
     role: str
 
 
@@ -56,29 +61,29 @@ _BLANK_LINE = re.compile(r"[ \t\r]*+(?:\n|\Z)")
 
 
 def if_true(path: str, then: Sequence[Piece], otherwise: Sequence[Piece] = ()) -> list[Piece]:
-    if otherwise and not then:
-        return _condition(f"not {path}", path, otherwise, ())
-    return _condition(path, path, then, otherwise)
+    """Return a block that gives `then` if the value is true, and else `otherwise`."""
+    return _condition(path, f"not {path}", path, then, otherwise)
 
 
 def if_defined(path: str, then: Sequence[Piece], otherwise: Sequence[Piece] = ()) -> list[Piece]:
-    if otherwise and not then:
-        return _condition(f"{path} is not defined", path, otherwise, ())
-    return _condition(f"{path} is defined", path, then, otherwise)
+    """Return a block that gives `then` if the value was passed, and else `otherwise`."""
+    return _condition(f"{path} is defined", f"{path} is not defined", path, then, otherwise)
 
 
 def if_equal(
     path: str, constant: Any, then: Sequence[Piece], otherwise: Sequence[Piece] = ()
 ) -> list[Piece]:
+    """Return a block that gives `then` if the value equals `constant`, and else `otherwise`."""
     written = json.dumps(constant, ensure_ascii=False)
-    if otherwise and not then:
-        return _condition(f"{path} != {written}", path, otherwise, ())
-    return _condition(f"{path} == {written}", path, then, otherwise)
+    return _condition(f"{path} == {written}", f"{path} != {written}", path, then, otherwise)
 
 
 def _condition(
-    test: str, path: str, then: Sequence[Piece], otherwise: Sequence[Piece]
+    test: str, opposite: str, path: str, then: Sequence[Piece], otherwise: Sequence[Piece]
 ) -> list[Piece]:
+    """Return an `if` block in its shortest form, with `elif` or the `opposite` test."""
+    if otherwise and not then:
+        return [Block("if", opposite, path), *otherwise, END]
     opening: list[Piece] = [Block("if", test, path), *then]
     if not otherwise:
         return [*opening, END]
@@ -91,12 +96,13 @@ def _condition(
 def for_each(
     item: str, path: str, body: Sequence[Piece], otherwise: Sequence[Piece] = ()
 ) -> list[Piece]:
+    """Return a loop over the value at `path`, which gives `otherwise` if it is empty."""
     loop: list[Piece] = [Block("for", f"{item} in {path}", path), *body, END]
     return if_true(path.removesuffix(AS_PYTHON), loop, otherwise) if otherwise else loop
 
 
 def injection(kind: str, argument: Sequence[str | Value]) -> Inline:
-    """A `file` or `shell` tag, with its argument in quotes wherever it could be misread."""
+    """Return a `file` or `shell` tag, with its argument in quotes if it could be misread."""
     if not any(isinstance(each, str) and re.search(r"""["'<>\\\n]""", each) for each in argument):
         return Inline(f"{kind} {write(argument)}")
     quoted = [
@@ -106,7 +112,7 @@ def injection(kind: str, argument: Sequence[str | Value]) -> Inline:
 
 
 def merged(pieces: Iterable[Piece]) -> list[Piece]:
-    """The same pieces, with neighbouring texts joined and empty ones gone."""
+    """Return the pieces with neighbouring texts joined, and empty texts removed."""
     result: list[Piece] = []
     for is_text, run in groupby(filter(None, pieces), lambda piece: isinstance(piece, str)):
         group = list(run)
@@ -115,7 +121,7 @@ def merged(pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def trimmed(pieces: Iterable[Piece]) -> list[Piece]:
-    """Without the white space around each message, which in a template file is only layout."""
+    """Return the pieces without the white space around each message."""
     result = merged(pieces)
     for at, piece in enumerate(result):
         if isinstance(piece, str):
@@ -129,12 +135,12 @@ def trimmed(pieces: Iterable[Piece]) -> list[Piece]:
 
 
 def needs_no_role_tag(roles: list[Any]) -> bool:
-    """Whether a scene's two texts can hold messages of these roles as they are."""
+    """Return whether messages of these roles fit a scene's system and user texts as they are."""
     return roles in (["system"], ["user"], ["system", "user"])
 
 
 def texts_of(pieces: Iterable[Piece]) -> dict[str, str]:
-    """A scene's two texts. Whatever precedes the first role is the user's."""
+    """Return a scene's system and user texts. Pieces before the first role are the user's."""
     kept: list[Piece] = []
     for piece in reversed(merged(pieces)):
         if not isinstance(piece, Role) or (kept and not isinstance(kept[-1], Role | Splice)):
@@ -152,6 +158,7 @@ def texts_of(pieces: Iterable[Piece]) -> dict[str, str]:
 
 
 def _end_of_system(pieces: Sequence[Piece]) -> int:
+    """Return the index of the first piece after the opening system message."""
     end = None
     for at in _top_level(pieces)[1:]:
         if isinstance(pieces[at], Role):
@@ -162,6 +169,7 @@ def _end_of_system(pieces: Sequence[Piece]) -> int:
 
 
 def _top_level(pieces: Sequence[Piece]) -> list[int]:
+    """Return the indexes of the pieces that are inside no block."""
     places, depth = [], 0
     for at, piece in enumerate(pieces):
         if depth == 0:
@@ -171,14 +179,14 @@ def _top_level(pieces: Sequence[Piece]) -> list[int]:
 
 
 def write(source: Iterable[Piece], *, ends_message: bool = False) -> str:
-    """The `angle` template that renders these pieces, white space included.
+    """Return the `angle` template that renders these pieces, white space included.
 
     A tag alone on its line takes that line with it, so each such tag is given a line of its own.
     """
     pieces = merged(source)
     out: list[str] = []
     fresh = True  # nothing has been written since the start, or since a tag's own line
-    tested: list[str] = []
+    tested: list[str] = []  # the path that each open block reads
     for at, piece in enumerate(pieces):
         previous = pieces[at - 1] if at else None
         before = previous if isinstance(previous, str) else ""
@@ -198,15 +206,17 @@ def write(source: Iterable[Piece], *, ends_message: bool = False) -> str:
             out.append(f"<<#{tag}>>\n" if fresh and not before else f"{line_break}<<#{tag}>>\n")
             own_line = True
         elif isinstance(piece, Block):
-            tested += [piece.path] * (piece.depth > 0)
+            if piece.depth > 0:
+                tested.append(piece.path)
             tag = f"<<#{piece.word} {piece.argument}>>" if piece.argument else f"<<#{piece.word}>>"
             if before.endswith("\n") or (fresh and not before):
                 own_line = not _shares_line(following)
             elif (fresh or before.rstrip(" \t").endswith("\n")) and _ends_line(following):
                 # The indent counts, and an empty test keeps the tag from being alone with it.
                 tag = f"<<#if {tested[-1]}>><<#end>>{tag}"
-            out.append(tag + "\n" * own_line)
-            del tested[len(tested) + min(piece.depth, 0) :]
+            out.append(f"{tag}\n" if own_line else tag)
+            if piece.depth < 0:
+                tested.pop()
         elif isinstance(piece, Inline):
             out.append(f"<<#{piece.tag}>>")
         else:
@@ -221,13 +231,14 @@ def write(source: Iterable[Piece], *, ends_message: bool = False) -> str:
 
 
 def _ends_line(following: Sequence[Piece]) -> bool:
+    """Return whether these pieces add only white space to the current line."""
     if not following or isinstance(following[0], Role | Splice):
         return True
     return isinstance(following[0], str) and bool(_BLANK_LINE.match(following[0]))
 
 
 def _shares_line(following: Sequence[Piece]) -> bool:
-    """Whether a few words and another block tag come next, which read better on one line."""
+    """Return whether a few words and a block tag come next, which read better on one line."""
     match following:
         case [str(text), Block()]:
             return "\n" not in text and bool(text.strip())

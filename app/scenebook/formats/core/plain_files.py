@@ -18,7 +18,7 @@ _PINNED = re.compile(r"(?<!\\)<<#include ([^@>\n]++)@([^>\n]++)>>")
 
 
 def as_plain_files(files: list[SceneFile], notes: list[str]) -> list[SceneFile]:
-    """A version that is included by its label gets a file of its own, `scene.label`."""
+    """Return the scenes without history. A version included by label becomes `scene.label`."""
     labelled = {
         (file.scene, label): replace(file, scene=f"{file.scene}.{label}", content=each.content)
         for file in files
@@ -47,6 +47,7 @@ def as_plain_files(files: list[SceneFile], notes: list[str]) -> list[SceneFile]:
 
 
 def _tidy(file: SceneFile) -> Content:
+    """Return a scene's content without the metadata that describes only one version."""
     stale = _STALE_IN_REGISTRIES if file.versions else _STALE
     meta = file.content.value("meta") or {}
     kept = {key: value for key, value in meta.items() if plain_key(key) not in stale}

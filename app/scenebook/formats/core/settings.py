@@ -23,7 +23,7 @@ _NUMBERS = (
 def read_settings(
     source: Source, name: str | None, settings: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The scene fields that these settings give, and the settings that no provider is sent."""
+    """Return a scene's `model` and `output_schema`, and the settings that no provider takes."""
     model: dict[str, Any] = {"name": name} if name else {}
     schema = None
     rest = {}
@@ -45,18 +45,19 @@ def read_settings(
 def settings_among(
     source: Source, name: str | None, data: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A `model` from data of any kind, and the rest of that data."""
+    """Return a `model` from the settings among other data, and the rest of that data."""
     known = {key: value for key, value in data.items() if is_setting(key)}
     fields, unsent = read_settings(source, name, known)
     return fields["model"], {key: data[key] for key in data if key in unsent or key not in known}
 
 
 def is_setting(key: str) -> bool:
-    """Whether the name is unmistakably a model's setting, among keys of any kind."""
+    """Return whether a key, such as `temperature`, can only be a model's setting."""
     return _NAMES.get(plain_key(key)) in _NUMBERS
 
 
 def _number(source: Source, key: str, value: Any) -> int | float:
+    """Return a setting's value as a finite number, or raise TemplateError."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -69,12 +70,13 @@ def _number(source: Source, key: str, value: Any) -> int | float:
 
 
 def _is_sendable(name: str, value: Any) -> bool:
+    """Return whether a provider takes this setting, and its value is no `${...}` reference."""
     unresolved = isinstance(value, str) and value.startswith("${")
     return value is not None and not unresolved and not unsent_settings({name: value})
 
 
 def output_schema(source: Source, form: Any) -> dict[str, Any] | None:
-    """As `schema_of`, with a note if OpenAI would no longer hold replies to the schema."""
+    """Return `schema_of(form)`, and note if OpenAI will no longer hold replies to it."""
     schema = schema_of(form)
     inner = form.get("json_schema", form) if isinstance(form, dict) else None
     strict = isinstance(inner, dict) and inner.get("strict") is True
@@ -87,7 +89,7 @@ def output_schema(source: Source, form: Any) -> dict[str, Any] | None:
 
 
 def schema_of(form: Any) -> dict[str, Any] | None:
-    """The schema in a `response_format`: empty for any JSON, None for plain text."""
+    """Return the schema in a `response_format`: empty for any JSON, and None for plain text."""
     if not isinstance(form, dict):
         return {} if form in ("json", "json_object") else None
     if "json_schema" in form:
@@ -100,6 +102,7 @@ def schema_of(form: Any) -> dict[str, Any] | None:
 
 
 def without_schema(form: Any) -> Any:
+    """Return a `response_format` without its schema, to keep as metadata."""
     if not isinstance(form, dict):
         return form
     return {key: without_schema(value) for key, value in form.items() if key != "schema"}

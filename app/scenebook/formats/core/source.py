@@ -1,4 +1,4 @@
-"""One file on its way in: its text, its options, and how to report on it."""
+"""A file being imported: its text, the options, and how to report on it."""
 
 import re
 import unicodedata
@@ -19,11 +19,14 @@ from scenebook.template import limits
 
 COLLECTION_BYTES = 64 * limits.MB
 JINJA_OPTIONS = ("trim_blocks", "lstrip_blocks", "keep_trailing_newline")
-READING_FAULTS = (TemplateError, OSError, limits.TooLargeError, RecursionError)
+WORK_IT_OUT = "Work it out in your code, and pass the result as a variable."
+READING_ERRORS = (TemplateError, OSError, limits.TooLargeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The options of `scenebook import`. `take`, `skip` and `literal` hold name patterns."""
+
     encoding: str = "utf-8"
     columns: Mapping[str, str] = field(default_factory=dict)
     single_braces: bool = False
@@ -38,12 +41,15 @@ class Options:
     settled: Sequence[str] = ()  # scenes that are forced or kept
 
     def is_taken(self, scene: str) -> bool:
+        """Return whether `--take` names this scene."""
         return _matches(scene, self.take)
 
     def is_skipped(self, scene: str) -> bool:
+        """Return whether `--skip` names this scene."""
         return _matches(scene, self.skip)
 
     def is_literal(self, scene: str) -> bool:
+        """Return whether `--literal` names this scene."""
         return _matches(scene, self.literal)
 
 
@@ -53,9 +59,10 @@ def _matches(scene: str, patterns: Sequence[str]) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """`name` is the file's path under `root`, less its extension.
+    """A file or URI being imported, at `place`.
 
-    `line` and `subject` say which prompt is meant, in a source that holds several.
+    `name` is the file's path under `root`, less its extension. `line` and `subject` say which
+    prompt is meant, in a source that holds several. `notes` is shared by the whole import.
     """
 
     place: str
@@ -70,28 +77,32 @@ class Source:
 
     @property
     def path(self) -> Path:
+        """The source's file."""
         return Path(self.place)
 
     def beside(self, path: Path) -> "Source":
+        """Return the source of another file that this one needs."""
         return replace(self, place=str(path), line=None)
 
     def at(self, line: int | None, subject: str = "") -> "Source":
+        """Return this source, narrowed to one line or prompt for its errors and notes."""
         return replace(self, line=line, subject=subject)
 
     def error(self, reason: str, line: int | None = None) -> TemplateError:
+        """Return an error that names this file, line and prompt."""
         if self.subject:
             # Lines then count within that prompt's text.
             where = f"{self.subject}, line {line}" if line else self.subject
             return TemplateError(f"{where}: {reason}", file=self.place, line=self.line)
         return TemplateError(reason, file=self.place, line=line or self.line)
 
-    def error_for(self, fault: Exception) -> TemplateError:
-        """Return the error to report for one of READING_FAULTS."""
-        if isinstance(fault, TemplateError):
-            return fault
-        if isinstance(fault, OSError):
-            return self.error(f"Cannot read a file that this one needs: {fault.strerror}.")
-        if isinstance(fault, limits.TooLargeError):
+    def error_for(self, error: Exception) -> TemplateError:
+        """Return the error to report for one of READING_ERRORS."""
+        if isinstance(error, TemplateError):
+            return error
+        if isinstance(error, OSError):
+            return self.error(f"Cannot read a file that this one needs: {error.strerror}.")
+        if isinstance(error, limits.TooLargeError):
             size = limits.TEMPLATE_BYTES // limits.MB
             return self.error(f"A text here is over the limit of {size} MB. Shorten it.")
         return self.error("This nests too deep. Flatten it.")
@@ -114,9 +125,11 @@ class Source:
         self.notes.append(str(self.error(remark, line)))
 
     def inexpressible(self, construct: str, advice: str, line: int | None = None) -> TemplateError:
+        """Return the error for a construct that a scene cannot hold."""
         return self.error(f"{construct} has no equivalent in a scene. {advice}", line)
 
     def text(self, limit: int = limits.TEMPLATE_BYTES) -> str:
+        """Return the file's text, or raise TemplateError, as when it is over `limit` bytes."""
         text = read_text(self.path, limit, self.options.encoding)
         if "\0" in text:  # UTF-16 with no byte-order mark is often valid UTF-8
             raise self.error(
@@ -126,7 +139,7 @@ class Source:
         return text
 
     def scene_name(self, written: str | None = None) -> str:
-        """The name with a space for each run of characters that a scene's name cannot hold."""
+        """Return a valid scene name, with a space for each run of forbidden characters."""
         written = unicodedata.normalize("NFC", self.name if written is None else written)
         kept = "".join(
             char if is_name_character(char) else "\0" for char in re.sub("['’]", "", written)
@@ -143,6 +156,7 @@ class Source:
         return name
 
     def scene(self, name: str | None = None, **fields: Any) -> SceneFile:
+        """Return a scene with these content fields. It is named after the file by default."""
         scene = self.scene_name(name)
         origin = Origin(self.place, dict.fromkeys(Content._fields, (self.line or 1, 1)))
         try:
@@ -160,6 +174,7 @@ class Lines:
         self._line = first
 
     def at(self, offset: int) -> int:
+        """Return the line of an offset, which must be no less than the one before."""
         self._line += self._text.count("\n", self._offset, offset)
         self._offset = offset
         return self._line

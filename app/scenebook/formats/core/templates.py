@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from scenebook.errors import raise_problems
 from scenebook.files.scene_file import SceneFile
-from scenebook.formats.core.calls import Arguments, Call
+from scenebook.formats.core.calls import Arguments, Replacement
 from scenebook.formats.core.chat import pieces_of
 from scenebook.formats.core.format_strings import (
     NoFormatStringError,
@@ -33,7 +33,10 @@ _FIELDS = {"system": "system_prompt", "user": "user_prompt_template"}
 
 
 class Message(NamedTuple):
-    """`language` is format, jinja, dollar or literal. With `messages`, `text` names a list."""
+    """A message's text and its `language`: format, jinja, dollar or literal.
+
+    With the language `messages`, `text` names a variable that holds a list of messages.
+    """
 
     role: str
     text: str
@@ -42,8 +45,11 @@ class Message(NamedTuple):
 
 def scene_and_call(
     source: Source, scene: str, messages: Sequence[Message], include: "Includer | None" = None
-) -> tuple[SceneFile, Call]:
-    """The texts stay as written where one of our syntaxes can hold them, or else become `angle`."""
+) -> tuple[SceneFile, Replacement]:
+    """Return the scene for these messages, and the call that renders it.
+
+    The texts stay as written where one of our syntaxes can hold them, or else become `angle`.
+    """
     arguments = Arguments(name for each in messages for name in named_fields(each.text) or ())
     languages = {each.language for each in messages}
     is_plain = needs_no_role_tag([each.role for each in messages])
@@ -63,13 +69,14 @@ def scene_and_call(
         else:
             opened = ([Role(each.role), *body] if each.role else body for each, body in pairs)
             fields = texts_of(piece for body in opened for piece in body)
-    call = Call(scene, source.place, source.line, None, "", arguments.expressions)
+    call = Replacement(scene, source.place, source.line, None, "", arguments.expressions)
     return source.scene(scene, **fields), call
 
 
 def _pieces(
     source: Source, scene: str, message: Message, arguments: Arguments, include: "Includer | None"
 ) -> list[Piece]:
+    """Return a message's text as pieces, by the rules of its language."""
     match message.language:
         case "format":
             return format_pieces(_parts(source, scene, message.text, arguments))
@@ -87,10 +94,11 @@ def _pieces(
 
 
 def _parts(source: Source, scene: str, text: str, arguments: Arguments) -> list[Part]:
+    """Return a format string's parts, or raise a TemplateError that suggests `--literal`."""
     try:
         return read_format_string(text, arguments)
     except NoFormatStringError as error:
         advice = f"Double the braces; or, if it is sent as it is, add --literal {scene}"
-        reasons = (f"str.format cannot fill this: {fault}. {advice}" for fault in error.args)
+        reasons = (f"str.format cannot fill this: {cause}. {advice}" for cause in error.args)
         raise_problems([source.error(reason) for reason in reasons])
         raise

@@ -20,13 +20,13 @@ from scenebook.formats.core.pieces import (
     if_true,
     merged,
 )
+from scenebook.formats.core.source import WORK_IT_OUT
 from scenebook.formats.dotprompt.handlebars_tree import Tree
 from scenebook.template import limits
 
 with needs_extra("formats", "Importing Dotprompt files"):
     import dotpromptz_handlebars as hbs
 
-_IN_CODE = "Work it out in your code, and pass the result as a variable."
 _WORDS = {"true": True, "false": False, "null": None, "undefined": None}
 _NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,15})?")
 _STEP = re.compile(r"\[[^\]]*\]|\.\.|[^./]+")
@@ -35,6 +35,8 @@ _MOST_NODES = 20_000
 
 
 class Constant(NamedTuple):
+    """A literal in a tag, such as `"text"`, `3` or `true`."""
+
     value: Any
 
 
@@ -43,14 +45,14 @@ Operand: TypeAlias = str | Constant
 
 
 class Partial(NamedTuple):
-    """`include` imports the partial as a scene of its own, and gives that scene's name."""
+    """A parsed partial. `include` imports it as a scene, and returns that scene's name."""
 
     tree: Tree
     include: Callable[[], str]
 
 
 class _Context(NamedTuple):
-    """What `this` is, and the values that a partial's caller has laid over it."""
+    """The value of `this`, and the values that a partial's caller has laid over it."""
 
     base: Operand = ""
     given: Mapping[str, Operand] = {}
@@ -58,6 +60,8 @@ class _Context(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Scope:
+    """The contexts, block parameters, loop items and partials in force at one place."""
+
     tree: Tree
     contexts: tuple[_Context, ...] = (_Context(),)
     parameters: Mapping[str, Operand | None] = field(default_factory=dict)
@@ -66,6 +70,7 @@ class _Scope:
     calls: tuple[str, ...] = ()
 
     def within(self, base: Operand, names: Sequence[str]) -> "_Scope":
+        """Return the scope inside an `#each` or `#with` block, where `this` is `base`."""
         # A second block parameter is the index or key, which we do not have.
         parameters = {**self.parameters, **dict(zip(names, (base, None), strict=False))}
         return replace(self, contexts=(*self.contexts, _Context(base)), parameters=parameters)
@@ -76,7 +81,11 @@ class _InexpressibleError(Exception):
 
 
 class Translator:
-    """`types` gives the declared type of each input, which decides what `{{#name}}` means."""
+    """Translates Handlebars to pieces. `optional` collects the variables that may be left out.
+
+    `partial` finds a partial by name. `types` gives the declared type of each input, which decides
+    what `{{#name}}` means.
+    """
 
     def __init__(
         self, partial: Callable[[str], Partial | None], types: Mapping[str, Any] | None = None
@@ -88,7 +97,8 @@ class Translator:
         self._count = 0
 
     def translate(self, tree: Tree) -> list[Piece]:
-        for tag in tree.chained_tags():
+        """Return a template's pieces, or raise TemplateError for a tag with no equivalent."""
+        if tag := next(tree.chained_tags(), None):
             raise tree.source.inexpressible(str(tag), "Nest a block inside {{else}}.", tag.line)
         return merged(self._all(tree.nodes, _Scope(tree)))
 
@@ -121,6 +131,7 @@ class Translator:
         raise _InexpressibleError("Write its text out in place.")
 
     def _mustache(self, node: hbs.Mustache, scope: _Scope) -> list[Piece]:
+        """Return the pieces of a `{{...}}` tag: a value, or one of Dotprompt's helpers."""
         source, line = scope.tree.source, scope.tree.tag(node).line
         name, named = node.call["name"], node.call["hash"]
         if name in ("role", "json") and node.call["args"]:
@@ -146,10 +157,11 @@ class Translator:
         if name == "section":
             raise _InexpressibleError("Replace it with a variable for what is inserted there.")
         if node.call["args"] or named:
-            raise _InexpressibleError(f"The helper {name!r} is code. {_IN_CODE}")
+            raise _InexpressibleError(f"The helper {name!r} is code. {WORK_IT_OUT}")
         return [self._output(self._operand(name, scope))]
 
     def _output(self, operand: Operand) -> str | Value:
+        """Return the piece that writes a variable or a constant."""
         if not isinstance(operand, Constant):
             return Value(self._variable(operand))
         value = "" if operand.value is None else operand.value
@@ -163,6 +175,7 @@ class Translator:
         return Value(self._variable(operand), "json" if indent == "2" else "compact")
 
     def _block(self, node: hbs.Block, scope: _Scope) -> list[Piece]:
+        """Return the pieces of a block such as `#if`, `#each`, `#with` or `#ifEquals`."""
         name, written = node.call["name"], node.call["args"]
         if not written:  # a bare section, whose meaning depends on its value
             kinds = {"array": "each", "boolean": "if", "object": "with"}
@@ -171,9 +184,9 @@ class Translator:
             if not name:
                 raise _InexpressibleError("Write it as #if, #unless, #each or #with.")
         if name not in ("if", "unless", "each", "with", "ifEquals", "unlessEquals"):
-            raise _InexpressibleError(f"The helper {name!r} is code. {_IN_CODE}")
+            raise _InexpressibleError(f"The helper {name!r} is code. {WORK_IT_OUT}")
         if node.call["hash"] or len(written) != (2 if name.endswith("Equals") else 1):
-            raise _InexpressibleError(f"Give #{name} only its usual arguments. {_IN_CODE}")
+            raise _InexpressibleError(f"Give #{name} only its usual arguments. {WORK_IT_OUT}")
         operands = [self._operand(each, scope) for each in written]
         otherwise = self._all(node.inverse, scope)
         if name == "each":
@@ -199,10 +212,10 @@ class Translator:
                 return if_equal(self._variable(path), value, then, otherwise)
             case [str(path)]:
                 return if_true(path.removesuffix(".length"), then, otherwise)
-        raise _InexpressibleError(f"A test compares a variable with a constant. {_IN_CODE}")
+        raise _InexpressibleError(f"A test compares a variable with a constant. {WORK_IT_OUT}")
 
     def _call(self, node: hbs.Partial, scope: _Scope) -> list[Piece]:
-        """An include where that reads the same, and otherwise the partial written out."""
+        """Return a partial as an include if that reads the same, and otherwise written out."""
         if node.name in scope.calls or len(scope.calls) > limits.DEPTH or self._count > _MOST_NODES:
             raise _InexpressibleError("The partials call themselves, or too many others.")
         context = scope.contexts[-1]
@@ -227,6 +240,7 @@ class Translator:
         return pieces
 
     def _operand(self, token: str, scope: _Scope) -> Operand:
+        """Return the constant or the variable's path that a tag's token stands for."""
         if token[:1] in ("'", '"'):
             return Constant(token[1:-1].replace(f"\\{token[0]}", token[0]))
         if token in _WORDS:
@@ -234,7 +248,7 @@ class Translator:
         if _NUMBER.fullmatch(token):
             return Constant(float(token) if "." in token else int(token))
         if token.startswith("("):
-            raise _InexpressibleError(f"The subexpression {token} is code. {_IN_CODE}")
+            raise _InexpressibleError(f"The subexpression {token} is code. {WORK_IT_OUT}")
         steps = _STEP.findall(token.removeprefix("@"))
         if token.startswith("@"):
             if steps in (["first"], ["last"]) and scope.items:
@@ -257,6 +271,7 @@ class Translator:
         return self._follow(scope.contexts[-1 - up], steps, scope)
 
     def _follow(self, context: _Context, steps: list[str], scope: _Scope) -> Operand:
+        """Return the operand that these keys lead to from a context."""
         steps = [step.strip("[]") for step in steps]
         base = context.base
         if steps and steps[0] in context.given:
@@ -272,7 +287,7 @@ class Translator:
         return ".".join([base, *steps])
 
     def _root(self, name: str, written: str, scope: _Scope) -> str:
-        """Inputs, @context values and the history all become variables, which must not meet."""
+        """Return the variable for an input, an @context value or the history. No two may share."""
         ours = variable_named(scope.tree.source, name)
         hidden = ours in scope.items or (ours == "loop" and scope.items)
         if ours is None or hidden or self._spellings.setdefault(ours, written) != written:
@@ -280,15 +295,17 @@ class Translator:
         return ours
 
     def _variable(self, operand: Operand) -> str:
+        """Return an operand's path. A constant, the whole input and a length are refused."""
         if isinstance(operand, Constant) or not operand:
             raise _InexpressibleError("Pass that data as one named variable, and use its name.")
         owner, _, last = operand.rpartition(".")
         if last == "length" and owner and self._types.get(owner) != "object":
-            raise _InexpressibleError(f"A list's length is not read. {_IN_CODE}")
+            raise _InexpressibleError(f"A list's length is not read. {WORK_IT_OUT}")
         return operand
 
 
 def _indented(pieces: list[Piece], indent: str) -> list[Piece]:
+    """Return a partial's pieces with each line indented, as Handlebars does."""
     if not all(isinstance(piece, str | Value) for piece in pieces):
         raise _InexpressibleError("Move it to the start of its line, since its partial has blocks.")
     lines = merged(

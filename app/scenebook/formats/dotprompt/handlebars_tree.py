@@ -24,11 +24,14 @@ _NAME = re.compile(r"""(?:else\s+|[#^>&*]*\s*)["']?([^\s"']*)""")
 
 
 class Tag(NamedTuple):
+    """The text between a tag's braces, and its line."""
+
     body: str
     line: int
 
     @property
     def name(self) -> str:
+        """The helper, variable or partial that the tag names."""
         found = _NAME.match(self.body)
         return found[1] if found else ""
 
@@ -37,7 +40,7 @@ class Tag(NamedTuple):
 
 
 class Tree:
-    """`line` is where the text starts in the source's file."""
+    """A parsed template, whose text starts at `line`. Raises TemplateError if it is invalid."""
 
     def __init__(self, source: Source, text: str, line: int = 1) -> None:
         self.source = source
@@ -49,7 +52,7 @@ class Tree:
         try:
             self.nodes = compile_template(text)
         except (ValueError, IndexError) as error:
-            tag = self._faulty_tag()
+            tag = self._invalid_tag()
             raise source.error(
                 f"This is not valid Handlebars: {error}{f', at {tag}' if tag else ''}. Correct it.",
                 tag.line if tag else line,
@@ -58,9 +61,11 @@ class Tree:
         self._place(self.nodes, 0)
 
     def tag(self, node: "hbs.Node") -> Tag:
+        """Return the tag that a node was written as."""
         return self._written[id(node)]
 
     def _scan(self, text: str) -> Iterator[Tag]:
+        """Yield the tags of a text, except comments and raw blocks."""
         lines = Lines(text, self._line)
         for found in _TAG.finditer(text):
             line = lines.at(found.start())
@@ -69,7 +74,8 @@ class Tree:
             if found["body"] is not None and not found["body"].startswith("!"):
                 yield Tag(found["body"].strip(), line)
 
-    def _faulty_tag(self) -> Tag | None:
+    def _invalid_tag(self) -> Tag | None:
+        """Return the tag that the parser most likely failed on, or None."""
         opened: list[Tag] = []
         for tag in self._tags:
             if tag.body.startswith("/"):
@@ -79,7 +85,8 @@ class Tree:
                 if not opened:
                     return tag
             else:
-                opened += [tag] if tag.body.startswith(("#", "^")) else []
+                if tag.body.startswith(("#", "^")):
+                    opened.append(tag)
                 try:
                     compile_template("{{" + tag.body.lstrip("#^>*") + "}}")
                 except (ValueError, IndexError):
@@ -109,7 +116,7 @@ class Tree:
         return start
 
     def chained_tags(self) -> Iterator[Tag]:
-        """Tags such as `else each`, which the parser reads as a plain `else` without a word."""
+        """Yield tags such as `else each`, which the parser silently reads as a plain `else`."""
         for tag in self._tags:
             if re.match(r"else\s++(?!(?:if|unless) )", tag.body):
                 yield tag

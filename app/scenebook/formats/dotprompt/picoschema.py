@@ -8,14 +8,15 @@ _KEY = re.compile(r"([^(]*?)(\?)?(?:\(([^,]*)(?:,(.*))?\))?", re.DOTALL)
 
 
 class PicoschemaError(Exception):
-    """Completes the sentence "The schema ..."."""
+    """An invalid schema. The message completes the sentence "The schema ..."."""
 
 
 class NamedSchemaError(PicoschemaError):
-    """The application's code defines it."""
+    """A schema names a type that only the application's code defines."""
 
 
 def json_schema(written: Any) -> dict[str, Any]:
+    """Return the JSON Schema for a Picoschema or a JSON Schema, or raise PicoschemaError."""
     if isinstance(written, dict):
         if written.get("type") in (*_SCALARS, "object", "array"):
             return written
@@ -38,6 +39,7 @@ def _described(schema: dict[str, Any], description: str | None) -> dict[str, Any
 
 
 def _object(written: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON Schema of a Picoschema mapping, which allows no other keys by default."""
     properties, required = {}, []
     others: Any = False
     for key, value in written.items():
@@ -56,20 +58,22 @@ def _object(written: dict[str, Any]) -> dict[str, Any]:
             raise PicoschemaError(f"has {key!r}, which is no (array), (object) or (enum) of values")
         if optional and schema.get("type") not in (None, "null"):
             schema["type"] = [schema["type"], "null"]
-        required += [] if optional else [name]
+        if not optional:
+            required.append(name)
         properties[name] = _described(schema, description)
     listed = {"required": required} if required else {}
     return {"type": "object", "properties": properties, **listed, "additionalProperties": others}
 
 
 def _parts(key: str) -> tuple[str, bool, str | None, str | None]:
+    """Split a key such as `tags?(array, notes)` into name, optional, kind and description."""
     if not (found := _KEY.fullmatch(key)):
         raise PicoschemaError(f"has {key!r}, whose bracket is not closed")
     return found[1], bool(found[2]), found[3], found[4]
 
 
 def inputs_of(written: Any) -> dict[str, dict[str, Any]]:
-    """Each input's `required`, `description` and `type`. Types from elsewhere do no harm here."""
+    """Return each input's `required`, `description` and `type`. Unknown types are allowed."""
     if not isinstance(written, dict):
         return {}
     if written.get("type") == "object" or isinstance(written.get("properties"), dict):

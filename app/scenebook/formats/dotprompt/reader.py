@@ -23,6 +23,7 @@ from scenebook.formats.dotprompt.picoschema import (
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield the scene of one file, and a scene for each partial that it includes."""
     partials = _Partials(source)
     if source.path.name.startswith("_"):
         partial = partials.load(source.path)
@@ -33,7 +34,9 @@ def read(source: Source) -> Iterator[Found]:
             source.note(f"This partial is not a scene of its own. {error.reason}", error.line)
         yield from partials.included.values()
         return
-    fields, text, line = read_front_matter(source)
+    document = read_front_matter(source)
+    # Dotprompt trims only a body that follows front matter.
+    fields, text, line = document.stripped() if document.line > 1 else document
     config = fields.take("config", dict)
     settings, rest = read_settings(source, fields.take("model", str), config)
     fields.keep("config", rest)
@@ -43,9 +46,6 @@ def read(source: Source) -> Iterator[Found]:
     translator = Translator(
         partials.find, {name: each.get("type") for name, each in inputs.items()}
     )
-    if line > 1:  # Dotprompt trims only a body that follows front matter
-        line += text.count("\n", 0, len(text) - len(text.lstrip()))
-        text = text.strip()
     pieces = translator.translate(Tree(source, text, line))
     optional = {name: {"required": False} for name in translator.optional}
     file = source.scene(
@@ -59,6 +59,7 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _inputs(source: Source, fields: Fields) -> dict[str, dict[str, Any]]:
+    """Return each input's declaration, with its default."""
     written = Fields(source, fields.take("input", dict))
     defaults = written.take("default", dict) or {}
     fields.keep("input", written.rest)
@@ -72,6 +73,7 @@ def _inputs(source: Source, fields: Fields) -> dict[str, dict[str, Any]]:
 
 
 def _output_schema(source: Source, fields: Fields) -> dict[str, Any] | None:
+    """Return the JSON Schema under `output`: empty for any JSON, and None for plain text."""
     written = Fields(source, fields.take("output", dict))
     schema = written.take_any("schema")
     found: dict[str, Any] | None = {} if written.rest.get("format") == "json" else None
@@ -97,13 +99,14 @@ class _Partials:
         self._found: dict[str, Partial | None] = {}
 
     def find(self, name: str) -> Partial | None:
+        """Return the partial of this name, or None if it has no file."""
         if name not in self._found:
             path = self._path(name)
             self._found[name] = self.load(path) if path else None
         return self._found[name]
 
     def _path(self, name: str) -> Path | None:
-        """Beside the caller or under the imported folder, and nowhere else."""
+        """Return a partial's file, beside the caller or under the imported folder, or None."""
         root = self._caller.root
         folder, _, base = name.rpartition("/")
         file = f"_{base}.prompt"
@@ -118,6 +121,7 @@ class _Partials:
         return elsewhere[0] if len(elsewhere) == 1 else None
 
     def load(self, path: Path) -> Partial:
+        """Parse the partial in a file."""
         name = path.relative_to(self._caller.root).as_posix().rpartition(".")[0]
         source = replace(self._caller.beside(path), name=name)
         tree = Tree(source, source.text())

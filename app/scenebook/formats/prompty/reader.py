@@ -23,6 +23,7 @@ _TYPES = {
 
 
 def read(source: Source) -> Iterator[Found]:
+    """Yield the scene of one file, with its settings, inputs, tools and output schema."""
     fields, text, line = read_front_matter(source)
     fields.rest = {
         key: _with_files(source.at(fields.line(key)), value, needed=key != "sample")
@@ -56,6 +57,7 @@ def read(source: Source) -> Iterator[Found]:
 
 
 def _translate(source: Source, fields: Fields, text: str, line: int) -> list[Piece]:
+    """Return the pieces of a body in Jinja, or in Mustache with only variables."""
     template = language = fields.take_any("template")
     fields.keep("template", template)
     while isinstance(language, dict):
@@ -77,7 +79,7 @@ def _translate(source: Source, fields: Fields, text: str, line: int) -> list[Pie
 
 
 def _with_files(source: Source, data: Any, *, needed: bool) -> Any:
-    """The data with each `${file:...}` read. Only files under the prompt's own folder are."""
+    """Return the data with each `${file:...}` read, from under the prompt's own folder only."""
     if isinstance(data, dict):
         return {key: _with_files(source, value, needed=needed) for key, value in data.items()}
     if isinstance(data, list):
@@ -101,6 +103,7 @@ def _with_files(source: Source, data: Any, *, needed: bool) -> Any:
 
 
 def _settings(source: Source, model: Fields, fields: Fields) -> dict[str, Any]:
+    """Return a scene's `model` and `output_schema`. Other settings are kept as metadata."""
     configuration = Fields(source, model.rest.get("configuration"), "'configuration'")
     names = [
         model.rest.get("id"),
@@ -120,7 +123,10 @@ def _settings(source: Source, model: Fields, fields: Fields) -> dict[str, Any]:
 
 
 def _model_name(source: Source, written: str) -> str | None:
-    """The importing machine's environment is not read, since prompts run on others."""
+    """Return a model's name, or the default in `${env:NAME:default}`.
+
+    This machine's environment is not read, since prompts run on others.
+    """
     found = _REFERENCE.fullmatch(written)
     default = found[2].partition(":")[2] if found else written
     if not default:
@@ -129,7 +135,7 @@ def _model_name(source: Source, written: str) -> str | None:
 
 
 def _tools(source: Source, fields: Fields) -> list[dict[str, Any]]:
-    """Function tools as the model sees them, without the parameters that the caller binds."""
+    """Return the function tools as the model sees them, without parameters that are bound."""
     tools: list[dict[str, Any]] = []
     for name, tool in _properties(source, fields, "tools").items():
         if _kind(tool) != "function":
@@ -148,7 +154,7 @@ def _tools(source: Source, fields: Fields) -> list[dict[str, Any]]:
 
 
 def _properties(source: Source, fields: Fields, key: str) -> dict[str, dict[str, Any]]:
-    """Named entries, written as a mapping or as a list. They stay in the metadata as well."""
+    """Return the named entries under a key, from a mapping or a list. They stay as metadata."""
     written = fields.take_any(key)
     fields.keep(key, written)
     if isinstance(written, dict) and isinstance(written.get("properties"), list):
@@ -170,6 +176,7 @@ def _kind(entry: dict[str, Any]) -> str:
 def _object_schema(
     source: Source, entries: dict[str, dict[str, Any]], *, strict: bool = False
 ) -> dict[str, Any]:
+    """Return the JSON Schema of an object with these properties. `strict` requires them all."""
     properties = {name: _schema(source, entry) for name, entry in entries.items()}
     required = [name for name, entry in entries.items() if strict or entry.get("required") is True]
     schema = {"type": "object", "properties": properties}

@@ -27,7 +27,10 @@ _IMAGE_OPENING = re.compile(r"!\[[^\[\]\n]*+\]\(")
 
 
 class Body:
-    """`kinds` gives each input's kind. `text` and `line` serve to place a refusal."""
+    """Splits a body into messages. `kinds` gives each input's kind, such as `thread`.
+
+    `text` and `line` are the original body and its start, for the line numbers of errors.
+    """
 
     def __init__(self, source: Source, text: str, line: int, kinds: Mapping[str, str]) -> None:
         self._source = source
@@ -36,6 +39,7 @@ class Body:
         self._kinds = kinds
 
     def messages(self, pieces: list[Piece], *, markdown_images: bool) -> list[Piece]:
+        """Return the pieces with roles, lists of messages and images in place of their markup."""
         pieces = merged([Role("system"), *self._role_lines(pieces)])
         pieces = _variable_roles(_history_loops(pieces))
         if markdown_images:
@@ -47,6 +51,7 @@ class Body:
         return self._line + self._text.count("\n", 0, found.start() if found else 0)
 
     def _role_lines(self, pieces: list[Piece]) -> Iterator[Piece]:
+        """Yield the pieces with a role in place of each line such as `user:`."""
         for at, piece in enumerate(pieces):
             if not isinstance(piece, str):
                 yield piece
@@ -68,6 +73,7 @@ class Body:
             yield piece[taken:]
 
     def _markdown_images(self, pieces: list[Piece]) -> list[Piece]:
+        """Return the pieces with an image in place of each `![alt]({{url}})`."""
         pieces = [*pieces, "", ""]
         for at, piece in enumerate(pieces):
             if isinstance(piece, str) and (found := _IMAGE_OPENING.search(piece)):
@@ -79,6 +85,7 @@ class Body:
         return merged(pieces)
 
     def _rich_inputs(self, pieces: list[Piece]) -> Iterator[Piece]:
+        """Yield the pieces with threads and images as such. An unused thread goes last."""
         role = Role("system")
         unplaced = [name for name, kind in self._kinds.items() if kind == "thread"]
         for piece in pieces:
@@ -104,18 +111,21 @@ class Body:
 
 
 def _line_edge(pieces: list[Piece], at: int, step: int) -> bool:
-    """Whether a line starts (step -1) or ends (step 1) beside this piece."""
+    """Return whether a line starts before this piece (step -1), or ends after it (step 1)."""
     at += step
     while 0 <= at < len(pieces) and isinstance(pieces[at], Block):
         at += step
     if not 0 <= at < len(pieces) or isinstance(pieces[at], Role):
         return True
     piece = pieces[at]
-    return isinstance(piece, str) and piece.strip(" \t")[::step][:1] in ("\n", "")
+    if not isinstance(piece, str):
+        return False
+    text = piece.strip(" \t")
+    return not text or (text.startswith("\n") if step > 0 else text.endswith("\n"))
 
 
 def _history_loops(pieces: list[Piece]) -> list[Piece]:
-    """A loop that only writes out each item's role and content is a list of messages."""
+    """Return the pieces with a list of messages for each loop that only writes messages out."""
     result: list[Piece] = []
     at = 0
     while at < len(pieces):
@@ -133,7 +143,7 @@ def _history_loops(pieces: list[Piece]) -> list[Piece]:
 
 
 def _words(pieces: list[Piece], start: int) -> list[tuple[int, Piece]]:
-    """The next few pieces that are more than layout, with their places."""
+    """Return the next few pieces that are more than layout, with their indexes."""
     stripped: Iterable[Piece] = (
         each.strip().strip("#") if isinstance(each, str) else each
         for each in pieces[start : start + 10]
@@ -142,7 +152,7 @@ def _words(pieces: list[Piece], start: int) -> list[tuple[int, Piece]]:
 
 
 def _variable_roles(pieces: list[Piece]) -> list[Piece]:
-    """`{{item.role}}:` alone on a line chooses among the roles, and is otherwise text."""
+    """Return the pieces with a choice of roles for each `{{item.role}}:` alone on a line."""
     result: list[Piece] = []
     pieces = [*pieces, ""]
     for at, piece in enumerate(pieces):
@@ -151,7 +161,7 @@ def _variable_roles(pieces: list[Piece]) -> list[Piece]:
             colon = _AFTER_ROLE.match(after) if isinstance(after := pieces[at + 1], str) else None
         before = pieces[at - 1] if isinstance(pieces[at - 1], str) else ""
         above, newline, mark = str(before).rpartition("\n")
-        starts_line = newline or _line_edge(pieces, at - bool(before), -1)
+        starts_line = newline or _line_edge(pieces, at - 1 if before else at, -1)
         if not (isinstance(piece, Value) and colon and starts_line and mark.strip() in ("", "#")):
             result.append(piece)
             continue

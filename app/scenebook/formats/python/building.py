@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from scenebook.formats.core.calls import last_name
@@ -29,7 +28,7 @@ def step_of(statement: ast.AST) -> tuple[ast.expr, ast.expr] | None:
 
 
 class Builder:
-    """Knows the steps that add to each variable."""
+    """Finds the steps that add to each variable, and joins them into one text."""
 
     def __init__(self, program: Program, texts: Texts) -> None:
         self._program = program
@@ -69,10 +68,10 @@ class Builder:
             return None
         if not isinstance(start, ast.List):
             first = self._texts.text(start)
-            return (
-                Built(joined([first, *self._added(run, None)]), (assignment, *run), False)
-                if first is not None
-                else None
+            if first is None:
+                return None
+            return Built(
+                joined([first, *self._added(run, None)]), (assignment, *run), is_list=False
             )
         # A list counts only if the code does nothing with it but join it.
         joins = self._joins.get(ref, [])
@@ -86,9 +85,10 @@ class Builder:
             pieces = [*self._items(start, separator), *self._added(run, separator)]
         except _ComputedListError:
             return None
-        return Built(joined(islice(pieces, 1, None)), (assignment, *run), True)
+        return Built(joined(pieces[1:]), (assignment, *run), is_list=True)
 
     def _only_adds(self, statement: ast.stmt, ref: Ref) -> bool:
+        """Return whether a statement only adds to the variable, perhaps under an `if`."""
         if isinstance(statement, ast.If):
             # The new call repeats the test for each value under it, so the test must run no code.
             effects = ast.Call | ast.Await | ast.NamedExpr | ast.Yield | ast.YieldFrom
@@ -99,6 +99,7 @@ class Builder:
         return step is not None and self._program.resolve(step[0]) == ref
 
     def _added(self, statements: list[ast.stmt], separator: str | None) -> Iterator[Text]:
+        """Yield the texts that these steps add, each after a list's `separator`."""
         for statement in statements:
             if isinstance(statement, ast.If):
                 arms = (statement.body, statement.orelse)

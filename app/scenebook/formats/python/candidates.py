@@ -50,6 +50,8 @@ class Candidate(NamedTuple):
 
 
 class Finder:
+    """Finds the texts that may be prompts."""
+
     def __init__(self, program: Program, texts: Texts) -> None:
         self._program = program
         self._texts = texts
@@ -58,12 +60,14 @@ class Finder:
         self._pieces: dict[Ref, list[Candidate]] = defaultdict(list)
 
     def candidates(self, module: ast.Module) -> list[Candidate]:
+        """Return the texts of a module, in the order of their lines."""
         self._pieces.clear()
         found = list(self._in_block(module.body, ()))
-        found += filter(None, (self._from_pieces(*each) for each in self._pieces.items()))
+        found += map(self._from_pieces, self._pieces.values())
         return sorted(found, key=lambda each: each.node.lineno)
 
     def _in_block(self, block: list[ast.stmt], path: tuple[str, ...]) -> Iterator[Candidate]:
+        """Yield the texts in these statements. `path` names the classes and functions around."""
         built_to = 0
         for at, node in enumerate(block):
             if at < built_to:
@@ -101,6 +105,7 @@ class Finder:
                         yield from self._in_block(inner_block, path)
 
     def _in_defaults(self, node: ast.stmt, path: tuple[str, ...]) -> Iterator[Candidate]:
+        """Yield the default values of parameters that are named as prompts."""
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             given = node.args
             pairs = [
@@ -118,6 +123,7 @@ class Finder:
     def _in_step(
         self, statement: ast.stmt, target: ast.expr, value: ast.expr, path: tuple[str, ...]
     ) -> Iterator[Candidate]:
+        """Yield the texts in a `+=` or `append` that is not part of a text taken whole."""
         ref = self._program.resolve(target)
         if isinstance(statement, ast.Expr) and not (ref and self._builder.is_built(ref)):
             yield from self._in_expression(Candidate(path or ("text",), statement.value))
@@ -143,10 +149,8 @@ class Finder:
             else:
                 self._pieces[ref].append(each)
 
-    def _from_pieces(self, ref: Ref, pieces: list[Candidate]) -> Candidate | None:
+    def _from_pieces(self, pieces: list[Candidate]) -> Candidate:
         """Return one candidate for the texts that go into a variable at several places."""
-        if not pieces:
-            return None
         first = pieces[0]
         statement = next(s for s in self._program.ancestors(first.node) if isinstance(s, ast.stmt))
         if len(pieces) == 1 and step_of(statement):  # all that this code adds to another's text
@@ -158,6 +162,7 @@ class Finder:
     def _assigned(
         self, target: ast.expr, value: ast.expr, path: tuple[str, ...]
     ) -> Candidate | None:
+        """Return the candidate for an assignment, or None for a private name or an error's text."""
         names = _names_in(target) or ("text",)
         ref = self._program.resolve(target)
         is_local = ref and isinstance(target, ast.Name) and self._program.function_of(target)
@@ -179,12 +184,14 @@ class Finder:
                 parent = program.parent[load]
                 is_join = isinstance(parent, ast.Call) and last_name(parent.func) == "join"
                 outer = program.parent[parent] if is_join and ref in self._builder.steps else parent
-                ends |= {type(outer)} & {ast.Return}
+                if isinstance(outer, ast.Return):
+                    ends.add(ast.Return)
             if loads and all(any(map(_is_reporting, program.ancestors(each))) for each in loads):
                 ends.add(ast.Raise)
         return self._handed_on[ref]
 
     def _in_expression(self, holder: Candidate) -> Iterator[Candidate]:
+        """Yield the expression if it is a text or a template, or else the texts inside it."""
         node = holder.node
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or self._trims_a_name(node):
             return
@@ -195,7 +202,8 @@ class Finder:
             if (is_here or langchain.is_chat(node)) and self._has_wording(node):
                 yield holder
         elif (text := self._texts.text(node)) and not _only_joins(node, text):
-            yield from [] if constant_of(text) == "" else [holder._replace(text=text)]
+            if constant_of(text) != "":
+                yield holder._replace(text=text)
         else:
             for inner in self._parts(holder):
                 yield from self._in_expression(inner)
@@ -221,6 +229,7 @@ class Finder:
         return bool(self._program.resolve(inner) and self._program.function_of(node))
 
     def _parts(self, holder: Candidate) -> Iterator[Candidate]:
+        """Yield the parts of an expression that may hold a text, such as entries and arguments."""
         match node := holder.node:
             case ast.Dict():
                 pairs = zip(node.keys, node.values, strict=True)
@@ -256,17 +265,19 @@ class Finder:
                 yield holder.at(item, "item")
 
     def _is_worth_a_look(self, argument: ast.expr) -> bool:
-        """Most short texts that are passed to a function are keys and names."""
+        """Return False for a short text passed to a function, which is usually a key."""
         text = self._texts.text(argument)
         return text is None or count_words(prose_of(text)) >= PROSE_WORDS
 
 
 def _is_reporting(node: ast.AST) -> bool:
+    """Return whether a node raises, logs or prints, or otherwise takes text that is no prompt."""
     name = last_name(node.func) if isinstance(node, ast.Call) else ""
     return isinstance(node, ast.Raise) or bool(_REPORTING.fullmatch(name))
 
 
 def _own_words(text: Text) -> int:
+    """Return the number of words in a text, not counting those of constants that it names."""
     return count_words(" ".join(part for part in parts_of(text) if isinstance(part, str)))
 
 
@@ -278,6 +289,7 @@ def _only_joins(node: ast.expr, text: Text) -> bool:
 
 
 def _blocks_in(statement: ast.AST) -> Iterator[list[ast.stmt]]:
+    """Yield the bodies of a statement such as `if`, `try` or `match`."""
     for _, value in ast.iter_fields(statement):
         for child in value if isinstance(value, list) else ():
             if isinstance(child, ast.stmt):

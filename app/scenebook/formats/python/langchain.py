@@ -17,15 +17,17 @@ _WRITE_OUT = "Write it out here, or in a constant of the files being imported."
 
 
 def is_langchain(node: ast.expr) -> bool:
+    """Return whether an expression makes a LangChain prompt template."""
     return isinstance(node, ast.Call) and last_name(node.func) in (*_METHODS, *_CLASSES)
 
 
 def is_chat(call: ast.Call) -> bool:
+    """Return whether a LangChain template gives messages, and not one text."""
     return _class_of(call) != "PromptTemplate"
 
 
 class Template:
-    """`optional` names the lists of messages that may be left out."""
+    """The `messages` of a LangChain template. `optional` names lists that may be left out."""
 
     def __init__(self, source: Source, texts: Texts, call: ast.Call) -> None:
         self._source = source
@@ -44,6 +46,7 @@ class Template:
                 yield Message(_role_of(call) or "user", self._text(given or call), language)
 
     def _entry(self, entry: ast.expr, language: str) -> Iterator[Message]:
+        """Yield the messages for one item of the list given to `from_messages`."""
         match entry:
             case ast.Tuple(elts=[role, text]) | ast.List(elts=[role, text]):
                 yield self._pair(self._text(role), self._text(text), language)
@@ -56,20 +59,20 @@ class Template:
                 if "n_messages" in options:
                     raise self._refusal(entry, "n_messages", "Shorten the list in your code.")
                 name = self._text(first_argument(entry, "variable_name") or entry)
-                self.optional += [name] if getattr(options.get("optional"), "value", None) else []
+                if getattr(options.get("optional"), "value", None):
+                    self.optional.append(name)
                 yield Message("", name, "messages")
             case ast.Call() if is_langchain(entry):
                 yield from self._messages(entry)
-            case ast.Call() if (named := _role_of(entry)) and len(
-                [*entry.args, *entry.keywords]
-            ) == 1:
-                yield Message(
-                    named, self._text(first_argument(entry, "content") or entry), "literal"
-                )
+            case ast.Call(_, [text], []) | ast.Call(_, [], [ast.keyword("content", text)]) if (
+                named := _role_of(entry)
+            ):
+                yield Message(named, self._text(text), "literal")
             case _:
                 yield Message("user", self._text(entry), language)
 
     def _pair(self, role: str, text: str, language: str) -> Message:
+        """Return the message for a `(role, text)` pair, whose role may be `placeholder`."""
         if role != "placeholder":
             return Message(role_named(self._source, role).role, text, language)
         self.optional.append(text.strip("{}"))
@@ -86,22 +89,26 @@ class Template:
 
 
 def language_of(call: ast.Call, texts: Texts) -> str | None:
+    """Return `format` or `jinja` for a template's `template_format`, or None for another."""
     given = [each.value for each in call.keywords if each.arg == "template_format"]
     given = given or call.args[1:2]
     return _LANGUAGES.get(texts.constant(given[0]) or "") if given else "format"
 
 
 def first_argument(call: ast.Call, *names: str) -> ast.expr | None:
+    """Return the argument with one of these keywords, or else the first positional one."""
     named = (each.value for each in call.keywords if each.arg in names)
     return next(named, call.args[0] if call.args else None)
 
 
 def _class_of(call: ast.Call) -> str:
+    """Return the class in `Class(...)` or `Class.from_template(...)`."""
     function = call.func
     is_method = isinstance(function, ast.Attribute) and function.attr in _METHODS
     return last_name(getattr(function, "value", function) if is_method else function)
 
 
 def _role_of(call: ast.Call) -> str | None:
+    """Return the role that a class's name tells, such as `user` for `HumanMessage`."""
     name = _class_of(call)
     return next((role for word, role in _ROLES.items() if name.startswith(f"{word}Message")), None)

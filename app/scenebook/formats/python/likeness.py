@@ -41,6 +41,8 @@ _SAMPLE = 2000
 
 
 class Likeness(IntEnum):
+    """How likely a text is to be a prompt."""
+
     OTHER = 0  # a query, markup, an error's text, or too few words
     UNLIKELY = 1
     POSSIBLE = 2
@@ -48,6 +50,7 @@ class Likeness(IntEnum):
 
 
 def count_words(prose: str) -> int:
+    """Return the number of words near the start of a text, not counting fields and tags."""
     return len(_WORD.findall(_FIELD.sub(" ", prose[:_SAMPLE])))
 
 

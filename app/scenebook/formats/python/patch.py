@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scenebook.errors import ScenebookError
-from scenebook.formats.core.calls import Call, Code, Span
+from scenebook.formats.core.calls import PythonFile, Replacement, Span
 from scenebook.formats.python.program import Program, bound_name
 
 _CONTEXT_LINES = 3
@@ -31,6 +31,7 @@ class RegistryName(NamedTuple):
 
     @classmethod
     def parse(cls, written: str) -> "RegistryName":
+        """Read `MODULE:NAME`, or raise ScenebookError."""
         module, _, name = written.partition(":")
         words = [*module.split("."), name]
         if not all(word.isidentifier() and not keyword.iskeyword(word) for word in words):
@@ -42,6 +43,8 @@ class RegistryName(NamedTuple):
 
 
 class _Edit(NamedTuple):
+    """Replaces the characters from `start` to `end` with `text`."""
+
     start: int
     end: int
     text: str
@@ -58,10 +61,13 @@ def check_patch_path(path: Path) -> None:
 
 
 def make_patch(
-    calls: Sequence[Call], program: Program, registry: RegistryName
-) -> tuple[bytes, list[Call]]:
-    """Return the diff, with paths from the current folder, and the calls with any more left."""
-    by_file: dict[str, list[Call]] = defaultdict(list)
+    calls: Sequence[Replacement], program: Program, registry: RegistryName
+) -> tuple[bytes, list[Replacement]]:
+    """Return the diff, and the calls with those in a file that cannot be patched marked left.
+
+    Paths in the diff start from the current folder. Raises ScenebookError for a file outside it.
+    """
+    by_file: dict[str, list[Replacement]] = defaultdict(list)
     for call in calls:
         if call.span:
             by_file[call.file].append(call)
@@ -93,7 +99,7 @@ class _UnpatchableError(Exception):
 class _File:
     """A module's text with its own line ends and byte-order mark."""
 
-    def __init__(self, module: Code, registry: RegistryName, *, has_registry: bool) -> None:
+    def __init__(self, module: PythonFile, registry: RegistryName, *, has_registry: bool) -> None:
         self._has_registry = has_registry
         self._module = module
         self._registry = registry
@@ -112,7 +118,8 @@ class _File:
         self._starts = list(accumulate(map(len, self._lines), initial=len(self._text) - len(code)))
         self._newline = self._lines[0][len(self._lines[0].rstrip("\r\n")) :] or "\n"
 
-    def diff(self, calls: list[Call]) -> bytes:
+    def diff(self, calls: list[Replacement]) -> bytes:
+        """Return this file's part of the patch, in the file's own encoding."""
         name, edits = self._registry_import()
         edits += (
             edit for call in calls if call.span for edit in self._edits(call, call.span, name)
@@ -166,13 +173,15 @@ class _File:
         return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
 
     def _extent(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
+        """Return the offsets in the text at which a node starts and ends."""
         start = self._offset(node.lineno, node.col_offset)
         return start, self._offset(node.end_lineno, node.end_col_offset)
 
-    def _edits(self, call: Call, span: Span, registry: str) -> Iterator[_Edit]:
+    def _edits(self, call: Replacement, span: Span, registry: str) -> Iterator[_Edit]:
+        """Yield the edits that replace one use."""
         node = span.node
         start, end = self._extent(node)
-        space = " " * self._text[start - 1 : start].isalnum()  # as in `return"..."`
+        space = " " if self._text[start - 1 : start].isalnum() else ""  # as in `return"..."`
         if span.default and isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             otherwise = f" if {ast.unparse(node.func.value)} else "
             yield _Edit(*self._extent(span.default.node), "None")
@@ -192,10 +201,10 @@ class _File:
         if span.steps:
             yield _Edit(self._extent(span.steps[0])[1], self._extent(span.steps[-1])[1], "")
 
-    def _laid_out(self, call: Call, node: ast.expr, registry: str) -> str:
+    def _laid_out(self, call: Replacement, node: ast.expr, registry: str) -> str:
         """Return the call, with a line for each argument if it is too long for one."""
         code, written = call.code(registry), call.written_arguments
-        if not written[1:] or node.col_offset + len(code) <= _LINE_WIDTH:
+        if len(written) == 1 or node.col_offset + len(code) <= _LINE_WIDTH:
             return code
         line = self._lines[node.lineno - 1]
         margin = self._newline + line[: len(line) - len(line.lstrip(" \t"))]
@@ -205,6 +214,7 @@ class _File:
 
 
 def _applied(text: str, edits: Sequence[_Edit], start: int, end: int) -> str:
+    """Return the text from `start` to `end`, with these edits made in it."""
     parts: list[str] = []
     for edit in edits:
         parts += text[start : edit.start], edit.text
@@ -236,13 +246,15 @@ def _hunks(text: str, edits: list[_Edit]) -> Iterator[str]:
         done = end
         if at + 1 == len(changes) or changes[at + 1][0] - end > 2 * _CONTEXT_LINES:
             body += _marked(" ", lines[end : end + _CONTEXT_LINES])
-            old_count, new_count = (sum(line[0] != mark for line in body) for mark in "+-")
+            old_count = sum(not line.startswith("+") for line in body)
+            new_count = sum(not line.startswith("-") for line in body)
             yield f"@@ -{top + 1},{old_count} +{top + 1 + shift},{new_count} @@\n" + "".join(body)
             shift += new_count - old_count
             body = []
 
 
 def _marked(mark: str, lines: list[str]) -> list[str]:
+    """Return lines as a diff shows them, each after a space, `+` or `-`."""
     return [
         mark + line + ("" if line.endswith("\n") else "\n\\ No newline at end of file\n")
         for line in lines

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from scenebook.formats.core.calls import Code, last_name
+from scenebook.formats.core.calls import PythonFile, last_name
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -33,6 +33,7 @@ class Ref(NamedTuple):
     steps: tuple[str, ...] = ()
 
     def child(self, step: str) -> "Ref":
+        """Return the entry under this table or list that has the key `step`."""
         return Ref(self.scope, (*self.steps, step))
 
     def containers(self) -> list["Ref"]:
@@ -47,9 +48,9 @@ class Program:
     gives, by name, the attributes of objects whose class the source does not tell.
     """
 
-    def __init__(self, modules: Iterable[Code]) -> None:
+    def __init__(self, modules: Iterable[PythonFile]) -> None:
         distinct = {each.resolved_path: each for each in modules}.values()
-        self.modules: dict[ast.AST, Code] = {each.tree: each for each in distinct}
+        self.modules: dict[ast.AST, PythonFile] = {each.tree: each for each in distinct}
         self.parent: dict[ast.AST, ast.AST] = {}
         self.scope: dict[ast.AST, ast.AST] = {}
         self.loads: dict[Ref, list[ast.expr]] = defaultdict(list)
@@ -81,6 +82,7 @@ class Program:
                 self._uncertain.update(map(Ref, lineage))
 
     def _index(self, tree: ast.AST) -> None:
+        """Record each node's parent and scope, and the names that each scope binds."""
         waiting = [(tree, tree)]
         while waiting:
             node, scope = waiting.pop()
@@ -103,7 +105,7 @@ class Program:
                     is_inside = child in inside or isinstance(node, _COMPREHENSIONS)
                     waiting.append((child, node if is_inside else scope))
 
-    def _name_module(self, module: Code) -> None:
+    def _name_module(self, module: PythonFile) -> None:
         """Index a module under its path, and under each name that an `import` could give it."""
         path = module.resolved_path.with_suffix("")
         path = path.parent if path.name == "__init__" else path
@@ -113,6 +115,7 @@ class Program:
                 self._by_name[path.relative_to(folder).parts].append(module.tree)
 
     def _record(self, node: ast.AST) -> None:
+        """Record a node as a read, an assignment or a change of what it refers to."""
         parent = self.parent.get(node)
         if isinstance(node, ast.arg):
             self.stores[Ref(self.parent[self.parent[node]], (node.arg,))].append(node)
@@ -234,6 +237,7 @@ class Program:
         return self._member(Ref(scope), name, place)
 
     def _member(self, owner: Ref, name: str, place: ast.AST, depth: int = 0) -> Ref:
+        """Return what `name` means in a module, class or function, through imports and bases."""
         scope = owner.scope
         if scope is None:
             return self.module_named((*owner.steps, name), place)
@@ -258,14 +262,17 @@ class Program:
         return next(filter(self._exists, inherited), own)
 
     def _exists(self, ref: Ref) -> bool:
+        """Return whether the files being imported define this module, class or variable."""
         return bool(ref.scope) and (not ref.steps or (ref.scope, ref.steps[0]) in self._bound)
 
     def _bases(self, scope: ast.AST) -> list[Ref]:
+        """Return the bases of a class that the files being imported define."""
         written = scope.bases if isinstance(scope, ast.ClassDef) else ()
         bases = (self.resolve(b.value if isinstance(b, ast.Subscript) else b) for b in written)
         return [each for each in bases if each and each.scope and not each.steps]
 
     def _imported(self, alias: ast.alias, name: str, depth: int) -> Ref:
+        """Return what an `import` statement gives under `name`."""
         statement = self.parent[alias]
         if not isinstance(statement, ast.ImportFrom):
             parts = tuple(name.split("."))
@@ -310,12 +317,14 @@ class Program:
                     waiting += (each.scope for each in named if each.scope)
         return found
 
-    def module_of(self, node: ast.AST) -> Code:
+    def module_of(self, node: ast.AST) -> PythonFile:
+        """Return the file that holds a node."""
         while node not in self.modules:
             node = self.scope[node]
         return self.modules[node]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        """Yield the nodes around a node, from the nearest."""
         while node in self.parent:
             yield (node := self.parent[node])
 
@@ -339,6 +348,7 @@ class Program:
         return None
 
     def _keys_in(self, container: ast.AST) -> dict[ast.AST, str]:
+        """Return the key of each value in a dict, list or tuple."""
         if container not in self._keys:
             self._keys[container] = {
                 value: key for key, value in self._entries_of(container).items()
@@ -346,6 +356,7 @@ class Program:
         return self._keys[container]
 
     def _entries_of(self, node: ast.AST) -> dict[str, ast.expr]:
+        """Return the values of a dict, list or tuple whose keys the source tells."""
         if node not in self._entries:
             entries = self._entries[node] = {}
             if isinstance(node, ast.Dict):
@@ -469,6 +480,7 @@ def _is_enum(node: ast.AST | None) -> bool:
 
 
 def bound_name(node: ast.AST) -> str | None:
+    """Return the name that a node assigns, imports or defines, or None."""
     match node:
         case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.arg(arg=name):
             return name

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from scenebook.errors import some_of
 from scenebook.files import lint_warnings as slips
 from scenebook.files.scene_file import SceneFile
-from scenebook.formats.core.calls import Arguments, Call, Code, Span, last_name
+from scenebook.formats.core.calls import Arguments, PythonFile, Replacement, Span, last_name
 from scenebook.formats.core.format_strings import (
     Field,
     field_of,
@@ -22,7 +22,7 @@ from scenebook.formats.core.format_strings import (
 )
 from scenebook.formats.core.history import Found, Numbered
 from scenebook.formats.core.pieces import Inline, Piece, if_true, write
-from scenebook.formats.core.source import READING_FAULTS, Source
+from scenebook.formats.core.source import READING_ERRORS, Source
 from scenebook.formats.core.templates import Message, scene_and_call
 from scenebook.formats.python import langchain
 from scenebook.formats.python.candidates import Candidate, Finder
@@ -69,22 +69,22 @@ def read(source: Source, language: str | None = None) -> Iterator[Found]:
     except (SyntaxError, ValueError, LookupError, MemoryError) as error:
         reason = f"This is not Python that this interpreter reads: {getattr(error, 'msg', error)}."
         raise source.error(reason, getattr(error, "lineno", None)) from None
-    yield Code(source, tree, source.path.resolve(), language)
+    yield PythonFile(source, tree, source.path.resolve(), language)
 
 
 def prompts_in(program: Program, notes: list[str]) -> list[Found]:
     """Return the scenes of a program, and their uses in the order of the code."""
     found = list(_Reader(program, notes).read())
-    calls = [each for each in found if isinstance(each, Call)]
+    calls = [each for each in found if isinstance(each, Replacement)]
     calls.sort(key=lambda call: (call.file, call.line, call.column))
-    return [*(each for each in found if not isinstance(each, Call)), *calls]
+    return [*(each for each in found if not isinstance(each, Replacement)), *calls]
 
 
 @dataclass(eq=False)
 class _Prompt:
     """A candidate with its name. `language` is `f-string` for a text that values go into."""
 
-    module: Code
+    module: PythonFile
     candidate: Candidate
     name: str
     is_numbered: bool
@@ -106,6 +106,8 @@ class _Prompt:
 
 
 class _Reader:
+    """Turns the prompts of a program into scenes, and their uses into calls."""
+
     def __init__(self, program: Program, notes: list[str]) -> None:
         self._program = program
         self._notes = notes
@@ -117,39 +119,41 @@ class _Reader:
         self._copied: dict[ast.AST, str] = {}
 
     def read(self) -> Iterator[Found]:
+        """Yield the scenes and the errors, and then the calls."""
         found: list[_Prompt] = []
         for module in self._program.modules.values():
             try:
                 found += list(self._named(module))
-            except READING_FAULTS as fault:
-                yield module.source.error_for(fault)
+            except READING_ERRORS as error:
+                yield module.source.error_for(error)
         prompts = self._chosen(found)
         self._taken = {
             each.candidate.node: each for each in prompts if not each.candidate.is_scattered
         }
-        scenes: list[tuple[_Prompt, Call]] = []
+        scenes: list[tuple[_Prompt, Replacement]] = []
         for prompt in prompts:
             try:
                 if prompt.candidate.is_scattered:
                     yield self._scattered(prompt)
                     continue
                 file, call = self._scene(prompt)
-            except READING_FAULTS as fault:
-                yield prompt.place.error_for(fault)
+            except READING_ERRORS as error:
+                yield prompt.place.error_for(error)
                 continue
             scenes.append((prompt, call))
             yield file
             if prompt.is_numbered:
                 yield Numbered(file.scene)
-        calls: list[Call] = []
+        calls: list[Replacement] = []
         for prompt, call in scenes:  # only now is it known which uses have become includes
             try:
                 calls += self._calls(prompt, call)
-            except RecursionError as fault:
-                yield prompt.place.error_for(fault)
+            except RecursionError as error:
+                yield prompt.place.error_for(error)
         yield from self._without_overlaps(calls)
 
-    def _named(self, module: Code) -> Iterator[_Prompt]:
+    def _named(self, module: PythonFile) -> Iterator[_Prompt]:
+        """Yield each text of a module, with its name, likeness and language."""
         source = module.source
         candidates = self._finder.candidates(module.tree)
         seen: Counter[str] = Counter()
@@ -158,9 +162,10 @@ class _Reader:
         path = f"{source.root.absolute().name}/{source.name}".lower()
         in_prompts_file = not source.in_folder or "prompt" in path
         for candidate in candidates:
-            name = "/".join([source.name] * source.in_folder + [*candidate.path])
+            name = "/".join((source.name, *candidate.path) if source.in_folder else candidate.path)
             seen[name] += 1
-            name += f"_{seen[name]}" if seen[name] > 1 else ""
+            if seen[name] > 1:
+                name += f"_{seen[name]}"
             is_numbered = candidate.is_listed or namesakes[candidate.path] > 1
             prompt = _Prompt(module, candidate, name, is_numbered, Likeness.PROMPT)
             if candidate.text is not None:
@@ -206,6 +211,7 @@ class _Reader:
         return chosen
 
     def _settle_language(self, prompt: _Prompt) -> None:
+        """Set a constant text's language, from the options and from how the code fills it."""
         node, text = prompt.candidate.node, constant_of(prompt.text)
         if text is None:
             return
@@ -227,7 +233,7 @@ class _Reader:
         else:
             prompt.language = "literal"
 
-    def _scene(self, prompt: _Prompt) -> tuple[SceneFile, Call]:
+    def _scene(self, prompt: _Prompt) -> tuple[SceneFile, Replacement]:
         """Return a prompt's scene, and a call that has the arguments which its text implies."""
         place, scene, node = prompt.place, prompt.scene, prompt.candidate.node
         if prompt.candidate.text is None:
@@ -255,7 +261,7 @@ class _Reader:
         if any(includes) or any(isinstance(part, Choice) for part in prompt.text):
             pieces = list(self._pieces(prompt, prompt.text, arguments, []))
             file = place.scene(scene, user_prompt_template=write(pieces))
-            call = Call(scene, place.place, place.line, None, "", {})
+            call = Replacement(scene, place.place, place.line, None, "", {})
         elif prompt.language == "f-string":
             written = format_text(
                 _field(part, arguments)
@@ -270,6 +276,7 @@ class _Reader:
         return file, call._replace(arguments=arguments.expressions)
 
     def _is_scene(self, part: object) -> bool:
+        """Return whether a part of a text is a constant that becomes a scene of its own."""
         return isinstance(part, Named) and part.value in self._taken
 
     def _includes(self, prompt: _Prompt, part: Named) -> bool:
@@ -328,15 +335,17 @@ class _Reader:
         stores = self._program.stores.get(ref) if ref else None
         return bool(stores and isinstance(stores[0], ast.arg))
 
-    def _scattered(self, prompt: _Prompt) -> Call:
+    def _scattered(self, prompt: _Prompt) -> Replacement:
+        """Return the report on a text that is built in scattered steps, and so has no scene."""
         reason = (
             "It is built in steps that do not make one text, such as in a loop, so it is not "
             "imported. Write it as one scene."
         )
-        call = Call(prompt.scene, "", None, None, "", {}, result="")
+        call = Replacement(prompt.scene, "", None, None, "", {}, result="")
         return self._placed(call, prompt.candidate.node).leave(reason)
 
-    def _placed(self, call: Call, node: ast.expr) -> Call:
+    def _placed(self, call: Replacement, node: ast.expr) -> Replacement:
+        """Return the call with the place of a use, and a short account of the old code."""
         is_reference = isinstance(node, ast.Attribute) or self._program.resolve(node)
         filled = node.func if isinstance(node, ast.Call) else None
         if is_reference:
@@ -353,7 +362,8 @@ class _Reader:
             runs="at import" if self._tracer.runs_at_import(node) else "in a function",
         )
 
-    def _calls(self, prompt: _Prompt, call: Call) -> Iterator[Call]:
+    def _calls(self, prompt: _Prompt, call: Replacement) -> Iterator[Replacement]:
+        """Yield a call for each use of a prompt, or one that says it is never used."""
         node, built = prompt.candidate.node, prompt.candidate.built
         holder = self._program.holder_of(node)
         stores = self._program.stores.get(holder, []) if holder else []
@@ -374,7 +384,8 @@ class _Reader:
             unused = self._placed(call, node)._replace(runs="never")
             yield unused.leave("No use of it is in the files that were read.")
 
-    def _call(self, prompt: _Prompt, call: Call, use: Use) -> Call:
+    def _call(self, prompt: _Prompt, call: Replacement, use: Use) -> Replacement:
+        """Return the call for one use, marked as left if it might send another text."""
         node, built = use.node, prompt.candidate.built
         module = self._program.module_of(node)
         is_in_place = node is prompt.candidate.node
@@ -428,11 +439,14 @@ class _Reader:
                 return False
         return True
 
-    def _without_overlaps(self, calls: list[Call]) -> Iterator[Call]:
+    def _without_overlaps(self, calls: list[Replacement]) -> Iterator[Replacement]:
         """Leave each use that lies within code which another call rewrites."""
         rewritten: set[ast.AST] = set()
         for span in (call.span for call in calls if call.span):
-            rewritten.add(getattr(span.node, "func") if span.keeps_arguments else span.node)  # noqa: B009
+            if span.keeps_arguments and isinstance(span.node, ast.Call):
+                rewritten.add(span.node.func)
+            else:
+                rewritten.add(span.node)
             rewritten.update(span.steps[1:])
         for call in calls:
             if call.span and not rewritten.isdisjoint(self._program.ancestors(call.span.node)):
@@ -442,7 +456,7 @@ class _Reader:
             yield call
 
 
-def _with_given(prompt: _Prompt, call: Call, node: ast.Call, filler: Filler) -> Call:
+def _with_given(prompt: _Prompt, call: Replacement, node: ast.Call, filler: Filler) -> Replacement:
     """Return the call with the arguments that the old code filled the text with."""
     assert call.span
     method = last_name(node.func)
@@ -461,10 +475,10 @@ def _with_given(prompt: _Prompt, call: Call, node: ast.Call, filler: Filler) -> 
     attribute = _ATTRIBUTE.get(filler.language)
     if filler.doubt:
         return call.leave(filler.doubt)
-    if prompt.filler and (filler.language, filler.jinja_options, filler.refusal) != (
-        prompt.language,
-        prompt.filler.jinja_options,
-        None,
+    if prompt.filler and (
+        filler.refusal
+        or filler.language != prompt.language
+        or filler.jinja_options != prompt.filler.jinja_options
     ):
         return call.leave("This fills the text in another way than its other uses do.")
     if computed or any(isinstance(each, ast.Starred) for each in node.args):
@@ -510,9 +524,8 @@ def _guarded(value: ast.expr, tests: list[ast.expr]) -> ast.expr:
     """Return an expression that works out `value` only when the old code did."""
     if not tests:
         return value
-    return ast.IfExp(
-        ast.BoolOp(ast.And(), tests) if tests[1:] else tests[0], value, ast.Constant("")
-    )
+    condition = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
+    return ast.IfExp(condition, value, ast.Constant(""))
 
 
 def _strings_in(node: ast.expr) -> list[str]:
@@ -522,6 +535,7 @@ def _strings_in(node: ast.expr) -> list[str]:
 
 
 def _note_unfilled(place: Source, text: str) -> None:
+    """Note the first placeholder in a text that the scene will not fill."""
     if field := min(slips.placeholders(text), key=lambda each: each.offset, default=None):
         place.note(
             f"{field.written} stays as text. If other code fills it, it can fill the call's result."

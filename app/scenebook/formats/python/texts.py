@@ -59,9 +59,9 @@ def prose_of(text: Text, hole: str = " ") -> str:
 
 
 class Texts:
-    """Knows the program's constants: texts that are assigned once, outside any function.
+    """Works out texts from literals and constants, which are assigned once, outside any function.
 
-    A credential does not count as one. It stays in the code, and reaches a prompt as a variable.
+    A credential is no constant here. It stays in the code, and reaches a prompt as a variable.
     """
 
     def __init__(self, program: Program) -> None:
@@ -69,6 +69,7 @@ class Texts:
         self._constants: dict[ast.expr, str | None] = {}
 
     def _named(self, node: ast.expr) -> Text | None:
+        """Return the text of the constant that an expression names, or None."""
         program = self._program
         ref = program.resolve(node)
         value = program.value_of(ref)
@@ -83,9 +84,11 @@ class Texts:
         return None if text is None else [Named(text, node, value)]
 
     def constant(self, node: ast.expr) -> str | None:
+        """Return an expression's string, or None if the source alone does not tell it."""
         return constant_of(self.text(node))
 
     def text(self, node: ast.expr) -> Text | None:
+        """Return an expression's wording and the places of its values, or None if it is no text."""
         match node:
             case ast.Constant(value=str(text)):
                 return [text]
@@ -114,12 +117,14 @@ class Texts:
         return [node] if text is None or constant_of(text) is None else text
 
     def _concatenated(self, operands: list[ast.expr], separator: str) -> Text | None:
+        """Return the operands joined by `separator`, or None if none of them is a text."""
         texts = [self.text(each) for each in operands]
         if all(each is None for each in texts) or any(isinstance(n, ast.Starred) for n in operands):
             return None
         parts: list[Text] = []
         for operand, text in zip(operands, texts, strict=True):
-            parts += [separator], self.added_value(operand) if text is None else text
+            parts.append([separator])
+            parts.append(self.added_value(operand) if text is None else text)
         return joined(parts[1:])
 
     def added_value(self, node: ast.expr) -> Text:
@@ -129,6 +134,7 @@ class Texts:
         return [ast.FormattedValue(node, -1)]
 
     def _result(self, function: ast.expr, given: list[ast.expr]) -> Text | None:
+        """Return the text that a call of `dedent`, `join` or `strip` gives, or else None."""
         name = last_name(function)
         match function, given:
             case _, [argument] if name in DEDENTS:
@@ -163,6 +169,7 @@ def _stripped(text: Text | None, method: str, characters: str | None) -> Text | 
 
 
 def joined(texts: Iterable[Text]) -> Text:
+    """Return several texts as one. Raises TooLargeError if it is too long for a template."""
     parts = [part for text in texts for part in text if part != ""]
     if sum(len(constant_of([part]) or "") for part in parts) > limits.TEMPLATE_BYTES:
         raise limits.TooLargeError  # constants that double each other grow fast

@@ -67,6 +67,8 @@ class Use(NamedTuple):
 
 
 class Tracer:
+    """Finds where a text is used, how it is filled, and whether a patch may replace the use."""
+
     def __init__(self, program: Program, texts: Texts) -> None:
         self._program = program
         self._texts = texts
@@ -96,12 +98,16 @@ class Tracer:
 
     def is_surely_filled(self, node: ast.expr) -> bool:
         """Return whether `format` is called on this very value, or on a name for it alone."""
+        if self._method_call(node, FORMAT.methods):
+            return True
+        return any(map(self.is_surely_filled, self._reads_of_constant(node) or ()))
+
+    def _reads_of_constant(self, node: ast.expr) -> list[ast.expr] | None:
+        """Return the reads of the variable that holds only this value, or None if there is none."""
         ref = self._program.holder_of(node)
-        is_fixed = ref and self._program.value_of(ref) is node
-        loads = self._program.loads.get(ref, []) if ref and is_fixed else []
-        return bool(self._method_call(node, FORMAT.methods)) or any(
-            map(self.is_surely_filled, loads)
-        )
+        if ref and self._program.value_of(ref) is node:
+            return self._program.loads.get(ref, [])
+        return None
 
     def _filler_of_variable(self, ref: Ref) -> Filler | None:
         if ref not in self._fillers:
@@ -160,6 +166,7 @@ class Tracer:
         return bool(ref and self._sent[ref])
 
     def _is_message(self, argument: ast.AST) -> bool:
+        """Return whether an argument goes to a call that makes a system or user message."""
         call = self._program.parent[argument]
         if not isinstance(call, ast.Call):
             return False
@@ -171,9 +178,8 @@ class Tracer:
 
     def is_used_as_it_is(self, node: ast.expr) -> bool:
         """Return whether a use shows that the text's braces are not for `str.format`."""
-        ref = self._program.holder_of(node)
-        is_fixed = ref and self._program.value_of(ref) is node
-        for each in self._program.loads.get(ref, []) if ref and is_fixed else [node]:
+        reads = self._reads_of_constant(node)
+        for each in [node] if reads is None else reads:
             parent = self._program.parent[each]
             is_content = isinstance(parent, ast.Dict) or getattr(parent, "arg", "") == "content"
             is_content = (is_content or self._is_message(each)) and self.is_sent(each)
@@ -212,9 +218,12 @@ class Tracer:
                 return
         ref = program.holder_of(node)
         if ref is None or (program.function_of(node) and not is_template):
-            is_chosen = is_template and isinstance(program.parent[node], ast.BoolOp | ast.IfExp)
-            left = REASSIGNED if is_chosen else TEMPLATE_OBJECT if made else UNFILLED
-            yield Use(node, left=left if is_template else None)
+            if not is_template:
+                yield Use(node)
+            elif isinstance(program.parent[node], ast.BoolOp | ast.IfExp):
+                yield Use(node, left=REASSIGNED)
+            else:
+                yield Use(node, left=TEMPLATE_OBJECT if made else UNFILLED)
             return
         is_fixed = (is_whole and not program.is_uncertain(ref)) or program.value_of(ref) is node
         if not is_fixed and (program.function_of(node) or ref in self._listed):
@@ -274,21 +283,15 @@ class Tracer:
         """Return the places that read a variable, other than for an entry with a fixed key."""
         if ref not in self._readers:
             program = self._program
-            self._readers[ref] = [
-                load
-                for load in program.loads.get(ref, ())
-                if not (
-                    (
-                        entry := program.resolve(
-                            self._method_call(load, ("get",)) or program.parent[load]
-                        )
-                    )
-                    and entry.steps[:-1] == ref.steps
-                )
-            ]
+            self._readers[ref] = []
+            for load in program.loads.get(ref, ()):
+                entry = program.resolve(self._method_call(load, ("get",)) or program.parent[load])
+                if not entry or entry.steps[:-1] != ref.steps:
+                    self._readers[ref].append(load)
         return self._readers[ref]
 
     def _loose_readers(self, ref: Ref) -> list[ast.Attribute]:
+        """Return the reads of a class attribute's name on objects whose class is not known."""
         is_attribute = isinstance(ref.scope, ast.ClassDef) and len(ref.steps) == 1
         name = ref.steps[0] if is_attribute else ""
         is_distinctive = name.isupper() or PROMPT_NAME.search(name) or "template" in name
@@ -309,6 +312,7 @@ class Tracer:
         return IN_F_STRING if is_in_f_string else None
 
     def runs_at_import(self, node: ast.AST) -> bool:
+        """Return whether a node runs when its module is imported, so that its value is kept."""
         if function := self._program.function_of(node):
             return function in self._called_at_import
         tests = (each.test for each in self._program.ancestors(node) if isinstance(each, ast.If))
@@ -335,6 +339,7 @@ class Tracer:
         return found
 
     def _method_call(self, node: ast.AST, names: tuple[str, ...]) -> ast.Call | None:
+        """Return the call `node.method(...)` for one of these methods, or None."""
         method = self._program.parent[node]
         if isinstance(method, ast.Attribute) and method.attr in names:
             call = self._program.parent[method]
@@ -368,11 +373,11 @@ class Tracer:
         return None
 
     def _is_from(self, call: ast.Call, package: str, ending: str) -> bool:
+        """Return whether a call is to a name that is imported from `package`, and ends so."""
         ref = self._program.resolve(call.func)
-        is_outside = ref and ref.scope is None
-        return bool(
-            ref and is_outside and ref.steps[0] == package and ref.steps[-1].endswith(ending)
-        )
+        if ref is None or ref.scope is not None:
+            return False
+        return ref.steps[0] == package and ref.steps[-1].endswith(ending)
 
     def _is_extended(self, environment: Ref) -> bool:
         """Return whether the code touches a Jinja Environment's filters, tests or extensions."""
@@ -390,6 +395,7 @@ class Tracer:
         ]
 
     def _jinja(self, keywords: list[ast.keyword], positional: list[ast.expr]) -> Filler:
+        """Return the filler for Jinja with these options, with any that a scene cannot obey."""
         options: dict[str, bool] = {}
         refused = [*map(ast.unparse, positional)]
         for each in keywords:
@@ -404,7 +410,10 @@ class Tracer:
 
 
 def langchain_filler(call: ast.Call, texts: Texts) -> Filler:
-    """Only the `format` of a plain PromptTemplate gives what a scene's `text` does."""
+    """Return how a LangChain template is filled.
+
+    Only the `format` method of a plain PromptTemplate gives what a scene's `text` does.
+    """
     is_partial = any(each.arg == "partial_variables" for each in call.keywords)
     methods = () if is_partial or langchain.is_chat(call) else ("format",)
     return Filler(langchain.language_of(call, texts) or "format", methods)

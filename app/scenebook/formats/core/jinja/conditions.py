@@ -23,7 +23,10 @@ def choose(
     *,
     has_items: bool = False,
 ) -> list[Piece]:
-    """The pieces that give `then` if the test holds, or with `has_items`, if it is not empty."""
+    """Return the pieces that give `then` if a Jinja test holds, and else `otherwise`.
+
+    With `has_items`, the test is that the value is not empty.
+    """
     if len(then) + len(otherwise) > _MOST_PIECES:
         raise scope.refusal(node, "A condition this large")
     match node:
@@ -70,6 +73,7 @@ def _comparison(
     then: Sequence[Piece],
     otherwise: Sequence[Piece],
 ) -> list[Piece] | None:
+    """Return the pieces for a comparison with a constant, or None for any other comparison."""
     match left, operator, right:
         case nodes.Filter(name="length" | "count"), "gt", nodes.Const(value=0):
             return choose(scope, left, then, otherwise)
@@ -91,6 +95,7 @@ def _comparison(
 def _equality(
     scope: Scope, node: nodes.Node, value: Any, then: Sequence[Piece], otherwise: Sequence[Piece]
 ) -> list[Piece]:
+    """Return the pieces that give `then` if an expression equals `value`."""
     path = scope.tested_path(node)
     pieces = if_equal(scope.as_python(path), value, then, otherwise)
     # To a scene, what is left out equals null. To Jinja it does not.

@@ -37,12 +37,13 @@ class NoPythonError(Exception):
 
 
 def names_in(node: nodes.Node) -> set[str]:
+    """Return the variable names in a node and under it."""
     found = (node, *node.find_all(nodes.Name))
     return {each.name for each in found if isinstance(each, nodes.Name)}
 
 
 def called_on(node: nodes.Node, *methods: str) -> nodes.Node | None:
-    """`x`, if this is `x.method()`."""
+    """Return `x` if the node is `x.method()` for one of these methods, or else None."""
     match node:
         case nodes.Call(node=nodes.Getattr(node=owner, attr=method), args=[], kwargs=[]):
             return owner if method in methods else None
@@ -50,6 +51,7 @@ def called_on(node: nodes.Node, *methods: str) -> nodes.Node | None:
 
 
 def python_of(node: nodes.Node) -> str:
+    """Return a Jinja expression as Python source, or raise NoPythonError."""
     match node:
         case nodes.Name(name=name):
             return name

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from scenebook.errors import TemplateError, needs_extra
 from scenebook.formats.core.calls import Arguments
 from scenebook.formats.core.jinja.expressions import NoPythonError, names_in, python_of
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import WORK_IT_OUT, Source
 from scenebook.template.tags import AS_PYTHON
 
 with needs_extra("formats", "Reading Jinja templates"):
@@ -16,7 +16,6 @@ with needs_extra("formats", "Reading Jinja templates"):
 
 _LOOP_FIELDS = ("index", "first", "last")
 _DICT_METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
-_IN_CODE = "Work it out in your code, and pass the result as a variable."
 _NAMES = {
     **dict.fromkeys(("Assign", "AssignBlock"), "{% set %}"),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Pow", "Neg"), "Arithmetic"),
@@ -31,7 +30,10 @@ class NeedsRowsError(Exception):
 
 @dataclass(slots=True)
 class Loop:
-    """`paths` says where each of its names is read. With `columns`, the item is a row of those."""
+    """A loop being translated. `paths` gives the path at which each of its names is read.
+
+    With `columns`, the caller passes a `row` of worked-out values in place of each item.
+    """
 
     paths: dict[str, str]
     row: str = ""
@@ -41,7 +43,10 @@ class Loop:
 
 
 class Scope:
-    """Without `arguments`, no call is reported, so no expression can become a variable."""
+    """The loops and conditions around the place being translated.
+
+    An expression becomes one of the `arguments`, or is refused if there are none.
+    """
 
     def __init__(self, source: Source, line: int, arguments: Arguments | None, exact: bool) -> None:
         self._exact = exact
@@ -51,18 +56,18 @@ class Scope:
         self._top = Loop({}, columns=arguments)
 
     def as_python(self, path: str) -> str:
-        """A test or a loop judges NaN, an enum member and a set as Jinja does only if told to."""
+        """Return the path with `|python` if NaN, enums and sets must be judged as Jinja does."""
         return path + AS_PYTHON if self._exact and not path.startswith("loop.") else path
 
     def tested_path(self, node: nodes.Node) -> str:
-        """Jinja's `x[0]` also reads a text's first letter, which a test here would not find."""
+        """Return the path for a test. `x[0]` becomes a variable, since `x` may be a text."""
         if isinstance(node, nodes.Getitem) and isinstance(getattr(node.arg, "value", None), int):
             with suppress(NoPythonError):
                 return self.variable_for(node)
         return self.path(node)
 
     def path(self, node: nodes.Node) -> str:
-        """Where the template reads this expression's value."""
+        """Return the path at which the template reads an expression's value."""
         steps: list[str] = []
         root = node
         while isinstance(root, nodes.Getattr | nodes.Getitem):
@@ -86,14 +91,19 @@ class Scope:
             raise self.refusal(error.node) from None
 
     def refusal(self, node: nodes.Node, construct: str | None = None) -> TemplateError:
+        """Return the error for a node that a scene cannot hold. `construct` describes it."""
         kind = type(node).__name__
         if isinstance(node, nodes.Filter | nodes.Test):
-            construct = construct or f"The {kind.lower()} {node.name!r}"
-        plain = f"{{% {kind.lower()} %}}" if isinstance(node, nodes.Stmt) else "This expression"
-        construct = construct or _NAMES.get(kind, plain)
-        return self._source.inexpressible(construct, _IN_CODE, self._line + (node.lineno or 1))
+            described = f"The {kind.lower()} {node.name!r}"
+        elif isinstance(node, nodes.Stmt):
+            described = f"{{% {kind.lower()} %}}"
+        else:
+            described = "This expression"
+        construct = construct or _NAMES.get(kind, described)
+        return self._source.inexpressible(construct, WORK_IT_OUT, self._line + (node.lineno or 1))
 
     def path_of(self, name: str) -> str:
+        """Return the path of a name, which a surrounding loop may bind."""
         loop = next((loop for loop in reversed(self.loops) if name in loop.paths), None)
         if loop and loop.columns:
             return f"{loop.row}.{loop.columns.name_for(name)}"
@@ -101,6 +111,7 @@ class Scope:
 
     @contextmanager
     def inside(self, loop: Loop) -> Iterator[None]:
+        """Translate the block's nodes as the body of this loop."""
         self.loops.append(loop)
         try:
             yield
@@ -109,6 +120,7 @@ class Scope:
 
     @contextmanager
     def when(self, test: nodes.Node, outcome: bool) -> Iterator[None]:
+        """Translate the block's nodes as reached only when `test` has this outcome."""
         conditions = (self.loops[-1] if self.loops else self._top).conditions
         conditions.append((test, outcome))
         try:
@@ -117,7 +129,7 @@ class Scope:
             conditions.pop()
 
     def variable_for(self, node: nodes.Node) -> str:
-        """The path at which the template will find this expression's value."""
+        """Add an expression to the call's arguments, and return the path of its value."""
         names = names_in(node)
         inner = {"loop", *(name for loop in self.loops[1:] for name in loop.paths)}
         if self._top.columns is None or not names.isdisjoint(inner):
@@ -130,7 +142,7 @@ class Scope:
         return f"{self.loops[0].row}.{self._named(self.loops[0], node, expression, expression)}"
 
     def rows_for(self, node: nodes.For, loop: Loop) -> str:
-        """The variable that holds a row for each item of the loop."""
+        """Add an argument with a row for each item of a loop, and return its name."""
         assert loop.columns is not None
         cells = ", ".join(f"{name!r}: {code}" for name, code in loop.columns.expressions.items())
         test = f" if {python_of(node.test)}" if node.test else ""
@@ -138,7 +150,7 @@ class Scope:
         return self._named(self._top, node, rows, f"{loop.row}s")
 
     def _named(self, loop: Loop, node: nodes.Node, expression: str, like: str) -> str:
-        """The caller works it out only where the template did, since it may fail elsewhere."""
+        """Add an argument that is worked out only under the current conditions; return its name."""
         assert loop.columns is not None
         tests = []
         for test, outcome in loop.conditions:

@@ -34,14 +34,17 @@ _MOST_BRANCHES = 250
 
 
 def translate(source: Source, text: str, line: int = 1, *, exact: bool = True) -> list[Piece]:
-    """`line` is where the text starts in its file. Unless `exact`, values are written as JSON."""
+    """Return a Jinja template as pieces, or raise TemplateError for what a scene cannot hold.
+
+    `line` is where the text starts in its file. Unless `exact`, values are written as JSON.
+    """
     return _Translator(source, line, None, None, exact).run(_parse(source, text, line, {}))
 
 
 def translate_with_arguments(
     source: Source, text: str, arguments: Arguments, include: Includer | None
 ) -> list[Piece]:
-    """An expression that a scene cannot hold becomes one of the arguments."""
+    """Return a Jinja template as pieces, and add its expressions to `arguments`."""
     options = dict.fromkeys(source.options.jinja_options, True)
     tree = _parse(source, text, 1, options)
     if not options and tree != _parse(source, text, 1, {"trim_blocks": True}):
@@ -80,12 +83,14 @@ class _Translator:
         self._names: set[str] = set()
 
     def run(self, tree: nodes.Template) -> list[Piece]:
+        """Return a template's pieces, or raise all of its refusals together."""
         self._names = names_in(tree)
         pieces = merged(self._all(tree.body))
         raise_problems(sorted(self._refusals, key=lambda each: each.line or 0))
         return pieces
 
     def _all(self, body: Iterable[nodes.Node]) -> list[Piece]:
+        """Return the pieces of these nodes, and record the refusals among them."""
         pieces: list[Piece] = []
         for node in body:
             try:
@@ -109,6 +114,7 @@ class _Translator:
         return self._written(node, ())
 
     def _condition(self, node: nodes.If) -> list[Piece]:
+        """Return the pieces of an `{% if %}`, with its `elif` and `else` branches."""
         if len(node.elif_) > _MOST_BRANCHES:
             raise self._scope.refusal(node, "A condition this large")
         branches = [node, *node.elif_]
@@ -126,7 +132,7 @@ class _Translator:
         return pieces
 
     def _written(self, node: nodes.Node, filters: _Filters) -> list[Piece]:
-        """The pieces that write an expression's value, with these filters applied to it."""
+        """Return the pieces that write an expression's value, with these filters applied."""
         match node:
             case nodes.TemplateData(data=value) | nodes.Const(value=value) if (
                 isinstance(value, str) or not filters
@@ -153,6 +159,7 @@ class _Translator:
     def _choice(
         self, test: nodes.Node, then: nodes.Node, otherwise: nodes.Node, filters: _Filters
     ) -> list[Piece]:
+        """Return the pieces that write one of two expressions, as `a if test else b` does."""
         arms = []
         for arm, outcome in ((then, True), (otherwise, False)):
             with self._scope.when(test, outcome):
@@ -162,6 +169,7 @@ class _Translator:
     def _filtered(
         self, node: nodes.Filter, inner: nodes.Node, filters: _Filters
     ) -> list[Piece] | None:
+        """Return the pieces for a Jinja filter, or None if we have no equivalent."""
         name = {"count": "length", "d": "default"}.get(node.name, node.name)
         keys = [each.key for each in node.kwargs]
         match name, [*node.args, *(each.value for each in node.kwargs)]:
@@ -191,6 +199,7 @@ class _Translator:
         return None
 
     def _joined(self, items: nodes.Node, separator: list[Piece]) -> list[Piece]:
+        """Return a loop that writes the items with a separator, as the `join` filter does."""
         step = ""
         if (
             isinstance(items, nodes.Filter)
@@ -206,7 +215,7 @@ class _Translator:
         return for_each(names, self._walked(names, path), [self._value(f"each{step}", ()), *after])
 
     def _iteration(self, items: nodes.Node, names: list[str]) -> tuple[str, str]:
-        """What a `#for` binds so that `names` get their values, and the path that it walks."""
+        """Return the names that a `#for` tag binds, and the path that it loops over."""
         match items, names:
             case nodes.Filter(name="list", node=nodes.Node() as inner), _:
                 return self._iteration(inner, names)
@@ -221,20 +230,19 @@ class _Translator:
         return self._unused("_".join(names)), self._scope.path(items)
 
     def _unused(self, name: str) -> str:
-        """A name that hides none of this template's, nor a likely one of a file it includes."""
+        """Return a name that hides none in this template, nor a likely one in an included file."""
         name = f"_{name}"
         while name in self._names:
             name += "_"
         return name
 
     def _loop(self, node: nodes.For) -> list[Piece]:
+        """Return the pieces of a `{% for %}`. If its body needs code, the caller passes rows."""
         targets = node.target.items if isinstance(node.target, nodes.Tuple) else [node.target]
         names = [each.name for each in targets if isinstance(each, nodes.Name)]
-        if (
-            node.recursive
-            or len(names) < len(targets)
-            or (len(names) == 1) != (targets[0] is node.target)
-        ):
+        is_nested = len(names) < len(targets)  # for (a, b), c in ...
+        is_lone = isinstance(node.target, nodes.Tuple) and len(targets) == 1  # for (a,) in ...
+        if node.recursive or is_nested or is_lone:
             raise self._scope.refusal(node, "A loop that is recursive, or unpacks in this way,")
         counts = any("loop" in names_in(each) for each in node.body)
         if node.test and (counts or node.else_):
@@ -267,10 +275,11 @@ class _Translator:
         return for_each(bound, self._walked(bound, path), body, otherwise)
 
     def _walked(self, names: str, path: str) -> str:
-        """A mapping keeps its order in any scene."""
+        """Return a loop's path, with `|python` unless it is a mapping, which keeps its order."""
         return path if "," in names else self._scope.as_python(path)
 
     def _include(self, node: nodes.Include, name: str) -> list[Piece]:
+        """Return the tag for an `{% include %}`, whose file becomes a scene of its own."""
         if self._includer is None or self._arguments is None:
             raise self._scope.refusal(node)
         try:
@@ -289,5 +298,6 @@ class _Translator:
 
 
 def _number(node: nodes.Filter) -> int | None:
+    """Return a filter's whole-number argument, or None."""
     given = [*node.args, *(each.value for each in node.kwargs)]
     return int(given[0].value) if given and isinstance(given[0], nodes.Const) else None

@@ -26,8 +26,8 @@ FIRST = ("Registry", "Prompt", "Rendered", "Snapshot", "PromptRepository", "Prom
 MADE_BY_LIBRARY = ("Call", "Prompt", "Snapshot", "Rendered", "Evaluation", "Stream", "AsyncStream")
 # Users receive these and read their fields, but have no need to import them.
 RESULTS = (
-    "store.changes.plan.ScenePlan",
-    "store.changes.plan.AliasPlan",
+    "store.changes.seed_plan.ScenePlan",
+    "store.changes.seed_plan.AliasPlan",
     "prompts.variables.Variable",
     "features.review.changes.Outcome",
     "features.calls.erasing.Forgotten",
@@ -53,7 +53,7 @@ ALIASES = (
     "agents.session.OnText",
     "features.evaluation.asking.Progress",
     "agents.session.Prompts",
-    "store.changes.plan.Result",
+    "store.changes.seed_plan.Result",
     "features.review.users.Role",
     "server.auth.access.SignIn",
     "features.review.requests.State",

@@ -301,6 +301,18 @@ def test_a_patched_program_sends_what_it_sent_before(project, name):
     project.move({"main.py": main, **texts}, "--skip-errors").same_after_patch()
 
 
+def test_no_patch_is_written_while_the_database_serves_another_text(project, cli, url):
+    use = "\ndef f(): return A_PROMPT\n"
+    files = {"a.py": f"A_PROMPT = {GUIDE}{use}", "b.py": f"A_PROMPT = {OTHER}{use}"}
+    write_files(project.folder, files)
+    assert cli("import", "a.py", "--db", url).code == 0
+    for _ in range(2):
+        outcome = cli("import", "b.py", "--db", url, *PATCH)
+        assert outcome.code == 1
+        assert "No patch was written" in outcome.err
+        assert not Path("move.diff").exists()
+
+
 def test_a_text_built_in_a_loop_is_left_whole(project):
     source = PLAIN + (
         'def f(rows):\n prompt = "You are a reader of rows."\n'

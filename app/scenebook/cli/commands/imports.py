@@ -36,6 +36,8 @@ commands = typer.Typer()
 
 T = TypeVar("T")
 
+_NO_PATCH = "No patch was written, since the code would get other texts than it has."
+
 
 @commands.command(
     "import",
@@ -221,6 +223,9 @@ def import_prompts(
         output.say(f"The import has {versions} versions, of which only the live ones are listed.")
     if skipped:
         output.say(f"Skipped: {len(skipped)}.", "yellow")
+    if patch and plan.held:
+        output.say(_NO_PATCH)
+        raise typer.Exit(1)
     uses.finish(dry_run=dry_run)
 
 
@@ -280,7 +285,7 @@ def _write_files(
     summarize_exported(results, dry_run=dry_run)
     if unwritten:
         if uses.patch:
-            output.say("No patch was written, since the code would get other texts than it has.")
+            output.say(_NO_PATCH)
         raise typer.Exit(1)
     uses.finish(dry_run=dry_run)
 

@@ -1,8 +1,14 @@
-"""Rewrite docs/api.md from the public names' own source. A test keeps the two in step."""
+"""Rewrite docs/api.md from the public names' own source. A test keeps the two in step.
+
+Docstrings are Markdown, with the Google-style sections `Args:`, `Returns:`, `Yields:`, `Raises:`
+and `Attributes:`. The docstring of an async twin, such as `aget`, is "The async form of `get`.",
+which becomes a link.
+"""
 
 import ast
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -22,8 +28,30 @@ This page is written by `scripts/write_api_reference.py`.
 SUBMODULES = ("migrate", "llm", "agents", "server", "otel", "testing")
 # These lead their section, and the rest follow by name.
 FIRST = ("Registry", "Prompt", "Rendered", "Snapshot", "PromptRepository", "PromptTemplate")
-# Of the classes that only the library makes, the constructor is no promise.
-MADE_BY_LIBRARY = ("Call", "Prompt", "Snapshot", "Rendered", "Evaluation", "Stream", "AsyncStream")
+# Users receive these classes and never construct them, so their constructors are no promise.
+# The same goes for every error.
+MADE_BY_LIBRARY = (
+    "AsyncStream",
+    "Call",
+    "Change",
+    "ChangeRequest",
+    "Effect",
+    "Evaluation",
+    "Health",
+    "Impact",
+    "Injector",
+    "Plan",
+    "Prompt",
+    "PromptTemplate",
+    "Rendered",
+    "Reply",
+    "Run",
+    "SceneInfo",
+    "Snapshot",
+    "Step",
+    "Stream",
+    "Usage",
+)
 # Users receive these and read their fields, but have no need to import them.
 RESULTS = (
     "store.changes.seed_plan.ScenePlan",
@@ -67,12 +95,19 @@ OTHER_VALUES = {
     "also makes their triggers and views.",
 }
 WIDTH = 80
+# A heading on a line of its own, and the indented lines below it.
+SECTION = re.compile(r"^(Args|Returns|Yields|Raises|Attributes):\n((?:\n* +.*\n?)+)", re.MULTILINE)
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
+def is_made_by_library(value: type) -> bool:
+    return issubclass(value, Exception) or value.__name__ in MADE_BY_LIBRARY
+
+
 @cache
 def definitions(module: str) -> dict[str, Any]:
+    """Return the syntax tree of each class and function of a module, by name."""
     tree = ast.parse(inspect.getsource(import_module(module)))
     return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef | Function)}
 
@@ -103,7 +138,7 @@ def parameters(function: Function) -> Iterator[str]:
 
 def signature(name: str, function: Function) -> str:
     returns = annotation(function.returns) if function.returns else "None"
-    start = f"{'async ' * isinstance(function, ast.AsyncFunctionDef)}{name}("
+    start = f"async {name}(" if isinstance(function, ast.AsyncFunctionDef) else f"{name}("
     end = ")" if returns == "None" else f") -> {returns}"
     if any("contextmanager" in ast.unparse(each) for each in function.decorator_list):
         start = start.replace(name, f"with {name}")
@@ -115,30 +150,83 @@ def signature(name: str, function: Function) -> str:
     return f"```py\n{text}\n```"
 
 
-def prose(text: str | None) -> str:
-    """A docstring as Markdown, in which a bare < would start an HTML tag."""
-    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or "&lt;", text or "")
+def escape(text: str) -> str:
+    """Escape each < outside backticks, which would start an HTML tag."""
+    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or "&lt;", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def entries(body: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of each `name: text` in a section. Deeper lines continue a text."""
+    for entry in re.split(r"\n(?=\S)", textwrap.dedent(body).strip()):
+        name, colon, text = one_line(entry).partition(": ")
+        if not colon:
+            raise ValueError(f"Expected 'name: text' in a docstring's section, not {entry!r}")
+        yield name, text
+
+
+def section_markdown(found: re.Match[str]) -> str:
+    """Return one section of a docstring as Markdown."""
+    heading, body = found.groups()
+    if heading == "Attributes":  # `describe_class` lists these with their types
+        return ""
+    if heading in ("Returns", "Yields"):
+        return f"\n**{heading}:** {one_line(body)}\n\n"
+    lines = [
+        "- " + ", ".join(f"`{name}`" for name in names.split(", ")) + f": {text}"
+        for names, text in entries(body)
+    ]
+    title = "Arguments" if heading == "Args" else heading
+    return f"\n**{title}:**\n\n" + "\n".join(lines) + "\n\n"
+
+
+def prose(docstring: str | None) -> str:
+    """Return a docstring as Markdown."""
+    text = SECTION.sub(section_markdown, docstring or "")
+    return escape(re.sub(r"\n{3,}", "\n\n", text).strip())
+
+
+def own_classes(value: type) -> list[ast.ClassDef]:
+    """Return the syntax trees of a class and of its bases in this package, the bases first."""
+    owners = [each for each in reversed(value.__mro__) if each.__module__.startswith("scenebook")]
+    return [definitions(owner.__module__)[owner.__name__] for owner in owners]
+
+
+def attribute_texts(value: type) -> dict[str, str]:
+    """Return the text of each name under `Attributes:`, in a class and in its bases."""
+    return {
+        name: escape(text)
+        for owner in own_classes(value)
+        for heading, body in SECTION.findall(ast.get_docstring(owner) or "")
+        if heading == "Attributes"
+        for names, text in entries(body)
+        for name in names.split(", ")
+    }
 
 
 def members(value: type) -> dict[str, Any]:
-    """Its fields and methods, those of its bases in this package too, in the source's order."""
+    """Return the fields and methods of a class and its bases, in the source's order."""
     found: dict[str, Any] = {}
-    for owner in reversed(value.__mro__):
-        if owner.__module__.startswith("scenebook"):
-            for node in definitions(owner.__module__)[owner.__name__].body:
-                if isinstance(node, Function):
-                    found[node.name] = node  # the implementation follows its overloads
-                elif isinstance(node, ast.AnnAssign):
-                    found[ast.unparse(node.target)] = node
+    for owner in own_classes(value):
+        for node in owner.body:
+            if isinstance(node, Function):
+                found[node.name] = node  # the implementation follows its overloads
+            elif isinstance(node, ast.AnnAssign):
+                found[ast.unparse(node.target)] = node
     return found
 
 
-def attribute(name: str, node: Function | ast.AnnAssign) -> str:
+def attribute(name: str, node: Function | ast.AnnAssign | None, text: str) -> str:
+    """Return the list item of a field or property. `node` is None if only `__init__` sets it."""
     if isinstance(node, ast.AnnAssign):
-        kind = re.sub(r"^Mapped\[(.*)\]$", r"\1", annotation(node.annotation))
-        return f"- `{name}: {kind}`"
-    text = " ".join(prose(ast.get_docstring(node)).split())
-    return f"- `{name}: {annotation(node.returns)}`" + (f". {text}" if text else "")
+        name += ": " + re.sub(r"^Mapped\[(.*)\]$", r"\1", annotation(node.annotation))
+    elif node:
+        name += f": {annotation(node.returns)}"
+        text = one_line(prose(ast.get_docstring(node))) or text
+    return f"- `{name}`: {text}" if text else f"- `{name}`"
 
 
 def is_attribute(node: Any) -> bool:
@@ -146,24 +234,46 @@ def is_attribute(node: Any) -> bool:
     return isinstance(node, ast.AnnAssign) or any("property" in each for each in decorators)
 
 
+def describe_method(owner: str, method: Function, sync_twin: Function | None) -> Iterator[str]:
+    """Yield a method's paragraphs. An async twin links to its sync method, and repeats nothing."""
+    yield f"#### `{owner}.{method.name}`"
+    text = prose(ast.get_docstring(method))
+    if sync_twin is None:
+        yield from (signature(method.name, method), text)
+        return
+    if types_of(method) != types_of(sync_twin):
+        yield signature(method.name, method)
+    name = f"`{sync_twin.name}`"
+    link = f"[{name}](#{owner.lower()}{sync_twin.name})"
+    yield (text or f"The async form of {name}.").replace(name, link, 1)
+
+
+def types_of(function: Function) -> list[str]:
+    """Return a function's parameters and its return type, as they are written."""
+    return [*parameters(function), annotation(function.returns)]
+
+
 def describe_class(name: str, value: type) -> Iterator[str]:
     found = members(value)
-    is_error = issubclass(value, Exception)
-    if is_error:
+    constructor = None if is_made_by_library(value) else found.get("__init__")
+    if issubclass(value, Exception):
         yield f"Descends from {' and '.join(f'`{base.__name__}`' for base in value.__bases__)}."
-    elif "__init__" in found and name not in MADE_BY_LIBRARY:
-        yield signature(name, found["__init__"])
-    yield prose(ast.get_docstring(definitions(value.__module__)[value.__name__]))
+    if constructor:
+        yield signature(name, constructor)
+    yield prose(ast.get_docstring(own_classes(value)[-1]))
+    if constructor:
+        yield prose(ast.get_docstring(constructor))
     if name == "AsyncPromptRepository":  # a test holds its methods to the other's
         return
     public = {key: node for key, node in found.items() if not key.startswith("_")}
-    yield "\n".join(attribute(key, node) for key, node in public.items() if is_attribute(node))
-    for key, node in public.items():
-        if not is_attribute(node):
-            yield f"#### `{name}.{key}`"
-            yield signature(key, node)
-            twin = f"The async form of `{key[1:]}`." if key[0] == "a" and key[1:] in public else ""
-            yield prose(ast.get_docstring(node)) or twin
+    methods = {key: node for key, node in public.items() if not is_attribute(node)}
+    texts = attribute_texts(value)
+    attributes = [key for key in {**public, **texts} if key not in methods]
+    if attributes:
+        yield "**Attributes:**"
+        yield "\n".join(attribute(key, public.get(key), texts.get(key, "")) for key in attributes)
+    for key, method in methods.items():
+        yield from describe_method(name, method, methods.get(key[1:]) if key[0] == "a" else None)
 
 
 def describe(name: str, value: Any) -> Iterator[str]:

@@ -140,5 +140,20 @@ def test_the_api_reference_is_up_to_date():
     assert PAGE.read_text("utf-8") == reference(), "run scripts/write_api_reference.py"
 
 
+def test_the_api_reference_shows_the_sections_of_a_docstring():
+    from scripts.write_api_reference import prose
+
+    docstring = (
+        "Fill a <prompt>.\n\nArgs:\n    ref: A scene, such\n        as: `a@1`.\n"
+        "    actor, note: For the history.\n\nReturns:\n    The text,\n    filled.\n\n"
+        "Raises:\n    StoreError: It is down."
+    )
+    assert prose(docstring) == (
+        "Fill a &lt;prompt>.\n\n**Arguments:**\n\n- `ref`: A scene, such as: `a@1`.\n"
+        "- `actor`, `note`: For the history.\n\n**Returns:** The text, filled.\n\n"
+        "**Raises:**\n\n- `StoreError`: It is down."
+    )
+
+
 if __name__ == "__main__":
     run_page(sys.argv[1])

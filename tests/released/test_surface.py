@@ -12,6 +12,7 @@ from pathlib import Path
 
 from scenebook import Registry
 from scenebook.server import create_app
+from scripts.write_api_reference import is_made_by_library
 from scripts.write_command_reference import commands, usage
 from tests.server.test_access import every_route
 
@@ -51,33 +52,11 @@ def describe(name, value):
             if owner.__module__.startswith("scenebook") and not owner.__name__.startswith("_"):
                 members |= {key: getattr(value, key, None) for key in vars(owner)}
         for key, member in sorted(members.items()):
-            made_by_users = key == "__init__" and not name.endswith(RECEIVED)
+            made_by_users = key == "__init__" and not is_made_by_library(value)
             if made_by_users or not key.startswith("_"):
                 yield from describe(f"{name}.{key}", getattr(member, "__func__", member))
     else:
         yield name
-
-
-# Users receive these, and never construct them.
-RECEIVED = (
-    ".Prompt",
-    ".Snapshot",
-    ".PromptTemplate",
-    ".Injector",
-    "Error",
-    ".Change",
-    ".ChangeRequest",
-    ".Effect",
-    ".Impact",
-    ".Health",
-    ".Plan",
-    ".SceneInfo",
-    ".Evaluation",
-    ".Reply",
-    ".Usage",
-    ".Run",
-    ".Step",
-)
 
 
 def surface():

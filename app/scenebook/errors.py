@@ -251,3 +251,9 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
     """A fragment may reach a thousand scenes, too many for one sentence."""
     listed = list(dict.fromkeys(names))
     return quoted(listed[:most]) + (f" and {len(listed) - most} more" if listed[most:] else "")
+
+
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, which gains an s unless the count is 1: "1,200 calls"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"

@@ -18,9 +18,10 @@ T = TypeVar("T")
 
 
 def blocking_engine(engine: "AsyncEngine", *, in_memory: bool) -> Engine:
-    """Its connections are made like the engine's own, but outside its pool, whose loop they lack.
+    """Return a sync `Engine` that connects as the async engine does.
 
-    A database in memory has only the one connection, which is shared.
+    Its connections stay outside the async engine's pool, which belongs to another event loop. A
+    database in memory has only the one connection, which is shared.
     """
 
     def connect() -> Any:
@@ -73,7 +74,7 @@ class BlockingConnection(_Blocking):
         return _Blocking(cursor, self._loop)
 
     def cut(self) -> bool:
-        """From any thread, end the statement that hangs. False if the driver has no way to."""
+        """End a hung statement from any thread. Return False if the driver has no way to."""
         if terminate := getattr(self._adapter.driver_connection, "terminate", None):
             self._loop.loop.call_soon_threadsafe(terminate)
         return terminate is not None
@@ -87,10 +88,14 @@ class BlockingConnection(_Blocking):
 
 
 def _call(loop: BlockingLoop, work: Callable[[], T]) -> T:
+    """Run a call of SQLAlchemy's async adapter on the loop, and wait for its result."""
     return loop.wait(greenlet_spawn(work))
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    """Unlike epoll, poll keeps no state in the kernel for a forked child to share."""
+    """Return an event loop that is safe across a fork.
+
+    Unlike epoll, poll keeps no state in the kernel for a forked child to share.
+    """
     selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
     return asyncio.SelectorEventLoop(selector())

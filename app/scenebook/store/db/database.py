@@ -20,7 +20,10 @@ Target: TypeAlias = "str | URL | Engine | AsyncEngine | None"
 
 
 class Database:
-    """`engine` serves sync code whatever the driver. `async_engine` is the host's, if given."""
+    """The engines for one database, which is named by a URL or by the application's engine.
+
+    `engine` serves sync code whatever the driver. `async_engine` is the application's, if given.
+    """
 
     def __init__(self, target: Target = None) -> None:
         self.async_engine: AsyncEngine | None = None
@@ -88,12 +91,16 @@ class Database:
         return self.path is not None and not self.path.exists()
 
     def require_file(self) -> None:
+        """Raise if this is an SQLite file that does not exist."""
         if self.lacks_file:
             raise no_tables_error(self.url, "does not exist")
 
     @contextmanager
     def removed_if_left_empty(self) -> Iterator[None]:
-        """Connecting creates an SQLite file, which a refused command should not leave behind."""
+        """Remove the SQLite file if the block created it and wrote nothing.
+
+        Connecting creates the file, which a refused command should not leave behind.
+        """
         path = self.path if self.lacks_file else None
         try:
             yield
@@ -104,7 +111,10 @@ class Database:
                 path.unlink(missing_ok=True)
 
     def close(self, *, inherited: bool = False) -> None:
-        """Connections `inherited` through a fork are dropped unclosed: the parent needs them."""
+        """Close the connections of an engine that scenebook created.
+
+        Connections `inherited` through a fork are dropped unclosed, since the parent needs them.
+        """
         if self._own is not None and not self.in_memory:
             self._own.dispose(close=not inherited)
 

@@ -55,7 +55,7 @@ class WriteRefusedError(ConflictError, StoreError):
 
 
 def describe(url: "URL | Path") -> str:
-    """A name for the database that is safe to show. The query can hold a password too."""
+    """Return a name for the database with no password, not even one from the URL's query."""
     if isinstance(url, Path):
         return str(url)
     if url.get_backend_name() == "sqlite":
@@ -64,14 +64,16 @@ def describe(url: "URL | Path") -> str:
     return str(url.create("postgresql", url.username, None, host, url.port, url.database))
 
 
-def no_tables_error(url: "URL | Path", fault: str = "has no scenebook tables") -> StoreError:
+def no_tables_error(url: "URL | Path", problem: str = "has no scenebook tables") -> StoreError:
+    """Return the error for a database that was never initialised."""
     return NoTablesError(
-        f"The database {describe(url)} {fault}. Run `scenebook init` or `scenebook seed`, "
+        f"The database {describe(url)} {problem}. Run `scenebook init` or `scenebook seed`, "
         "or point SCENEBOOK_URL at the right one."
     )
 
 
 def foreign_table_error(name: str, url: "URL") -> StoreError:
+    """Return the error for a table of the application's that has the name of one of ours."""
     advice = (
         "Take its prompts over with `scenebook adopt --table prompt_templates`"
         if name == "prompt_templates"
@@ -84,7 +86,7 @@ def foreign_table_error(name: str, url: "URL") -> StoreError:
 
 
 def missing_part_error(url: "URL", missing: str) -> StoreError:
-    """`init` would find nothing to do here, so it is not the advice."""
+    """Return the error for a registry that has lost a table, which `init` cannot mend."""
     return StoreError(
         f"The scenebook tables in {describe(url)} are incomplete ({missing}). Restore a backup of "
         "the database, or run `scenebook restore` with a dump into a new one."
@@ -92,12 +94,13 @@ def missing_part_error(url: "URL", missing: str) -> StoreError:
 
 
 def sqlstate(error: BaseException) -> str:
-    """Postgres's code for the error, or nothing."""
+    """Return Postgres's code for the error, or ""."""
     cause = getattr(error, "orig", None) or error
     return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or ""
 
 
 def explain(error: BaseException, url: "URL | Path") -> StoreError:
+    """Return a `StoreError` that gives a driver's error and the way out, with no password."""
     cause = getattr(error, "orig", None) or error
     first_line = re.sub(r"^<class '[\w.]+'>: ", "", str(cause).split("\n")[0])
     said = " ".join(first_line.split()) or type(cause).__name__
@@ -134,13 +137,19 @@ def explain(error: BaseException, url: "URL | Path") -> StoreError:
 
 
 def _lacks_certificate_file(cause: BaseException, url: "URL | Path") -> bool:
-    """asyncpg does not say which file is missing. Over TCP, it opens no other kind."""
+    """Return whether a connection failed because a certificate file is missing.
+
+    asyncpg does not say which file is missing. Over TCP, it opens no other kind.
+    """
     is_tcp = not isinstance(url, Path) and bool(url.host)
     return is_tcp and isinstance(cause, FileNotFoundError)
 
 
 def _is_from_a_rule(cause: BaseException, code: str) -> bool:
-    """A trigger may raise any code, so Postgres is also asked where the error came from."""
+    """Return whether a trigger or a constraint raised the error.
+
+    A trigger may raise any code, so Postgres is also asked where the error came from.
+    """
     raised_in = getattr(getattr(cause, "diag", None), "source_function", None) or getattr(
         cause.__cause__, "server_source_function", None
     )
@@ -153,6 +162,7 @@ def _is_from_a_rule(cause: BaseException, code: str) -> bool:
 
 @contextmanager
 def explained(url: "URL") -> Iterator[None]:
+    """Turn any database error in the block into a `StoreError`, through `explain`."""
     import socket
     import ssl
 

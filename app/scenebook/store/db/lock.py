@@ -1,4 +1,7 @@
-"""Takes the writers' lock, and tells the triggers who is writing and why."""
+"""Takes the writers' lock, and tells the triggers who is writing and why.
+
+The *credit* of a release is its actor, note and cause, which the triggers copy into the history.
+"""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -43,7 +46,10 @@ _HOLDER = text(f"""
 
 
 def _sqlite_open(now: str, same_release: str) -> str:
-    """The last release goes on if `same_release` holds of its row; otherwise the next starts."""
+    """Return the UPDATE that takes SQLite's lock and sets the release's number and credit.
+
+    `same_release` is a condition on the last change. If it holds, that change's release goes on.
+    """
     return f"""UPDATE prompt_writer SET changed_at = {now}, actor = nullif(:actor, ''),
   note = nullif(:note, ''), cause = nullif(:cause, ''),
   release = coalesce((SELECT release + (NOT ({same_release}))
@@ -79,13 +85,16 @@ class Holder(NamedTuple):
     seconds: int | None
 
     def __str__(self) -> str:
-        facts = (
-            self.user and f"user {self.user!r}",
-            self.application and f"application {self.application!r}",
-            self.state,
-            self.seconds is not None and f"begun {self.seconds} s ago",
-        )
-        return f"process {self.pid} ({', '.join(fact for fact in facts if fact) or 'no details'})"
+        facts = []
+        if self.user:
+            facts.append(f"user {self.user!r}")
+        if self.application:
+            facts.append(f"application {self.application!r}")
+        if self.state:
+            facts.append(self.state)
+        if self.seconds is not None:
+            facts.append(f"begun {self.seconds} s ago")
+        return f"process {self.pid} ({', '.join(facts) or 'no details'})"
 
     @property
     def advice(self) -> str:
@@ -93,7 +102,7 @@ class Holder(NamedTuple):
 
 
 class _Opened(NamedTuple):
-    """What is remembered of a release on SQLite, whose triggers cannot see transactions."""
+    """The release that a transaction has open on SQLite, whose triggers cannot see transactions."""
 
     transaction: Callable[[], object] = lambda: None
     release: int | None = None
@@ -107,7 +116,10 @@ def open_release(
     note: str | None = None,
     cause: str | None = None,
 ) -> None:
-    """Changes from here to the commit are one release. Calling again changes only the credit."""
+    """Take the writers' lock, and make all changes from here to the commit one release.
+
+    Calling again in the same transaction changes only the actor, note and cause.
+    """
     check_plain_text(actor, note)
     if not _try_open(connection, actor, note, cause):
         raise StoreError(
@@ -117,19 +129,24 @@ def open_release(
 
 
 def check_plain_text(*texts: str | None) -> None:
+    """Raise unless each actor or note is None, or a string that the database can store."""
     for said in texts:
         if said is not None and not (isinstance(said, str) and _storable(said)):
             raise ScenebookError(f"An actor or a note is plain text, which {said!r} is not.")
 
 
 def join_release(connection: Connection) -> None:
-    """For an ORM flush, which keeps the credit that its transaction already has."""
+    """Make an ORM flush part of its transaction's release, with the same actor and note.
+
+    Only SQLite needs this, as the triggers on Postgres can see the transaction.
+    """
     if connection.dialect.name == "sqlite":
         opened = _opened(connection)
         _try_open(connection, opened.actor, opened.note, None)
 
 
 def clear_cause(connection: Connection) -> None:
+    """Record no cause for the rest of the transaction's changes."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("UPDATE prompt_writer SET cause = NULL")
     else:
@@ -197,7 +214,7 @@ def remembered(connection: Connection) -> dict[str, Any]:
 
 
 def lock_holder(connection: Connection) -> Holder | None:
-    """On Postgres, the other session that holds either lock."""
+    """Return the other Postgres session that holds the writers' or the schema lock, if any."""
     with in_mapped_schema(connection):
         row = connection.execute(_HOLDER).first()
     return Holder(*row) if row else None
@@ -214,12 +231,14 @@ def check_sqlite_version(connection: Connection) -> None:
 
 
 def _storable(said: str) -> bool:
+    """Return whether the text has no NUL and no lone surrogate."""
     return "\0" not in said and said.encode(errors="ignore").decode() == said
 
 
 def _try_open(
     connection: Connection, actor: str | None, note: str | None, cause: str | None
 ) -> bool:
+    """Take the writers' lock and set the credit. Return False in autocommit mode."""
     credit = {"actor": actor or "", "note": note or "", "cause": cause or ""}
     if connection.dialect.name != "sqlite":
         if autocommits(connection):
@@ -285,6 +304,7 @@ def _wait(connection: Connection, locking: str, parameters: Mapping[str, str]) -
 
 
 def _prepare_sqlite(connection: Connection) -> None:
+    """Check SQLite's version and set its options, once for each connection."""
     if _PREPARED not in connection.info:
         check_sqlite_version(connection)
         # Changed pages that spill into the file shut readers out until the commit. Keep up to
@@ -294,21 +314,23 @@ def _prepare_sqlite(connection: Connection) -> None:
 
 
 def _opened(connection: Connection) -> _Opened:
+    """Return the release that this transaction opened on SQLite, or an empty one."""
     opened: _Opened = connection.info.get(_OPENED, _Opened())
     current = connection.get_transaction()
     return opened if current is not None and opened.transaction() is current else _Opened()
 
 
 def _stay_in_transaction(connection: Connection, name: str, _: object) -> None:
-    """Python's driver sends no BEGIN before a savepoint, so releasing the first one would commit.
+    """Keep the release of a savepoint from committing the transaction on SQLite.
 
-    A second savepoint of the same name is released in its place.
+    Python's driver sends no BEGIN before a savepoint, so releasing the first one would commit. A
+    second savepoint of the same name is released in its place.
     """
     if _opened(connection).release is not None:
         connection.exec_driver_sql(f"SAVEPOINT {name}")
 
 
 def _close_release(connection: Connection) -> None:
-    """Left set, the row would claim later raw SQL for this release."""
+    """Clear the writer's row before a commit, or later raw SQL would join this release."""
     if _opened(connection).release is not None:
         connection.exec_driver_sql(CLOSE["sqlite"])

@@ -66,6 +66,7 @@ def own_sql(connection: Connection, sql: str) -> TextClause:
 
 @lru_cache(maxsize=256)
 def statement_in(sql: str, schema: str | None) -> TextClause:
+    """Return SQL about our tables as a statement on the tables of this schema."""
     return text(with_schema(sql, schema and schema.replace(":", r"\:")))
 
 
@@ -83,7 +84,7 @@ def enter_mapped_schema(connection: Connection) -> None:
 
 @contextmanager
 def in_mapped_schema(connection: Connection | None) -> Iterator[None]:
-    """As `enter_mapped_schema`, in the application's own transaction, which gets its path back."""
+    """Make the mapped schema the whole search path for a block, and then put the path back."""
     if connection is None or (schema := mapped_schema(connection)) is None:
         yield
         return
@@ -98,6 +99,7 @@ def in_mapped_schema(connection: Connection | None) -> Iterator[None]:
 
 
 def autocommits(connection: Connection) -> bool:
+    """Return whether the driver commits each statement by itself."""
     return bool(getattr(connection.connection.dbapi_connection, "autocommit", False))
 
 
@@ -108,7 +110,8 @@ def refuse_later_schema(connection: Connection) -> None:
     """
     if connection.dialect.name == "sqlite" or mapped_schema(connection):
         return
-    for first, later in connection.execute(text(_FURTHER_ALONG)).all():
+    if schemas := connection.execute(text(_FURTHER_ALONG)).first():
+        first, later = schemas
         raise ConflictError(
             f"The search_path in {describe(connection.engine.url)} begins with the schema "
             f"{first!r}, which has no registry, and goes on to {later!r}, which has one. Nothing "

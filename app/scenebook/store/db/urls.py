@@ -40,7 +40,10 @@ _HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::(\d+))?")
 
 
 def read_url(written: str | URL | None) -> URL:
-    """The URL for the driver that scenebook will use. Errors never repeat the text given."""
+    """Return the URL with the driver that scenebook will use. None means the default URL.
+
+    Errors never repeat the text given, which may hold a password.
+    """
     if written is None:
         written = default_url()
     try:
@@ -68,6 +71,7 @@ def read_url(written: str | URL | None) -> URL:
 
 
 def supported(url: URL) -> URL:
+    """Return the URL, or raise unless it is for SQLite or Postgres."""
     if url.get_backend_name() not in ("sqlite", "postgresql"):
         raise StoreError(
             f"scenebook runs on SQLite and Postgres, not on {url.get_backend_name()!r}. "
@@ -77,15 +81,17 @@ def supported(url: URL) -> URL:
 
 
 def sqlite_path(url: URL) -> Path | None:
-    """None for Postgres, and for a database in memory."""
+    """Return the path of an SQLite file, or None for Postgres and for a database in memory."""
     name = (url.database or "").removeprefix("file:" if "uri" in url.query else "")
     in_memory = name in ("", ":memory:") or url.query.get("mode") == "memory"
     return None if url.get_backend_name() != "sqlite" or in_memory else Path(name).absolute()
 
 
 def postgres_arguments(url: URL) -> tuple[URL, dict[str, Any]]:
-    """The URL and the connect arguments for an engine. No statement stays prepared, as those do
-    not survive PgBouncer."""
+    """Return the URL and the connect arguments for a Postgres engine.
+
+    No statement stays prepared, as prepared statements do not survive PgBouncer.
+    """
     driver = url.get_driver_name()
     if driver == "asyncpg":
         # asyncpg knows libpq's settings only in a URL of its own, which SQLAlchemy does not pass.
@@ -112,7 +118,7 @@ def postgres_arguments(url: URL) -> tuple[URL, dict[str, Any]]:
 
 
 def _parse(written: str) -> URL:
-    """SQLAlchemy takes several hosts, or a socket's folder, only in the query."""
+    """Parse a URL, moving several hosts or a socket's folder into the query for SQLAlchemy."""
     found = _HOSTS.match(written)
     if not found:
         return make_url(written)
@@ -126,6 +132,7 @@ def _parse(written: str) -> URL:
 
 
 def _installed(driver: str) -> str:
+    """Return the Postgres driver to use for the one that a URL names, or raise if it is missing."""
     if driver in ("", "psycopg_async") or (driver == "asyncpg" and find_spec("psycopg")):
         driver = next(filter(find_spec, ("psycopg", "psycopg2", "asyncpg")), "psycopg")
     if driver == "psycopg":
@@ -137,6 +144,7 @@ def _installed(driver: str) -> str:
 
 
 def _in_libpq_terms(url: URL) -> dict[str, str | tuple[str, ...]]:
+    """Return the URL's query with other clients' settings translated for libpq, or dropped."""
     query = {name: value for name, value in url.query.items() if name not in _FOR_OTHER_CLIENTS}
     ssl = query.pop("ssl", None)
     if mode := query.get("sslmode", ssl):

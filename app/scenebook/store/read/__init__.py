@@ -1,1 +1,1 @@
-"""What is served, now and in the past, and the history."""
+"""Reads the prompts that are served, now and in the past, and the history."""

@@ -9,21 +9,24 @@ from scenebook.store.read.cause import Cause
 
 
 class _Trail(NamedTuple):
-    """A version and those before it. Trails share their tails, so each step is kept cheaply."""
+    """A linked list of versions, in the order that rollbacks would visit them."""
 
     version: int
     earlier: "_Trail | None"
 
 
 class LastActive(NamedTuple):
-    """`until` is the last release at whose end the version was active."""
+    """A version that used to be active, and the last release at whose end it still was."""
 
     version: int
     until: int
 
 
 class Activations:
-    """Replays (release, version, cause) in order. A version of None is a disabling."""
+    """The history of a scene's active version.
+
+    `steps` are (release, version, cause), oldest first. A version of None is a disabling.
+    """
 
     def __init__(self, steps: Iterable[tuple[int, int | None, str | None]]) -> None:
         self.steps = list(steps)
@@ -36,17 +39,21 @@ class Activations:
         self._served = set(self._ends.values())
 
     def rollback_order(self) -> Iterator[int]:
-        """Newest first, less the versions that were rolled back from or undone."""
+        """Yield the versions that were active, newest first, less any rolled back from or undone.
+
+        After activating 1, 2 and 3, rolling back to 2 and activating 4, the order is 4, 2, 1.
+        """
         trail = self._trails[-1]
         while trail:
             yield trail.version
             trail = trail.earlier
 
     def newest_first(self) -> Iterator[int]:
+        """Yield the version of every activation, newest first."""
         return (version for _, version, _ in reversed(self.steps) if version)
 
     def last_active(self) -> LastActive | None:
-        """The version that was served before the present one, or before a disabling."""
+        """Return the version that was served before the present one, or before a disabling."""
         ends = list(self._ends.items())
         for (_, version), (replaced_in, _) in reversed(list(pairwise(ends))):
             if version not in (None, ends[-1][1]):
@@ -54,10 +61,11 @@ class Activations:
         return None
 
     def was_served(self, version: int | None) -> bool:
-        """Whether it was active at the end of some release."""
+        """Return whether the version was active at the end of some release."""
         return version is not None and version in self._served
 
     def _after(self, release: int, version: int | None, cause: Cause) -> _Trail | None:
+        """Return the trail as it is after one more step. An undo or a rollback shortens it."""
         trail = self._trails[-1]
         if undone := cause.undone(release):
             trail = self._trails[bisect_left(self._releases, undone.start)]

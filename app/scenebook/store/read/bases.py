@@ -18,7 +18,10 @@ from scenebook.store.schema.upgrades import has_table
 
 
 class Base(NamedTuple):
-    """Version 0 stands for a scene that had none. A new variant's base is of another scene."""
+    """The version that a text was written from.
+
+    Version 0 stands for a scene that had none. A new variant's base is a version of another scene.
+    """
 
     scene: str
     version: int
@@ -68,10 +71,10 @@ def base_of_version(stored: TransactionView, scene: str, number: int) -> Base | 
         return None
     if has_table(stored.connection, bases):
         recorded = select(bases.c.base_scene, bases.c.base_version)
-        for name, version in stored.rows(recorded.filter_by(scene=scene, version=number)):
-            return Base(name, version or 0)
-    (created_at, cause), *_ = rows
-    earlier = select(changes.c.version, changes.c.cause).where(changes.c.id < created_at)
+        if found := stored.rows(recorded.filter_by(scene=scene, version=number)):
+            return Base(found[0].base_scene, found[0].base_version or 0)
+    create_id, cause = rows[0]
+    earlier = select(changes.c.version, changes.c.cause).where(changes.c.id < create_id)
     earlier = earlier.where(changes.c.version.is_not(None)).order_by(changes.c.id.desc())
     for name in dict.fromkeys((scene, split_variant(scene)[0])):
         from_git_only = name == scene and Cause.read(cause).is_from_git
@@ -82,10 +85,10 @@ def base_of_version(stored: TransactionView, scene: str, number: int) -> Base | 
 
 
 class Overtaken(NamedTuple):
-    """A text, after another version than its base has become `active`.
+    """A text whose base is no longer the `active` version.
 
-    `common` is what both started from, or None if that has been deleted. `theirs` is what the
-    active version made of it.
+    `common` is the content that both started from, or None if that has been deleted. `theirs` is
+    that content with the active version's changes.
     """
 
     text: Definition
@@ -94,9 +97,11 @@ class Overtaken(NamedTuple):
     theirs: Content
 
     def merged(self) -> Merged:
+        """Return the three-way merge of the text with the active version."""
         return merge_contents(self.common, self.text.content, self.theirs)
 
     def lost(self) -> list[LostChange]:
+        """Return the active version's changes that the text lacks."""
         return lost_changes(self.text.content, self.common, self.theirs)
 
     def warning(self, subject: str) -> str | None:
@@ -115,8 +120,10 @@ def overtaken(source: Source, text: Definition, base: Base) -> Overtaken | None:
 
     A variant that has no active version yet is compared with the scene that it was written from.
     """
-    found = source.version(*base) if base.version else None
-    common = found.content if found else None if base.version else Content()
+    common: Content | None = Content()
+    if base.version:
+        found = source.version(*base)
+        common = found.content if found else None
     if active := (source.entry(text.scene) or Entry()).active:
         if common and base.scene != text.scene:
             common = Content(*common.texts, common.syntax)

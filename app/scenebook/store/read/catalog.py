@@ -1,4 +1,4 @@
-"""Loads what is live. Each load is one statement, so it can never see half of a release."""
+"""Loads the live prompts. Each load is one statement, so it can never see half of a release."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -31,12 +31,12 @@ _NO_CONTENT = ", ".join(["NULL"] * len(Content._fields))
 
 
 def content_sql(*tables: str) -> str:
-    """The content columns as text, from the first of the tables that has a row."""
+    """Return SQL for the content columns as text, from the first of the tables that has a row."""
     columns = []
     for name in Content._fields:
         form = "CAST({}.{} AS text)" if name in JSON_FIELDS else "{}.{}"
         choices = ", ".join(form.format(table, name) for table in tables)
-        columns.append(f"coalesce({choices}) AS {name}" if tables[1:] else choices)
+        columns.append(f"coalesce({choices}) AS {name}" if len(tables) > 1 else choices)
     return ", ".join(columns)
 
 
@@ -50,7 +50,11 @@ _ROLLOUT = f"""CAST(r.percent AS text) || coalesce((SELECT ' ' || CAST(id AS tex
 
 
 def _live_sql(only: str, names: str) -> str:
-    """Rows of (kind, name, number, detail, *content), for the `names`, which pass `only`."""
+    """Return the query for what is live, as rows of (kind, name, number, detail, *content).
+
+    `only` is a condition on a name, which stands as `{}` in it. `names` is a query for the same
+    names.
+    """
     return f"""
     SELECT 'active', t.scene, t.version, CAST(NULL AS text), {content_sql("t")}
       FROM prompt_templates t WHERE t.enabled = true AND {only.format("t.scene")}
@@ -90,10 +94,12 @@ _SINCE = f"""
 
 
 def _existed_sql(only: str) -> str:
-    """Rows of (number, *content), of which the highest is the scene's highest to pass `only`.
+    """Return the query for a scene's highest version at a past revision, as (number, *content).
 
-    The table is wound back to a revision: what was created since is left out, and what was deleted
-    since is in prompt_deleted. So the cost follows the changes since, not the versions.
+    `only` is a condition on the version's number. The query gives up to two rows: take the higher.
+
+    Versions created since the revision are left out, and those deleted since are in prompt_deleted.
+    So the cost follows the changes since, not the versions.
     """
     since = "FROM prompt_changes WHERE scene = :scene AND id > :revision"
     return f"""
@@ -118,7 +124,7 @@ _PURGED = """
 
 
 def _past_sql(only: str) -> str:
-    """Rows as `_live_sql` gives them, at a past revision, for the names that pass `only`."""
+    """Return the query for `_live_sql`'s rows at a past revision, for names that pass `only`."""
     return f"""
     SELECT CASE p.action WHEN 'activate' THEN 'active' ELSE p.action END, p.scene, p.version,
       coalesce(p.label, p.target, CAST(p.percent AS text)), {content_sql("t", "d")}
@@ -150,17 +156,21 @@ _LAST_BEFORE = """
 
 
 class Revision(NamedTuple):
+    """A point in the history: the `id`, random `token` and `release` of the last change."""
+
     id: int = 0
     token: str = ""
     release: int = 0
 
 
 def definition_of(scene: str, number: int, columns: Row) -> Definition:
+    """Return a version from its content columns, which are NULL if it was purged."""
     content = PURGED if columns[0] is None else Content._make(columns)
     return Definition(scene, number, content)
 
 
 def read_entries(rows: Iterable[Row]) -> dict[str, Entry]:
+    """Return the entry of each name, from rows of (kind, name, number, detail, *content)."""
     entries: dict[str, Entry] = {}
     others = []
     for row in rows:
@@ -191,7 +201,7 @@ def read_entries(rows: Iterable[Row]) -> dict[str, Entry]:
 def read_past(
     fetch: Fetch, at: datetime | int, *, sqlite: bool
 ) -> tuple[Revision, dict[str, Entry]]:
-    """What was live at a time, or at the end of a release."""
+    """Return the revision and the entries that were live at a time, or at the end of a release."""
     if isinstance(at, datetime):
         moment = at.replace(year=min(max(at.year, 1972), 9996)).astimezone(UTC)  # no overflow
         written = moment.replace(tzinfo=None).isoformat(" ", "microseconds")
@@ -205,6 +215,7 @@ def read_past(
 
 
 def purged_among(fetch: Fetch, deleted: Iterable[Version]) -> set[Version]:
+    """Return those of the deleted versions that were purged, so that their text is gone."""
     return {
         (scene, number)
         for scene, number in deleted
@@ -236,6 +247,7 @@ class Catalog:
 
     @classmethod
     def load(cls, fetch: Fetch) -> "Catalog":
+        """Read every live entry from the database."""
         rows = fetch(EVERYTHING, {})
         entries = read_entries(rows)
         catalog = cls(fetch, revision_of(rows), entries)
@@ -243,10 +255,11 @@ class Catalog:
         return catalog
 
     def is_at(self, polled: Sequence[Row]) -> bool:
+        """Return whether the rows of a poll show that nothing has changed since this catalog."""
         return (tuple(polled[0]) if polled else (0, "")) == self.revision[:2]
 
     def updated(self) -> tuple["Catalog", Collection[str], Collection[Version]]:
-        """The present catalog, the names that changed and the versions deleted."""
+        """Return a catalog of the present, the names that changed, and the versions deleted."""
         rows = self._fetch(_SINCE, {"seen": self.revision.id})
         anchor = next((row[1] for row in rows if row[0] == "anchor"), "")
         if anchor != self.revision.token:  # another history, such as a restored backup's
@@ -266,10 +279,11 @@ class Catalog:
         return self._recent[name] if name in self._recent else self._bulk.get(name)
 
     def knows(self, scene: str, number: int | None) -> bool:
-        """Whether `version` can answer from memory."""
+        """Return whether `version` can answer without asking the database."""
         return (scene, number) in self._pinned or (scene, number) in self._fetched
 
     def version(self, scene: str, number: int | None) -> Definition | None:
+        """Return a version as it was at this revision, or the highest if `number` is None."""
         for known in (self._pinned, self._fetched):
             if (scene, number) in known:
                 return known[scene, number]
@@ -296,6 +310,8 @@ class Catalog:
     def _carry_over(
         self, earlier: Self, changed: Mapping[str, Entry | None], deleted: set[Version]
     ) -> None:
+        """Keep the versions that an earlier catalog fetched, except those that may have changed."""
+
         def still_right(known: dict[Version, Definition | None]) -> dict[Version, Any]:
             # A deleted number can be inserted again with other content.
             return {
@@ -313,7 +329,7 @@ class Catalog:
         self._hold_pinned(changed)
 
     def _hold_pinned(self, changed: Mapping[str, Entry | None]) -> None:
-        """Fetch now what live versions pin, so that they render in an outage."""
+        """Fetch the versions that live versions pin, so that they render in an outage."""
         for name, entry in changed.items():
             if entry and (pins := _pins_of(entry.live())):
                 self._pins[name] = pins
@@ -333,12 +349,14 @@ class Catalog:
         self._pinned = pinned
 
     def _remember(self, key: Version, definition: Definition | None) -> None:
+        """Cache a fetched version, dropping the older half of the cache when it is full."""
         if len(self._fetched) >= _MOST_FETCHED:
             self._fetched = dict(list(self._fetched.items())[_MOST_FETCHED // 2 :])
         self._fetched[key] = definition
 
 
 def _pins_of(definitions: Iterable[Definition]) -> set[Reference]:
+    """Return the references that these versions include by number or as `latest`."""
     pins = set()
     for each in definitions:
         content = each.content
@@ -350,5 +368,6 @@ def _pins_of(definitions: Iterable[Definition]) -> set[Reference]:
 
 
 def revision_of(rows: Sequence[Row]) -> Revision:
+    """Return the revision that the rows of a load were read at."""
     row = next((row for row in reversed(rows) if row[0] == "revision"), None)
     return Revision(row[2], row[1], int(row[3])) if row else Revision()

@@ -6,13 +6,14 @@ _DEPLOYS = ("seed", "promote", "adopt", "upgrade", "downgrade", "migration")
 
 
 class Cause(NamedTuple):
-    """Written as `rollback`, `undo 7`, `undo-to 5` or `upgrade REVISION`."""
+    """A verb and its argument, such as `rollback`, `undo 7` or `upgrade REVISION`."""
 
     verb: str
     argument: str = ""
 
     @classmethod
     def read(cls, written: str | None) -> "Cause":
+        """Parse a cause as the history stores it."""
         verb, _, argument = (written or "").partition(" ")
         return cls(verb, argument)
 
@@ -21,21 +22,21 @@ class Cause(NamedTuple):
 
     @property
     def is_deploy(self) -> bool:
-        """As against someone's edit."""
+        """Whether a seed, migration, promotion or adoption made the change, and not an edit."""
         return self.verb in _DEPLOYS
 
     @property
     def is_from_git(self) -> bool:
-        """A seed or a migration, which was reviewed as code."""
+        """Whether a seed or a migration made the change, which was thus reviewed as code."""
         return self.is_deploy and self.verb not in ("promote", "adopt")
 
     @property
     def was_agreed(self) -> bool:
-        """Beforehand: as code, or as the guard that a rollout was started with."""
+        """Whether the change was agreed beforehand, in git or through a rollout's guard metrics."""
         return self.is_from_git or self.verb == "guard"
 
     def undone(self, release: int) -> range:
-        """The releases that were reversed by `release`, which has this cause."""
+        """Return the releases that `release`, which has this cause, reversed."""
         if self.verb not in ("undo", "undo-to") or not self.argument.isdecimal():
             return range(0)
         number = int(self.argument)

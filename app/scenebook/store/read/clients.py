@@ -8,7 +8,7 @@ from scenebook.store.schema.upgrades import has_table
 
 
 def may_have_client(stored: TransactionView, kind: str) -> bool:
-    """Return whether such a client has called, or the tables are too old to tell."""
+    """Return whether a client of this kind has called, or the tables are too old to tell."""
     if not stored.connection:
         return False
     if not has_table(stored.connection, clients):

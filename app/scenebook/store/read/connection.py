@@ -47,7 +47,11 @@ class ReaderConnection:
         self._request: object = None
 
     def fetch(self, sql: str, parameters: Mapping[str, Any]) -> Sequence[Row]:
-        """Blocks for as long as the database takes; `cut_if_hung` ends that from outside."""
+        """Run a query and return its rows, reconnecting once if the old connection fails.
+
+        This blocks for as long as the database takes. Another thread can end that with
+        `cut_if_hung`.
+        """
         with self._lock:
             # The server may have closed a connection that lay idle, which is no outage.
             retry = self._connection is not None
@@ -68,7 +72,7 @@ class ReaderConnection:
                     self._request = self._overdue_at = None
 
     def run_together(self, statements: Sequence[str], parameters: Mapping[str, Any]) -> None:
-        """For a transaction of its own on SQLite, which a failure rolls back."""
+        """Run statements that make up one SQLite transaction, and roll back if one fails."""
         with self._lock:
             try:
                 for sql in statements:
@@ -85,9 +89,9 @@ class ReaderConnection:
                 self._request = self._overdue_at = None
 
     def pending(self) -> object:
-        """What stands for the statement that awaits the database's answer, or None.
+        """Return a token for the query that awaits the database's answer, or None.
 
-        A file is awaited only while it is locked.
+        A query of an SQLite file counts only while the file is locked.
         """
         request, driver = self._request, self._driver
         if request is not None and hasattr(driver, "fileno"):
@@ -97,7 +101,7 @@ class ReaderConnection:
         return request
 
     def poll_at_once(self) -> Sequence[Row] | None:
-        """The revision, read on the caller's thread; None if that would mean waiting."""
+        """Poll the last change on the caller's thread, or return None if that would wait."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
@@ -113,10 +117,14 @@ class ReaderConnection:
             self._lock.release()
 
     def shares_open_transaction(self) -> bool:
-        """An in-memory database has one connection, which shows the host's uncommitted work."""
+        """Return whether a query now would see the application's uncommitted work.
+
+        That happens only with an in-memory database, whose one connection is shared.
+        """
         return self._database.in_memory and bool(self._driver and self._driver.in_transaction)
 
     def cut_if_hung(self) -> None:
+        """Break the connection if its query has run past the time limit. Any thread may call."""
         if (overdue_at := self._overdue_at) is not None and time.monotonic() > overdue_at:
             self._cut()
 
@@ -130,12 +138,13 @@ class ReaderConnection:
                 self._lock.release()
 
     def before_fork(self) -> None:
-        """SQLite's record of its file locks must not be copied into a child."""
+        """Close an SQLite file, whose record of locks must not be copied into a child process."""
         self._paused = self._database.path is not None and self._lock.acquire(timeout=1)
         if self._paused:
             self._disconnect()
 
     def after_fork(self, *, in_child: bool) -> None:
+        """Resume in the parent. In the child, drop the parent's connection without closing it."""
         if in_child:
             self._lock = threading.Lock()
             if not self._database.in_memory:
@@ -146,6 +155,7 @@ class ReaderConnection:
             self._lock.release()
 
     def _execute(self, sql: str, parameters: Mapping[str, Any]) -> Sequence[Row]:
+        """Run one statement and return its rows, trying again while SQLite is locked."""
         statement, order = (
             _compile(sql, self._dialect, self._schema) if self._dialect else (sql, None)
         )
@@ -178,6 +188,7 @@ class ReaderConnection:
                 time.sleep(0.001)
 
     def _connect(self) -> Any:
+        """Return the open connection, or a new one if there is none or the file was replaced."""
         path = self._database.path
         if path:
             if not path.exists():  # connecting would create it
@@ -209,6 +220,7 @@ class ReaderConnection:
             self._quick = QuickPoll.on(self._driver, self._schema)
 
     def _cut(self) -> None:
+        """Make the running query fail, by shutting its socket from another thread."""
         import socket
 
         driver, connection = self._driver, self._connection
@@ -222,13 +234,17 @@ class ReaderConnection:
     def _disconnect(self) -> None:
         connection, pool = self._connection, self._pool
         self._connection = self._pool = self._driver = self._quick = None
-        if connection is not None:
-            connection.close() if pool is None else connection.invalidate()
+        if connection is None:
+            return
+        if pool is None:
+            connection.close()
+        else:
+            connection.invalidate()
 
 
 @lru_cache(maxsize=256)
 def _compile(sql: str, dialect: "Dialect", schema: str | None) -> tuple[str, Sequence[str] | None]:
-    """The statement in the driver's own parameter style, and their order if it has one."""
+    """Return the SQL in the driver's parameter style, and the parameters' order if positional."""
     from scenebook.store.db.namespaces import statement_in  # which imports SQLAlchemy
 
     compiled = statement_in(sql, schema).compile(dialect=dialect)

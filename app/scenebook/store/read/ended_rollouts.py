@@ -1,4 +1,4 @@
-"""Reads from the history which rollouts a guard has ended."""
+"""Reads from the history which rollouts were ended by their guard metrics."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from scenebook.store.schema.tables import changes
 
 
 class EndedRollout(NamedTuple):
-    """A rollout that its guard ended. `note` gives the evidence that `version` was worse.
+    """A rollout that was ended because its guard metrics showed `version` to be worse.
 
-    It `is_latest` until someone activates a version of the scene or starts another rollout.
+    `note` gives the evidence. `is_latest` is true until someone activates a version of the scene or
+    starts another rollout.
     """
 
     scene: str
@@ -24,7 +25,7 @@ class EndedRollout(NamedTuple):
 
     @property
     def evidence(self) -> str:
-        """The figures alone, as a sentence's end."""
+        """The figures of the note, without the words that lead up to them."""
         return (self.note or "").rpartition(f"{self.scene}@{self.version}, ")[2]
 
 
@@ -46,7 +47,7 @@ _ENDED = (
 
 
 def ended_rollouts(stored: TransactionView) -> dict[str, dict[int, EndedRollout]]:
-    """Return them by scene and version, less the versions that have been activated since."""
+    """Return the ended rollouts by scene and version, less versions activated since."""
     found: dict[str, dict[int, EndedRollout]] = {}
     for ended in map(EndedRollout._make, stored.rows(_ENDED)):
         found.setdefault(ended.scene, {})[ended.version] = ended

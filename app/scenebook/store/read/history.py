@@ -20,12 +20,25 @@ _NO_END = 2**62
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One line of history.
+    """One change in the history, such as a version being created or activated.
 
-    `action` is create, delete, activate, disable, alias, label or rollout. `cause` tells what the
-    library was doing, such as `seed`, `rollback` or `undo 7`. For an alias, `scene` is its name.
-    It is `unreviewed` if its release reached a protected scene without an approval, a seed or a
-    migration.
+    Attributes:
+        release: The number of the release, which is all the changes of one transaction.
+        changed_at: When the change was made, in UTC.
+        actor: Who made the change, if known.
+        note: The note that was given with the release.
+        cause: What the library was doing, such as `seed`, `rollback` or `undo 7`.
+        scene: The name of the scene, or of the alias.
+        action: `create`, `delete`, `activate`, `disable`, `alias`, `label` or `rollout`.
+        label: The name of the label that was set or removed.
+        version: The version that was created, deleted, activated, labelled or rolled out.
+        previous_version: The version that was active, labelled or rolled out before.
+        target: The name that the alias points at after the change.
+        previous_target: The name that the alias pointed at before.
+        percent: The rollout's percentage after the change.
+        previous_percent: The rollout's percentage before.
+        unreviewed: Whether the release reached a protected scene without an approval, a seed or a
+            migration.
     """
 
     release: int
@@ -46,7 +59,7 @@ class Change:
 
     @property
     def summary(self) -> str:
-        """What changed, in a few words."""
+        """The change in a few words, such as `activated v3 (was v2)`."""
         was = f" (was v{self.previous_version})" if self.previous_version else ""
         match self.action:
             case "create":
@@ -95,17 +108,21 @@ class ChangeRange:
     stop: int = _NO_END
 
     def where(self) -> list[ColumnElement[bool]]:
+        """Return the SQL conditions that select the range."""
         return [changes.c.id >= self.start, changes.c.id < self.stop, *_of_names(self.names)]
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
+    """How many changes a release made, and to how many scenes and aliases."""
+
     changes: int
     scenes: int
     aliases: int
 
 
 def _of_names(names: frozenset[str] | None) -> list[ColumnElement[bool]]:
+    """Return the SQL conditions that select the changes to these names. None selects all."""
     # Naming the actions lets the index serve.
     return [] if names is None else [changes.c.action.in_(_ACTIONS), changes.c.scene.in_(names)]
 
@@ -138,7 +155,7 @@ def names_in_history(stored: TransactionView, scene: str | None) -> frozenset[st
 def last_releases(
     stored: TransactionView, names: frozenset[str] | None, limit: int, before: int | None
 ) -> list[int]:
-    """The releases that changed these names, newest first."""
+    """Return the last `limit` releases before `before` that changed these names, newest first."""
     earlier = changes.c.release < min(_NO_END if before is None else before, _NO_END)
     query = select(changes.c.release).where(earlier, *_of_names(_visible(stored, names))).distinct()
     query = query.order_by(changes.c.release.desc()).limit(min(max(limit, 0), 2**31 - 1))
@@ -148,7 +165,7 @@ def last_releases(
 def find_range(
     stored: TransactionView, names: frozenset[str] | None, limit: int | None, before: int | None
 ) -> ChangeRange:
-    """The changes of the last `limit` releases before release `before`."""
+    """Return the range of changes made by the last `limit` releases before release `before`."""
     names = _visible(stored, names)
     stop = _NO_END if before is None else _first_id(stored, before)
     if limit is None:
@@ -160,7 +177,7 @@ def find_range(
 
 
 def _first_id(stored: TransactionView, release: int) -> int:
-    """Of that release, or of the next one that there is."""
+    """Return the id of the first change in this release, or in the next release that exists."""
     query = select(changes.c.id).where(changes.c.release >= min(max(release, 0), _NO_END))
     found = stored.rows(query.order_by(changes.c.release, changes.c.id).limit(1))
     return int(found[0][0]) if found else _NO_END
@@ -169,7 +186,7 @@ def _first_id(stored: TransactionView, release: int) -> int:
 def read_page(
     stored: TransactionView, wanted: ChangeRange, most: int | None = None
 ) -> tuple[list[Change], ChangeRange | None]:
-    """The newest changes, or all, and what is left of the range."""
+    """Return the newest `most` changes of a range, and the rest of the range if any is left."""
     query = _CHANGES.where(*wanted.where()).order_by(changes.c.id.desc())
     rows = stored.rows(query.limit(most + 1) if most else query)
     rest = replace(wanted, stop=rows[most - 1][-1]) if most and len(rows) > most else None
@@ -179,7 +196,7 @@ def read_page(
 def read_release(
     stored: TransactionView, names: frozenset[str] | None, release: int, most: int
 ) -> tuple[list[Change], Totals]:
-    """Its first changes, in the order made, and the totals of them all."""
+    """Return a release's first `most` changes, oldest first, and the totals of all of them."""
     own = [changes.c.release == release, *_of_names(_visible(stored, names))]
     is_alias = changes.c.action == "alias"
     totals = select(
@@ -192,20 +209,21 @@ def read_release(
 
 
 def names_changed_after(stored: TransactionView, release: int, most: int) -> list[str]:
+    """Return up to `most` of the names that later releases changed."""
     query = select(changes.c.scene).where(changes.c.release > release).distinct()
     return [name for (name,) in stored.rows(query.limit(most))]
 
 
 def last_activation(stored: TransactionView, scene: str) -> Change | None:
-    """Or its disabling."""
+    """Return the change that last activated a version of the scene, or disabled the scene."""
     query = _CHANGES.where(changes.c.action == "activate", changes.c.scene == scene)
     return next(iter(_changes(stored.rows(query.order_by(changes.c.id.desc()).limit(1)))), None)
 
 
 def undone_by(causes: Iterable[tuple[int, str | None]]) -> dict[int, int]:
-    """Each undone release with the one that undid it, given the (release, cause) of changes.
+    """Map each undone release to the release that undid it, given changes as (release, cause).
 
-    An undoing counts only if it is all that its release did, and has not been undone in turn.
+    An undo counts only if its release did nothing else, and has not been undone in turn.
     """
     by_release: dict[int, set[str | None]] = {}
     for release, cause in causes:

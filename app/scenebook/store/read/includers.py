@@ -58,7 +58,7 @@ def active_texts_mentioning(view: TransactionView, names: Collection[str]) -> li
 
 
 def followed_as_latest(view: TransactionView) -> set[str]:
-    """The scenes that some version includes as `@latest`."""
+    """Return the scenes that some version includes as `@latest`."""
     rows = _search(view, [f"@{LATEST}"], only_active=False)
     followed = set()
     for name in {each for _, text in rows for each in included_names(text, f"@{LATEST}")}:
@@ -68,7 +68,10 @@ def followed_as_latest(view: TransactionView) -> set[str]:
 
 
 def _is_indexed(connection: Connection) -> bool:
-    """Whether revision 0003's index is there. A stale answer only costs time, so it is kept."""
+    """Return whether the database has the index of includers that revision 0003 adds.
+
+    A yes is kept with the connection, since a stale answer only costs time.
+    """
     if not connection.info.get(_INDEXED):
         connection.info[_INDEXED] = has_table(connection, bases)
     return bool(connection.info[_INDEXED])
@@ -81,6 +84,10 @@ def _mentioning(
     only_active: bool = False,
     among: TextClause = HAS_INCLUDES,
 ) -> list[tuple[str, str]]:
+    """Return the scene and searched text of each version that may mention one of the names.
+
+    With more than a few names, every version that includes anything is returned.
+    """
     # A text may spell an accent or a selector in another way, so only the rest is looked for.
     scenes = {name.partition("[")[0] for name in names} if len(names) <= FEW_NAMES else ()
     parts = [max(_UNACCENTED.findall(scene), key=len, default="") for scene in scenes]
@@ -107,7 +114,10 @@ def _search(
 
 @cache
 def _query(parts: int, only_active: bool, among: TextClause) -> Executable:
-    """Texts and settings are searched apart, so that each search can use its own index."""
+    """Build the query for `_search`, with one pattern for each of its parts.
+
+    Texts and model settings are searched apart, so that each search can use its own index.
+    """
     queries = []
     for query, column, prefix in (
         (select(templates.c.scene, _TEXT, cast(null(), Text)).where(among), _TEXT, ""),

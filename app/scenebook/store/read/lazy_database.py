@@ -18,7 +18,7 @@ _PLAIN_FILE = re.compile(r"sqlite:///(?!:memory:$)([^?%\n]+)")
 
 
 class LazyDatabase:
-    """For a plain file, makes the `Database` only when a write asks for it.
+    """A database whose engine, for a plain SQLite file, is made only when a write needs it.
 
     Importing SQLAlchemy would be most of the time to a process's first render. `where` names the
     database in messages, and `path` is its file, if it has one.
@@ -44,6 +44,7 @@ class LazyDatabase:
         return self.in_memory or self.path is not None
 
     def get(self) -> "Database":
+        """Return the `Database`, making it on first use."""
         with self._lock:
             if self._database is None:
                 from sqlalchemy import URL
@@ -56,6 +57,7 @@ class LazyDatabase:
             self._database.close()
 
     def after_fork_in_child(self) -> None:
+        """Drop the parent's lock and pooled connections."""
         self._lock = threading.Lock()
         if self._database is not None:
             self._database.close(inherited=self.path is None)

@@ -29,7 +29,10 @@ _RECORDED_BASES = (
 
 @dataclass(frozen=True, slots=True)
 class VersionInfo:
-    """`note` is that of the release which stored it. A `draft` has never been served."""
+    """One line in a scene's list of versions.
+
+    `note` is the note of the release that stored the version. A `draft` has never been served.
+    """
 
     number: int
     author: str | None
@@ -41,7 +44,10 @@ class VersionInfo:
 def read_scenes(
     stored: TransactionView, names: Collection[str] | None = None, loaded: Source | None = None
 ) -> list[SceneInfo]:
-    """Describe these scenes, or all. A registry `loaded` in memory spares reading includers."""
+    """Return a `SceneInfo` for each of these scenes, or for all.
+
+    `loaded` is the registry in memory, if the caller has it, which saves a search for includers.
+    """
     if names is None:
         stored.load()
         infos, loaded = list_scenes(stored), stored
@@ -56,7 +62,7 @@ def read_scenes(
 
 
 def with_pending(stored: TransactionView, infos: Sequence[SceneInfo]) -> list[SceneInfo]:
-    """Add the version of each scene that is held, and the one that each variant is behind."""
+    """Return the infos with `held_version` and `base_changed_from` filled in."""
     stored.load([info.scene for info in infos])
     held, behind = holds(stored), _behind_their_bases(stored, infos)
     return [
@@ -79,10 +85,12 @@ def _behind_their_bases(stored: TransactionView, infos: Iterable[SceneInfo]) -> 
     pairs = {}
     for info in infos:
         base, variant = base_of(stored, info.scene), (stored.entry(info.scene) or Entry()).active
-        if base and base.active and variant and stored.activations(base.active.scene).steps[1:]:
-            text = "\n".join(variant.content.texts)
-            if not including([(info.scene, text)], [base.active.scene]):
-                pairs[info.scene] = variant, base.active
+        if not (base and base.active and variant):
+            continue
+        base_has_changed = len(stored.activations(base.active.scene).steps) > 1
+        text = "\n".join(variant.content.texts)
+        if base_has_changed and not including([(info.scene, text)], [base.active.scene]):
+            pairs[info.scene] = variant, base.active
     behind = {}
     for name, known in _base_versions_known(stored, pairs).items():
         variant, now = pairs[name]
@@ -109,6 +117,7 @@ def _base_versions_known(stored: TransactionView, variants: Collection[str]) -> 
 
 
 def _with_aliases(stored: TransactionView, names: Collection[str]) -> Source:
+    """Return a source of only these names, and of every alias that leads to one of them."""
     entries = {name: stored.entry(name) for name in names}
     while names:
         found = stored.aliases_of(names)
@@ -118,12 +127,13 @@ def _with_aliases(stored: TransactionView, names: Collection[str]) -> Source:
 
 
 def count_newer(stored: TransactionView, scene: str, number: int) -> int:
+    """Return how many of the scene's versions have a higher number."""
     query = select(func.count()).where(templates.c.scene == scene, templates.c.version > number)
     return int(stored.rows(query)[0][0])
 
 
 def read_numbers(stored: TransactionView, scene: str, skip: int, most: int) -> list[int]:
-    """A page of the scene's version numbers, newest first."""
+    """Return a page of the scene's version numbers, newest first."""
     query = select(templates.c.version).filter_by(scene=scene).order_by(templates.c.version.desc())
     return [number for (number,) in stored.rows(query.offset(skip).limit(most))]
 
@@ -131,7 +141,7 @@ def read_numbers(stored: TransactionView, scene: str, skip: int, most: int) -> l
 def read_versions(
     stored: TransactionView, scene: str, numbers: Collection[int]
 ) -> list[VersionInfo]:
-    """Newest first."""
+    """Return a `VersionInfo` for each of these versions of a scene, newest first."""
     events = changes.c.scene == scene, changes.c.version.in_(numbers)
     created = select(changes.c.version, changes.c.note).where(changes.c.action == "create", *events)
     notes = {row.version: row.note for row in stored.rows(created.order_by(changes.c.id))}

@@ -17,7 +17,10 @@ _ALIASES_EVER = select(changes.c.scene).filter_by(action="alias").distinct()
 
 
 class PastView(TransactionView):
-    """A view that is wound back through the history. A purged version is there, with no text."""
+    """A `TransactionView` of the registry as it stood at the end of an earlier release.
+
+    A version that has since been purged is there, with no text.
+    """
 
     def __init__(self, stored: TransactionView, release: int) -> None:
         super().__init__(stored.connection)

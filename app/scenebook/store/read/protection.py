@@ -8,7 +8,7 @@ from scenebook.store.schema.upgrades import has_table
 
 
 def read_protections(connection: Connection) -> dict[str, int]:
-    """Each pattern, with the last release made before it was protected."""
+    """Return each protected pattern, with the last release made before it was protected."""
     if not has_table(connection, protections):
         return {}
     query = select(protections).order_by(protections.c.pattern)

@@ -13,7 +13,7 @@ _WAIT_SECONDS = 0.01
 
 
 class QuickPoll:
-    """Uses psycopg's libpq connection, whose calls never block."""
+    """Polls the last change through psycopg's libpq connection, whose calls never block."""
 
     def __init__(self, connection: Any, schema: str | None) -> None:
         from scenebook.store.db.namespaces import with_schema  # which imports SQLAlchemy
@@ -25,11 +25,15 @@ class QuickPoll:
 
     @classmethod
     def on(cls, driver: Any, schema: str | None) -> "QuickPoll | None":
+        """Return a `QuickPoll` over a driver's connection, or None if the driver has no libpq."""
         usable = hasattr(driver, "pgconn") and hasattr(select, "poll")
         return cls(driver.pgconn, schema) if usable else None
 
     def ask(self) -> list[Row] | None:
-        """None if the answer is late or is an error. `drain` must come before any other use."""
+        """Return the rows of the poll, or None if the answer is late or is an error.
+
+        Call `drain` before any other use of the connection.
+        """
         if self._unanswered or not self._near:
             return None
         self._unanswered = True
@@ -47,10 +51,11 @@ class QuickPoll:
             self._answer(None)
 
     def note_round_trip(self, seconds: float) -> None:
-        """A far server would be asked twice for every check."""
+        """Record how long a poll took, and stop asking a server that is too slow to answer."""
         self._near = seconds < _WAIT_SECONDS / 2
 
     def _answer(self, deadline: float | None) -> Any:
+        """Return the result of the query that was sent, or None if the deadline passes first."""
         connection, readable, result = self._connection, select.poll(), None
         readable.register(connection.socket, select.POLLIN)
         while True:

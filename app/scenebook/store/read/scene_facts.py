@@ -1,4 +1,4 @@
-"""Describes scenes with what the history and the texts say of them. It needs no SQLAlchemy."""
+"""Adds a scene's last activation and its includers to its `SceneInfo`, without SQLAlchemy."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,7 +18,10 @@ _ANY_HELD = "SELECT 1 FROM prompt_seeds WHERE held LIMIT 1"
 def with_facts(
     infos: Iterable[SceneInfo], activations: Iterable[Row], texts: Iterable[tuple[str, str]]
 ) -> list[SceneInfo]:
-    """Add who activated each scene and when, and which of the texts' scenes include it."""
+    """Return the infos with `activated_at`, `activated_by` and `included_by` filled in.
+
+    `activations` are rows of `LAST_ACTIVATIONS`, and `texts` are (scene, active text) pairs.
+    """
     since = {scene: (_in_utc(at), actor) for scene, at, actor in activations}
     includers = defaultdict(set)
     for scene, text in texts:
@@ -35,11 +38,11 @@ def with_facts(
 
 
 def may_have_pending(fetch: Fetch, infos: Iterable[SceneInfo]) -> bool:
-    """Whether any scene can be held, or be a variant that is behind its base."""
+    """Return whether any scene may have a held change, or be a variant behind its base."""
     return any(info.base for info in infos) or bool(fetch(_ANY_HELD, {}))
 
 
 def _in_utc(moment: datetime | str) -> datetime:
-    """SQLite gives a time as text, in UTC."""
+    """Return a time from the database in UTC. SQLite gives it as text, with no zone."""
     moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,4 +1,7 @@
-"""What seeds and migrations remember in prompt_seeds: versions brought, holds and purged texts.
+"""Reads prompt_seeds, where seeds and migrations record their versions, holds and purged texts.
+
+A *hold* is a change from a file that was stored but not activated, because it would have undone an
+edit made in the database.
 
 Beside a row for each name, the table has notes under keys that start with @, which no name can.
 That way they work on schema 0001 too, and travel in a dump.
@@ -33,7 +36,11 @@ _MOST_KEYS = 50
 
 
 class SeedRecord(NamedTuple):
-    """A scene's `version` or an alias's `target`, and its folder, pack or import."""
+    """A row of prompt_seeds: the scene's `version` or the alias's `target` that was last seeded.
+
+    `held` says that it was held back, and `source` names the folder, pack or import that brought
+    it.
+    """
 
     version: int | None = None
     target: str | None = None
@@ -42,30 +49,30 @@ class SeedRecord(NamedTuple):
 
 
 def hold_key(name: str) -> str:
-    """The note whose `version` is the last release before this name was held.
+    """Return the key of the note whose `version` is the last release before the name was held.
 
-    It has a `target` if what is held is the removal of an alias.
+    The note has a `target` if the held change is the removal of an alias.
     """
     return f"@held {name}"
 
 
 def base_key(name: str) -> str:
-    """The note whose `version` is the one last seeded before this scene was held."""
+    """Return the key of the note whose `version` was last seeded before the scene was held."""
     return f"@base {name}"
 
 
 def prune_key(name: str) -> str:
-    """The note that a seed disabled this scene, because its file was gone."""
+    """Return the key of the note that a seed disabled the scene because its file was gone."""
     return f"@pruned {name}"
 
 
 def folder_key(source: str) -> str:
-    """The note whose `target` is the folder's own name, for a source that was given another."""
+    """Return the key of the note whose `target` is the folder of a source with another name."""
     return f"@folder {source}"
 
 
 def purge_key(text: str) -> str:
-    """The note that this text was purged."""
+    """Return the key of the note that this text was purged."""
     return f"@purged {sha256(text.encode(errors='replace')).hexdigest()[:32]}"
 
 
@@ -77,14 +84,14 @@ def read_records(view: TransactionView, *, only_held: bool = False) -> dict[str,
 
 
 def records_of(view: TransactionView, name: str) -> dict[str, SeedRecord]:
-    """Return what `read_records` has about one name."""
+    """Return the record and the notes of one name, by key."""
     keys = name, hold_key(name), base_key(name), prune_key(name)
     rows = view.rows(select(seeds).where(seeds.c.scene.in_(keys)))
     return {key: SeedRecord(*rest) for key, *rest in rows}
 
 
 def is_held(view: TransactionView, records: dict[str, SeedRecord], name: str) -> bool:
-    """Whether what a seed or a migration brought for this name is still held back.
+    """Return whether the change that a seed or a migration brought for a name is still held.
 
     A hold is settled once the held version has been activated or labelled `declined`, or when the
     active version contains its change.
@@ -95,7 +102,8 @@ def is_held(view: TransactionView, records: dict[str, SeedRecord], name: str) ->
     entry = view.entry(name) or Entry()
     if not (record.version or record.target):
         return not note.target or bool(entry.target)
-    if (record.version, record.target) == (entry.active and entry.active.version, entry.target):
+    active_version = entry.active.version if entry.active else None
+    if (record.version, record.target) == (active_version, entry.target):
         return False
     if is_declined(entry, record) or _was_used(view, name, record, note.version or 0):
         return False
@@ -105,18 +113,18 @@ def is_held(view: TransactionView, records: dict[str, SeedRecord], name: str) ->
 
 
 def is_declined(entry: Entry | None, record: SeedRecord) -> bool:
-    """Whether someone chose to keep the scene's edit, and not the version that is held."""
+    """Return whether the held version is labelled `declined`, which keeps the scene's edit."""
     declined = entry.labels.get(DECLINED) if entry else None
     return declined is not None and declined.version == record.version
 
 
 def contains_change(active: Definition | None, base: Definition | None, file: Content) -> bool:
-    """Whether the active version has everything that the file changed since `base`."""
+    """Return whether the active version has everything that the file changed since `base`."""
     return bool(active and base and not lost_changes(active.content, base.content, file))
 
 
 def holds(view: TransactionView) -> dict[str, SeedRecord]:
-    """Return the scenes and aliases whose change is held back, each with what is held."""
+    """Return the record of each scene and alias whose change is held back, by name."""
     records = read_records(view, only_held=True)
     return {
         name: record
@@ -127,7 +135,7 @@ def holds(view: TransactionView) -> dict[str, SeedRecord]:
 
 
 def describe_hold(name: str, held: SeedRecord) -> str:
-    """Return a sentence that says what is held, and the ways to settle it."""
+    """Return a message that names the held change and the ways to settle it."""
     if held.version:
         ref = f"{name}@{held.version}"
         return (
@@ -160,7 +168,10 @@ def last_seeded(
 def merge_base(
     view: TransactionView, records: dict[str, SeedRecord], scene: str, file: Content
 ) -> Definition | None:
-    """Return a file's base: what was last seeded, or a later edit that was pulled into the file."""
+    """Return the version that a file was written from, for merging it with the active version.
+
+    That is the version last seeded, or a later edit that has been pulled into the file.
+    """
     base = last_seeded(view, records, scene)
     if base and base.content.same_as(file):
         return base
@@ -178,7 +189,7 @@ def merge_base(
 def would_lose_edit(
     view: TransactionView, records: dict[str, SeedRecord], scene: str, file: Content
 ) -> bool:
-    """Whether activating a file's content would undo an edit, a rollback or a disabling."""
+    """Return whether activating a file's content would undo an edit, a rollback or a disabling."""
     active = (view.entry(scene) or Entry()).active
     base = merge_base(view, records, scene, file)
     return not active or bool(lost_changes(file, base.content if base else None, active.content))
@@ -197,14 +208,14 @@ def lost_edit_warning(
 
 
 def would_end_rollout(entry: Entry | None, file: Content) -> bool:
-    """Whether activating a file's content would end a rollout, other than by completing it."""
+    """Return whether activating a file's content would end a rollout without completing it."""
     if not (entry and entry.active and entry.rollout):
         return False
     return not any(each.content.same_as(file) for each in (entry.active, entry.rollout.candidate))
 
 
 def _was_used(view: TransactionView, name: str, held: SeedRecord, since: int) -> bool:
-    """Whether a release after `since` put what is held to use, and has not been undone."""
+    """Return whether a release after `since` applied the held change, and has not been undone."""
     later = select(changes.c.release, changes.c.cause).where(changes.c.release > since).distinct()
     action = "alias" if held.target else "activate"
     same = later.filter_by(action=action, scene=name, version=held.version, target=held.target)
@@ -215,6 +226,7 @@ def _was_used(view: TransactionView, name: str, held: SeedRecord, since: int) ->
 def _seeded_before_hold(
     view: TransactionView, records: dict[str, SeedRecord], scene: str
 ) -> Definition | None:
+    """Return the version that a seed or a migration last activated before the scene was held."""
     if base_key(scene) in records:
         number = records[base_key(scene)].version
     else:  # a hold without a note: ask the history
@@ -227,7 +239,10 @@ def _seeded_before_hold(
 def _activated_since(
     steps: Sequence[tuple[int, int | None, str | None]], seeded: int | None
 ) -> list[int | None]:
-    """The versions that became active after this one was seeded, a rollback to it included."""
+    """Return the versions activated after version `seeded` was seeded, oldest first.
+
+    `steps` are the scene's activations. A rollback to `seeded` counts, and None is a disabling.
+    """
     versions = [version for _, version, _ in steps]
     if seeded is None:
         return versions
@@ -244,7 +259,7 @@ def _activated_since(
 
 
 def read_purges(view: TransactionView, content: Content | None = None) -> set[str]:
-    """All the notes of purged texts, or only those about this content."""
+    """Return the keys of all notes of purged text, or only of those that match this content."""
     if content is None:
         return {key for (key,) in view.rows(select(seeds.c.scene).where(_IS_PURGE))}
     keys = [purge_key(text) for _, text in traces_of(content)]
@@ -252,7 +267,10 @@ def read_purges(view: TransactionView, content: Content | None = None) -> set[st
 
 
 def traces_of(content: Content) -> list[tuple[str, str]]:
-    """What a purge remembers, each with its field: the texts, what looks like a key, the whole."""
+    """Return the (field, text) pairs that a purge remembers, so as to refuse them later.
+
+    They are each prompt text, each string that looks like an API key, and the content's digest.
+    """
     texts = [pair for pair in zip(TEXT_FIELDS, content.texts, strict=True) if pair[1].strip()]
     fields = ((name, text or "") for name, text in content._asdict().items())
     keys = dict.fromkeys((name, key) for name, text in fields for key in _keys_in(text))
@@ -260,11 +278,11 @@ def traces_of(content: Content) -> list[tuple[str, str]]:
 
 
 def _keys_in(text: str) -> list[str]:
-    """Long runs of letters and digits together, as no word, date or model's name has."""
+    """Return the strings that look like API keys: long runs that mix letters and digits."""
     return [run for run in _LONG_RUN.findall(text) if not (run.isalpha() or run.isdigit())]
 
 
 def purged_field(purges: set[str], content: Content) -> str | None:
-    """The field, if there is one, that would bring purged text back."""
+    """Return the name of a field of the content that holds purged text, or None."""
     traces = traces_of(content) if purges else ()
     return next((field for field, text in traces if purge_key(text) in purges), None)

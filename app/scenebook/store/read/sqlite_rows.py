@@ -20,7 +20,10 @@ _MOST_SECONDS_WAITED = 0.02
 
 
 def fetch_rows(connection: Any, cursor: Any, statement: str, arguments: Any) -> Sequence[Row]:
-    """The cursor has begun the statement, whose columns are texts and whole numbers."""
+    """Return all rows of a statement that the cursor has begun.
+
+    The columns must be texts and whole numbers, which survive JSON.
+    """
     rows: list[Row] = []
     began = monotonic() - thread_time()
     while len(batch := cursor.fetchmany(_BATCH)) == _BATCH:
@@ -34,6 +37,7 @@ def fetch_rows(connection: Any, cursor: Any, statement: str, arguments: Any) -> 
 
 
 def _as_one_row(connection: Any, statement: str, arguments: Any, width: int) -> list[Row]:
+    """Run the statement again with all its rows in one JSON value, and return the rows."""
     columns = ", ".join(f"c{number}" for number in range(width))
     gathered = f"SELECT json_group_array(json_array({columns})) FROM found"
     with closing(connection.cursor()) as cursor:

@@ -1,7 +1,7 @@
-"""What planning a change needs of usage: a rollout's guard, and the calls that were counted.
+"""Reads the usage that planning a change needs: guard metrics, and counted calls.
 
-A rollout is known by the id of the change that started it, so its guard and its outcomes end with
-it, whoever ends it. Tables that have not been upgraded have no guards, and have counted nothing.
+A rollout is known by the id of the change that started it, so its guard metrics and outcomes end
+with it, whoever ends it. Tables that have not been upgraded have no guard metrics and no counts.
 """
 
 import json
@@ -40,7 +40,7 @@ class Calls(NamedTuple):
 
 
 def days_ago(days: int) -> date:
-    """Return that day in UTC, by which counts are kept."""
+    """Return the date so many days ago in UTC, the time zone of the counts."""
     return datetime.now(UTC).date() - timedelta(days)
 
 
@@ -55,7 +55,10 @@ def read_start(connection: Connection, scene: str, before: int | None = None) ->
 
 
 def read_guard(connection: Connection, scene: str, before: int | None = None) -> Guard:
-    """Return the guard of the scene's last rollout, running or ended."""
+    """Return the guard metrics of the scene's last rollout, running or ended.
+
+    With `before`, the id of a change, take the last rollout that started before that change.
+    """
     start = read_start(connection, scene, before)
     if start is None or not has_table(connection, guards):
         return {}
@@ -72,6 +75,7 @@ def read_metric_names(connection: Connection, scenes: Collection[str]) -> set[st
 
 
 def has_counts(connection: Connection) -> bool:
+    """Return whether any render has been counted in this database."""
     first = select(_COUNTS.scene).limit(1)
     return has_table(connection, render_counts) and connection.scalar(first) is not None
 

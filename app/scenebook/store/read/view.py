@@ -56,6 +56,7 @@ _FEW_LOOKUPS = 3  # after so many, a scene's versions are loaded whole
 
 @cache
 def _with_wanted(sql: str, count: int) -> str:
+    """Put a table `wanted` of `count` parameters, :name0 and so on, before the SQL."""
     rows = ", ".join(f"(CAST(:name{at} AS text))" for at in range(count))
     return f"WITH wanted(scene) AS (VALUES {rows}) {sql}"
 
@@ -86,6 +87,7 @@ class TransactionView:
     def rows(
         self, query: Executable | str, parameters: Mapping[str, Any] | None = None
     ) -> Sequence[Any]:
+        """Run a query and return all its rows."""
         statement = own_sql(self.connection, query) if isinstance(query, str) else query
         return self.connection.execute(statement, parameters).all()
 
@@ -103,11 +105,12 @@ class TransactionView:
             )
 
     def load_prompt(self, ref: str, where: Ranked) -> None:
-        """Read all that a caller of a reference can need, in one statement a level."""
+        """Read every entry that rendering a reference can need, in one query per include level."""
         seen: set[str] = set()
         level = {parse_reference(ref).scene}
         while level:
-            level.update(*(possible_names(n, where) or () for n in [*level] if "[" not in n))
+            for base in [name for name in level if "[" not in name]:
+                level.update(possible_names(base, where) or ())
             level.update([split_variant(name)[0] for name in level])
             level -= seen
             seen |= level
@@ -130,7 +133,7 @@ class TransactionView:
         return rows
 
     def sees(self, name: str) -> bool:
-        """False for a variant that the reader's scope hides."""
+        """Return False for a variant that the reader's scope hides."""
         return self.scope is None or self.scope.sees(name)
 
     def entry(self, name: str) -> Entry | None:
@@ -141,6 +144,7 @@ class TransactionView:
         return self._entries.get(name)
 
     def version(self, scene: str, number: int | None) -> Definition | None:
+        """Return a version of the scene, or its highest if `number` is None."""
         entry = self.entry(scene)
         if entry is None:
             return None
@@ -154,10 +158,11 @@ class TransactionView:
         return self._numbered[scene, number]
 
     def highest(self, scene: str, at_most: int) -> Definition | None:
+        """Return the scene's highest version whose number is `at_most` or lower."""
         return next(self._versions(_HIGHEST_BELOW, scene, number=at_most), None)
 
     def versions(self, scene: str) -> list[Definition]:
-        """Oldest first."""
+        """Return all versions of the scene, oldest first."""
         return list(self._versions(f"{_VERSIONS} ORDER BY t.version", scene))
 
     def names(self) -> Iterable[str]:
@@ -169,7 +174,7 @@ class TransactionView:
         return names if self.scope is None else [*filter(self.scope.sees, names)]
 
     def equal_version(self, scene: str, content: Content) -> Definition | None:
-        """The active version if it has this content, or else the newest that has."""
+        """Return the active version if it has this content, or else the newest that has."""
         if self.entry(scene) is None:
             return None
         self._lookups[scene] = self._lookups.get(scene, 0) + 1
@@ -184,7 +189,7 @@ class TransactionView:
         return self._by_digest[scene].get(content.digest())
 
     def last_number(self, scene: str) -> int:
-        """The highest number ever used, deleted versions included."""
+        """Return the scene's highest version number ever, deleted versions included, or 0."""
         if self.entry(scene) is None:
             return 0
         self._numbers_asked += 1
@@ -195,6 +200,7 @@ class TransactionView:
         return self.rows(_LAST_NUMBER, {"scene": scene})[0][0] or 0
 
     def last_release(self) -> int:
+        """Return the number of the newest release, or 0."""
         last = self.rows(select(changes.c.release).order_by(changes.c.id.desc()).limit(1))
         return last[0][0] if last else 0
 
@@ -231,7 +237,10 @@ class TransactionView:
         self.load([name for base in missing for name in self._variants[base, selector]])
 
     def _variant_names(self, bases: Collection[str], selector: Selector) -> list[str]:
-        """Leave other tenants' variants in the database, however many they are."""
+        """Return the names of these bases' variants, less those that contradict the selector.
+
+        The SQL does this filtering, so that other tenants' variants are never read.
+        """
         dialect = self.connection.dialect.name
         sql = _VARIANTS_OF_WANTED[dialect]
         parameters: dict[str, str] = {}
@@ -245,7 +254,7 @@ class TransactionView:
         return [name for (name,) in self.rows_for(sql, bases, **parameters)]
 
     def aliases_of(self, names: Collection[str]) -> dict[str, str]:
-        """Each alias that points straight at one of these names, with its target."""
+        """Return each alias that points straight at one of these names, with its target."""
         if len(names) == 1:
             rows = self.rows(_ALIASES_OF, {"name": next(iter(names))})
         else:
@@ -268,13 +277,16 @@ def _names_used(entry: Entry | None) -> Iterator[str]:
 
 
 def sharing_callers(names: list[str], selector: Selector) -> list[str]:
-    """Return the names whose selectors one caller can fit together with this one."""
+    """Return the names whose selectors can match the same caller as `selector`.
+
+    `a[locale=de]` can share a caller with `tenant=x`, and `a[tenant=y]` cannot.
+    """
     wanted = dict(selector)
     return [n for n in names if fit_together(wanted, split_variant(n)[1])] if wanted else names
 
 
 class EmptyView(TransactionView):
-    """What a dry run sees of a database that has no tables yet."""
+    """The view that a dry run has of a database with no tables yet."""
 
     def __init__(self) -> None:
         super().__init__(None)  # type: ignore[arg-type]

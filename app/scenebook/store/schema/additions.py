@@ -1,4 +1,4 @@
-"""What the revisions after the first share: how new tables and indexes are created and dropped.
+"""Creates and drops the tables and indexes of each schema revision after the first.
 
 A revision declares its tables here, apart from `scenebook.metadata`, so that a change to today's
 tables cannot change what a released revision creates.
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def key(name: str, type_: Any = Text) -> Column[Any]:
-    """A column of the primary key, which the database does not number."""
+    """Return a column of the primary key, which the database does not number."""
     return Column(name, type_, primary_key=True, autoincrement=False)
 
 
@@ -56,6 +56,7 @@ class Additions:
         self._indexes.append(Index(name, *earlier.c, **options))
 
     def create(self, context: "MigrationContext") -> None:
+        """Create everything that the revision adds. This is the revision's `upgrade`."""
         dialect, tables = context.dialect.name, self._metadata.sorted_tables
         if context.bind is not None and not context.as_sql:
             remembered(context.bind).clear()
@@ -69,6 +70,7 @@ class Additions:
             context.execute(statement)
 
     def drop(self, context: "MigrationContext") -> None:
+        """Drop everything that the revision added. This is the revision's `downgrade`."""
         if context.bind is not None and not context.as_sql:
             remembered(context.bind).clear()
         for statement in rules.drop_statements(context.dialect.name, self._revision):
@@ -95,7 +97,8 @@ def finishing_statements(
         statements.append(
             privileges.copy_rights(table.name, table.info["rights_of"], serial=serial)
         )
-        statements += privileges.hide_from_readers(table.name) if table.info["secret"] else ()
+        if table.info["secret"]:
+            statements += privileges.hide_from_readers(table.name)
     for view in rules.created_names(dialect, revision, "VIEW"):
         statements.append(privileges.copy_rights(view, "prompt_templates", is_view=True))
 

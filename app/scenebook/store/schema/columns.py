@@ -17,11 +17,15 @@ class JsonText(str):
 
 
 def as_json_text(value: Any) -> str:
+    """Return a value as the JSON text to store."""
     return str(value) if isinstance(value, JsonText) else dump_json(value)
 
 
 class ReadableJson(TypeDecorator[Any]):
-    """`json`, never `jsonb`, as key order changes what a model writes. Non-ASCII stays readable."""
+    """A JSON column that keeps the order of keys, and leaves non-ASCII text readable.
+
+    On Postgres it is `json` and never `jsonb`, as key order changes what a model writes.
+    """
 
     impl = JSON
     cache_ok = True
@@ -45,11 +49,15 @@ class ReadableJson(TypeDecorator[Any]):
 
 
 class UtcTime(TypeDecorator[datetime]):
+    """A time column that stores UTC, and always returns a time with its zone."""
+
     impl = DateTime(timezone=True)
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
+        return None if value is None else value.astimezone(UTC)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)

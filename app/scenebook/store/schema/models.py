@@ -44,7 +44,23 @@ class _Base(DeclarativeBase):
 
 
 class PromptTemplate(_Base):
-    """One version of a scene. Once stored, only `enabled` can change."""
+    """One version of a scene, as a SQLAlchemy model. Once stored, only `enabled` can change.
+
+    Attributes:
+        scene: The scene's name.
+        version: The version's number, from 1.
+        system_prompt: The template of the system message.
+        user_prompt_template: The template of the user message.
+        enabled: Whether this is the active version. Enabling one disables the scene's others.
+        syntax: The name of the template syntax that the texts are written in.
+        description: What the prompt is for.
+        variables: The declared variables, by name.
+        output_schema: The JSON Schema that a model's reply must fit.
+        model: The model's name and settings.
+        meta: Any other data of your own.
+        created_by: Who stored the version.
+        created_at: When the version was stored, in UTC.
+    """
 
     __table__ = tables.templates
     # SQLite fills in inherited columns after the INSERT, too late for RETURNING.
@@ -66,22 +82,38 @@ class PromptTemplate(_Base):
 
     @property
     def ref(self) -> str:
+        """The reference that names this version, such as `greet@3`."""
         return "{}@{}".format(*self._key())
 
     def render(self, /, *misplaced: Never, **variables: Any) -> Rendered:
-        """Render this row alone. A text with includes needs `PromptRepository.get`."""
+        """Fill in this row's texts, without reading any other row.
+
+        Args:
+            **variables: The value of each variable, by name.
+
+        Returns:
+            The rendered messages.
+
+        Raises:
+            MissingVariableError: A required variable has no value.
+            TemplateError: The text is invalid, includes another scene, or is a variant's. For the
+                last two, use `PromptRepository.get`.
+        """
         if misplaced:
             raise values_by_position(misplaced)
         return _prompt(*self._key(), content_of(self)).render(**variables)
 
     def _key(self) -> tuple[str, int]:
-        """The scene and the version, with no query even after a commit has expired the row."""
+        """Return the scene and version, with no query even after a commit has expired the row."""
         scene, version = inspect(self).identity or (self.scene, self.version)
         return scene, version
 
     @validates(*Content._fields)
     def _clear_for_none(self, name: str, value: Any) -> Any:
-        """As in `publish`. SQLAlchemy would take None for "left out", which inherits."""
+        """Turn None into the field's empty value, as `publish` does.
+
+        SQLAlchemy would take None for "left out", which inherits an earlier version's value.
+        """
         return Content._field_defaults[name] if value is None else value
 
     @validates("scene")
@@ -96,7 +128,10 @@ class PromptTemplate(_Base):
 @event.listens_for(PromptTemplate, "load")
 @event.listens_for(PromptTemplate, "refresh")
 def _keep_content(row: PromptTemplate, *_: object) -> None:
-    """A version never changes, so its content is still right once a commit has expired the row."""
+    """Keep a copy of a loaded row's content, for use after a commit has expired the row.
+
+    A version never changes, so the copy stays right.
+    """
     loaded = row.__dict__
     loaded[_CONTENT] = loaded.get(_CONTENT, {}) | {
         n: loaded[n] for n in Content._fields if n in loaded
@@ -123,6 +158,7 @@ def content_of(row: PromptTemplate) -> Content:
 
 @lru_cache(maxsize=256)
 def _prompt(scene: str, version: int, content: Content) -> Prompt:
+    """Compile one row as a `Prompt`, or raise if it needs other rows."""
     definition = Definition(scene, version, content)
     if split_variant(scene)[1]:
         raise TemplateError(
@@ -130,7 +166,7 @@ def _prompt(scene: str, version: int, content: Content) -> Prompt:
             f"Use repo.get({definition.ref!r}).render(...), or a Registry.",
             scene=definition.ref,
         )
-    for include in definition.parsed().includes:
+    if include := next(iter(definition.parsed().includes), None):
         raise include.error(
             f"A row alone cannot include {include.ref!r}. "
             f"Use repo.get({definition.ref!r}).render(...), or a Registry."
@@ -139,12 +175,13 @@ def _prompt(scene: str, version: int, content: Content) -> Prompt:
 
 
 def has_unflushed_rows(session: Session) -> bool:
+    """Return whether the session has changes to `PromptTemplate` rows that it has not sent."""
     waiting = (*session.new, *session.dirty, *session.deleted)
     return any(isinstance(row, PromptTemplate) for row in waiting)
 
 
 def show_true_enabled(session: Session, scenes: set[str] | None = None) -> None:
-    """Triggers switch siblings off behind the session's back.
+    """Refresh `enabled` on the session's rows, which triggers change behind its back.
 
     The flags are read now rather than expired, because async code cannot load on access.
     """
@@ -171,6 +208,7 @@ def show_true_enabled(session: Session, scenes: set[str] | None = None) -> None:
 @event.listens_for(PromptTemplate, "before_update")
 @event.listens_for(PromptTemplate, "before_delete")
 def _before_write(_: object, connection: Connection, row: PromptTemplate) -> None:
+    """Make a flushed row part of its transaction's release, and note it for `_after_flush`."""
     session = object_session(row)
     assert session is not None
     join_release(connection)
@@ -180,6 +218,7 @@ def _before_write(_: object, connection: Connection, row: PromptTemplate) -> Non
 
 
 def _after_flush(session: Session, _: object) -> None:
+    """Read back the columns that triggers set on the flushed rows and their siblings."""
     flushed = session.info.pop(_FLUSHED, None)
     if not flushed:
         return
@@ -193,7 +232,10 @@ def _after_flush(session: Session, _: object) -> None:
 
 @event.listens_for(Session, "do_orm_execute")
 def _around_bulk_write(state: ORMExecuteState) -> Result[Any] | None:
-    """`session.execute(update(PromptTemplate))` and its kin fire no event of the mapper's."""
+    """Make a statement such as `update(PromptTemplate)` part of its transaction's release.
+
+    Such a statement fires none of the mapper's events.
+    """
     if state.is_select or state.bind_mapper is not PromptTemplate.__mapper__:
         return None
     session = state.session

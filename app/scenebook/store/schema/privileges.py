@@ -1,4 +1,7 @@
-"""Who may use the tables on Postgres. The SQL decides for itself, so that it can be printed."""
+"""Builds the SQL that sets who may use the tables on Postgres.
+
+Each statement looks up the roles itself, so that it also works when printed by `--sql`.
+"""
 
 from collections.abc import Iterable
 
@@ -10,7 +13,10 @@ WEB_ROLES = """SELECT rolname FROM pg_roles WHERE rolname IN ('anon', 'authentic
 
 
 def close_to_web_roles(relations: Iterable[str], functions: Iterable[str]) -> str:
-    """prompt_lock stays public, for every writer. It runs with its caller's rights."""
+    """Return SQL that revokes the web roles' rights to these tables, views and functions.
+
+    prompt_lock stays public, for every writer. It runs with its caller's rights.
+    """
     return f"""DO $$
 DECLARE
   who text;
@@ -25,7 +31,10 @@ END $$"""
 
 
 def copy_rights(name: str, model: str, *, is_view: bool = False, serial: str | None = None) -> str:
-    """Give a new table an older one's owner, readers and writers. `serial` is a column."""
+    """Return SQL that gives table `name` the owner, readers and writers of table `model`.
+
+    `serial` names a numbered column, whose sequence the writers need too.
+    """
     writing = "SELECT" if is_view else "SELECT, INSERT, UPDATE, DELETE"
     counting = (
         f"\n      EXECUTE 'GRANT USAGE ON ' || pg_get_serial_sequence('{name}', '{serial}')"
@@ -51,7 +60,7 @@ END $$"""
 
 
 def give_function_to_owner(name: str) -> str:
-    """The triggers' functions run with their owner's rights, which must be the tables' owner's."""
+    """Return SQL that gives a function to the tables' owner, with whose rights it must run."""
     return f"""DO $$ BEGIN
   EXECUTE 'ALTER FUNCTION {name} OWNER TO ' || (
     SELECT CAST(relowner AS regrole) FROM pg_class WHERE oid = to_regclass('prompt_templates'));
@@ -63,7 +72,10 @@ def policy_name(table: str) -> str:
 
 
 def hide_from_readers(name: str) -> list[str]:
-    """A policy, since a later GRANT SELECT ON ALL TABLES would undo a REVOKE."""
+    """Return SQL that shows a table's rows only to roles that may insert into it.
+
+    It is a policy, since a later GRANT SELECT ON ALL TABLES would undo a REVOKE.
+    """
     return [
         f"ALTER TABLE {name} ENABLE ROW LEVEL SECURITY",
         f"CREATE POLICY {policy_name(name)} ON {name}"

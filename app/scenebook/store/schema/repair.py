@@ -37,7 +37,9 @@ def rules_of(dialect: str, revisions: Iterable[str]) -> Iterator[Rule]:
         for statement in rules.create_statements(dialect, revision):
             if created := rules.CREATES.search(statement):
                 yield Rule(created["kind"], created["name"], [statement])
-        for table in metadata.tables_of(revision) if dialect != "sqlite" else ():
+        if dialect == "sqlite":
+            continue
+        for table in metadata.tables_of(revision):
             if table.info.get("secret"):
                 policy = privileges.policy_name(table.name)
                 yield Rule("POLICY", policy, privileges.hide_from_readers(table.name))
@@ -60,7 +62,10 @@ def restore_rules(connection: Connection) -> None:
 
 
 def _on_sqlite(missing: list[Rule], revisions: tuple[str, ...]) -> Iterator[str]:
-    """Every trigger is made anew, since SQLite fires them in an order set by their creation."""
+    """Yield the SQL that restores the missing rules on SQLite.
+
+    Every trigger is made anew, since SQLite fires them in an order set by their creation.
+    """
     for rule in rules_of("sqlite", revisions):
         if rule.kind == "TRIGGER":
             yield f"DROP TRIGGER IF EXISTS {rule.name}"
@@ -69,6 +74,7 @@ def _on_sqlite(missing: list[Rule], revisions: tuple[str, ...]) -> Iterator[str]
 
 
 def _on_postgres(missing: list[Rule], revisions: tuple[str, ...]) -> Iterator[str]:
+    """Yield the SQL that restores the missing rules on Postgres, with their privileges."""
     names = defaultdict(list)
     for kind, name, statements in missing:
         names[kind].append(name)

@@ -25,6 +25,8 @@ def load_feature_tables() -> None:
 
 
 class RevisedMetaData(MetaData):
+    """The tables of every revision. `create_all` also makes their triggers and views."""
+
     def __init__(self) -> None:
         super().__init__()
         event.listen(self, "before_create", _refuse_foreign_tables)
@@ -55,23 +57,28 @@ class RevisedMetaData(MetaData):
         return [table for table in self.sorted_tables if revision_of(table) in revisions]
 
     def names_of(self, dialect: str, *revisions: str) -> list[str]:
-        """The tables and views that these revisions add."""
+        """Return the names of the tables and views that these revisions add."""
         views = (name for each in revisions for name in rules.created_names(dialect, each, "VIEW"))
         return [*(table.name for table in self.tables_of(*revisions)), *views]
 
     def create_all(self, bind: Any, tables: Any = None, *args: Any, **options: Any) -> None:
-        """Applications call this at every start, so it never upgrades tables that exist."""
+        """Create the tables if there are none.
+
+        Applications call this at every start, so it never upgrades tables that exist.
+        """
         super().create_all(bind, self._within_revision(bind, tables), *args, **options)
 
     def drop_all(self, bind: Any, tables: Any = None, *args: Any, **options: Any) -> None:
         super().drop_all(bind, self._within_revision(bind, tables), *args, **options)
 
     def _within_revision(self, bind: Any, tables: Sequence[Table] | None) -> Sequence[Table]:
+        """Return the tables, less those of revisions that an existing registry has not applied."""
         own = self.tables_of(*(_revisions_in(bind) or REVISIONS))
         return own if tables is None else [table for table in tables if table in own]
 
 
 def _revisions_in(bind: Any) -> tuple[str, ...]:
+    """Return the revisions that a database has applied, or () if it has no registry."""
     if isinstance(bind, Engine):
         with bind.connect() as connection:
             return _revisions_in(connection)
@@ -81,13 +88,17 @@ def _revisions_in(bind: Any) -> tuple[str, ...]:
 
 
 def revision_of(table: Table) -> str:
+    """Return the schema revision that creates the table."""
     return str(table.info.get("revision", FIRST_REVISION))
 
 
 def _refuse_foreign_tables(
     metadata: RevisedMetaData, connection: Connection, tables: Collection[Table], **_: Any
 ) -> None:
-    """`tables` are those that do not exist yet."""
+    """Raise if a new registry would take over a table of the application's.
+
+    `tables` are those about to be created, so any other of our names exists already.
+    """
     if metadata.tables["prompt_changes"] in tables:
         for table in (metadata.tables["prompt_templates"], *metadata.tables_of(*REVISIONS[1:])):
             if table not in tables:
@@ -97,6 +108,7 @@ def _refuse_foreign_tables(
 def _create_rules(
     metadata: RevisedMetaData, connection: Connection, tables: Collection[Table], **_: Any
 ) -> None:
+    """Finish a new registry with its triggers, views, privileges and revision stamp."""
     if metadata.tables["prompt_templates"] in tables:
         for revision in REVISIONS:
             added = metadata.tables_of(revision)

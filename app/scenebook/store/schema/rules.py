@@ -28,7 +28,7 @@ FIRST_TABLES = (
 
 
 def create_statements(dialect: str, revision: str) -> list[str]:
-    """The statements of one schema revision. Blank lines part them in the files."""
+    """Return the statements that create one revision's triggers, functions and views."""
     statements = _read(dialect, revision)
     if dialect != "sqlite" and revision == FIRST_REVISION:
         # Here, as the released migration takes its statements from here and is never edited.
@@ -39,12 +39,13 @@ def create_statements(dialect: str, revision: str) -> list[str]:
 
 
 def created_names(dialect: str, revision: str, kind: str) -> list[str]:
-    """The name of each VIEW, TRIGGER or FUNCTION that the revision creates."""
+    """Return the name of each VIEW, TRIGGER or FUNCTION that the revision creates."""
     script = "\n".join(_read(dialect, revision))
     return [each["name"] for each in CREATES.finditer(script) if each["kind"] == kind]
 
 
 def drop_statements(dialect: str, revision: str) -> list[str]:
+    """Return the statements that drop one revision's triggers, functions and views."""
     if dialect == "sqlite":
         kinds, ending = ("TRIGGER", "VIEW"), ""
     else:  # a function takes its triggers with it
@@ -57,11 +58,12 @@ def drop_statements(dialect: str, revision: str) -> list[str]:
 
 
 def up_to(revision: str) -> tuple[str, ...]:
-    """The revisions that tables at this one have had. All, for one that came after this code."""
+    """Return the revisions up to and including this one; or all, if this code does not know it."""
     return REVISIONS[: REVISIONS.index(revision) + 1] if revision in REVISIONS else REVISIONS
 
 
 def _read(dialect: str, revision: str) -> list[str]:
+    """Return the statements in a revision's SQL files, where blank lines separate them."""
     files = (_SQL / f"{revision}_{part}.sql" for part in (dialect, "both"))
     scripts = (file.read_text("utf-8") for file in files if file.exists())
     return [each.strip().removesuffix(";") for script in scripts for each in script.split("\n\n")]

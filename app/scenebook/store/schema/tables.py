@@ -45,6 +45,11 @@ metadata = RevisedMetaData()
 
 
 def _content_columns(*, inherited: bool) -> list[Column[Any]]:
+    """Return a column for each content field.
+
+    With `inherited`, each defaults to the mark that makes a trigger copy an earlier version's
+    value.
+    """
     plain, quoted = (INHERIT, f'"{INHERIT}"') if inherited else (None, None)
     text_type = Text().evaluates_none()  # only leaving a column out inherits
     return [
@@ -56,7 +61,7 @@ def _content_columns(*, inherited: bool) -> list[Column[Any]]:
 
 
 def _name_check(table: str, column: str) -> CheckConstraint:
-    """The part of the naming rule that both engines can express."""
+    """Return a constraint for the part of the naming rule that both engines can express."""
     return CheckConstraint(
         f"length({column}) BETWEEN 1 AND 200 AND {column} = trim({column})"
         f" AND {column} = replace({column}, '@', '')",

@@ -47,7 +47,10 @@ def upgrade(connection: Connection) -> bool:
 
 
 def plan_move(connection: Connection, revision: str | None) -> tuple[str | None, str]:
-    """The revision that the tables are at, and the one that `move_to` would leave them at."""
+    """Return the revision that the tables are at, and the one that `move_to` would reach.
+
+    Raises if the move is not possible, as when a table is missing or a new name is taken.
+    """
     refuse_later_schema(connection)
     check_ownership(connection)
     current = current_revision(connection)
@@ -57,8 +60,10 @@ def plan_move(connection: Connection, revision: str | None) -> tuple[str | None,
             return current, current
         require_known_revision(connection)
     wanted = revision or SCHEMA_REVISION
-    for each in up_to(wanted)[len(up_to(current)) if current else 0 :]:
-        check_names_free(connection, each)
+    applied = up_to(current) if current else ()
+    for each in up_to(wanted):
+        if each not in applied:
+            check_names_free(connection, each)
     return current, wanted
 
 
@@ -79,6 +84,7 @@ def move_to(connection: Connection, revision: str | None, *, drop_data: bool = F
 
 
 def checked_revision(revision: str) -> str:
+    """Return the revision, or raise if scenebook's tables have none of that name."""
     if revision not in REVISIONS:
         raise ScenebookError(
             f"scenebook's tables have no revision {revision!r}. Name one of {quoted(REVISIONS)}."
@@ -87,12 +93,15 @@ def checked_revision(revision: str) -> str:
 
 
 def undone(current: str, wanted: str) -> tuple[str, ...]:
-    """The revisions that going from one to the other takes back."""
+    """Return the revisions that a downgrade from `current` to `wanted` takes back."""
     return tuple(each for each in up_to(current) if each > wanted)
 
 
 def stored_rows(connection: Connection, undoing: Iterable[str]) -> dict[str, int]:
-    """What taking these revisions back would lose: the rows of each table that has any."""
+    """Return the number of rows in each table that taking back these revisions would drop.
+
+    Empty tables, and those that hold nothing of the user's, are left out.
+    """
     counts = {
         table.name: connection.execute(select(func.count()).select_from(table)).scalar_one()
         for table in metadata.tables_of(*undoing)
@@ -103,11 +112,17 @@ def stored_rows(connection: Connection, undoing: Iterable[str]) -> dict[str, int
 
 
 def describe_rows(rows: dict[str, int]) -> str:
-    return ", ".join(f"{name} ({count} row{'s' * (count != 1)})" for name, count in rows.items())
+    """Return row counts as text, such as `prompt_labels (2 rows)`."""
+    return ", ".join(
+        f"{name} ({count} {'row' if count == 1 else 'rows'})" for name, count in rows.items()
+    )
 
 
 def refuse_loss(rows: dict[str, int] | None, consent: str) -> None:
-    """`rows` is None for printed SQL, which cannot look first."""
+    """Raise if a downgrade would drop rows. `consent` tells the user how to allow it.
+
+    `rows` is None for printed SQL, which cannot look first and so is always refused.
+    """
     if rows is None:
         raise ConflictError(
             "This SQL would drop scenebook's tables with whatever they hold. "
@@ -131,14 +146,17 @@ def check_ownership(connection: Connection, script: "ScriptDirectory | None" = N
 
 
 def check_compatible(connection: Connection, script: "ScriptDirectory | None" = None) -> None:
-    """Tables at a revision that this code does not know say which code can still work on them."""
+    """Raise if a later release has upgraded the tables so far that this code cannot use them."""
     revision = current_revision(connection, script)
     if revision and revision not in REVISIONS and _oldest_compatible(connection) not in REVISIONS:
         raise _later_revision_error(connection, revision)
 
 
 def require_known_revision(connection: Connection) -> None:
-    """For work that must know every table, such as a dump."""
+    """Raise if the tables are at a later release's revision, even a compatible one.
+
+    This is for work that must know every table, such as a dump.
+    """
     if (revision := current_revision(connection)) and revision not in REVISIONS:
         raise _later_revision_error(connection, revision)
 
@@ -149,6 +167,7 @@ def check_names_free(connection: Connection, revision: str) -> None:
 
 
 def check_complete(connection: Connection) -> None:
+    """Raise if a table of an applied revision is missing."""
     if missing := [
         table.name for table in own_tables(connection) if not table_exists(connection, table.name)
     ]:
@@ -156,7 +175,10 @@ def check_complete(connection: Connection) -> None:
 
 
 def own_tables(connection: Connection) -> list[Table]:
-    """The tables that this database should have. A later revision's name may be the host's here."""
+    """Return the tables of the revisions that this database has applied.
+
+    A table that has the name of a later revision's may be the application's own.
+    """
     return metadata.tables_of(*applied_revisions(connection))
 
 
@@ -184,6 +206,7 @@ def require_table(connection: Connection, table: Table, feature: str) -> None:
 
 
 def _oldest_compatible(connection: Connection) -> str | None:
+    """Return the oldest revision whose code can work on these tables, as they record it."""
     if not table_exists(connection, compatibility.name):
         return None
     oldest: str | None = connection.scalar(select(compatibility.c.oldest_revision))
@@ -198,6 +221,7 @@ def _later_revision_error(connection: Connection, revision: str) -> StoreError:
 
 
 def _run_alembic(connection: Connection, direction: str, revision: str) -> None:
+    """Run Alembic's `upgrade` or `downgrade` with the package's own migrations."""
     from alembic import command
     from alembic.config import Config
 

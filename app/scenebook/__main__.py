@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m scenebook`."""
+
 from scenebook.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""The one crossing between sync and async code, in each direction."""
+"""Lets sync code call async code, and async code call sync code."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class BlockingLoop:
-    """Lets sync code wait for async work, on a loop that turns only during a call."""
+    """An event loop for sync code, which runs only while `wait` is being called."""
 
     def __init__(
         self, new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
@@ -19,6 +19,7 @@ class BlockingLoop:
         self.loop = self._runner.get_loop()
 
     def wait(self, awaitable: Awaitable[T]) -> T:
+        """Run an awaitable with the caller's context variables, and return its result."""
         context = copy_context()
         return _outside_any_loop(lambda: self._runner.run(awaited(awaitable), context=context))
 
@@ -42,15 +43,19 @@ class WorkerThread:
         self._thread = ThreadPoolExecutor(1, "scenebook")
 
     def run(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        """Queue `work` on the thread, and return a future for its result."""
         return asyncio.wrap_future(self._thread.submit(copy_context().run, work))
 
     def close(self) -> None:
-        """The thread ends once its work is done."""
+        """Let the thread end once its queued work is done, without waiting for it."""
         self._thread.shutdown(wait=False)
 
 
 async def in_own_thread(work: Callable[[], T]) -> T:
-    """For work that may wait long for a lock, and so must not take a shared pool's thread."""
+    """Run `work` in a new thread, and return its result.
+
+    Use this for work that may wait long for a lock, and so must not take a shared pool's thread.
+    """
     thread = WorkerThread()
     try:
         return await thread.run(work)
@@ -59,12 +64,15 @@ async def in_own_thread(work: Callable[[], T]) -> T:
 
 
 async def awaited(awaitable: Awaitable[T]) -> T:
-    """Any awaitable as a coroutine, which is all that asyncio's entry points take."""
+    """Wrap any awaitable in a coroutine, since asyncio's entry points take only those."""
     return await awaitable
 
 
 def _outside_any_loop(work: Callable[[], T]) -> T:
-    """A thread that is running one loop cannot turn another."""
+    """Call `work` in this thread, or in a new one if this thread is running an event loop.
+
+    A thread that is running one loop cannot run another.
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""Which database is meant when none is named."""
+"""Chooses the database to use when the caller names none."""
 
 import os
 import tempfile
@@ -11,7 +11,11 @@ DEFAULT_URL = f"sqlite:///{DEFAULT_FILE}"
 
 
 def default_url() -> str:
-    """$SCENEBOOK_URL, or else ./scenebook.db, unless that looks like a mistake."""
+    """Return $SCENEBOOK_URL, or else the URL of ./scenebook.db.
+
+    Raises StoreError for two likely mistakes: the variable is set but empty, or the database is in
+    a parent folder and not in this one.
+    """
     named = os.environ.get("SCENEBOOK_URL")
     if named is None:
         if above := _file_above():
@@ -30,13 +34,19 @@ def default_url() -> str:
 
 
 def has_database(url: str | None) -> bool:
-    """Whether one is named, or is in this folder. What `default_url` refuses is no absence."""
+    """Return whether `url` or $SCENEBOOK_URL names a database, or this folder holds one.
+
+    Without `url`, this raises the same errors as `default_url`.
+    """
     is_named = url or default_url() != DEFAULT_URL or "SCENEBOOK_URL" in os.environ
     return bool(is_named) or _holds_data(Path(DEFAULT_FILE))
 
 
 def _file_above() -> Path | None:
-    """The project's database, from a folder beneath it. A repository's root ends the search."""
+    """Return the scenebook.db of a parent folder, or None if this folder has one or none does.
+
+    The search stops at a git repository's root, and never enters the home or temporary folder.
+    """
     folder = Path.cwd()
     if _holds_data(folder / DEFAULT_FILE):
         return None
@@ -51,7 +61,10 @@ def _file_above() -> Path | None:
 
 
 def _holds_data(file: Path) -> bool:
-    """An engine leaves an empty file wherever it connects, and that is nobody's database."""
+    """Return whether a file exists and is not empty.
+
+    SQLite leaves an empty file wherever it connects, and that is nobody's database.
+    """
     try:
         return file.is_file() and file.stat().st_size > 0
     except OSError:

@@ -1,4 +1,7 @@
-"""Every error that scenebook raises. Each message names the place and the way out."""
+"""Every error that scenebook raises, and helpers for wording them.
+
+Each message names the place and the way out.
+"""
 
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +20,7 @@ class ScenebookError(Exception):
 
 
 class SceneNotFoundError(ScenebookError, KeyError):
-    """A reference names no scene, version or label. `near` holds similar names."""
+    """A reference names a scene, version or label that does not exist."""
 
     def __init__(self, message: str, *, near: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -26,6 +29,7 @@ class SceneNotFoundError(ScenebookError, KeyError):
 
     @property
     def near(self) -> list[str]:
+        """The names of similar scenes, the closest first."""
         self._find_near()
         return self._near
 
@@ -38,6 +42,7 @@ class SceneNotFoundError(ScenebookError, KeyError):
         return super().__reduce__()
 
     def _find_near(self) -> None:
+        """Search for similar names, once, and add them to the message."""
         if search := self._search:
             name, known = search
             near = self._near = [other for other in near_names(name, known) if other != name]
@@ -50,7 +55,11 @@ class SceneDisabledError(SceneNotFoundError):
 
 
 class MissingVariableError(ScenebookError, KeyError):
-    """A render lacks values. `names` holds all that are missing."""
+    """A render was not given every value that the prompt needs.
+
+    Attributes:
+        names: All the missing variables and paths, such as `user.name`.
+    """
 
     def __init__(self, message: str, *, names: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -60,8 +69,13 @@ class MissingVariableError(ScenebookError, KeyError):
 class TemplateError(ScenebookError):
     """A template or scene file is malformed, or cannot render a value that it was given.
 
-    `reason` is the message without the place. `field` names the text that `line` counts in, when
-    there is no `file`. An error about several files holds one error for each in `problems`.
+    Attributes:
+        reason: The message without the place.
+        scene: The scene's name, if known.
+        file: The file's path, if the template came from a file.
+        field: The field at issue, such as `system_prompt`. With no `file`, `line` counts in it.
+        line, column: The position, counted from 1, if known.
+        problems: When several things are wrong, one `TemplateError` for each.
     """
 
     def __init__(
@@ -88,14 +102,14 @@ class TemplateError(ScenebookError):
         if self.file:
             place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
         else:
-            scene = self.scene and f"Scene {self.scene!r}"
-            line = self.line and f"line {self.line}, column {self.column}"
+            scene = f"Scene {self.scene!r}" if self.scene else None
+            line = f"line {self.line}, column {self.column}" if self.line else None
             place = ", ".join(part for part in (scene, self.field, line) if part)
         head = f"{place}: {self.reason}" if place else self.reason
         return "\n  ".join([head, *map(str, self.problems)])
 
 
-class ReplyFault(NamedTuple):
+class ReplyProblem(NamedTuple):
     """One thing wrong with a reply. `path` is a JSON path such as `$.steps[0].tool`."""
 
     path: str
@@ -108,11 +122,16 @@ class ReplyFault(NamedTuple):
 class ReplyError(ScenebookError):
     """A model's reply holds no JSON that fits the scene's output schema.
 
-    `reply` is the text as it came. `feedback` is written for the model, to ask for another try.
-    From `scenebook.llm.Client`, `metrics` holds what `Reply.metrics` would have.
+    Attributes:
+        reply: The reply's text, unchanged.
+        faults: The things wrong with the reply. Each has a `message` and a JSON `path`, such as
+            `$.steps[0].tool`.
+        metrics: When `scenebook.llm.Client` made the call, its metrics, as in `Reply.metrics`.
     """
 
-    def __init__(self, message: str, *, reply: str = "", faults: Sequence[ReplyFault] = ()) -> None:
+    def __init__(
+        self, message: str, *, reply: str = "", faults: Sequence[ReplyProblem] = ()
+    ) -> None:
         super().__init__(message)
         self.reply = reply
         self.faults = tuple(faults)
@@ -120,17 +139,18 @@ class ReplyError(ScenebookError):
 
     @property
     def feedback(self) -> str:
-        faults = [f"- {fault}" for fault in self.faults] or [f"- {self}"]
+        """A message for the model that lists the problems and asks for a corrected reply."""
+        problems = [f"- {problem}" for problem in self.faults] or [f"- {self}"]
         request = "Send the whole JSON again, corrected, with nothing before or after it."
-        return "\n".join(["Your reply could not be used:", *faults, request])
+        return "\n".join(["Your reply could not be used:", *problems, request])
 
 
 class ConflictError(ScenebookError):
-    """A change is refused because of what the registry holds now."""
+    """A change is refused because it conflicts with the registry's current state."""
 
 
 class ForbiddenError(ScenebookError):
-    """A user's role or scopes do not allow this."""
+    """A user's role or scopes do not allow the action."""
 
 
 class CaseNotFoundError(ScenebookError, KeyError):
@@ -150,9 +170,13 @@ class CallNotFoundError(ScenebookError, KeyError):
 
 
 class BreakingChangeError(ScenebookError):
-    """A change asks more of running code than it passes. `names` lists the variables concerned.
+    """A change is refused because running code could no longer use the prompt.
 
-    `impact` is the `Impact` that the change would have had.
+    For example, the new version requires a variable that callers do not pass.
+
+    Attributes:
+        names: The variables concerned.
+        impact: The `Impact` that the change would have had.
     """
 
     def __init__(self, message: str, *, names: Sequence[str] = (), impact: Any = None) -> None:
@@ -162,7 +186,7 @@ class BreakingChangeError(ScenebookError):
 
 
 class InjectionError(ScenebookError):
-    """A template asked for a file or a command that it may not have."""
+    """A template asked to read a file or run a command, and was refused."""
 
 
 class StoreError(ScenebookError):
@@ -196,32 +220,37 @@ def raise_problems(problems: Sequence[TemplateError]) -> None:
 
 
 def unknown_scene_error(name: str, known: Iterable[str]) -> SceneNotFoundError:
-    """Near names are sought only if the error is read: some programs expect a miss."""
+    """Return the error for a scene that does not exist, which suggests similar `known` names.
+
+    The search runs only if the error is read, since some programs expect to miss.
+    """
     error = SceneNotFoundError(f"There is no scene {name[:250]!r}.")
     error._search = name, known
     return error
 
 
 def near_names(name: str, known: Iterable[str]) -> list[str]:
+    """Return up to three of the `known` names that resemble `name`, the closest first."""
     from difflib import get_close_matches
 
     folded = {candidate.casefold(): candidate for candidate in known}
     word, candidates = name[:200].casefold(), set(folded)
     if len(candidates) > 4 * _NEIGHBOURS:
-        # Comparing is slow, and a slip leaves the name's start or its end as it was.
+        # Comparing is slow, and a typo leaves the name's start or its end as it was.
         backwards = _neighbours(word[::-1], (each[::-1] for each in folded))
         candidates = {*_neighbours(word, folded), *(each[::-1] for each in backwards)}
     return [folded[match] for match in get_close_matches(word, candidates, n=3)]
 
 
 def _neighbours(word: str, words: Iterable[str]) -> list[str]:
+    """Return the words that come just before and after `word` in alphabetical order."""
     ordered = sorted(words)
     place = bisect(ordered, word)
     return ordered[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing when no name is near."""
+    """Return " Did you mean 'x'?" to append to a message, or "" if no known name is similar."""
     return _suggestion(near_names(name, known))
 
 
@@ -230,7 +259,7 @@ def _suggestion(near: Sequence[str]) -> str:
 
 
 def a_kind(value: object) -> str:
-    """The value's type with its article: a str, an int."""
+    """Return the name of a value's type with its article: "a str", "an int"."""
     name = type(value).__name__
     return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
 
@@ -244,13 +273,14 @@ def values_by_position(given: tuple[object, ...]) -> TypeError:
 
 
 def quoted(names: Iterable[Any], separator: str = ", ") -> str:
+    """Return the names in quotes, joined for a message: `'a', 'b'`."""
     return separator.join(map(repr, names))
 
 
 def some_of(names: Iterable[str], most: int = 5) -> str:
-    """A fragment may reach a thousand scenes, too many for one sentence."""
+    """Return the first few distinct names for a message: `'a', 'b' and 998 more`."""
     listed = list(dict.fromkeys(names))
-    return quoted(listed[:most]) + (f" and {len(listed) - most} more" if listed[most:] else "")
+    return quoted(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def plural(count: int, noun: str) -> str:

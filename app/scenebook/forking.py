@@ -1,4 +1,4 @@
-"""Lets what holds a lock, a thread or a connection survive a fork."""
+"""Tells objects that hold a lock, a thread or a connection when the process forks."""
 
 import os
 import sys
@@ -9,6 +9,8 @@ from weakref import WeakSet
 
 
 class ForkAware(Protocol):
+    """An object that pauses before a fork, and resumes or resets itself afterwards."""
+
     def before_fork(self) -> None: ...
 
     def after_fork(self, *, in_child: bool) -> None: ...
@@ -21,7 +23,7 @@ _first_pid = os.getpid()
 
 
 def tell_of_forks(listener: ForkAware) -> None:
-    """For as long as it lives."""
+    """Call the listener's methods around every fork, until it is garbage-collected."""
     _registered.add(listener)
 
 
@@ -32,6 +34,7 @@ def is_child_process() -> bool:
 
 
 def _pause() -> None:
+    """Call each listener's `before_fork`, and hold the lock until `_resume`."""
     _lock.acquire()
     _paused[:] = _registered
     for listener in _paused:
@@ -39,6 +42,7 @@ def _pause() -> None:
 
 
 def _resume(in_child: bool) -> None:
+    """Call each paused listener's `after_fork`, and release the lock."""
     try:
         while _paused:
             _paused.pop().after_fork(in_child=in_child)

@@ -1,4 +1,4 @@
-"""Labels the OpenTelemetry spans of other libraries with the prompt that they are for."""
+"""Labels the OpenTelemetry spans of other libraries with the prompt being used."""
 
 from scenebook.errors import needs_extra
 from scenebook.prompts.rendered import note_trace
@@ -18,7 +18,7 @@ class PromptSpanProcessor(SpanProcessor):
     """
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        """Label the span, and tell the kept call which trace it is in."""
+        """Label a new span, and note its trace id on the kept call. OpenTelemetry calls this."""
         if (rendered := traced.get()) is not None:
             span.set_attributes(prompt_attributes(rendered))
             note_trace(rendered, span.get_span_context().trace_id)

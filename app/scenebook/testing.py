@@ -33,7 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(scope="session")
 def _scenebook_seeded(tmp_path_factory: pytest.TempPathFactory) -> _Seeded:
-    """Seeds each set of sources once in a run; tests get copies."""
+    """Return a function that seeds a database once for each set of sources. Tests get copies."""
     from scenebook import ScenebookError, init_database
 
     @cache
@@ -55,9 +55,10 @@ def prompt_registry(
     monkeypatch: pytest.MonkeyPatch,
     _scenebook_seeded: _Seeded,
 ) -> Iterator["Registry"]:
-    """A Registry on this test's own SQLite database, which $SCENEBOOK_URL names meanwhile.
+    """Give a test a `Registry` on its own seeded SQLite database.
 
-    It is seeded from the test's `scenebook` mark, or else from the `scenebook_sources` setting.
+    The database is seeded from the test's `scenebook` mark, or else from the `scenebook_sources`
+    setting. $SCENEBOOK_URL names it until the test ends. If seeding fails, so does the test.
     """
     from scenebook import Registry
     from scenebook.files.folders import is_pack
@@ -70,7 +71,8 @@ def prompt_registry(
     sources = tuple(
         source if is_pack(source) else str(config.rootpath / source) for source in map(str, given)
     )
-    syntax = (mark and mark.kwargs.get("syntax")) or config.getini("scenebook_syntax") or None
+    marked_syntax = mark.kwargs.get("syntax") if mark else None
+    syntax = marked_syntax or config.getini("scenebook_syntax") or None
     path = tmp_path_factory.mktemp("scenebook") / "scenebook.db"
     shutil.copyfile(_scenebook_seeded(sources, syntax), path)
     monkeypatch.setenv("SCENEBOOK_URL", f"sqlite:///{path}")

@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from scenebook.errors import ReplyFault, TemplateError, did_you_mean
+from scenebook.errors import ReplyProblem, TemplateError, did_you_mean
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -47,7 +47,7 @@ def check_schema(schema_json: str) -> None:
     _validator(schema_json)
 
 
-def schema_problems(schema_json: str, value: Any) -> Iterator[ReplyFault]:
+def schema_problems(schema_json: str, value: Any) -> Iterator[ReplyProblem]:
     """The value's fractions are Decimals, and so are the schema's: 19.99 is a multiple of 0.01."""
     for error in _validator(schema_json).iter_errors(value):
         yield from _faults(error)
@@ -222,7 +222,7 @@ def _count_applied(key: int, applied: dict[int, list[Any]], counts: dict[int, in
     return count
 
 
-def _faults(error: "ValidationError") -> Iterator[ReplyFault]:
+def _faults(error: "ValidationError") -> Iterator[ReplyProblem]:
     """Worded for a model: in JSON's terms, where jsonschema's own messages hold Python reprs."""
     keyword, steps = str(error.validator), list(error.absolute_path)
     requirement: Any = error.validator_value
@@ -232,12 +232,12 @@ def _faults(error: "ValidationError") -> Iterator[ReplyFault]:
             yield from _faults(inner)
     elif keyword == "required":
         for name in (name for name in requirement if name not in value):
-            yield ReplyFault(json_path([*steps, name]), "is required, and is missing")
+            yield ReplyProblem(json_path([*steps, name]), "is required, and is missing")
     elif keyword == "additionalProperties" and "patternProperties" not in _schema_of(error):
         allowed = list(_schema_of(error).get("properties", ()))
         for name in (name for name in value if name not in allowed):
             message = f"is not allowed; the keys are {brief(allowed, 500)}"
-            yield ReplyFault(json_path([*steps, name]), message)
+            yield ReplyProblem(json_path([*steps, name]), message)
     else:
         if keyword == "type":
             types = requirement if type(requirement) is list else [requirement]
@@ -247,7 +247,7 @@ def _faults(error: "ValidationError") -> Iterator[ReplyFault]:
         else:
             wording = _DEMANDS.get(keyword, f'must satisfy "{keyword}": {{}}')
             wanted = wording.format(brief(requirement, 500))
-        yield ReplyFault(json_path(steps), f"{wanted}; got {brief(value)}")
+        yield ReplyProblem(json_path(steps), f"{wanted}; got {brief(value)}")
 
 
 def _schema_of(error: "ValidationError") -> dict[str, Any]:

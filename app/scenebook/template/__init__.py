@@ -1,1 +1,1 @@
-"""Text to tree to messages. Pure: no database, files or network."""
+"""Parses templates and renders them to messages. It uses no database, file or network."""

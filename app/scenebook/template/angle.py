@@ -29,7 +29,8 @@ _WITHOUT_BODY = (*_INLINE, Role, Messages, Cache)
 
 
 def parse_angle(site: Site) -> list[Node]:
-    builder = _Builder()
+    """Return the nodes of an `angle` text. A block tag alone on its line leaves no blank line."""
+    builder = _TreeBuilder()
     tokens = scan(site)
     skipped = 0
     for literal in tokens:
@@ -54,14 +55,20 @@ def parse_angle(site: Site) -> list[Node]:
 
 
 def _rest_of_lone_line(tag: Tag, before: str) -> re.Match[str] | None:
-    """The blanks and line break after a block or message tag that has its line to itself."""
+    """Match the blanks and line break after a block or message tag that is alone on its line.
+
+    Returns None for any other tag. `before` is the literal text that precedes the tag.
+    """
     if isinstance(tag, _INLINE):
         return None
     text, start = tag.site.text, tag.start - len(before) + len(before.rstrip(" \t"))
-    return _REST_OF_LINE.match(text, tag.end) if not start or text[start - 1] == "\n" else None
+    starts_line = start == 0 or text[start - 1] == "\n"
+    return _REST_OF_LINE.match(text, tag.end) if starts_line else None
 
 
-class _Builder:
+class _TreeBuilder:
+    """Nests a flat stream of texts and tags into a tree. New nodes go into `body`."""
+
     def __init__(self) -> None:
         self.body: list[Node] = []
         self.nodes = self.body  # the outermost
@@ -72,6 +79,7 @@ class _Builder:
             self.body.append(Text(text, before_tag_line))
 
     def add_tag(self, tag: Tag) -> None:
+        """Add a tag to the current block, or open, continue or close a block with it."""
         if isinstance(tag, _WITHOUT_BODY):
             self.body.append(tag)
         elif isinstance(tag, Branch | For):
@@ -93,6 +101,7 @@ class _Builder:
             self.body = self._open.pop()[2]
 
     def _open_condition(self, tag: Tag) -> If:
+        """Return the open `#if` that an `#elif` or `#else` continues, or raise if there is none."""
         block = self._open[-1][1] if self._open else None
         if not isinstance(block, If):
             raise tag.error(f"{tag.written} is not directly inside an #if. Move or remove it.")
@@ -101,6 +110,7 @@ class _Builder:
         return block
 
     def finish(self) -> list[Node]:
+        """Return the tree, or raise if a block is still open."""
         if self._open:
             tag = self._open[-1][0]
             raise tag.error(f"{tag.written} is never closed. Add <<#end>> to the same text.")

@@ -1,4 +1,4 @@
-"""What comes out of NumPy and pandas, as the value that Python would have. Neither is imported."""
+"""Converts NumPy and pandas values to plain Python values, without importing either library."""
 
 import sys
 from datetime import datetime, timedelta
@@ -10,9 +10,10 @@ _LIBRARIES = ("numpy", "pandas")
 
 
 def to_python(value: Any) -> Any:
-    """One level of it: a list's items are not converted. Any other value is left as it is.
+    """Return a NumPy or pandas value as a plain Python one, and any other value unchanged.
 
-    A Series is a dict if it has labels, as a table's row does, and a list if it has numbers.
+    Only the outer level is converted, not a list's items. A Series becomes a dict if it has labels,
+    as a table's row does, and a list if its index is numbers.
     """
     kind = type(value)
     if not hasattr(kind, "__array__"):
@@ -32,10 +33,12 @@ def to_python(value: Any) -> Any:
 
 
 def is_series(value: object) -> bool:
+    """Return whether a value is a pandas Series."""
     return isinstance(value, getattr(sys.modules.get("pandas"), "Series", ()))
 
 
 def _items(array: Any) -> list[Any]:
+    """Return an array's items as a list, without changing the precision of any."""
     if array.size > limits.RENDERED_BYTES // 2:  # a broadcast array takes no memory yet
         raise limits.TooLargeError
     # tolist() writes a time as a count of nanoseconds, and 0.1 of 32 bits as 0.10000000149.
@@ -44,6 +47,7 @@ def _items(array: Any) -> list[Any]:
 
 
 def _numpy_scalar(value: Any) -> Any:
+    """Return a NumPy scalar as a Python value: a record as a dict, a time to the microsecond."""
     kind = value.dtype.kind
     if kind == "f":
         return float(str(value))
@@ -58,6 +62,7 @@ def _numpy_scalar(value: Any) -> Any:
 
 
 def _pandas_scalar(value: Any) -> Any:
+    """Return None for NA and NaT, and Python's own type for a Timestamp or Timedelta."""
     pandas = sys.modules.get("pandas")
     if pandas is None:
         return value

@@ -17,12 +17,16 @@ _LEAST_USED = 0.6
 
 
 class Trimmed(NamedTuple):
+    """The messages that `last_tokens` kept, how many it left out, and the tokens it kept."""
+
     messages: list[Message]
     left_out: int
     tokens: int
 
 
 class _TurnStart(NamedTuple):
+    """The position of a turn's first message, where a history can safely be cut."""
+
     position: int
     tokens: int  # from here to the end of the history
 
@@ -30,8 +34,8 @@ class _TurnStart(NamedTuple):
 def last_tokens(history: Any, budget: int) -> Trimmed:
     """Return the newest whole turns that fit the budget, and at least the newest one.
 
-    A turn is a user's message and all that follows it, up to the next that parts no tool result
-    from its call. Only as much of the history is read as the budget needs.
+    A turn runs from one user message to the next, except that no turn starts between a tool call
+    and its result. Only as much of the history is read as the budget needs.
     """
     length = len(history) if isinstance(history, list | tuple) else 0
     count = _FIRST_READ
@@ -54,6 +58,7 @@ def last_tokens(history: Any, budget: int) -> Trimmed:
 
 
 def _read_from(history: Any, start: int) -> list[Message]:
+    """Return the items of a history from `start` on, as chat messages."""
     if start:
         try:
             return as_messages(history[start:])
@@ -105,11 +110,11 @@ def _hash(turn: list[Message]) -> bytes:
 
 
 def first_tokens(items: list[Any], budget: int, out: Output) -> Iterator[tuple[int, Any]]:
-    """Yield each item with its number, for a loop that writes to `out`. Cut `items` in place.
+    """Yield numbered items to a loop that writes to `out`, and drop those past the budget.
 
-    What the loop writes is measured, since it may be a small part of each item, or far more. Once
-    that passes the budget, it is taken back, and the loop starts again on the items that fitted,
-    so that `loop.last` is right.
+    The loop's output is measured, not the items, since it may be far less or far more. Once the
+    output passes the budget, it is rolled back, `items` is shortened in place, and the loop starts
+    again on the items that fitted, so that `loop.last` is right.
     """
     start = out.checkpoint()
     while True:

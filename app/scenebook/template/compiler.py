@@ -1,12 +1,14 @@
-"""Writes the Python that renders a template, with its includes written out in place.
+"""Compiles a template, with its includes written out in place, to a Python function.
 
-Text is not built as it is met. The compiler keeps a list of pending pieces, each a literal or a
-local that holds a text, and joins them in one f-string when a message or a loop's turn ends. A
-condition fills the locals of the arm that is taken, and leaves the others empty. Only where the
-messages themselves depend on the values, or hold more than text, do the pieces go to an `Output`.
+For speed, the generated code joins text as late as it can. The compiler keeps a list of pending
+pieces, each a literal or a local variable that holds text, and joins them in one f-string when a
+message or a loop's iteration ends. An `#if` fills the locals of the arm that is taken, and leaves
+the others empty. The slower `Output` is used only where the list of messages depends on the values,
+or a message holds more than text.
 
-The code reads these names: `values`, the variables; `gaps`, a `Gaps` or None; `steps`, a list of
-the loop steps that are left; `out`, the Output; and `messages`, those finished before it is needed.
+The generated code reads these names: `values`, the variables; `gaps`, a `Gaps` or None; `steps`, a
+list whose one item is the number of loop steps left; `out`, the Output; and `messages`, the
+messages finished before the Output was needed.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -57,13 +59,14 @@ _MOST_INLINE_STEPS = 4
 
 
 class _Loop:
-    """The locals of a loop. It counts its turns only if something reads `loop`."""
+    """The locals that hold a loop's index and items. The index is kept only if `loop` is read."""
 
     def __init__(self, index: str, items: str) -> None:
         self.index, self.items = index, items
         self.counted = False
 
     def fields(self) -> dict[str, str]:
+        """Return the expression for each field of `loop`, and note that the index is needed."""
         self.counted = True
         index = self.index
         return {
@@ -74,9 +77,10 @@ class _Loop:
 
 
 class Scope(NamedTuple):
-    """Where a node stands: in which scene, under which defaults, and inside which loops.
+    """The surroundings of a node: its template, the variables' defaults, and the loops around it.
 
-    `bound` gives the local of each name that a loop binds, or None where it came in `values`.
+    `bound` maps each name that a loop binds to its local variable, or to None if an outer function
+    passed it in `values`.
     """
 
     template: Template
@@ -84,17 +88,25 @@ class Scope(NamedTuple):
     bound: Mapping[str, str | _Loop | None]
 
     def entering(self, include: Include) -> "Scope":
+        """Return the scope inside an include. The includer's defaults win over the included's."""
         included = self.template.includes[include.ref]
         if included.defaults.keys() <= self.defaults.keys():
             return Scope(included, self.defaults, self.bound)
         return Scope(included, {**included.defaults, **self.defaults}, self.bound)
 
     def is_optional(self, name: str) -> bool:
+        """Return whether a name is a variable declared optional, and not a loop's item."""
         return name in self.defaults and name not in self.bound
 
 
 class _Pending:
-    """The pieces of one block. In an arm, the outermost condition sets their locals to empty."""
+    """The pieces of text in one block that are not joined yet.
+
+    Attributes:
+        in_arm: The block is an arm of an `#if`, and the outermost `#if` empties its locals.
+        unmeasured: Expressions for the lengths of the values added since the last size check.
+        size: An expression for the total length at that check.
+    """
 
     def __init__(self, *, in_arm: bool = False) -> None:
         self.in_arm = in_arm
@@ -104,7 +116,10 @@ class _Pending:
 
 
 class Compiler:
-    """Writes one function. `split` gives another function for nodes that are too many for it."""
+    """Writes the body of one render function into `source`.
+
+    `split` returns a separate function for nodes that are too many for this one, or else None.
+    """
 
     def __init__(
         self,
@@ -130,7 +145,11 @@ class Compiler:
         self._role, self._follows_tag = "system", False
 
     def write_template(self, template: Template) -> None:
-        """Afterwards the result is in `out`, or else in `messages`, or else in the two `texts`."""
+        """Write the code for a template's system text and user text.
+
+        The result is left in `out` if `has_output`, in `messages` if `has_messages`, and otherwise
+        in the two expressions of `texts`.
+        """
         scope = Scope(template, template.defaults, {})
         self.write(template.system, scope)
         self._start("user", by_tag=False)
@@ -138,6 +157,7 @@ class Compiler:
         self._start("", by_tag=False)
 
     def write(self, nodes: Sequence[Node], scope: Scope) -> None:
+        """Write the code for some nodes, or a call to a separate function if they are too many."""
         if (function := self._split(nodes, scope)) is None:
             return self._write(nodes, scope)
         self.flush()
@@ -153,17 +173,21 @@ class Compiler:
         return None
 
     def read_first(self, statement: str) -> None:
-        """Add to the function's first line, whatever block is being written."""
+        """Add a statement to the function's first line, whichever block is being written."""
         self.source.complete(self._opening, f"{statement}; ")
 
     def require(self, name: str, *, refuse_none: bool) -> None:
-        """Read a variable so that its absence is a KeyError."""
+        """Read a required variable at the function's start, so that its absence is a KeyError.
+
+        With `refuse_none`, it stays in `unchecked_for_none` until some code checks it for None.
+        """
         if refuse_none:
             self.unchecked_for_none[name] = None
         self._variables[name, id(MISSING)] = local = self.source.local()
         self.read_first(f"{local} = values[{self.source.constant(name)}]")
 
     def variable(self, name: str, scope: Scope) -> str:
+        """Return the expression for a variable's value. Each is read from `values` only once."""
         local = scope.bound.get(name)
         if isinstance(local, _Loop):
             return "{" + ", ".join(f"{key!r}: {code}" for key, code in local.fields().items()) + "}"
@@ -178,11 +202,9 @@ class Compiler:
         return self._variables[key]
 
     def _test(self, branch: Branch, scope: Scope) -> str:
-        if (
-            branch.equals is None
-            and not branch.defined
-            and (known := _loop_field(branch.path, scope))
-        ):
+        """Return the expression that is true when a branch of an `#if` is taken."""
+        tests_truth = branch.equals is None and not branch.defined
+        if tests_truth and (known := _loop_field(branch.path, scope)):
             return f"not {known}" if branch.negated else known
         source, variable = self.source, self.variable(branch.path[0], scope)
         test = f"holds({variable}, {source.use(Use(branch, False))}, gaps)"
@@ -196,7 +218,7 @@ class Compiler:
         return f"not ({test})" if branch.negated else test
 
     def write_loop(self, node: For, scope: Scope, *, whole: bool = False) -> None:
-        """With `whole`, the body is known to fit in this function."""
+        """Write a `#for` loop. With `whole`, its body is known to fit in this function."""
         source = self.source
         only_text = whole and is_only_text([node], scope.template)
         if not only_text:
@@ -241,7 +263,7 @@ class Compiler:
             self._add(Slot(texts, ending, f"({texts} and {said})"))
 
     def flush(self) -> None:
-        """Hand the pending pieces to the Output, which is made when it is first needed."""
+        """Write code that hands the pending pieces to the Output, creating that if need be."""
         source, pieces = self.source, self._pending.pieces
         if not self.has_output:
             self._need_messages()
@@ -255,6 +277,7 @@ class Compiler:
             pieces.clear()
 
     def _write(self, nodes: Sequence[Node], scope: Scope) -> None:
+        """Write the code for nodes that are known to fit in this function."""
         for node in nodes:
             match node:
                 case Text():
@@ -284,6 +307,7 @@ class Compiler:
                     self.write_injection(node, scope)
 
     def _add_text(self, node: Text) -> None:
+        """Add literal text to the pending pieces, merged with any literal just before it."""
         pieces = self._pending.pieces
         if pieces and isinstance(last := pieces[-1], Literal):
             pieces[-1] = Literal(last.text + node.text, node.line_break)
@@ -291,6 +315,7 @@ class Compiler:
             pieces.append(Literal(node.text, node.line_break))
 
     def _add(self, slot: Slot) -> None:
+        """Add a local to the pending pieces, and write a size check after every few values."""
         pending = self._pending
         pending.pieces.append(slot)
         if slot.has_value:
@@ -302,11 +327,16 @@ class Compiler:
             pending.size, pending.unmeasured = size, []
 
     def _arguments(self, node: Value | Messages | Image | For, scope: Scope) -> str:
+        """Return the code for the arguments `variable, use, gaps` that `uses.py` takes."""
         use = self.source.use(Use(node, scope.is_optional(node.path[0])))
         return f"{self.variable(node.path[0], scope)}, {use}, gaps"
 
     def _read(self, variable: str, path: Path) -> str | None:
-        """Follows a path through plain dicts, and gives `...` for anything else."""
+        """Return an expression that follows a path through plain dicts, the quick way.
+
+        The expression gives `...` when it meets any other type. Returns None for a path that is
+        long or has an index.
+        """
         if len(path) > _MOST_INLINE_STEPS or any(step.isdecimal() for step in path):
             return None
         for step in path[1:]:
@@ -317,6 +347,7 @@ class Compiler:
         return variable
 
     def _write_value(self, node: Value, scope: Scope) -> None:
+        """Write the code for `<<value>>`: a `str` is used directly, and the rest is converted."""
         source = self.source
         slot = source.local()
         if not node.filters and node.path[1:] == ("index",) and _loop_field(node.path, scope):
@@ -340,6 +371,7 @@ class Compiler:
         return self._add(Slot(slot, "0", slot))
 
     def _write_condition(self, node: If, scope: Scope) -> None:
+        """Write an `#if` with all its arms."""
         source = self.source
         only_text = is_only_text([node], scope.template)
         if not only_text:
@@ -372,6 +404,7 @@ class Compiler:
             self._add(slot)
 
     def _read_items(self, node: For, scope: Scope, items: str) -> None:
+        """Write code that reads a loop's list into the local `items`, and counts its steps."""
         source = self.source
         self.needs_steps = True
         variable = self.variable(node.path[0], scope)
@@ -387,6 +420,7 @@ class Compiler:
         source.line(f"if left < 0: raise too_many_steps({use})")
 
     def write_injection(self, node: Inject, scope: Scope) -> None:
+        """Write the code that adds the request of a `#file`, `#shell` or `#inject` tag."""
         self.flush()
         values = [piece for piece in node.argument if isinstance(piece, Value)]
         variables = ", ".join(self.variable(value.path[0], scope) for value in values)
@@ -396,6 +430,7 @@ class Compiler:
         self.source.line(f"out.write_value(request({arguments}))")
 
     def _end_lines(self) -> None:
+        """Drop the line break before a lone tag from the end of the text, as `Output` does."""
         source, pieces = self.source, self._pending.pieces
         if self.has_output:
             self.flush()
@@ -412,6 +447,7 @@ class Compiler:
             pieces[:] = [Slot(text, "0", f"({not_layout(pieces)})")]
 
     def _write_messages(self, node: Messages, scope: Scope) -> None:
+        """Write the code for `<<#messages>>`, which ends the current message and adds a history."""
         if self.has_output or node.budget is not None:
             self.flush()
             self.source.line("out.start(out.role, by_tag=True)")
@@ -424,7 +460,10 @@ class Compiler:
         self.sizes.append(size)
 
     def _start(self, role: str, *, by_tag: bool) -> None:
-        """End the current message, as `Output.start` does."""
+        """Write code that ends the current message and starts one for `role`.
+
+        This mirrors `Output.start`. `by_tag` says that a tag such as `<<#user>>` is the cause.
+        """
         source, pieces = self.source, self._pending.pieces
         if self.has_output:
             self.flush()
@@ -434,7 +473,8 @@ class Compiler:
             self._need_messages()
         text = joined(pieces, source) if pieces else "''"
         if pieces and not text.isidentifier():
-            source.line(f"{(local := source.local())} = {text}")
+            local = source.local()
+            source.line(f"{local} = {text}")
             text = local
         if not self.has_messages:
             self.texts.append(text)
@@ -449,6 +489,7 @@ class Compiler:
         self._role, self._follows_tag = role, by_tag
 
     def _need_messages(self) -> None:
+        """Switch from the two plain texts to a list of `messages`, unless that is done already."""
         if not self.has_messages:
             self.has_messages = True
             self.source.line("messages = []")
@@ -456,15 +497,18 @@ class Compiler:
                 self._append("system", text, "True")
 
     def _append(self, role: str, text: str, said: str) -> None:
+        """Write code that appends a message, unless `text` is empty or `said` is false."""
         kept = text if said in ("True", text) else f"{text} and ({said})"
         message = f"{{'role': {self.source.constant(role)}, 'content': {text}}}"
         self.source.line(f"if {kept}: messages.append({message})")
 
 
 def _loop_field(path: Path, scope: Scope) -> str | None:
+    """Return the expression for `loop.index`, `loop.first` or `loop.last`, or else None."""
     loop = scope.bound.get(path[0])
     return loop.fields().get(path[1]) if isinstance(loop, _Loop) and len(path) == 2 else None
 
 
 def _is_flat(nodes: Sequence[Node]) -> bool:
+    """Return whether the nodes are only texts and values, with no block or include."""
     return all(isinstance(node, Text | Value) for node in nodes)

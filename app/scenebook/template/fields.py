@@ -1,4 +1,4 @@
-"""Which fields of a model or a dataclass its author keeps out of what it is written as."""
+"""Finds the fields that a Pydantic model or a dataclass hides when it is serialized."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,14 +8,14 @@ from typing import Any
 
 @lru_cache(maxsize=1024)
 def public_fields(kind: Any) -> tuple[str, ...]:
-    """Those of a dataclass."""
+    """Return the names of a dataclass's fields, less the private and the excluded ones."""
     names = (field.name for field in dataclasses.fields(kind))
     return tuple(name for name in names if name[0] != "_" and name not in excluded_fields(kind))
 
 
 @lru_cache(maxsize=1024)
 def excluded_fields(kind: Any) -> frozenset[str]:
-    """Those with Pydantic's `exclude=True`, which a plain dataclass can carry too."""
+    """Return the fields marked with Pydantic's `exclude=True`, in a model or a dataclass."""
     marks: dict[str, list[Any]] = {name: [field] for name, field in _fields(kind).items()}
     if not marks and dataclasses.is_dataclass(kind):
         for field in dataclasses.fields(kind):
@@ -30,7 +30,7 @@ def excluded_fields(kind: Any) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def rewritten_fields(kind: Any) -> frozenset[str]:
-    """Those that a Pydantic serializer or an `exclude_if` may mask or drop."""
+    """Return the fields that a Pydantic serializer or an `exclude_if` may mask or drop."""
     fields, decorators = _fields(kind), getattr(kind, "__pydantic_decorators__", None)
     if decorators is None:
         return frozenset()

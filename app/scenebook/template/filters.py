@@ -17,21 +17,24 @@ _SMALL = frozenset({int, float, bool, type(None)})
 
 
 class Filter(NamedTuple):
-    """`apply` takes the value, and then the argument if there is an `example` of one.
+    """One filter, and the argument that it takes.
 
-    The example's type is the argument's: `|truncate:2000`, or `|format:".2f"`. `apply` returns a
-    text, or raises UnusableValueError. With `keeps_text`, it leaves a `str` as it is, given no
-    argument or an empty one, so the compiler need not call it.
+    Attributes:
+        apply: Takes the value and any argument. Returns text, or raises UnusableValueError.
+        example: An argument of the right type, as in `|truncate:2000`. None if it takes none.
+        keeps_text: With no argument or an empty one, a `str` comes out unchanged, so the compiler
+            need not call the filter.
+        optional: The argument may be left out.
     """
 
     apply: Callable[..., str]
     example: int | str | None = None
     keeps_text: bool = False
-    optional: bool = False  # the argument may be left out
+    optional: bool = False
 
 
 def chained(filters: Sequence[tuple[str, Any]]) -> Callable[[Any], str]:
-    """One function for a tag's filters."""
+    """Return one function that applies a tag's filters, given as (name, argument), in order."""
     *earlier, (name, argument) = filters
     apply = FILTERS[name].apply
     last: Callable[[Any], str]
@@ -43,10 +46,13 @@ def chained(filters: Sequence[tuple[str, Any]]) -> Callable[[Any], str]:
 
 
 def _transcript(value: object) -> str:
+    """Return a history as lines of `role: text`. A string is returned unchanged."""
     if isinstance(value, str):
         return to_text(value)
+    if is_absent(value):
+        return ""
     lines, size = [], 0
-    for message in () if is_absent(value) else as_transcript_messages(value):
+    for message in as_transcript_messages(value):
         lines.append(_line(message))
         if (size := size + len(lines[-1])) > limits.RENDERED_BYTES:
             raise limits.TooLargeError
@@ -54,17 +60,19 @@ def _transcript(value: object) -> str:
 
 
 def _line(message: Message) -> str:
-    """A message's text, and then its use of tools, in the form of either API."""
+    """Return a message as `role: text`, followed by its tool calls and results as JSON."""
     content, calls = message.get("content"), message.get("tool_calls")
     uses = [*calls] if isinstance(calls, list) else []
-    for part in content if isinstance(content, list) else ():
-        if isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result"):
-            uses.append(part)
+    if isinstance(content, list):
+        for part in content:
+            if isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result"):
+                uses.append(part)
     said = filter(None, [text_of(message), *(to_json(use, 0) for use in uses)])
     return f"{message['role']}: {' '.join(said)}"
 
 
 def _truncate(value: object, length: int) -> str:
+    """Return the first `length` characters of a value's text, and a note of how many were cut."""
     text = value if type(value) is str else to_text(value)
     if len(text) <= length:
         return text
@@ -72,6 +80,7 @@ def _truncate(value: object, length: int) -> str:
 
 
 def _untrusted(value: object) -> str:
+    """Return a value's text between two tags that the text itself cannot close."""
     text = value if type(value) is str else to_text(value)
     if len(text) > limits.RENDERED_BYTES:
         raise limits.TooLargeError
@@ -81,7 +90,7 @@ def _untrusted(value: object) -> str:
 
 
 def _as_python(write: Callable[..., str]) -> Callable[..., str]:
-    """A filter that writes a value as one of Python's own functions does."""
+    """Return a filter that calls `write`, such as `repr`, unless the value is too large."""
 
     def apply(value: object, *argument: str) -> str:
         try:
@@ -99,6 +108,7 @@ def _as_python(write: Callable[..., str]) -> Callable[..., str]:
 
 
 def _may_fit(value: object) -> bool:
+    """Return whether a value is small enough that writing it may stay within the size limit."""
     try:
         return isinstance(value, range) or is_within(value, 2 * limits.RENDERED_BYTES)
     except (ValueError, RecursionError):  # it contains itself, which Python writes as ...
@@ -106,20 +116,20 @@ def _may_fit(value: object) -> bool:
 
 
 def _characters(value: object) -> str:
-    """Jinja's filters take a text as it is, where `str` gives the name of an enum member."""
+    """Return `str(value)`, but for a string enum its value and not its name, as Jinja does."""
     return str.__str__(value) if isinstance(value, str) else str(value)
 
 
 def _indent(value: object, width: int = 4) -> str:
-    """Every line but the first and the empty ones."""
+    """Return the text with each line indented, except the first and the empty ones."""
     first, *others = (_characters(value) + "\n").splitlines()
     if width * len(others) > limits.RENDERED_BYTES:
         raise limits.TooLargeError
-    return "\n".join([first, *(line and " " * width + line for line in others)])
+    return "\n".join([first, *(" " * width + line if line else "" for line in others)])
 
 
 def _tojson(value: object, indent: int | None = None) -> str:
-    """Jinja's JSON: keys sorted, and only ASCII that is safe in HTML."""
+    """Return JSON as Jinja writes it: keys sorted, and only ASCII that is safe in HTML."""
     if indent and indent > _WIDEST_INDENT:
         raise ValueError(f"an indent is at most {_WIDEST_INDENT}")
     return json.dumps(value, sort_keys=True, indent=indent).translate(_HTML_SAFE)

@@ -17,6 +17,7 @@ _TO_KEEP = "To keep a brace as text, double it: {{ and }}."
 
 
 def parse_format(site: Site) -> list[Node]:
+    """Return the nodes of a text with placeholders such as `{name}` and `{price:.2f}`."""
     text = site.text
     nodes: list[Node] = []
     literal: list[str] = []
@@ -28,17 +29,21 @@ def parse_format(site: Site) -> list[Node]:
             raise site.error(mark.start(), f"This }} closes nothing. {_TO_KEEP}")
         if mark[0] == "{":
             value = _field(site, mark.start())
-            nodes += [Text(before), value] if (before := "".join(literal)) else [value]
+            if before := "".join(literal):
+                nodes.append(Text(before))
+            nodes.append(value)
             literal, position = [], value.end
     rest = "".join(literal) + text[position:]
     return [*nodes, Text(rest)] if rest else nodes
 
 
 def _field(site: Site, start: int) -> Value:
+    """Parse the placeholder whose `{` is at `start`. Its conversion and format become filters."""
     found = _FIELD.match(site.text, start)
     if found and (not found["name"] or found["name"].isdecimal()) and found["end"] == "}":
         raise site.error(start, f"{found[0][:40]} has no name. Write {{name}}. {_TO_KEEP}")
-    if not (found and (path := _path(found))) or (found["end"] == "{" and found["spec"] is None):
+    path = _path(found) if found else None
+    if not found or not path or (found["end"] == "{" and found["spec"] is None):
         raise site.error(start, f"This {{ starts no placeholder such as {{name}}. {_TO_KEEP}")
     if found["end"] == "{":
         raise site.error(
@@ -55,6 +60,9 @@ def _field(site: Site, start: int) -> Value:
 
 
 def _path(found: re.Match[str]) -> Path | None:
+    """Return the steps of a placeholder such as `{user.tags[0]}`, or None if a name is invalid."""
     steps = _STEP.findall(found["steps"])
     dotted = read_path(".".join([found["name"], *(name for name, _ in steps if name)]))
-    return dotted and (dotted[0], *(name or Key(key) for name, key in steps))
+    if not dotted:
+        return None
+    return (dotted[0], *(name or Key(key) for name, key in steps))

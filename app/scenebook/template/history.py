@@ -28,10 +28,10 @@ _CONTAINS_ITSELF = "holds a message that contains itself"
 
 @dataclass(slots=True)
 class _History:
-    """The messages read so far, with what pairing tool results with their calls needs to know."""
+    """The messages read so far, and the facts needed to pair tool results with their calls."""
 
     messages: list[Message] = field(default_factory=list)
-    converted: set[int] = field(default_factory=set)  # positions of those that a framework kept
+    converted: set[int] = field(default_factory=set)  # positions of those in a framework's form
     invalid_calls: dict[int, list[ToolCall]] = field(default_factory=dict)  # by position
 
 
@@ -41,14 +41,16 @@ def as_messages(value: object) -> list[Message]:
     A framework's tool result comes right after its call, and is left out if the history lacks
     that call. Messages that are chat messages already stay as they are.
     """
-    if type(value) is list and (copies := _plain_copies(value) or _from_plain_langchain(value)):
-        return copies
+    if type(value) is list:
+        copies = _plain_copies(value) or _from_plain_langchain(value)
+        if copies:
+            return copies
     history = _read(value)
     return _pair_results(history) if history.converted else history.messages
 
 
 def _plain_copies(history: list[Any]) -> list[Message] | None:
-    """The quick way, for dicts that are each just a role and a text. Otherwise return None."""
+    """Return copies of a history's dicts if each is just a role and a text, or else None."""
     try:
         copies = [*map(dict.copy, history)]
         for each in copies:
@@ -60,7 +62,7 @@ def _plain_copies(history: list[Any]) -> list[Message] | None:
 
 
 def _from_plain_langchain(history: list[Any]) -> list[Message] | None:
-    """The quick way, for LangChain's messages that are each just a text. Otherwise return None."""
+    """Convert a history quickly if each item is a plain LangChain text, or else return None."""
     roles = {
         _class("langchain_core.messages.human", "HumanMessage"): "user",
         _class("langchain_core.messages.ai", "AIMessage"): "assistant",
@@ -88,6 +90,7 @@ def as_transcript_messages(value: object) -> list[Message]:
 
 
 def _read(value: object) -> _History:
+    """Convert each item of a history, or raise UnusableValueError with the bad item's number."""
     if not isinstance(value, list | tuple):
         raise UnusableValueError(f"must be a list of messages, not {a_kind(value)}")
     try:
@@ -139,6 +142,10 @@ def _add(history: _History, item: Any) -> None:
 
 
 def _pair_results(history: _History) -> list[Message]:
+    """Return the messages with each tool result moved to just after its call.
+
+    A result whose call is missing is dropped if it was converted from a framework's form.
+    """
     groups: list[list[Message]] = []  # each is one message, and then the results of its calls
     group_of_call: dict[str, list[Message]] = {}
     unanswered_invalid: dict[str, ToolCall] = {}
@@ -167,7 +174,9 @@ def _pair_results(history: _History) -> list[Message]:
 def call_ids(message: Message) -> Iterator[str]:
     """Yield the ids of a message's tool calls, in OpenAI's form or in Anthropic's."""
     for key in ("tool_calls", "content"):
-        for each in message[key] if isinstance(message.get(key), list) else ():
+        if not isinstance(message.get(key), list):
+            continue
+        for each in message[key]:
             if isinstance(each, dict) and (key == "tool_calls" or each.get("type") == "tool_use"):
                 yield str(each.get("id"))
 
@@ -183,6 +192,7 @@ def result_ids(message: Message) -> list[str]:
 
 
 def _class(module: str, name: str) -> Any:
+    """Return a class for `isinstance`, or `()`, which matches nothing, if it is not imported."""
     found: Any = getattr(sys.modules.get(module), name, ())
     while hasattr(found, "__metadata__"):  # an Annotated union
         found = found.__origin__
@@ -190,6 +200,7 @@ def _class(module: str, name: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """Return a deep copy of a value, made of dicts, lists and scalars."""
     if value is None or isinstance(value, str | bytes | int | float):
         return value
     if isinstance(value, Mapping):

@@ -44,6 +44,7 @@ def langchain_invalid_calls(message: Any) -> list[ToolCall]:
 
 
 def is_responses_item(item: dict[str, Any]) -> bool:
+    """Return whether a dict is an item of OpenAI's Responses API, and not a chat message."""
     if "role" not in item:
         return item.get("type") == "reasoning" or ("type" in item and "content" not in item)
     content = item.get("content")
@@ -55,7 +56,10 @@ def is_responses_item(item: dict[str, Any]) -> bool:
 
 
 def from_responses(item: dict[str, Any], earlier: list[Message]) -> Iterator[Message]:
-    """Convert one item. A function call is added to the assistant's message before it, if any."""
+    """Yield the chat message for one item of the Responses API, if it needs one.
+
+    A function call that follows an assistant's message in `earlier` is added to that message.
+    """
     kind = item.get("type")
     if "role" in item:
         yield _annotated({"role": item["role"]}, item["content"], item.get("phase"))
@@ -87,6 +91,7 @@ def _responses_content(content: Any) -> str | list[Part]:
 
 
 def _responses_part(part: dict[str, Any]) -> Part:
+    """Convert a content part of the Responses API to a chat message's part."""
     match part["type"]:
         case "input_text" | "output_text" | "text":
             return _text(part["text"])
@@ -102,7 +107,10 @@ def _responses_part(part: dict[str, Any]) -> Part:
 
 
 def from_pydantic_ai(message: Any) -> Iterator[Message]:
-    """Convert one message, less its `instructions`, which pydantic-ai too sends only once."""
+    """Yield the chat messages for one pydantic-ai message.
+
+    Its `instructions` are left out, since pydantic-ai too sends them only once.
+    """
     if message.kind == "response":
         yield from _response(message.parts)
         return
@@ -128,6 +136,7 @@ def from_pydantic_ai(message: Any) -> Iterator[Message]:
 
 
 def _response(parts: list[Any]) -> Iterator[Message]:
+    """Yield the assistant's message for the parts of a pydantic-ai response, if any is sent."""
     texts, calls = [], []
     for part in parts:
         if part.part_kind == "text":
@@ -142,6 +151,7 @@ def _response(parts: list[Any]) -> Iterator[Message]:
 
 
 def _user_parts(items: Any) -> Iterator[Part]:
+    """Yield a chat message's parts for the content of a pydantic-ai user prompt."""
     for item in items:
         if isinstance(item, str):
             yield _text(item)
@@ -180,11 +190,13 @@ def from_ai_sdk(message: dict[str, Any]) -> Iterator[Message]:
 
 
 def _ai_sdk_step(role: str, parts: list[Part]) -> Iterator[Message]:
+    """Yield the message for one step of a `UIMessage`, and then its tool results."""
     content, calls, results = [], [], []
     for part in parts:
         kind = str(part["type"])
         if kind == "text":
-            content += [_text(part["text"])] if part["text"] else []
+            if part["text"]:
+                content.append(_text(part["text"]))
         elif kind == "file" and role == "user":
             content.append(_ai_sdk_file(part))
         elif role == "assistant" and (kind == "dynamic-tool" or kind.startswith("tool-")):
@@ -218,6 +230,7 @@ def _ai_sdk_output(part: Part) -> str | None:
 
 
 def _ai_sdk_file(part: Part) -> Part:
+    """Convert a file part of the AI SDK to a chat message's image or file part."""
     url, media_type = str(part["url"]), str(part["mediaType"])
     if media_type.partition("/")[0] == "image":
         return {"type": "image_url", "image_url": {"url": url}}
@@ -231,6 +244,7 @@ def _json(value: Any) -> str:
 
 
 def _content(parts: list[Part]) -> str | list[Part]:
+    """Return the parts as a message's content: a plain string if the only part is text."""
     return parts[0]["text"] if len(parts) == 1 and parts[0]["type"] == "text" else parts
 
 
@@ -239,9 +253,11 @@ def _text(text: str) -> Part:
 
 
 def _call(identifier: str, name: str, arguments: str) -> ToolCall:
+    """Return a tool call in the form of OpenAI's chat API."""
     function = {"name": name, "arguments": arguments}
     return {"id": identifier, "type": "function", "function": function}
 
 
 def _result(identifier: str, content: str | list[Part]) -> Message:
+    """Return the message that answers the tool call with this id."""
     return {"role": "tool", "tool_call_id": identifier, "content": content}

@@ -1,4 +1,4 @@
-"""The stated limits. Input past one is refused before the work is done."""
+"""The limits on a template and its output. Input past one is refused before the work is done."""
 
 MB = 1024 * 1024
 

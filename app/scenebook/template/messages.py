@@ -36,6 +36,7 @@ class AnnotatedMessage(NestedMessage):
 
 
 def copy_for_request(message: Message) -> Message:
+    """Return a copy of a message for an API request, with its `request_fields` if it has any."""
     copy = message.copy()
     return copy | _copied(message.request_fields) if isinstance(message, AnnotatedMessage) else copy
 
@@ -51,13 +52,14 @@ class CacheMark(NamedTuple):
 
 
 def _copied(value: Any) -> Any:
+    """Return a deep copy of plain dicts and lists. Other values are shared."""
     if type(value) is dict:
         return {key: _copied(item) for key, item in value.items()}
     return [*map(_copied, value)] if type(value) is list else value
 
 
 def text_of(message: Message) -> str:
-    """A message's text, without its images and files."""
+    """Return a message's text, without its images and files."""
     content = message.get("content")
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         return "".join(to_text(part.get("text")) for part in content)
@@ -72,17 +74,19 @@ def heading_of(message: Message) -> str:
 
 
 def breakpoint_of(part: Part) -> Part:
+    """Return a dict with only the part's OpenAI cache breakpoint, or an empty one."""
     return {BREAKPOINT: part[BREAKPOINT]} if part.get(BREAKPOINT) else {}
 
 
 def size_of(piece: object) -> int:
-    """The characters in a text or a content part."""
+    """Return the number of characters in a text or a content part."""
     if isinstance(piece, dict):
         return sum(map(size_of, piece.values()))
     return len(piece) if isinstance(piece, str) else 0
 
 
 def image_type(data: bytes) -> str | None:
+    """Return the media type of a PNG, JPEG, GIF or WebP file's bytes, or else None."""
     for offset, signature, media_type in _IMAGE_SIGNATURES:
         if data.startswith(signature, offset):
             return media_type
@@ -94,7 +98,10 @@ def data_url(media_type: str, data: bytes) -> str:
 
 
 def image_part(value: object) -> Part:
-    """An image from a URL or from bytes. Never from a path: a value must not read files."""
+    """Return the content part for an image given as a URL or as bytes.
+
+    A path is refused, since a value must never make a template read a file.
+    """
     if isinstance(value, bytes) and (media_type := image_type(value)):
         value = data_url(media_type, value)
     if not (isinstance(value, str) and value.startswith(("https://", "http://", "data:image/"))):

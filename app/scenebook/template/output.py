@@ -1,4 +1,4 @@
-"""Collects what a render writes, and turns it into messages."""
+"""Collects the text, images and injection requests of a render, and turns them into messages."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,13 +29,15 @@ class Request:
 Injected: TypeAlias = Sequence[str | Part]
 
 
-class _Turn(NamedTuple):
+class _UnjoinedMessage(NamedTuple):
+    """A finished message that holds images or injection requests, and so is not joined yet."""
+
     role: str
     pieces: list[str | Part | Request]
 
 
 class _Place(NamedTuple):
-    """A place in an Output: after so many turns, and after `length` of the next one's pieces."""
+    """A position in an Output: after so many `turns`, and `length` items into `pieces`."""
 
     turns: int
     pieces: list[Any]
@@ -43,6 +45,8 @@ class _Place(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
+    """An Output's state at one moment, to measure from or to roll back to."""
+
     place: _Place
     last_piece: list[Any]  # as it was before any `end_lines`
     state: tuple[Any, ...]
@@ -57,7 +61,12 @@ _state_of = attrgetter(*_STATE)
 
 
 class Output:
-    """It can take over from generated code part way: with finished `turns`, inside a message."""
+    """The messages of one render, as they are being written.
+
+    Generated code may create one part way, with the finished `turns`, the current message's `role`,
+    and the `size` so far. "Layout" is the template's own blank text, which by itself makes no
+    message beside a message tag.
+    """
 
     __slots__ = (*_STATE, "_pieces", "requests", "turns")
 
@@ -70,7 +79,7 @@ class Output:
     ) -> None:
         self.notices: tuple[str, ...] = ()
         self.requests: list[Request] = []
-        self.turns: list[_Turn | Message] = turns or []
+        self.turns: list[_UnjoinedMessage | Message] = turns or []
         self.role = role
         self._pieces: list[Any] = []
         self._follows_tag = follows_tag
@@ -81,7 +90,11 @@ class Output:
         self._marks: tuple[_Place, ...] = ()
 
     def write(self, text: str, not_layout: object, line_break: int) -> None:
-        """Its last `line_break` characters go if no line follows. Layout is blank literal text."""
+        """Add text to the current message.
+
+        `not_layout` is true if the text holds a value or anything but blanks. The last `line_break`
+        characters are dropped if `end_lines` is called next.
+        """
         if text:
             self._pieces.append(text)
             self._line_break = line_break
@@ -92,9 +105,11 @@ class Output:
                 raise limits.TooLargeError
 
     def write_text(self, node: Text) -> None:
+        """Add a template's literal text to the current message."""
         self.write(node.text, not node.text.isspace(), node.line_break)
 
     def write_value(self, piece: str | Part | Request) -> None:
+        """Add a value's text, an image or an injection request to the current message."""
         if isinstance(piece, str):
             self.write(piece, True, 0)
             return
@@ -109,14 +124,19 @@ class Output:
             self.grow(size_of(piece))
 
     def end_lines(self) -> None:
+        """Drop the last line break, if it stood before a lone tag."""
         if self._line_break:
             self._pieces[-1] = self._pieces[-1][: -self._line_break]
             self._line_break = 0
 
     def start(self, role: str, *, by_tag: bool) -> None:
-        """End the current message. Blank lines beside a message tag are layout, not a message."""
+        """End the current message, and start one for `role`.
+
+        `by_tag` says that a tag such as `<<#user>>` is the cause. Blank lines beside such a tag are
+        layout, and make no message.
+        """
         if not self._only_text:
-            self.turns.append(_Turn(self.role, self._pieces))
+            self.turns.append(_UnjoinedMessage(self.role, self._pieces))
         elif (self._not_layout or not (by_tag or self._follows_tag)) and (
             content := "".join(self._pieces)
         ):
@@ -125,18 +145,19 @@ class Output:
         self._line_break, self._not_layout, self._only_text = 0, False, True
 
     def splice(self, messages: list[Message]) -> None:
+        """End the current message, and add finished messages after it."""
         self.start(self.role, by_tag=True)
         self.turns += messages
         self.grow(sum(len(text_of(message)) + 1 for message in messages))
 
     def messages(self, injected: Sequence[Injected] = ()) -> list[Message]:
-        """The finished messages, given what each of `requests` brought."""
+        """Return the finished messages. `injected` has the content for each of `requests`."""
         if injected:
             self.grow(sum(size_of(piece) for pieces in injected for piece in pieces))
         results = iter(injected)
         messages: list[Message] = []
         for turn in self.turns:
-            if not isinstance(turn, _Turn):
+            if not isinstance(turn, _UnjoinedMessage):
                 messages.append(turn)
             elif content := _content(turn.pieces, results):
                 messages.append(NestedMessage(role=turn.role, content=content))
@@ -150,7 +171,7 @@ class Output:
         self._marks = marks if len(marks) <= _MOST_CACHE_MARKS else (marks[0], *marks[2:])
 
     def cache_marks(self, injected: Sequence[Injected] = ()) -> tuple[CacheMark, ...]:
-        """Return the places of the marks in what `messages` gives."""
+        """Return the position of each `<<#cache>>` in the list that `messages` returns."""
         answers = dict(zip(map(id, self.requests), injected, strict=True))
 
         def content(pieces: list[Any]) -> str | list[Part]:
@@ -160,7 +181,8 @@ class Output:
         for place in self._marks:
             earlier = self.turns[: place.turns]
             count = sum(
-                not isinstance(turn, _Turn) or bool(content(turn.pieces)) for turn in earlier
+                not isinstance(turn, _UnjoinedMessage) or bool(content(turn.pieces))
+                for turn in earlier
             )
             before = content(place.pieces[: place.length])
             if isinstance(before, list):
@@ -183,11 +205,12 @@ class Output:
             setattr(self, name, value)
 
     def tokens_since(self, checkpoint: Checkpoint) -> int:
+        """Estimate the tokens that were written since a checkpoint."""
         turns, pieces, length = checkpoint.place
         if pieces is self._pieces:
             return _estimate(pieces[length:])
         ended = sum(
-            _estimate(turn.pieces) if isinstance(turn, _Turn) else estimate_message(turn)
+            _estimate(turn.pieces) if isinstance(turn, _UnjoinedMessage) else estimate_message(turn)
             for turn in self.turns[turns:]
         )
         return max(ended + _estimate(self._pieces) - _estimate(pieces[:length]), 0)
@@ -196,17 +219,19 @@ class Output:
         return _Place(len(self.turns), self._pieces, len(self._pieces))
 
     def grow(self, size: int) -> None:
+        """Count `size` more characters, and raise TooLargeError past the limit."""
         self._size += size
         if self._size > limits.RENDERED_BYTES:
             raise limits.TooLargeError
 
 
 def _estimate(pieces: list[Any]) -> int:
+    """Estimate the tokens in a message's pieces. An injection counts as empty."""
     return estimate_content(_content(pieces, repeat(())))
 
 
 def check_bytes(characters: int, texts: Iterable[str]) -> None:
-    """A render counts characters, and the limit is in bytes."""
+    """Raise TooLargeError if the texts, of so many `characters`, pass the limit as UTF-8."""
     wide = (text for text in texts if not text.isascii())
     if (
         characters > limits.RENDERED_BYTES
@@ -217,6 +242,10 @@ def check_bytes(characters: int, texts: Iterable[str]) -> None:
 
 
 def _content(pieces: list[str | Part | Request], results: Iterator[Injected]) -> str | list[Part]:
+    """Join a message's pieces, replacing each request with the next of `results`.
+
+    Returns a string if all are text, and otherwise a list of content parts.
+    """
     flat: list[str | Part] = []
     for piece in pieces:
         if isinstance(piece, Request):

@@ -1,4 +1,4 @@
-"""How a dot reads into a value."""
+"""Reads the steps of a path such as `user.tags.0` from a value, without running its code."""
 
 import enum
 import types
@@ -20,7 +20,10 @@ PLAIN_TYPES = frozenset({str, int, float, bool, list, dict, tuple, type(None)})
 
 
 def read_step(value: Any, step: str) -> Any:
-    """What `.step` gives: a key, an index or a stored attribute. No method or property runs."""
+    """Return the key, index or stored attribute `step` of a value, or MISSING if it has none.
+
+    Raises UnusableValueError for a method, a property, and a private or excluded attribute.
+    """
     kind: Any = type(value)
     if kind is not dict and _is_stored_plainly(kind, step):
         found = object.__getattribute__(value, "__dict__").get(step, MISSING)
@@ -48,7 +51,7 @@ def read_step(value: Any, step: str) -> Any:
 
 @lru_cache(maxsize=4096, typed=True)
 def _is_stored_plainly(kind: Any, step: str) -> bool:
-    """Whether the instance's own dict is all there is to ask, which is far quicker."""
+    """Return whether an attribute of this class can be read straight from an instance's dict."""
     return (
         type(step) is not Key
         and step.isidentifier()
@@ -62,7 +65,10 @@ def _is_stored_plainly(kind: Any, step: str) -> bool:
 
 
 def _from_array(value: Any, step: str) -> Any:
-    """A Series is read by its labels, as in Python, and its own attributes are not data."""
+    """Return a NumPy or pandas value in the form from which to read `step`.
+
+    A Series is read by its labels, as in Python, and never by its own attributes.
+    """
     if is_series(value):
         if (labelled := as_mapping(value)) is None:
             raise UnusableValueError("is in a Series whose labels repeat; pass a list")
@@ -74,7 +80,10 @@ def _from_array(value: Any, step: str) -> Any:
 
 
 def _as_dumped(model: Any, name: str) -> Any:
-    """A dot shows no more than the whole model would."""
+    """Return a Pydantic model's field as the model serializes it, or raise if it is excluded.
+
+    So `<<user.token>>` never shows more than `<<user>>` would.
+    """
     kind: Any = type(model)
     if name not in excluded_fields(kind):
         dumped = kind.__pydantic_serializer__.to_python(model, by_alias=False)
@@ -91,6 +100,7 @@ def _is_index(step: str) -> bool:
 
 
 def _attribute(value: Any, name: str) -> Any:
+    """Return a stored attribute, or MISSING. Raise for a property, which would run code."""
     from inspect import getattr_static
 
     found = getattr_static(value, name, MISSING)

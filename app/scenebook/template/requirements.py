@@ -1,4 +1,4 @@
-"""What a template's text asks of the values that it is rendered with."""
+"""Works out, from a template's text alone, what it requires of the caller's values."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -26,7 +26,7 @@ _TAKE_JSON = ("json", "compact", "text", "truncate", "untrusted")
 
 
 class Condition(NamedTuple):
-    """That this test of the value at `path` came out so."""
+    """The outcome of one `#if` test on the value at `path`: whether the test `holds`."""
 
     path: Path
     test: str
@@ -34,11 +34,18 @@ class Condition(NamedTuple):
 
 
 class Requirement(NamedTuple):
-    """The value at `path` must allow this `use`, if the caller passes one at `only_with`.
+    """One thing that a template requires of a value.
 
-    A use is `given`, `written`, `loop`, `mapping`, `messages`, `transcript`, `image` or `formatted
-    as ...`. An injection has no path, and its use is its tag, such as `#file`. A field that is
-    read only `under` conditions on other values need not be given when they do not hold.
+    For example, `<<#if user>><<user.name>><<#end>>` requires `user.name` to be `given` and
+    `written`, but only with `user`.
+
+    Attributes:
+        path: The value. An injection has no path.
+        use: What the value must allow: `given`, `not None`, `written`, `loop`, `mapping`,
+            `messages`, `transcript`, `image`, `formatted as ...` or `fit for ...`. For an injection
+            it is the tag, such as `#file`.
+        only_with: The requirement applies only if the caller passes a value at this path.
+        under: A field need be given only when these conditions on other variables hold.
     """
 
     path: Path
@@ -48,14 +55,21 @@ class Requirement(NamedTuple):
 
 
 class TextRequirements(NamedTuple):
-    """`read` holds each path that is used or tested, and those that lead to it."""
+    """A template's requirements, and in `read` each path that it uses or tests, with prefixes."""
 
     requirements: set[Requirement]
     read: set[Path]
 
 
-class _Scope(NamedTuple):
-    """The path that each loop's name stands for, and the paths that tests have found present."""
+class _Known(NamedTuple):
+    """The facts that are known at one place in a template.
+
+    Attributes:
+        names: The path that each loop's name stands for, or None for `loop` and a mapping's key.
+        present: The paths that the enclosing tests have found present.
+        maybe_none: Those of them that only `is defined` tested, and so may still be None.
+        conditions: The outcomes of the enclosing tests.
+    """
 
     names: Mapping[str, Path | None]
     present: tuple[Path, ...] = ()
@@ -63,12 +77,15 @@ class _Scope(NamedTuple):
     conditions: frozenset[Condition] = frozenset()
 
     def resolve(self, path: Path) -> Path | None:
-        """None for what the template provides itself, such as `loop.index`."""
+        """Return a path in terms of the caller's variables: `doc.title` as `docs.[].title`.
+
+        Returns None for a value that the template provides itself, such as `loop.index`.
+        """
         start = self.names.get(path[0], path[:1]) if path else ()
         return None if start is None else start + path[1:]
 
     def only_with(self, path: Path, longest: Path) -> Path:
-        """The longest of `longest` and the paths of the same variable that were found present."""
+        """Return the longest path of `path`'s variable known to be present, or else `longest`."""
         for tested in self.present:
             if len(tested) > len(longest) and tested[:1] == path[:1]:
                 longest = tested
@@ -78,18 +95,20 @@ class _Scope(NamedTuple):
 def text_requirements(
     template: Template, included: Mapping[str, TextRequirements]
 ) -> TextRequirements:
-    """`included` gives what each include, as it is written, asks."""
+    """Return a template's requirements, given those of each include by its written reference."""
     survey = _Survey(included)
-    survey.visit([*template.system, *template.user], _Scope({}))
+    survey.visit([*template.system, *template.user], _Known({}))
     return survey.found
 
 
 class _Survey:
+    """Walks a template's nodes, and collects their requirements in `found`."""
+
     def __init__(self, included: Mapping[str, TextRequirements]) -> None:
         self.found = TextRequirements(set(), set())
         self._included = included
 
-    def visit(self, nodes: Sequence[Node], scope: _Scope) -> None:
+    def visit(self, nodes: Sequence[Node], scope: _Known) -> None:
         for node in nodes:
             match node:
                 case Text():
@@ -114,7 +133,7 @@ class _Survey:
                     self._use(node.path, "mapping" if node.key else "loop", scope)
                     items = scope.resolve(node.path)
                     names = {**scope.names, **dict.fromkeys(node.names)}
-                    names[node.item] = items and (*items, ITEM)
+                    names[node.item] = (*items, ITEM) if items else items
                     self.visit(node.body, scope._replace(names=names))
                 case If():
                     self._visit_condition(node, scope)
@@ -128,7 +147,8 @@ class _Survey:
                     for requirement in included.requirements:
                         self._add(requirement, scope)
 
-    def _visit_condition(self, node: If, scope: _Scope) -> None:
+    def _visit_condition(self, node: If, scope: _Known) -> None:
+        """Collect the requirements of every arm of an `#if`."""
         outer, arms = scope.conditions, []
         for branch in node.branches:
             taken, passed = self._outcomes(branch, scope)
@@ -140,8 +160,8 @@ class _Survey:
             under = frozenset(each for each in outer if each.path[:1] != requirement.path[:1])
             self.found.requirements.add(requirement._replace(under=under))
 
-    def _outcomes(self, branch: Branch, scope: _Scope) -> tuple[_Scope, _Scope]:
-        """What is known inside the branch, and after it."""
+    def _outcomes(self, branch: Branch, scope: _Known) -> tuple[_Known, _Known]:
+        """Return the scope inside a branch, and the scope for the branches after it."""
         if not (path := self._read(branch.path, scope)):
             return scope, scope
         found = scope._replace(
@@ -156,8 +176,8 @@ class _Survey:
             passed._replace(conditions=scope.conditions | {fails}),
         )
 
-    def _visit_arm(self, nodes: Sequence[Node], scope: _Scope) -> set[Requirement]:
-        """Gives the requirements that have no condition inside the arm."""
+    def _visit_arm(self, nodes: Sequence[Node], scope: _Known) -> set[Requirement]:
+        """Collect an arm's requirements, and return those that hold whenever the arm is taken."""
         arm = _Survey(self._included)
         arm.visit(nodes, scope)
         self.found.requirements.update(arm.found.requirements)
@@ -167,27 +187,31 @@ class _Survey:
         )
         return {each._replace(under=frozenset()) for each in own}
 
-    def _use(self, path: Path, use: str, scope: _Scope) -> None:
+    def _use(self, path: Path, use: str, scope: _Known) -> None:
+        """Record that the value at `path` must be given, and must allow `use`."""
         if found := self._read(path, scope):
             only_with = scope.only_with(found, ())
             self._note(Requirement(found, "given", only_with), scope)
             self.found.requirements.add(Requirement(found, use, only_with))
 
-    def _read(self, written: Path, scope: _Scope) -> Path | None:
+    def _read(self, written: Path, scope: _Known) -> Path | None:
+        """Record a path and its prefixes as read, and return it in the caller's terms."""
         path = scope.resolve(written)
         if path:
             self.found.read.update(path[:end] for end in range(1, len(path) + 1))
         return path
 
-    def _add(self, requirement: Requirement, scope: _Scope) -> None:
+    def _add(self, requirement: Requirement, scope: _Known) -> None:
+        """Record an included template's requirement, adjusted to the place of the include."""
         if (path := scope.resolve(requirement.path)) is None:
             return
         only_with = scope.only_with(path, scope.resolve(requirement.only_with) or ())
         self._note(requirement._replace(path=path, only_with=only_with), scope)
 
-    def _note(self, requirement: Requirement, scope: _Scope) -> None:
+    def _note(self, requirement: Requirement, scope: _Known) -> None:
+        """Record a requirement. If it is that a field be given, attach the enclosing conditions."""
         path, use, only_with, inner = requirement
-        if use == "given" and path[1:]:
+        if use == "given" and len(path) > 1:
             inside = (each._replace(path=scope.resolve(each.path) or ()) for each in inner)
             under = (each for each in (*scope.conditions, *inside) if each.path[:1] != path[:1])
             requirement = requirement._replace(under=frozenset(under))

@@ -1,4 +1,4 @@
-"""Finds out how large a value is written out, without writing it out.
+"""Measures how large a value would be as text, without writing it out.
 
 A value can be small in memory and huge as text, when its lists share their items. Neither orjson
 nor `str` can be stopped part way, but a pickler can, and nothing else visits a value as quickly.
@@ -12,14 +12,16 @@ from typing import Any
 
 _LISTS: Any = (list, tuple, deque, range, Set, MappingView)
 # Making a pickler costs more than measuring a short value. One that is at rest holds no value.
-_idle: list[tuple[Any, "_Counter"]] = []
+_idle: list[tuple[Any, "_ByteCounter"]] = []
 
 
 class _PastLimitError(Exception):
     pass
 
 
-class _Counter:
+class _ByteCounter:
+    """A file for the pickler that keeps nothing, and raises once `room` bytes are used up."""
+
     __slots__ = ("room",)
     room: int
 
@@ -30,11 +32,11 @@ class _Counter:
 
 
 def is_within(value: object, size: int) -> bool:
-    """Whether it pickles to `size` bytes, with every repeat written out."""
+    """Return whether a value pickles to at most `size` bytes, with every repeat written out."""
     try:
         pickler, counter = _idle.pop()
     except IndexError:
-        pickler = _pickler()(counter := _Counter(), 4)
+        pickler = _pickler()(counter := _ByteCounter(), 4)
         pickler.fast = True  # no memo, so what is shared is written each time
     counter.room = size
     try:
@@ -47,6 +49,7 @@ def is_within(value: object, size: int) -> bool:
 
 @cache
 def _pickler() -> Any:
+    """Return the pickler's class. It is made on first use, to keep `pickle` out of the import."""
     from pickle import Pickler
 
     class ContentsPickler(Pickler):
@@ -59,6 +62,7 @@ def _pickler() -> Any:
 
 
 def _contents(value: Any) -> Iterable[Any]:
+    """Return the values that an object holds, or none if its type is not a known container."""
     if isinstance(value, type) or hasattr(type(value), "__array__"):
         return ()
     if isinstance(value, str):

@@ -1,4 +1,7 @@
-"""Splits what is too long or too deep for one Python function into several that share an Output."""
+"""Splits a template that is too long or too deep for one Python function into several.
+
+The functions all write to one Output.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -25,6 +28,8 @@ _HUGE, _MOST_NODES_IF_HUGE = 4000, 4
 
 
 class Splitter:
+    """Decides which nodes of one template need functions of their own, and builds those."""
+
     def __init__(self, template: Template) -> None:
         self._is_huge = template.node_count >= _HUGE
         self._most = _MOST_NODES_IF_HUGE if self._is_huge else _MOST_NODES
@@ -32,7 +37,7 @@ class Splitter:
         self._included: dict[object, tuple[Writer, Mapping[str, Any]]] = {}
 
     def split(self, nodes: Sequence[Node], scope: Scope) -> Writer | None:
-        """None if the nodes fit in the function that is being written."""
+        """Return a function that writes the nodes, or None if they fit in the current function."""
         if self._all_fits or self._fits(*extent(nodes, scope.template)):
             return None
         return self._sequence(nodes, scope._replace(bound=dict.fromkeys(scope.bound)))
@@ -41,10 +46,12 @@ class Splitter:
         return count <= self._most and depth <= _DEEPEST
 
     def _sequence(self, nodes: Sequence[Node], scope: Scope) -> Writer:
+        """Return a function that writes any number of nodes in order."""
         parts = (self._fine_parts if self._is_huge else self._long_parts)(nodes, scope)
         return parts[0] if len(parts) == 1 else partial(_run_all, parts)
 
     def _fine_parts(self, nodes: Sequence[Node], scope: Scope) -> list[Writer]:
+        """Return writers for a huge template: one for each block, and for each run of text."""
         parts: list[Writer] = []
         for is_plain, run in groupby(nodes, lambda node: isinstance(node, (Text, Value))):
             if is_plain:
@@ -55,6 +62,7 @@ class Splitter:
         return parts
 
     def _long_parts(self, nodes: Sequence[Node], scope: Scope) -> list[Writer]:
+        """Return writers that each take as many consecutive nodes as fit in one function."""
         parts: list[Writer] = []
         run: list[Node] = []
         room = self._most
@@ -74,6 +82,7 @@ class Splitter:
         return parts
 
     def _block(self, node: Node, scope: Scope) -> Writer:
+        """Return a writer for a single node, splitting its body if need be."""
         if isinstance(node, For):
             return self._function(Compiler.write_loop, node, scope)
         if isinstance(node, Inject):
@@ -92,6 +101,7 @@ class Splitter:
         return self._included[key][0]
 
     def _function(self, write: Callable[..., None], what: object, scope: Scope) -> Writer:
+        """Compile `what` into a function of its own, using the Compiler method `write`."""
         source = FunctionSource("values, gaps, steps, out")
         compiler = Compiler(source, self.split, has_output=True)
         write(compiler, what, scope)
@@ -101,6 +111,7 @@ class Splitter:
 
 
 def _used(node: Value | Branch, scope: Scope) -> _Used:
+    """Return the name, default and `Use` of the variable that a tag reads."""
     name = node.path[0]
     return name, scope.defaults.get(name, MISSING), Use(node, scope.is_optional(name))
 
@@ -108,6 +119,7 @@ def _used(node: Value | Branch, scope: Scope) -> _Used:
 def _write_plain(
     pieces: Sequence[Any], values: Mapping[str, Any], gaps: Gaps | None, _: object, out: Output
 ) -> None:
+    """Write texts and values to the Output directly, with no generated code."""
     for piece in pieces:
         if isinstance(piece, Text):
             out.write_text(piece)
@@ -128,6 +140,7 @@ def _run_first(
     gaps: Gaps | None,
     *state: object,
 ) -> None:
+    """Run the first arm of an `#if` whose test is met, or else `otherwise`."""
     for (name, default, use), body in arms:
         if holds(values.get(name, default), use, gaps) != use.node.negated:
             body(values, gaps, *state)

@@ -1,4 +1,4 @@
-"""The six syntaxes, each a function from text to the one tree."""
+"""The six syntaxes, each a function that parses text into the same kinds of node."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,10 @@ _BRACE = re.compile(r"[{}]")
 def _substitutions(
     site: Site, pattern: re.Pattern[str], start: int = 0, end: int | None = None
 ) -> list[Text | Value]:
-    """Text and placeholders, for a pattern whose last matched group is the variable."""
+    """Split a stretch of text into texts and placeholders, such as `{{name}}` or `$name`.
+
+    The pattern's last matched group is the variable.
+    """
     text = site.text
     end = len(text) if end is None else end
     nodes: list[Text | Value] = []
@@ -38,6 +41,7 @@ def _substitutions(
 
 
 def _parse_command(site: Site) -> list[Node]:
+    """Parse the `command` syntax: `{{args}}`, `@{file}` and `!{shell command}`."""
     text = site.text
     nodes: list[Node] = []
     position = 0
@@ -56,6 +60,7 @@ def _parse_command(site: Site) -> list[Node]:
 
 
 def _closing_brace(site: Site, opening: re.Match[str]) -> int:
+    """Return the offset of the `}` that balances an opening `@{` or `!{`."""
     depth = 1
     for brace in _BRACE.finditer(site.text, opening.end()):
         depth += 1 if brace[0] == "{" else -1
@@ -77,7 +82,10 @@ SYNTAXES: dict[str, Callable[[Site], list[Node]]] = {
 
 
 def parse(syntax: str, system: Site, user: Site) -> tuple[list[Node], list[Node]]:
-    """The trees of a version's two texts."""
+    """Return the trees of a version's system text and user text.
+
+    A `command` that never uses `{{args}}` gets its arguments appended, if any are given.
+    """
     system_nodes, user_nodes = SYNTAXES[syntax](system), SYNTAXES[syntax](user)
     if syntax == "command" and not (_ARGS.search(system.text) or _ARGS.search(user.text)):
         end = len(user.text)

@@ -57,17 +57,19 @@ _KIND = re.compile(r"[ \t]+([A-Za-z_][\w-]*)")
 
 @dataclass(slots=True)
 class Elif(Tag):
+    """`<<#elif test>>`. Like `Else` and `End`, it shapes the tree and does not stay in it."""
+
     branch: Branch
 
 
 @dataclass(slots=True)
 class Else(Tag):
-    pass
+    """`<<#else>>`."""
 
 
 @dataclass(slots=True)
 class End(Tag):
-    pass
+    """`<<#end>>`."""
 
 
 def scan(site: Site) -> Iterator[str | Tag]:
@@ -94,7 +96,7 @@ def scan(site: Site) -> Iterator[str | Tag]:
 
 
 def escape(text: str) -> str:
-    """The `angle` template that renders to exactly `text`."""
+    """Return the `angle` template that renders to exactly `text`."""
     pieces = []
     taken = 0
     for found in _OPENING.finditer(text):
@@ -106,7 +108,7 @@ def escape(text: str) -> str:
 
 
 def read_path(written: str) -> Path | None:
-    """`user.tags.0` as its steps, or None when it is not a variable."""
+    """Return the steps of a path such as `user.tags.0`, or None if it is not a valid path."""
     if written.isidentifier():
         return (sys.intern(written),)  # as keywords are, so a lookup compares no text
     root, *steps = written.split(".")
@@ -116,6 +118,7 @@ def read_path(written: str) -> Path | None:
 
 
 def _is_tag(found: re.Match[str]) -> bool:
+    """Return whether a `<<...` is a tag, and not plain text such as `<<1>>` or `<<<name>>>`."""
     if found["word"]:
         return True
     name, filters = _name_and_filters(found["value"])
@@ -129,22 +132,26 @@ def _is_tag(found: re.Match[str]) -> bool:
 
 
 def _reads_as_filter(written: str) -> bool:
+    """Return whether the text after a `|` has the form of a filter, known or not."""
     if not _FILTER.fullmatch(written):
         return False
     return not _QUOTED_ONLY.search(written) or _takes_text(written)
 
 
 def _name_and_filters(written: str) -> tuple[str, list[str]]:
+    """Split `name|a|b:1` into `name` and `["a", "b:1"]`."""
     name, bar, _ = written.partition("|")
     return name, _VALUE_PART.findall(written, len(name)) if bar else []
 
 
 def _takes_text(written: str) -> bool:
+    """Return whether this is a known filter whose argument is a quoted text."""
     known = FILTERS.get(written.partition(":")[0])
     return known is not None and isinstance(known.example, str)
 
 
 def _value(site: Site, found: re.Match[str]) -> Value:
+    """Parse a placeholder with its filters."""
     name, written = _name_and_filters(found["value"])
     start = found.start()
     if len(written) > limits.FILTERS:
@@ -161,6 +168,7 @@ def _value(site: Site, found: re.Match[str]) -> Value:
 
 
 def _filter(site: Site, start: int, written: str) -> tuple[str, int | str | None]:
+    """Return the name and argument of a filter such as `truncate:200`, or raise if it is wrong."""
     word, colon, argument = written.partition(":")
     if word in _BUDGETS:
         raise site.error(start, f"{word} keeps part of a list. Write it as in {_BUDGETS[word]}.")
@@ -192,15 +200,16 @@ def _filter(site: Site, start: int, written: str) -> tuple[str, int | str | None
 
 
 def check_width(site: Site, start: int, spec: str) -> None:
-    """Python would build a text of any width that a format asks for."""
+    """Raise if a format's width or precision is huge, since Python would build all that text."""
     if re.search(r"\d{8}", spec):
         raise site.error(start, "This format's width or precision is over 9,999,999. Lower it.")
 
 
 def _directive(site: Site, found: re.Match[str]) -> Tag:
+    """Parse a tag that starts with `<<#`."""
     word, start = found["word"], found.start()
     if word not in _WORDS:
-        meant = "end" if word.startswith("end") else "for" if word == "each" else word
+        meant = "end" if word.startswith("end") else {"each": "for"}.get(word, word)
         hint = did_you_mean(meant, _WORDS)
         raise site.error(
             start, f"Unknown tag <<#{word[:40]}>>.{hint} To keep it as text, write \\<<#."
@@ -253,7 +262,10 @@ def _directive(site: Site, found: re.Match[str]) -> Tag:
 
 
 def _budget(site: Site, start: int, argument: str, name: str) -> tuple[str, int | None]:
-    """Split the filter `name` from the end of a tag's argument, and return its number of tokens."""
+    """Split `history|last_tokens:4000` into `history` and 4000. With no filter, give None.
+
+    `name` is the one budget filter that this tag allows.
+    """
     rest, bar, written = argument.rpartition("|")
     word, _, number = written.strip().partition(":")
     if not bar or f"|{word}" == AS_PYTHON:
@@ -266,8 +278,10 @@ def _budget(site: Site, start: int, argument: str, name: str) -> tuple[str, int 
 
 
 def _branch(tag: Tag, word: str, argument: str) -> Branch:
+    """Parse the test of an `#if` or `#elif`, such as `not x`, `x == 1` or `x is defined`."""
     usage = f'Write a test as <<#{word} x>>, <<#{word} not x>> or <<#{word} x == "text">>.'
-    if (given := _DEFINED.fullmatch(argument)) and (named := read_path(given[1])):
+    given = _DEFINED.fullmatch(argument)
+    if given and (named := read_path(given[1])):
         return Branch(tag.site, tag.start, tag.end, named, bool(given[2]), None, [], defined=True)
     test = _TEST.fullmatch(argument)
     path = read_path(test[2].removesuffix(AS_PYTHON)) if test else None
@@ -287,6 +301,7 @@ def _branch(tag: Tag, word: str, argument: str) -> Branch:
 
 
 def _injection(site: Site, found: re.Match[str]) -> Inject:
+    """Parse a `#file`, `#shell` or `#inject` tag, whose argument may hold placeholders."""
     kind, start, position = found["word"], found.start(), found.end()
     if kind == "inject":
         if not (named := _KIND.match(site.text, position)):
@@ -318,7 +333,10 @@ def _injection(site: Site, found: re.Match[str]) -> Inject:
 
 
 def _argument_end(site: Site, opening: re.Match[str], position: int) -> int:
-    """The first >> that neither closes a placeholder nor stands in a command's quotes."""
+    """Return the offset of the `>>` that ends an injection tag.
+
+    That is the first one that neither closes a placeholder nor stands in a command's quotes.
+    """
     quote = ""
     while mark := _ARGUMENT_MARK.search(site.text, position):
         position = mark.end()
@@ -345,6 +363,7 @@ def _argument_end(site: Site, opening: re.Match[str], position: int) -> int:
 
 
 def _placeholders(site: Site, start: int, end: int) -> list[Text | Value]:
+    """Split an injection's argument into texts and placeholders."""
     pieces: list[Text | Value] = []
     for found in _OPENING.finditer(site.text, start, end):
         if found["value"] and _is_tag(found):

@@ -10,7 +10,7 @@ _ATTACHMENTS = ("image_url", "image", "file", "document", "input_audio")
 
 
 def estimate_text(text: str) -> int:
-    """About four ASCII characters make a token, and about one of any other script."""
+    """Estimate a text's tokens: one for four ASCII characters, and one for each other one."""
     plain = len(text) if text.isascii() else len(text.encode("ascii", "ignore"))
     return (plain + 3) // 4 + len(text) - plain
 
@@ -25,6 +25,7 @@ def estimate_content(content: Any) -> int:
 
 
 def estimate_message(message: Mapping[str, Any]) -> int:
+    """Estimate a message's tokens: its content, its tool calls and a small overhead."""
     content = message.get("content")
     tokens = estimate_text(content) if type(content) is str else estimate_content(content)
     if "tool_calls" in message:
@@ -37,7 +38,7 @@ def estimate_messages(messages: Iterable[Mapping[str, Any]]) -> int:
 
 
 def estimate_request(request: Mapping[str, Any]) -> int:
-    """Estimate all that a request of the chat API puts before the model."""
+    """Estimate the input tokens of a chat request: its messages, tools and response format."""
     described = (request.get("tools"), request.get("response_format"))
     return estimate_messages(request["messages"]) + sum(map(_estimate_json, described))
 

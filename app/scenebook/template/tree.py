@@ -1,4 +1,4 @@
-"""A parsed template with its includes attached, and what can be known without rendering it."""
+"""A parsed template with its includes attached, and the facts known without rendering it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -22,7 +22,7 @@ from scenebook.template.nodes import (
 
 
 def walk(nodes: Sequence[Node]) -> Iterator[Node]:
-    """Every node in written order, without entering includes."""
+    """Yield every node in written order, without entering includes."""
     for node in nodes:
         yield node
         if isinstance(node, If):
@@ -36,13 +36,18 @@ def walk(nodes: Sequence[Node]) -> Iterator[Node]:
 
 
 class Template:
-    """The trees of the two texts. Included templates are shared, never copied in.
+    """The trees of a version's system text and user text, with facts about them.
 
-    `defaults` holds the variables that this scene declares optional, with MISSING for no default.
-    `uses` maps each variable, in order of appearance, to whether the text needs it: whether it can
-    be reached without a value, outside any scene that declares it optional. `size`, `node_count`
-    and the depths count includes as if they were written out. `annotates` says that a render may
-    give notices of a budget or cache marks, beside its messages.
+    Creating one raises TemplateError if its includes pass a limit.
+
+    Attributes:
+        includes: The included templates, by written reference. They are shared, never copied.
+        defaults: The variables that this scene declares optional, with MISSING for no default.
+        uses: Each variable, in order of appearance, and whether it is required. A variable is
+            optional if it is declared so, or appears only in `<<#if x>>` or inside that block.
+        injects: Whether a `#file`, `#shell` or `#inject` tag appears.
+        annotates: Whether a render may give budget notices or cache marks beside its messages.
+        size, node_count, block_depth, include_depth: Measures with the includes written out.
     """
 
     __slots__ = (
@@ -68,6 +73,7 @@ class Template:
         self._survey(user, frozenset(), covered, 0)
 
     def as_included(self) -> list[Node]:
+        """Return the nodes that an include inserts: both texts, with a blank line between."""
         if not (self.system and self.user):
             return self.system or self.user
         if is_only_marks(self.system) or is_only_marks(self.user):
@@ -77,6 +83,12 @@ class Template:
     def _survey(
         self, nodes: Sequence[Node], bound: frozenset[str], covered: set[str], depth: int
     ) -> None:
+        """Add the nodes' variables and measures to this template's.
+
+        `bound` has the names that loops define here. `covered` has the variables that need no value
+        here, because of a default or an enclosing test.
+        """
+
         def use(path: Path, needed: bool) -> None:
             name = path[0]
             if name not in bound:
@@ -107,6 +119,7 @@ class Template:
                     use((name,), needed)
 
     def _survey_loop(self, node: For, bound: frozenset[str], covered: set[str], depth: int) -> None:
+        """Survey a loop's body, and refuse an injection inside a loop that has a budget."""
         injects_elsewhere, self.injects = self.injects, False
         self._survey(node.body, bound.union(node.names), covered, depth)
         if node.budget is not None:
@@ -121,7 +134,7 @@ class Template:
     def _survey_condition(
         self, node: If, bound: frozenset[str], covered: set[str], depth: int
     ) -> None:
-        """A test covers the arms that cannot be reached when its variable is left out."""
+        """Survey an `#if`. An arm that is skipped when `x` is left out does not require `x`."""
         self.node_count += len(node.branches) - 1
         settled = []
         for branch in node.branches:
@@ -142,6 +155,7 @@ class Template:
         covered.difference_update(settled)
 
     def _count_include(self, node: Include, depth: int) -> "Template":
+        """Add an included template's measures to this one's, check the limits, and return it."""
         included = self.includes[node.ref]
         self.injects |= included.injects
         self.annotates |= included.annotates
@@ -167,7 +181,7 @@ def is_only_marks(nodes: Sequence[Node]) -> bool:
 
 
 def extent(nodes: Sequence[Node], template: Template) -> tuple[int, int]:
-    """The number of nodes and the depth of blocks, with includes written out."""
+    """Return the number of nodes and the depth of blocks, with includes written out."""
     count, depth = len(nodes), 0
     for node in nodes:
         if isinstance(node, Include):
@@ -183,7 +197,10 @@ def extent(nodes: Sequence[Node], template: Template) -> tuple[int, int]:
 
 
 def steps_in(nodes: Sequence[Node], template: Template) -> int:
-    """The most tags and texts that one pass can meet. A loop among them counts its own."""
+    """Return the most tags and texts that one pass over the nodes can meet.
+
+    A loop among them counts as one, since it counts its own steps when it runs.
+    """
     steps = len(nodes)
     for node in nodes:
         if isinstance(node, Include):
@@ -194,7 +211,7 @@ def steps_in(nodes: Sequence[Node], template: Template) -> int:
 
 
 def is_only_text(nodes: Sequence[Node], template: Template) -> bool:
-    """Whether all that they can do is add text to the current message."""
+    """Return whether the nodes can do nothing but add text to the current message."""
     for node in nodes:
         if isinstance(node, Include):
             included = template.includes[node.ref]
@@ -211,6 +228,7 @@ def is_only_text(nodes: Sequence[Node], template: Template) -> bool:
 
 
 def _bodies(node: If | For) -> list[list[Node]]:
+    """Return the body of a loop, or of each arm of an `#if`."""
     if isinstance(node, For):
         return [node.body]
     return [*(branch.body for branch in node.branches), node.otherwise]

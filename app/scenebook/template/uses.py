@@ -1,6 +1,7 @@
-"""What generated code calls for all but plain values. The errors of a render are worded here.
+"""The functions that generated code calls to use a value. A render's errors are worded here.
 
-Each function takes the value of a variable, and the `Use` that says what is read from it and where.
+Most take a variable's value, the `Use` that says which tag reads which path from it, and the `Gaps`
+in which to note a missing value.
 """
 
 import enum
@@ -32,7 +33,11 @@ _STEPS_TO_MEASURE = 20  # the time that counting one item's tokens takes, in loo
 
 
 class Use:
-    """One tag's use of a variable. With `optional`, a variable that is left out leaves no gap."""
+    """One tag's use of a variable.
+
+    With `optional`, it is no error to leave the variable out. With `bare`, a value such as a date
+    is written without JSON's quotes.
+    """
 
     __slots__ = ("node", "optional", "steps", "write")
 
@@ -46,19 +51,20 @@ class Use:
         if isinstance(node, Value) and node.filters:
             self.write = chained(node.filters)
 
-    def unusable(self, fault: object) -> Exception:
-        error: Exception = self.node.error(f"The value of {'.'.join(self.node.path)!r} {fault}.")
+    def unusable(self, reason: object) -> Exception:
+        """Return the error "The value of 'x' <reason>.", placed at the tag."""
+        error: Exception = self.node.error(f"The value of {'.'.join(self.node.path)!r} {reason}.")
         return error
 
 
 class GapError(Exception):
-    """A path led nowhere, in a render that has no `Gaps` to note it in."""
+    """A value is missing or unreadable, in a render that has no `Gaps` to note that in."""
 
 
 class Gaps:
-    """The paths that led nowhere, and why some tests could not be made.
+    """Collects the paths that had no value in a render, and why some tests could not be made.
 
-    With `keep`, each placeholder is left as it was written.
+    With `keep`, a placeholder that has no value is left in the text as it was written.
     """
 
     def __init__(self, *, keep: bool) -> None:
@@ -68,6 +74,7 @@ class Gaps:
 
 
 def _find(value: Any, use: Use) -> Any:
+    """Return the value at the tag's path inside a variable, or MISSING."""
     try:
         for step in use.steps:
             if value is None or value is MISSING:
@@ -84,7 +91,10 @@ def _find(value: Any, use: Use) -> Any:
 
 
 def _need(variable: Any, use: Use, gaps: Gaps | None) -> Any:
-    """The value, noting a gap unless the whole of an optional variable was left out."""
+    """Return the value at the tag's path, and note a gap if there is none.
+
+    An optional variable that is left out altogether is no gap.
+    """
     value = _find(variable, use)
     if value is MISSING and not (use.optional and is_absent(variable)):
         if gaps is None:
@@ -94,6 +104,7 @@ def _need(variable: Any, use: Use, gaps: Gaps | None) -> Any:
 
 
 def text(variable: Any, use: Use, gaps: Gaps | None) -> str:
+    """Return the text for a placeholder, with its filters applied."""
     value = _need(variable, use, gaps) if use.steps or variable is MISSING else variable
     if value is MISSING:
         return use.node.written if gaps and gaps.keep else ""
@@ -104,6 +115,7 @@ def text(variable: Any, use: Use, gaps: Gaps | None) -> str:
 
 
 def required_text(variable: Any, use: Use, gaps: Gaps | None) -> str:
+    """Return the text for a placeholder whose variable must not be None or NaN."""
     if is_absent(variable) and not gaps:
         raise GapError
     return text(variable, use, gaps)
@@ -132,12 +144,12 @@ def holds(variable: Any, use: Use, gaps: Gaps | None) -> bool:
             return bool(value)
         return bool((value.value if isinstance(value, enum.Enum) else value) == use.node.equals[0])
     except (TypeError, ValueError, UnusableValueError):  # a data frame, or the like
-        fault = f"is {a_kind(found)}, which is neither true nor false; pass a list"
-        raise use.unusable(fault) from None
+        reason = f"is {a_kind(found)}, which is neither true nor false; pass a list"
+        raise use.unusable(reason) from None
 
 
 def items(variable: Any, use: Use, gaps: Gaps | None) -> Sequence[Any]:
-    """What a loop runs over: a list's items, or a mapping's pairs."""
+    """Return the items that a loop runs over: a list's items, or a mapping's pairs."""
     value = _need(variable, use, gaps)
     if is_absent(value):
         return ()
@@ -160,6 +172,7 @@ def items(variable: Any, use: Use, gaps: Gaps | None) -> Sequence[Any]:
 
 
 def too_many_steps(use: Use) -> Exception:
+    """Return the error for loops that pass the limit on steps."""
     error: Exception = use.node.error(
         f"Loops take more than {limits.LOOP_STEPS:,} steps. Nest them less, or pass fewer items."
     )
@@ -167,7 +180,7 @@ def too_many_steps(use: Use) -> Exception:
 
 
 def refuse_product(values: Mapping[str, Any], use: Use) -> None:
-    """Loops inside one another multiply, so refuse them before they run if they cannot fit."""
+    """Raise before nested loops run, if their lengths multiply to more than a limit allows."""
     steps, size = _least_work(use.node, values, frozenset())
     if size > limits.RENDERED_BYTES:
         raise limits.TooLargeError
@@ -176,6 +189,7 @@ def refuse_product(values: Mapping[str, Any], use: Use) -> None:
 
 
 def _least_work(loop: For, values: Mapping[str, Any], bound: frozenset[str]) -> tuple[int, int]:
+    """Return the fewest steps and characters that a loop and the loops inside it will take."""
     name, *path = loop.path
     found = None if path or name in bound else values.get(name)
     steps, size = 1, 0
@@ -190,7 +204,7 @@ def _least_work(loop: For, values: Mapping[str, Any], bound: frozenset[str]) -> 
 
 
 def splice(messages: list[Message], variable: Any, use: Use, gaps: Gaps | None) -> int:
-    """Add copies of a history's messages, and return their size."""
+    """Add copies of a history's messages to `messages`, and return their size in characters."""
     if type(variable) is list and not use.steps:
         size = 0
         try:
@@ -216,6 +230,7 @@ def splice(messages: list[Message], variable: Any, use: Use, gaps: Gaps | None) 
 
 
 def _extend(messages: list[Any], copies: list[Message]) -> int:
+    """Append the copies to `messages`, marking the nested ones, and return their size."""
     size = len(copies)
     for message in copies:
         if type(message) is dict and len(message) == 2 and type(message.get("content")) is str:
@@ -256,11 +271,13 @@ def loop_first_tokens(
 
 
 def _add_notice(out: Output, use: Use, what: str) -> None:
+    """Add a notice to the render: the tag as written, followed by `what`."""
     if len(out.notices) < _MOST_NOTICES:  # the tag may stand in a long loop
         out.notices += (f"{use.node.written} {what}.",)
 
 
 def image(variable: Any, use: Use, gaps: Gaps | None) -> Part | str:
+    """Return the content part for `<<#image>>`, or "" if the value is absent or empty."""
     value = _need(variable, use, gaps)
     try:
         return "" if _is_nothing(value) else image_part(value)
@@ -269,13 +286,18 @@ def image(variable: Any, use: Use, gaps: Gaps | None) -> Part | str:
 
 
 def _is_nothing(value: object) -> bool:
+    """Return whether a value is absent, an empty string or empty bytes."""
     return not value if isinstance(value, str | bytes) else is_absent(value)
 
 
 def request(
     node: Inject, variables: Sequence[Any], uses: Sequence[Use], gaps: Gaps | None
 ) -> Request:
-    """An absent value is no argument at all, unless that would move a later value."""
+    """Return an injection's request, with the placeholders in its argument filled.
+
+    Absent values at the end are dropped, so that a command gets no empty argument for them. One
+    before a given value stays, so that the later value keeps its position.
+    """
     pieces: list[str | Filled] = []
     given = size = 0
     filling = zip(variables, uses, strict=True)

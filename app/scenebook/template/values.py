@@ -1,4 +1,4 @@
-"""How a Python value becomes text."""
+"""Turns Python values into text and JSON."""
 
 import dataclasses
 import enum
@@ -17,6 +17,8 @@ from scenebook.template.sizes import is_within
 
 
 class _Missing:
+    """The type of MISSING, which stands for a value that was not given. None is a value."""
+
     def __bool__(self) -> bool:
         return False
 
@@ -31,7 +33,10 @@ _PRESENT = frozenset({str, int, bool, list, dict, tuple})
 
 
 class UnusableValueError(Exception):
-    """Completes the sentence "The value of x ..."; the renderer adds the name and the place."""
+    """A value cannot be used as a tag asks.
+
+    The message completes "The value of x ...". The renderer adds the name and the place.
+    """
 
 
 class WrittenNumber(float):
@@ -54,7 +59,7 @@ def number_as_written(text: str) -> float:
 
 
 def is_absent(value: Any) -> bool:
-    """None, or what stands for it in a table: NaN, and the NA and NaT of pandas and NumPy."""
+    """Return whether a value is MISSING, None, or a table's empty cell: NaN, NA or NaT."""
     if value is None or value is MISSING:
         return True
     if type(value) in _PRESENT or (hasattr(type(value), "ndim") and value.ndim):
@@ -66,6 +71,7 @@ def is_absent(value: Any) -> bool:
 
 
 def to_text(value: object) -> str:
+    """Return the text for a placeholder: a string itself, "" for None, and otherwise JSON."""
     if type(value) is list or type(value) is dict:
         return to_json(value)
     if type(value) is int and -(2**63) < value < 2**63:
@@ -79,16 +85,21 @@ def to_text(value: object) -> str:
 
 
 def to_bare_text(value: object) -> str:
-    """As `to_text`, but what is a string in JSON, such as a path or a date, has no quotes."""
+    """Return the text that `to_text` does, but with no quotes around a path, a date or the like."""
     text = to_text(value)
     return text if isinstance(value, str) else _unquoted(text)
 
 
 def _unquoted(written: str) -> str:
+    """Return the content of a JSON string, and any other JSON unchanged."""
     return str(orjson.loads(written)) if written.startswith('"') else written
 
 
 def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
+    """Return a value as JSON, indented by two spaces, or on one line if `option` is 0.
+
+    Raises UnusableValueError if the value has no JSON form, and TooLargeError past the limit.
+    """
     try:
         if _is_small(value):
             try:
@@ -104,6 +115,7 @@ def to_json(value: object, option: int = orjson.OPT_INDENT_2) -> str:
 
 
 def _is_small(value: object) -> bool:
+    """Return whether a value is small enough to hand to orjson whole."""
     if isinstance(value, str):
         return len(value) < _SMALL
     try:
@@ -113,6 +125,7 @@ def _is_small(value: object) -> bool:
 
 
 def _convert_small(value: Any) -> Any:
+    """Convert a value for orjson, but raise TypeError for a large array, to stop the quick way."""
     converted = _convert(value)
     if hasattr(type(value), "__array__") and not _is_small(converted):  # not measured so far
         raise TypeError
@@ -120,7 +133,7 @@ def _convert_small(value: Any) -> Any:
 
 
 def _convert(value: Any) -> Any:
-    """One step toward JSON for a type that orjson does not know."""
+    """Return a value of a type that orjson does not know as a simpler one, such as a dict."""
     if hasattr(type(value), "__pydantic_serializer__") and not isinstance(value, type):
         return _dumped(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -155,6 +168,7 @@ def _convert(value: Any) -> Any:
 
 
 def _dumped(model: Any) -> Any:
+    """Return a Pydantic model as JSON data, with its sets sorted."""
     if not _is_small(model) and not is_within(model, 2 * limits.RENDERED_BYTES):
         raise limits.TooLargeError
     if hasattr(model, "model_dump"):
@@ -164,7 +178,10 @@ def _dumped(model: Any) -> Any:
 
 
 def as_sequence(value: Any) -> Sequence[Any] | None:
-    """The items of a list-like value. Being iterable is not enough: a table yields its headings."""
+    """Return the items of a list-like value, or None for any other value.
+
+    Being iterable is not enough: a string yields its letters, and a table its headings.
+    """
     if isinstance(value, Sequence):
         return None if isinstance(value, str | bytes | bytearray | UserString) else value
     if isinstance(value, MappingView):  # some are sets in name, but keep the order of their dict
@@ -178,6 +195,7 @@ def as_sequence(value: Any) -> Sequence[Any] | None:
 
 
 def as_mapping(value: Any) -> Mapping[Any, Any] | None:
+    """Return a mapping itself, a Series as a dict by its labels, and None for any other value."""
     plain = value if isinstance(value, Mapping) else to_python(value)
     if is_series(value) and isinstance(plain, list) and value.index.is_unique:
         return dict(zip(value.index, plain, strict=True))
@@ -185,13 +203,17 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
 
 
 def sort_set(items: Collection[Any]) -> list[Any]:
+    """Return a set's items in a stable order: numbers by size, and anything else by its text."""
     if all(isinstance(item, int | float) for item in items):
         return sorted(items)
     return sorted(items, key=to_text)
 
 
 def _with_sorted_sets(original: Any, dumped: Any) -> Any:
-    """Pydantic writes a set in hash order, which differs from one process to the next."""
+    """Return `dumped` with each list sorted that is a set in `original`.
+
+    Pydantic writes a set in hash order, which differs from one process to the next.
+    """
     if isinstance(original, Set) and isinstance(dumped, list):
         return sort_set(dumped)
     if isinstance(original, dict) and isinstance(dumped, dict) and len(original) == len(dumped):
@@ -204,9 +226,10 @@ def _with_sorted_sets(original: Any, dumped: Any) -> Any:
 
 
 class _Loosener:
-    """Rewrites what orjson cannot take: keys that are not text, huge integers and long texts.
+    """Rewrites the values that orjson cannot take: non-text keys, huge integers and long texts.
 
-    It counts a floor on the characters as it goes, and visits what is shared only once.
+    It raises TooLargeError as soon as the JSON is sure to pass the limit, and visits a shared value
+    only once.
     """
 
     def __init__(self, indent: int) -> None:
@@ -215,6 +238,7 @@ class _Loosener:
         self._seen: dict[tuple[int, int], tuple[Any, int, object]] = {}
 
     def loosen(self, value: Any, depth: int) -> Any:
+        """Return a copy of a value that orjson can write. `depth` is how deeply it is nested."""
         if isinstance(value, enum.Enum):
             return self.loosen(value.value, depth)
         if value is None or isinstance(value, bool) or type(value) is float:
@@ -234,6 +258,7 @@ class _Loosener:
         return loosened
 
     def _contents(self, value: Any, depth: int) -> Any:
+        """Return the loosened form of a container, or of any other object that is no scalar."""
         if not isinstance(value, dict | list | tuple):
             try:
                 return orjson.Fragment(orjson.dumps(value, None, _OPTIONS))
@@ -252,6 +277,7 @@ class _Loosener:
         return self._counted(key if type(key) is str else _unquoted(to_json(key, 0)))
 
     def _long_text(self, text: str) -> orjson.Fragment:
+        """Return a long text as ready-made JSON, encoded a megabyte at a time."""
         pieces = []
         for start in range(0, len(text), limits.MB):
             pieces.append(orjson.dumps(text[start : start + limits.MB])[1:-1])
@@ -259,6 +285,7 @@ class _Loosener:
         return orjson.Fragment(b"".join([b'"', *pieces, b'"']))
 
     def _counted(self, text: str) -> str:
+        """Add a text's bytes to the size, and return the text."""
         self._grow(len(text) if text.isascii() else len(text.encode(errors="replace")))
         return text
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, get_origin
 
-from scenebook.errors import ReplyError, ReplyFault, TemplateError, a_kind
+from scenebook.errors import ReplyError, ReplyProblem, TemplateError, a_kind
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.replies.text import Span, answer_of, find_spans, unfenced
 from scenebook.prompts.schemas import brief, check_schema, exact_number, json_path, schema_problems
@@ -24,8 +24,8 @@ _ARRAY_OF_OBJECTS = re.compile(r"\[\s*+\{")
 
 
 class _RefusedError(Exception):
-    def __init__(self, faults: str | Iterable[ReplyFault]) -> None:
-        self.faults = [ReplyFault("$", faults)] if isinstance(faults, str) else list(faults)
+    def __init__(self, faults: str | Iterable[ReplyProblem]) -> None:
+        self.faults = [ReplyProblem("$", faults)] if isinstance(faults, str) else list(faults)
 
 
 class _MalformedError(_RefusedError):
@@ -162,7 +162,7 @@ def _decimal(text: str) -> Decimal:
     return number
 
 
-def _first(faults: Iterator[ReplyFault]) -> list[ReplyFault]:
+def _first(faults: Iterator[ReplyProblem]) -> list[ReplyProblem]:
     return list(dict.fromkeys(islice(faults, _MOST_FAULTS**2)))[:_MOST_FAULTS]
 
 
@@ -185,7 +185,7 @@ def _converted(value: Any, into: Any) -> Any:
         return _adapter(into).validate_json(text)
     except ValidationError as error:
         faults = (
-            ReplyFault(json_path(_steps_in(value, each["loc"], each["type"])), each["msg"])
+            ReplyProblem(json_path(_steps_in(value, each["loc"], each["type"])), each["msg"])
             for each in error.errors()
         )
         raise _RefusedError(_first(faults)) from None

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from scenebook import PromptRepository, Registry, Review, ScenebookError, User, init_database
 from scenebook.features.changes import PlannedChange
 from scenebook.features.review.queue import out_of_date
+from scenebook.prompts import variant_index
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.store.changes import assessment
@@ -100,6 +101,19 @@ def test_a_base_s_change_links_one_variant_of_each_shape(url, tmp_path, monkeypa
     assert linked[0] == linked[1]
 
 
+def test_the_reach_of_a_base_s_change_compares_no_tenant_with_the_others(
+    url, tmp_path, monkeypatch
+):
+    compared, usual = [], variant_index.fit_together
+    monkeypatch.setattr(
+        variant_index, "fit_together", lambda *pair: compared.append(1) or usual(*pair)
+    )
+    add_tenants(url, tmp_path / "prompts", 600)  # so many that the registry is loaded whole
+    with Registry(url) as registry:
+        assert len(as_editor(Review(registry), "tone", "Be brief.").impact.effects) == 604
+    assert len(compared) <= 2 * 600
+
+
 def test_a_lookup_takes_one_statement_for_each_level_of_includes(url, registry, monkeypatch):
     for scene in ("a", "b", "c", "b[tenant=x]"):
         publish(registry, scene, scene)
@@ -141,7 +155,7 @@ def test_the_queue_plans_again_only_what_a_release_can_have_affected(
                 outdated = out_of_date(registry, Review(registry).requests())
             return outdated, made.count("PlannedChange")
 
-        assert [view(), view()] == [(set(), 3), (set(), 0)]
+        assert view() == (set(), 0)
         publish(registry, "tone[tenant=t4]", "Another tenant's.")
         assert view() == (set(), 0)
         publish(registry, "tone[tenant=t1]", "Someone else's.")

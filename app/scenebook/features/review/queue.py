@@ -7,6 +7,7 @@ from scenebook.features.review.decisions import examine
 from scenebook.features.review.requests import (
     ChangeRequest,
     count_open,
+    read_payload,
     read_requests,
     unanswered_declines,
 )
@@ -66,7 +67,7 @@ def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
         release = stored.last_release()
         for request in (each for each in found if each.is_open):
             key = request.number, request.asked_at, stored.scope
-            verdict = known.get(key)
+            verdict = known.get(key) or _when_asked(stored, request)
             if verdict and (verdict.release == release or _is_unaffected(stored, request, verdict)):
                 is_out_of_date = verdict.is_out_of_date
             else:
@@ -75,6 +76,12 @@ def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
             if is_out_of_date:
                 numbers.add(request.number)
     return numbers
+
+
+def _when_asked(stored: TransactionView, request: ChangeRequest) -> _Verdict | None:
+    """Return the verdict that held when the request was made, if its release is known."""
+    release = read_payload(stored.connection, request.number).after_release
+    return None if release is None else _Verdict(release, is_out_of_date=False)
 
 
 def _is_unaffected(stored: TransactionView, request: ChangeRequest, since: _Verdict) -> bool:

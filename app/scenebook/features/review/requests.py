@@ -19,6 +19,7 @@ from scenebook.store.schema.upgrades import has_table, require_table
 
 State = Literal["open", "approved", "declined", "withdrawn"]
 
+_AFTER_RELEASE = "after_release"  # kept in the impact, as the table is of a released revision
 _HIGHEST_NUMBER = 2**31 - 1
 _DECLINE_IS_NEWS = timedelta(days=14)
 
@@ -54,6 +55,7 @@ class RequestPayload:
     operations: list[dict[str, Any]]
     impact: dict[str, Any]
     fingerprint: str
+    after_release: int | None = None  # the last one before it was asked for; 0.2 did not store it
 
 
 _LISTED = select(*(requests.c[field.name] for field in fields(ChangeRequest)))
@@ -101,7 +103,8 @@ def add_request(
         "scenes": planned.reach.scenes,
         "note": note,
         "operations": data,
-        "impact": _stored_impact(planned.check(Consent(allow_breaking=True))),
+        "impact": _stored_impact(planned.check(Consent(allow_breaking=True)))
+        | {_AFTER_RELEASE: planned.stored.last_release()},
         "fingerprint": planned.fingerprint,
         "asked_by": name,
         "asked_at": datetime.now(UTC),
@@ -152,7 +155,8 @@ def read_request(connection: Connection, number: int) -> ChangeRequest:
 def read_payload(connection: Connection, number: int) -> RequestPayload:
     """Return what a request asks for. Its text gets the base that scenebook 0.2 did not store."""
     query = select(*requests.c["operations", "impact", "fingerprint"]).filter_by(number=number)
-    asked = RequestPayload(*connection.execute(query).one())
+    operations, impact, fingerprint = connection.execute(query).one()
+    asked = RequestPayload(operations, impact, fingerprint, impact.pop(_AFTER_RELEASE, None))
     match asked.operations:
         case [{"op": "publish", "scene": scene} as publish]:
             for effect in asked.impact["effects"]:

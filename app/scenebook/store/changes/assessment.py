@@ -11,6 +11,7 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.requirements import describe_requirements
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
+from scenebook.prompts.variant_index import Selector, sharing_callers
 from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.alike import AlikeVariants
 from scenebook.store.changes.impact import Effect, Versions, same_effect_on
@@ -22,7 +23,6 @@ from scenebook.store.changes.model_fit import (
 )
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.served import IncludeChoice, Resolved, Served, ServedState
-from scenebook.store.read.view import Selector, sharing_callers
 from scenebook.store.schema.tables import changes
 from scenebook.template.requirements import Requirement
 

@@ -8,15 +8,15 @@ from scenebook.prompts.definition import Definition, Origin
 from scenebook.prompts.include_search import including, searched_text
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.metrics import Guard
-from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, Rollout
+from scenebook.prompts.variant_index import Selector, VariantIndex
 from scenebook.store.read.activations import Activations
 from scenebook.store.read.bases import Base
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.includers import includers
 from scenebook.store.read.seeds import SeedRecord
 from scenebook.store.read.usage import read_guard
-from scenebook.store.read.view import Selector, TransactionView, sharing_callers
+from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import guards
 from scenebook.store.schema.upgrades import require_table
 
@@ -51,7 +51,7 @@ class Proposal:
         self._by_digest: dict[str, dict[str, Definition]] = {}
         self._undigested: dict[str, list[Definition]] = {}  # until an equal version is sought
         self._last_numbers: dict[str, int] = {}
-        self._variants: dict[str, list[str]] = {}
+        self._variants = VariantIndex()
 
     def entry(self, name: str) -> Entry | None:
         return self.changed[name] if name in self.changed else self.before.entry(name)
@@ -104,7 +104,7 @@ class Proposal:
 
     def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:
         stored = self.before.variants_of(base, selector)
-        added = sharing_callers(self._variants.get(base, []), selector)
+        added = self._variants.variants_of(base, selector)
         return [*dict.fromkeys([*stored, *added])] if added else stored
 
     def includers(self, names: Collection[str]) -> set[str]:
@@ -149,8 +149,7 @@ class Proposal:
         self._undigested.setdefault(scene, []).append(definition)
         if authorship:
             self.authorship[definition] = authorship
-        if scene[-1:] == "]" and (base := split_variant(scene)[0]) != scene:
-            self._variants.setdefault(base, []).append(scene)
+        self._variants.add(scene)
         self._change(scene, deleted=False)
         return definition
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from scenebook.errors import SceneNotFoundError
 from scenebook.prompts.references import narrowed, split_variant
 from scenebook.prompts.source import Entry, follow_aliases
+from scenebook.prompts.variant_index import Selector
 from scenebook.prompts.variants import may_be_parent, may_displace
 from scenebook.store.changes.impact import Effect, name_of, names_of
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.usage import read_guard
-from scenebook.store.read.view import Selector
 
 
 class Pointers(NamedTuple):

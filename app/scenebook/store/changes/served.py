@@ -10,12 +10,12 @@ from scenebook.prompts.linker import Ancestry, Linker, is_chosen
 from scenebook.prompts.references import parse_reference
 from scenebook.prompts.requirements import Requirements, any_of, requirements_of
 from scenebook.prompts.source import Entry, base_of, follow_aliases, is_disabled_with_base
+from scenebook.prompts.variant_index import Selector
 from scenebook.prompts.variants import Variants
 from scenebook.store.changes.alike import AlikeVariants
 from scenebook.store.changes.impact import Kind
 from scenebook.store.changes.proposal import Proposal, State
 from scenebook.store.read.past import PastView
-from scenebook.store.read.view import Selector
 from scenebook.template import limits
 from scenebook.template.requirements import TextRequirements
 

@@ -14,13 +14,13 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.read_scope import ReadScope
 from scenebook.prompts.references import HIGHEST_VERSION, LOCALE, parse_reference, split_variant
 from scenebook.prompts.source import Entry
+from scenebook.prompts.variant_index import Selector, VariantIndex
 from scenebook.prompts.variants import Ranked, fit_together, possible_names, variants_by_base
 from scenebook.store.db.namespaces import own_sql
 from scenebook.store.read import catalog
 from scenebook.store.read.activations import Activations
 from scenebook.store.schema.tables import aliases, changes, templates
 
-Selector = tuple[tuple[str, str], ...]  # the items of a variant's selector; () for every caller
 
 _VERSIONS = (
     f"SELECT t.version, {catalog.content_sql('t')} FROM prompt_templates t WHERE t.scene = :scene"
@@ -78,7 +78,7 @@ class TransactionView:
         self._numbered: dict[tuple[str, int], Definition | None] = {}
         self._activations: dict[str, Activations] = {}
         self._variants: dict[tuple[str, Selector], list[str]] = {}
-        self._all_variants: dict[str, list[str]] | None = None
+        self._all_variants: VariantIndex | None = None
         self._numbers_asked = 0
         self._last_numbers: dict[str, int] = {}
         self._lookups: dict[str, int] = {}
@@ -210,8 +210,7 @@ class TransactionView:
             self._activations[scene] = Activations(row[:] for row in rows)
         return self._activations[scene]
 
-    def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:
-        """Return the names of a base's variants, disabled ones too.
+    def variants_of(self, base: str, selector:         """Return the names of a base's variants, disabled ones too.
 
         With a `selector`, only those that can have a caller in common with it.
         """
@@ -219,21 +218,20 @@ class TransactionView:
             self.load_variants([base], selector)
         return self._variants[base, selector]
 
-    def load_variants(self, bases: Collection[str], selector: Selector = ()) -> None:
-        """Read what `variants_of` gives for all of these bases at once, with their entries."""
+    def load_variants(self, bases: Collection[str], selector:         """Read what `variants_of` gives for all of these bases at once, with their entries."""
         missing = [base for base in bases if (base, selector) not in self._variants]
         if not missing:
             return
         if len(missing) > _MOST_WANTED:
             self.load()
         if not self._complete:
-            found = variants_by_base(filter(self.sees, self._variant_names(missing, selector)))
+            found = VariantIndex(filter(self.sees, self._variant_names(missing, selector)))
         else:
             if self._all_variants is None:
-                self._all_variants = variants_by_base(self.names())
+                self._all_variants = VariantIndex(self.names())
             found = self._all_variants
         for base in missing:
-            self._variants[base, selector] = sharing_callers(found.get(base, []), selector)
+            self._variants[base, selector] = found.variants_of(base, selector)
         self.load([name for base in missing for name in self._variants[base, selector]])
 
     def _variant_names(self, bases: Collection[str], selector: Selector) -> list[str]:
@@ -274,15 +272,6 @@ def _names_used(entry: Entry | None) -> Iterator[str]:
     for definition in filter(Definition.may_include, entry.live() if entry else ()):
         with suppress(ScenebookError):  # raised when it is linked, if it is needed
             yield from (parse_reference(node.ref).scene for node in definition.parsed().includes)
-
-
-def sharing_callers(names: list[str], selector: Selector) -> list[str]:
-    """Return the names whose selectors can match the same caller as `selector`.
-
-    `a[locale=de]` can share a caller with `tenant=x`, and `a[tenant=y]` cannot.
-    """
-    wanted = dict(selector)
-    return [n for n in names if fit_together(wanted, split_variant(n)[1])] if wanted else names
 
 
 class EmptyView(TransactionView):

@@ -15,12 +15,11 @@ from scenebook.prompts.read_scope import ReadScope
 from scenebook.prompts.references import HIGHEST_VERSION, LOCALE, parse_reference, split_variant
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variant_index import Selector, VariantIndex
-from scenebook.prompts.variants import Ranked, fit_together, possible_names, variants_by_base
+from scenebook.prompts.variants import Ranked, possible_names
 from scenebook.store.db.namespaces import own_sql
 from scenebook.store.read import catalog
 from scenebook.store.read.activations import Activations
 from scenebook.store.schema.tables import aliases, changes, templates
-
 
 _VERSIONS = (
     f"SELECT t.version, {catalog.content_sql('t')} FROM prompt_templates t WHERE t.scene = :scene"
@@ -210,7 +209,8 @@ class TransactionView:
             self._activations[scene] = Activations(row[:] for row in rows)
         return self._activations[scene]
 
-    def variants_of(self, base: str, selector:         """Return the names of a base's variants, disabled ones too.
+    def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:
+        """Return the names of a base's variants, disabled ones too.
 
         With a `selector`, only those that can have a caller in common with it.
         """
@@ -218,7 +218,8 @@ class TransactionView:
             self.load_variants([base], selector)
         return self._variants[base, selector]
 
-    def load_variants(self, bases: Collection[str], selector:         """Read what `variants_of` gives for all of these bases at once, with their entries."""
+    def load_variants(self, bases: Collection[str], selector: Selector = ()) -> None:
+        """Read what `variants_of` gives for all of these bases at once, with their entries."""
         missing = [base for base in bases if (base, selector) not in self._variants]
         if not missing:
             return

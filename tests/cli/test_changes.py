@@ -10,7 +10,7 @@ from tests.support import history, publish, write_files
 CHANGE_NOTHING = {
     *("list", "show", "diff", "history", "render", "check", "doctor", "status", "usage", "types"),
     *("run", "eval", "chat", "dump", "token list", "request list", "request show"),
-    *("webhook list", "webhook test", "cases list"),
+    *("webhook list", "webhook test", "cases list", "calls list", "calls show", "replay"),
 }
 SERVICES = {"serve", "mcp"}
 

@@ -30,7 +30,10 @@ def test_calls_are_listed_shown_and_forgotten(keeping, url, cli):
     as_json = cli("calls", "show", identifier[:12], "--json", "--db", url).json
     assert (as_json["messages"], as_json["exact"]) == (rendered.messages, True)
 
-    assert "Erased 1 call and 0 cases" in cli("calls", "forget", "--key", "ann", "--db", url).err
+    cli("cases", "add", "answer", "--call", rendered.receipt, "--db", url)
+    forget = ("calls", "forget", "--key", "ann", "--db", url)
+    assert "Would erase 1 call and 1 case." in cli(*forget, "--dry-run").err
+    assert "Erased 1 call and 1 case." in cli(*forget).err
     other = listed.splitlines()[2].split()[0]
     assert cli("calls", "forget", other, "--json", "--db", url).json == {"calls": 1, "cases": 0}
     gone = cli("calls", "show", identifier, "--db", url)

@@ -10,9 +10,16 @@ from rich.text import Text
 from typer.core import TyperGroup
 
 from scenebook.cli import output
-from scenebook.cli.common import DatabaseOption, JsonOption, SyntaxOption, example, open_registry
+from scenebook.cli.common import (
+    DatabaseOption,
+    DryRunOption,
+    JsonOption,
+    SyntaxOption,
+    example,
+    open_registry,
+)
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
-from scenebook.errors import some_of
+from scenebook.errors import plural, some_of
 
 if TYPE_CHECKING:
     from scenebook.features.calls.calls import Call, CallDetails
@@ -162,23 +169,23 @@ def _print_call(call: "CallDetails") -> None:
 def forget(
     receipt: Annotated[str | None, typer.Argument(metavar="RECEIPT", help=_RECEIPT_HELP)] = None,
     key: KeyOption = None,
+    dry_run: DryRunOption = False,
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Erase a call, or all of a user's, and the cases made from them. This cannot be undone."""
+    from scenebook.features.calls import erasing
     from scenebook.features.calls.calls import is_short_id
 
     with open_registry(db) as registry:
         if receipt and is_short_id(receipt):
             receipt = registry.call(receipt).id
-        erased = registry.forget(receipt, key=key)
+        erased = erasing.forget(registry, receipt, key=key, dry_run=dry_run)
     if as_json:
         output.print_json(erased)
     else:
-        output.say(
-            f"Erased {erased.calls:,} call{'s' * (erased.calls != 1)} "
-            f"and {erased.cases:,} case{'s' * (erased.cases != 1)}."
-        )
+        verb = "Would erase" if dry_run else "Erased"
+        output.say(f"{verb} {plural(erased.calls, 'call')} and {plural(erased.cases, 'case')}.")
 
 
 @commands.command(

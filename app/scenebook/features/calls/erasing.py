@@ -48,10 +48,11 @@ def forget(
     *,
     key: object = None,
     user: User | None = None,
+    dry_run: bool = False,
 ) -> Forgotten:
     """Erase one call, or all those made with a rollout key, and all that was copied from them.
 
-    Older calls that are still in some process's buffer are kept out too.
+    Older calls that are still in some process's buffer are kept out too. A `dry_run` only counts.
     """
     if user is not None and not user.can_edit:
         raise ForbiddenError("Only an editor can have calls forgotten.")
@@ -68,6 +69,12 @@ def forget(
         read_call(registry, identifier, user)  # which refuses one outside the scope
     write_own_calls(registry)
     database = database_of(registry, FEATURE)
+    if dry_run:
+        with write(database, dry_run=True) as connection:
+            require_table(connection, calls, FEATURE)
+            cases = erase_copies(connection, identifier, user_key, user)
+        count = sum(1 for _ in _calls_to_forget(database, identifier, user_key, user))
+        return Forgotten(count, cases)
     with erasing(database) as connection:
         require_table(connection, calls, FEATURE)
         if connection.dialect.name != "sqlite":  # waits for writes that have not seen the mark

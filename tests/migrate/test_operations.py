@@ -192,7 +192,7 @@ def test_steps_that_a_hold_makes_impossible_are_held_too(host, cli):
     assert len(holds(host, cli)) == 2
 
 
-def test_a_variant_that_needs_the_held_text_of_its_base_is_held_too(host, cli):
+def test_a_variant_that_needs_the_held_text_of_its_base_is_held_too(host, cli, tmp_path):
     host.publishing("a", "Hi")
     host.upgrade()
     edit(host, "Edited")
@@ -206,6 +206,9 @@ def test_a_variant_that_needs_the_held_text_of_its_base_is_held_too(host, cli):
     with Registry(host.url) as registry:
         assert registry.render("greet", where={"t": 1}).user == "Edited"
     assert len(holds(host, cli)) == 2
+    file = {"greet[t=1].md": "---\nextends: true\n---\nYo <<tone>>"}
+    shown = cli("status", write_files(tmp_path / "scenes", file), "--db", host.url).out
+    assert "It is held" in shown and "disabled" not in shown
 
 
 def test_an_alias_that_was_moved_is_held_unless_forced(host, cli):

@@ -74,4 +74,6 @@ def _versions(version: int | None, previous: int | None, result: str) -> str:
         return f"v{version}"
     if result == "updated":
         return f"v{version} (was {f'v{previous}' if previous else 'disabled'})"
-    return f"v{version} ({f'v{previous} is active' if previous else 'disabled'})"
+    if previous:
+        return f"v{version} (v{previous} is active)"
+    return f"v{version} (none is active)" if result == "held" else f"v{version} (disabled)"

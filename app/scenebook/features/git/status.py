@@ -154,7 +154,9 @@ class _Comparing:
             if other and not is_pack(other):
                 why = f"It was seeded from {other!r}. If that is this folder, say so with --source."
                 return Comparison(name, "both", file, active, obstacle=why)
-        if not active:
+        if not active and is_held(self._stored, self._records, name):
+            obstacle = "It is held, and no version of it is active."
+        elif not active:
             obstacle = "It is disabled. Activate it again, or delete its file."
         in_file = not (base and base.content.same_as(file.content))
         in_database = not (base and active and base.content.same_as(active.content))

@@ -123,3 +123,14 @@ def test_langfuse_is_mentioned_only_once_its_sdk_has_called(serve, url):
     sdk = TestClient(server.app, "http://localhost")  # it waits for what follows the answer
     assert sdk.get("/api/public/v2/prompts/greet", auth=("any", server.reader_token)).is_success
     assert is_warned()
+
+
+def test_the_save_bar_does_not_hide_the_message_of_a_mistake(page, server):
+    page.set_viewport_size({"width": 1200, "height": 800})  # the field is just in view
+    page.goto(f"{server.url}/edit?name=greet")
+    page.get_by_label("Temperature, 0 to 2").fill("warm")
+    press(page, "Save and activate")
+    expect(page.get_by_role("alert")).to_contain_text("in “Temperature”")
+    expect(page.get_by_label("Temperature, 0 to 2")).to_be_focused()
+    message = page.locator("#problems-settings").bounding_box()
+    assert message["y"] + message["height"] <= page.locator(".savebar").bounding_box()["y"]

@@ -256,7 +256,11 @@ form.addEventListener("keydown", (event) => {
 });
 
 form.addEventListener("click", ({ target }) => {
-  if (field(target.dataset.control ?? "")) return field(target.dataset.control).focus();
+  const control = field(target.dataset.control ?? "");
+  if (control) {
+    control.focus();
+    return control.scrollIntoView({ block: "center" }); // or the save bar hides its message
+  }
   if (!target.dataset.line) return;
   const area = field(target.dataset.field);
   const lines = area.value.split("\n").slice(0, target.dataset.line);

@@ -61,6 +61,18 @@ def test_a_running_rollout_that_is_worse_warns(worse, cli, url):
     assert WORSE in " ".join(cli("activate", "greet@2", "--db", url).err.split())
 
 
+def test_the_request_commands_warn_of_a_running_rollout(worse, cli, url, monkeypatch):
+    def said(actor, *command):
+        monkeypatch.setenv("SCENEBOOK_ACTOR", actor)
+        return " ".join(cli("request", *command, "--db", url).err.split())
+
+    assert WORSE in said("pat", "create", "greet@2")
+    assert WORSE in said("ed", "show", "1")
+    assert WORSE in cli("request", "show", "1", "--json", "--db", url).json["warnings"][0]
+    assert WORSE in worse.reader.get("/api/v1/requests/1").json()["warnings"][0]
+    assert WORSE in said("ed", "approve", "1")
+
+
 def test_the_dialog_sets_keeps_and_clears_a_guard(server):
     ed = Visitor(server)
 

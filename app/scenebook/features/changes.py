@@ -40,6 +40,7 @@ from scenebook.store.changes.proposal import is_active
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.seed_plan import differing, unsettled
 from scenebook.store.changes.unreviewed import protected_names
+from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import write
 
 __all__ = [
@@ -115,13 +116,17 @@ def make_direct_change(
     )
 
 
-def rollout_warnings(registry: Registry, operations: Iterable[Operation]) -> tuple[str, ...]:
+def rollout_warnings(
+    source: Registry | Connection, operations: Iterable[Operation]
+) -> tuple[str, ...]:
     """Return a warning for each version that these would serve, if its rollout shows it is worse.
 
     A plan cannot say so itself, since reading the outcomes must not hold the writers' lock.
     """
     refs = (each.ref for each in operations if isinstance(each, Activate | SetRollout))
-    return worse_warnings(database_of(registry, "A change"), refs)
+    if isinstance(source, Connection):
+        return worse_warnings(TransactionView(source), refs)
+    return worse_warnings(database_of(source, "A change"), refs)
 
 
 def with_warnings(impact: Impact, warnings: tuple[str, ...]) -> Impact:

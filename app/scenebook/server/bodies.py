@@ -139,6 +139,7 @@ class WholeRequest(ChangeRequest):
     impact: Impact
     out_of_date: str | None = Field(description="Why an open request can no longer be approved.")
     evidence: str | None = Field(description="How an open request did in its test, in one line.")
+    warnings: list[str] = Field(description="For a version whose running rollout is worse.")
 
 
 class Outcome(_Response):

@@ -41,7 +41,7 @@ from scenebook.store.changes.operations import (
 )
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, State, is_active
-from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.release import ReleaseWriter, WarningFinder
 from scenebook.store.changes.seed_plan import Plan, with_impact
 from scenebook.store.changes.unreviewed import mark_unreviewed
 from scenebook.store.db.failures import explained
@@ -287,8 +287,9 @@ class PromptRepository:
         """Apply an operation, and make the rows that the session holds true again."""
         session = self._session
         with self._connected() as connection:
+            warnings = writer.find_warnings(connection, [operation])
             planned = writer.plan(connection, [operation])
-            impact = writer.apply(planned, consent)
+            impact = writer.apply(planned, consent, warnings)
             if not writer.dry_run:
                 proposal = planned.steps[0].proposal
                 for key in (*proposal.removed, *proposal.purged):
@@ -493,6 +494,11 @@ class AsyncPromptRepository:
         given = self._session
         session: RunsSync = given if hasattr(given, "run_sync") else given()  # a scoped one
         return await session.run_sync(run)
+
+
+def warn_with(repository: PromptRepository | AsyncPromptRepository, find: WarningFinder) -> None:
+    """Have a repository add the warnings that `find` returns to the impact of each change."""
+    repository._writer.find_warnings = find
 
 
 def row_of(definition: Definition, state: State, actor: str | None) -> PromptTemplate:

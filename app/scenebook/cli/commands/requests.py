@@ -158,15 +158,17 @@ def _state(found: "ChangeRequest") -> str:
 def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show a request, with what it would change."""
     from scenebook.features.evaluation.runs import evidence_line
-    from scenebook.features.review.decisions import examining
+    from scenebook.features.review.decisions import examining, rollout_verdicts
     from scenebook.files.diff import diff_contents
 
-    with open_registry(db) as registry, examining(registry, number) as examined:
-        found, asked, planned, fault = examined
-        texts, evidence = planned.texts if planned else [], evidence_line(planned)
+    with open_registry(db) as registry:
+        verdicts = rollout_verdicts(registry, number)
+        with examining(registry, number) as examined:
+            found, asked, planned, fault = examined
+            texts, evidence = planned.texts if planned else [], evidence_line(planned)
     if as_json:
         shown = {"operations": asked.operations, "impact": asked.impact, "out_of_date": fault}
-        output.print_json(asdict(found) | shown | {"evidence": evidence})
+        output.print_json(asdict(found) | shown | {"evidence": evidence, "warnings": verdicts})
         return
     output.print_heading(f"Request {number}: {found.summary}")
     output.print_text("".join(f"{line}\n" for line in _account(found)))
@@ -175,7 +177,7 @@ def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption
     if impact := examined.impact:
         print()
         print_effects(impact)
-        for warning in impact.warnings:
+        for warning in (*verdicts, *impact.warnings):
             output.warn(warning)
     if evidence:
         output.print_text(f"\n{evidence}\n")
@@ -206,7 +208,10 @@ def approve(
     from scenebook.features.review import decisions
 
     with open_registry(db) as registry:
+        verdicts = decisions.rollout_verdicts(registry, number)
         closed = decisions.approve(registry, _user("editor"), number, reason, dry_run=dry_run)
+    for warning in verdicts:
+        output.warn(warning)
     release = f", as release {closed.release}" * bool(closed.release)
     output.say(f"{'Would approve' if dry_run else 'Approved'} request {number}{release}.")
 

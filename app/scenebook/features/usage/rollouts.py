@@ -20,7 +20,6 @@ from scenebook.store.read.names import scene_of
 from scenebook.store.read.usage import days_ago, read_failed_share, read_guard, read_start
 from scenebook.store.schema.tables import changes, key_outcomes, rollouts
 from scenebook.store.schema.upgrades import require_table
-from scenebook.store.transaction import read
 
 Verdict: TypeAlias = Literal["worse", "better", "higher", "lower", "too early to say"]
 
@@ -160,12 +159,12 @@ class Judgement(NamedTuple):
     test: BetaMixture | NormalMixture
 
 
-def rollout_report(database: Database, name: str, *, guard_only: bool = False) -> Report:
+def rollout_report(database: slices.Readable, name: str, *, guard_only: bool = False) -> Report:
     """Return the report on a scene's rollout, or raise ConflictError if it has none.
 
     With `guard_only`, the metrics that the guard does not watch are not read.
     """
-    with read(database, consistent=True) as stored:
+    with slices.reading(database, consistent=True) as stored:
         connection, scene = stored.connection, scene_of(stored, name)
         entry, start = stored.entry(scene) or Entry(), read_start(connection, scene)
         if not (entry.active and entry.rollout and start):
@@ -222,14 +221,14 @@ def running_report(database: Database, scene: str) -> Report | None:
     return report if report.has_data else None
 
 
-def worse_warnings(database: Database, refs: Iterable[str]) -> tuple[str, ...]:
+def worse_warnings(database: slices.Readable, refs: Iterable[str]) -> tuple[str, ...]:
     """Return a warning for each of these versions whose running rollout shows it to be worse.
 
-    Call it before the change's own transaction, so that no writer waits for a report.
+    Call it before the change takes the writers' lock, so that no writer waits for a report.
     """
     candidates = []
     for ref in refs:
-        with suppress(ScenebookError), read(database) as stored:  # planning says what is wrong
+        with suppress(ScenebookError), slices.reading(database) as stored:  # planning will refuse
             named = resolve(stored, parse_reference(ref))
             rollout = (stored.entry(named.scene) or Entry()).rollout
             candidates += [named] if rollout and rollout.candidate.ref == named.ref else []
@@ -294,7 +293,7 @@ def judge_failures(splits: Sequence[Split]) -> FailedRenders:
 
 
 def _fails_alone(
-    database: Database, scene: str, active: int, candidate: int, failures: Sequence[Split]
+    database: slices.Readable, scene: str, active: int, candidate: int, failures: Sequence[Split]
 ) -> bool:
     """Return whether most of a candidate's renders fail at 100%, where there is no other arm.
 
@@ -302,7 +301,7 @@ def _fails_alone(
     """
     if sum(each.candidate.keys for each in failures if each.share == 1) < _FEWEST_FAILED_KEYS:
         return False
-    with read(database) as stored:
+    with slices.reading(database) as stored:
         now = read_failed_share(stored.connection, scene, candidate, days_ago(1))
         before = read_failed_share(stored.connection, scene, active, days_ago(7))
     return now > 0.5 and now > 2 * before
@@ -331,7 +330,7 @@ def _recorded_metrics(connection: Connection, rollout: int) -> list[str]:
 
 
 def _read_splits(
-    database: Database, rollout: int, metric: str, shares: Mapping[int, float]
+    database: slices.Readable, rollout: int, metric: str, shares: Mapping[int, float]
 ) -> list[Split]:
     """Return one metric's sums at each percentage. Each key counts at one percentage alone."""
     mean = _ROWS.total / _ROWS.outcomes
@@ -345,7 +344,7 @@ def _read_splits(
         query = query.group_by(_ROWS.split)
     arms: dict[int, list[Sums]] = {}
     for part in slices.row_slices(database, key_outcomes, rollout=rollout, metric=metric):
-        with read(database) as stored:
+        with slices.reading(database) as stored:
             rows = stored.connection.execute(query.where(part)).all()
         for split, *row in (row for row in rows if row[0] is not None):
             pair = arms.setdefault(split, [Sums(), Sums()])

@@ -5,18 +5,32 @@ trouble, so there a table is one slice.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, func, select, true, tuple_
 
 from scenebook.store.db.database import Database
+from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import read
 
 ROWS_A_SLICE = 10_000
 SCENES_A_SLICE = 200
 
+# A database, or a transaction that the caller has open already and that cannot be cut.
+Readable: TypeAlias = Database | TransactionView
 
-def row_slices(database: Database, table: Table, **fixed: Any) -> Iterator[ColumnElement[bool]]:
+
+def reading(
+    source: Readable, *, consistent: bool = False
+) -> AbstractContextManager[TransactionView]:
+    """Open a short transaction on a database, or go on with the open transaction."""
+    if isinstance(source, TransactionView):
+        return nullcontext(source)
+    return read(source, consistent=consistent)
+
+
+def row_slices(database: Readable, table: Table, **fixed: Any) -> Iterator[ColumnElement[bool]]:
     """Yield conditions that each select one slice, and together every row that matches `fixed`.
 
     `fixed` gives values for the first columns of the primary key.
@@ -24,7 +38,7 @@ def row_slices(database: Database, table: Table, **fixed: Any) -> Iterator[Colum
     within = and_(true(), *(table.c[name] == value for name, value in fixed.items()))
     columns = [column for column in table.primary_key if column.name not in fixed]
     key, rest = tuple_(*columns), within
-    while database.engine.dialect.name == "sqlite":
+    while isinstance(database, Database) and database.engine.dialect.name == "sqlite":
         query = select(*columns).where(rest).order_by(*columns).offset(ROWS_A_SLICE - 1).limit(1)
         with read(database) as stored:
             last = stored.connection.execute(query).first()

@@ -40,6 +40,7 @@ def list_requests(
 @router.get("/requests/{number}")
 def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequest:
     """With its operations, and the impact that they had when it was made."""
+    verdicts = decisions.rollout_verdicts(prompts, number)
     with decisions.examining(prompts, number) as (found, asked, planned, out_of_date):
         return bodies.WholeRequest(
             **dict(bodies.ChangeRequest.model_validate(found)),
@@ -47,6 +48,7 @@ def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequ
             impact=bodies.Impact.model_validate(asked.impact),
             out_of_date=out_of_date,
             evidence=evidence_line(planned, user),
+            warnings=list(verdicts),
         )
 
 

@@ -1,6 +1,7 @@
 """Applies planned changes. This is the one way in which the library writes to a registry."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
@@ -13,6 +14,9 @@ from scenebook.store.changes.unreviewed import keep_marks
 from scenebook.store.db.lock import clear_cause, open_release
 from scenebook.store.read.view import EmptyView, TransactionView
 
+# Finds warnings about operations in records that the store does not read, such as outcomes.
+WarningFinder = Callable[[Connection, Iterable[Operation]], tuple[str, ...]]
+
 
 class ReleaseWriter:
     """Plans and applies the changes of one transaction, which make one release.
@@ -24,6 +28,7 @@ class ReleaseWriter:
         self, actor: str | None = None, note: str | None = None, *, dry_run: bool = False
     ) -> None:
         self.actor, self.note, self.dry_run = actor, note, dry_run
+        self.find_warnings: WarningFinder = lambda *_: ()
         self._impacts: list[Impact] = []
         self._earlier = EarlierSteps()
         self._unwritten: State | None = None
@@ -43,9 +48,16 @@ class ReleaseWriter:
             open_release(connection, self.actor, self.note)
         return PlannedChange(self.state(connection), operations, self._earlier)
 
-    def apply(self, planned: PlannedChange, consent: Consent) -> Impact:
-        """Write exactly what was planned, and return its impact. A refusal writes nothing."""
+    def apply(
+        self, planned: PlannedChange, consent: Consent, warnings: tuple[str, ...] = ()
+    ) -> Impact:
+        """Write exactly what was planned, and return its impact, with these `warnings` added.
+
+        A refusal writes nothing.
+        """
         impact = planned.check(consent)
+        if warnings:
+            impact = replace(impact, warnings=(*warnings, *impact.warnings))
         for step in planned.steps:
             if not self.dry_run:
                 self._write(step.proposal)

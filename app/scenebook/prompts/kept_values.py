@@ -6,12 +6,19 @@
     {"user": {".name": {"=": "json"}}, "docs": {"[]": {".title": {"=": "json"}}}}
 
 A node's keys are `.field` or `[key` for a step into the value, and the constants below.
+
+JSON has only a string for a date, a decimal or a UUID, but a text writes those differently from a
+string. So a call also notes where each of them is, as `Types`, and `with_types` brings them back.
 """
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+from uuid import UUID
 
 import orjson
 
@@ -36,6 +43,7 @@ from scenebook.template.tree import Template
 from scenebook.template.values import MISSING, as_mapping, as_sequence, is_absent, to_json
 
 Reads: TypeAlias = dict[str, Any]
+Types: TypeAlias = list[list[Any]]  # each a type's name and a path: ["date", "orders", 0, "day"]
 
 MOST_BYTES = 256 * 1024  # of one call's values
 LEFT_OUT = "…"  # stands for contents that the text only tests or counts
@@ -47,10 +55,33 @@ _ITEMS = "[]"  # what a loop reads of each item
 _ENTRIES = "{}"  # what a loop over a mapping reads of each value
 _MARKS = frozenset({_WRITTEN, _TESTED, _COUNTED, _ITEMS, _ENTRIES})
 
+_MOST_TYPES = 5000
+_LONGEST_STEP = 100
+_BYTES_A_TYPE = 150  # in memory
 _SPARE_BYTES = 1024  # that orjson may leave unused after what it writes
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PYTHON_TEXT_FILTERS = ("str", "repr", "ascii", "upper", "lower", "capitalize", "trim", "indent")
 _ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_TYPE_NAMES = {kind: kind.__name__ for kind in (date, datetime, time, Decimal, UUID)}
+_QUOTED = "quoted"  # any other object that is a string in JSON, such as an enum's member
+_PARSERS: dict[str, Callable[[str], object]] = {
+    **{kind.__name__: kind.fromisoformat for kind in (date, datetime, time)},
+    "Decimal": Decimal,
+    "UUID": UUID,
+    _QUOTED: lambda text: orjson.Fragment(orjson.dumps(text)),
+}
+
+
+class KeptValues(NamedTuple):
+    """A copy of what a text reads, for `dump_within_limit`, and about how many bytes it holds.
+
+    `converted` names the values in which a stand-in took an object's place.
+    """
+
+    values: dict[str, Any]
+    converted: list[str]
+    types: Types
+    size: int
 
 
 def reads_of(linked: LinkedVersion, also: Iterable[str] = ()) -> Reads:
@@ -114,14 +145,14 @@ def _mark_written(node: Reads, form: str) -> None:
     node[_WRITTEN] = form if node.get(_WRITTEN, form) == form else "json"
 
 
-def keep_values(reads: Reads, values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str], int]:
-    """Copy what is read, for `dump_within_limit`. A value that JSON cannot carry is left out.
+def keep_values(reads: Reads, values: Mapping[str, Any]) -> KeptValues:
+    """Copy what is read. A value that JSON cannot carry is left out.
 
-    Also returns the names of the values in which a stand-in took an object's place, and about how
-    many bytes the copy holds. A text cannot change, so it is shared and not copied.
+    A text cannot change, so it is shared and not copied.
     """
     kept: dict[str, Any] = {}
     converted: list[str] = []
+    types: Types = []
     size = 0
     for name, node in reads.items():
         value = values.get(name, MISSING)
@@ -132,14 +163,63 @@ def keep_values(reads: Reads, values: Mapping[str, Any]) -> tuple[dict[str, Any]
         elif value is not MISSING:
             copier = _Copier()
             try:
-                written = orjson.dumps(copier.copy(value, node))
+                copied = copier.copy(value, node)
+                written = orjson.dumps(copied, _json_of, orjson.OPT_PASSTHROUGH_DATACLASS)
             except Exception:  # the application's own objects may raise anything
                 continue
             if len(written) <= MOST_BYTES:
                 kept[name] = orjson.Fragment(written)
                 size += len(written) + _SPARE_BYTES
                 converted += [name] if copier.has_converted else []
-    return kept, converted, size
+                if copier.has_types:
+                    types += (found := [*_types_in(copied, name)])
+                    size += _BYTES_A_TYPE * len(found)
+    return KeptValues(kept, converted, types[:_MOST_TYPES], size)
+
+
+def with_types(values: dict[str, Any], types: Types) -> dict[str, Any]:
+    """Put the dates, decimals and the like back into values that were just parsed from JSON."""
+    for name, *path in types_within(values, types):
+        holder = _item_at(values, path[:-1])
+        with suppress(ValueError, ArithmeticError):  # `redact` may have put another text there
+            holder[path[-1]] = _PARSERS[name](holder[path[-1]])
+    return values
+
+
+def types_within(values: dict[str, Any], types: Types) -> Types:
+    """Return the types whose paths still lead to a text, as after `redact`."""
+    return [each for each in types if isinstance(_item_at(values, each[1:]), str)]
+
+
+def _item_at(value: Any, path: Sequence[Any]) -> Any:
+    for step in path:
+        try:
+            value = value[step] if isinstance(value, dict | list) else None
+        except (LookupError, TypeError):
+            return None
+    return value
+
+
+@dataclass(slots=True)
+class _Typed:
+    """A whole value's JSON, with its type's name, or else with a copy of the `parts` also read."""
+
+    json: orjson.Fragment
+    name: str | None = None
+    parts: Any = None
+
+
+def _json_of(typed: _Typed) -> orjson.Fragment:
+    return typed.json
+
+
+def _types_in(copied: Any, *path: str | int) -> Iterator[list[Any]]:
+    if type(copied) is _Typed:
+        yield from [[copied.name, *path]] if copied.name else _types_in(copied.parts, *path)
+    elif type(copied) in (dict, list):
+        for step, each in copied.items() if type(copied) is dict else enumerate(copied):
+            if len(str(step)) <= _LONGEST_STEP:  # each path below it would repeat it
+                yield from _types_in(each, *path, step)
 
 
 def dump_within_limit(values: dict[str, Any]) -> bytes:
@@ -163,11 +243,11 @@ def dump_within_limit(values: dict[str, Any]) -> bytes:
 class _Copier:
     """Copies the part of one value that a node of the tree names."""
 
-    has_converted = False
+    has_converted = has_types = False
 
     def copy(self, value: Any, node: Reads) -> Any:
         if _WRITTEN in node:
-            return value if type(value) in _SCALARS else self._whole(value, node[_WRITTEN])
+            return value if type(value) in _SCALARS else self._written(value, node)
         if type(value) is dict and (fields := self._plain_fields(value, node)):
             return fields
         if not node or is_absent(value):
@@ -195,6 +275,18 @@ class _Copier:
             kept[name] = self.copy(value[name], each)
         return kept
 
+    def _written(self, value: Any, node: Reads) -> Any:
+        """Copy a value that the text writes whole, and may also read into."""
+        if (name := _TYPE_NAMES.get(type(value))) and not is_absent(value):
+            self.has_types = True
+            return _Typed(orjson.Fragment(to_json(value, 0)), name)
+        whole = self._whole(value, node[_WRITTEN])
+        if type(whole) is orjson.Fragment and node.keys() - {_WRITTEN, _TESTED, _COUNTED}:
+            return _Typed(
+                whole, None, self.copy(value, {k: node[k] for k in node if k != _WRITTEN})
+            )
+        return whole
+
     def _whole(self, value: Any, form: str) -> Any:
         if is_absent(value):
             return None
@@ -204,7 +296,11 @@ class _Copier:
             self.has_converted |= not all(type(each) is dict for each in value)
             value = as_messages(value) if form == "messages" else as_transcript_messages(value)
         written = to_json(value, 0) if form != "text" else self._as_python_text(value)
-        self.has_converted |= written.startswith('"')
+        if written.startswith('"'):
+            self.has_converted = True
+            if form != "text" and not isinstance(to_python(value), str):
+                self.has_types = True
+                return _Typed(orjson.Fragment(written), _QUOTED)
         return orjson.Fragment(written)
 
     def _as_python_text(self, value: Any) -> str:

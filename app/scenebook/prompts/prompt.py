@@ -166,6 +166,11 @@ class Prompt:
     def _render(self, variables: dict[str, Any]) -> Rendered:
         return self._answered(function_of(self._linked)({**self._bound, **variables}))
 
+    def _render_keeping_gaps(self, variables: dict[str, Any]) -> Rendered:
+        values = {**self._bound, **variables}
+        with counting(self._version_counter, values):
+            return self._answered(run_keeping_gaps(self._linked, values))
+
     def _answered(self, result: Rendered | Output) -> Rendered:
         if isinstance(result, Rendered):
             return result
@@ -265,6 +270,4 @@ def files_read_by(prompt: Prompt, values: Mapping[str, Any]) -> list[Injected]:
 
 def render_keeping_gaps(prompt: Prompt, values: dict[str, Any]) -> Rendered:
     """Each placeholder that has no value is left as it was written."""
-    values = {**prompt._bound, **values}
-    with counting(prompt._version_counter, values):
-        return prompt._answered(run_keeping_gaps(prompt._linked, values))
+    return prompt._render_keeping_gaps(values)

@@ -260,6 +260,13 @@ class Registry:
 
         return read_call(self, receipt)
 
+    async def acall(self, receipt: Rendered | str, /) -> "Call":
+        """`call` for async code. Its `render` and `exact` then need no database."""
+        from scenebook.bridge import in_own_thread
+        from scenebook.features.calls.calls import with_texts
+
+        return await in_own_thread(lambda: with_texts(self.call(receipt)))
+
     def calls(
         self,
         scene: str | None = None,
@@ -280,6 +287,25 @@ class Registry:
         wanted = CallFilter(scene, since, metrics or {}, search, key)
         return find_calls(self, wanted, limit=limit).calls
 
+    async def acalls(
+        self,
+        scene: str | None = None,
+        *,
+        since: datetime | None = None,
+        metrics: Mapping[str, float] | None = None,
+        search: str | None = None,
+        key: object = None,
+        limit: int = 50,
+    ) -> list["Call"]:
+        """`calls` for async code. To render one of them, get it with `acall`."""
+        from scenebook.bridge import in_own_thread
+
+        return await in_own_thread(
+            lambda: self.calls(
+                scene, since=since, metrics=metrics, search=search, key=key, limit=limit
+            )
+        )
+
     def replay(
         self,
         change: "Location | None" = None,
@@ -296,6 +322,18 @@ class Registry:
 
         return replay(self, change_named(change, request), limit=limit)
 
+    async def areplay(
+        self,
+        change: "Location | None" = None,
+        *,
+        request: int | None = None,
+        limit: int | None = None,
+    ) -> "Replay":
+        """`replay` for async code."""
+        from scenebook.bridge import in_own_thread
+
+        return await in_own_thread(lambda: self.replay(change, request=request, limit=limit))
+
     def forget(
         self, receipt: Rendered | str | None = None, /, *, key: object = None
     ) -> "Forgotten":
@@ -306,6 +344,14 @@ class Registry:
         from scenebook.features.calls.erasing import forget
 
         return forget(self, receipt, key=key)
+
+    async def aforget(
+        self, receipt: Rendered | str | None = None, /, *, key: object = None
+    ) -> "Forgotten":
+        """`forget` for async code. Once begun, it finishes even if the task is cancelled."""
+        from scenebook.bridge import in_own_thread
+
+        return await in_own_thread(lambda: self.forget(receipt, key=key))
 
     def flush(self) -> bool:
         """Write the counts, outcomes and calls now, and say whether that worked. If not, they wait.

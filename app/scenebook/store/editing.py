@@ -7,8 +7,9 @@ from typing import Any, Protocol, TypeVar
 
 from sqlalchemy.orm import Session
 
-from scenebook.bridge import WorkerThread
+from scenebook.bridge import WorkerThread, in_own_thread
 from scenebook.store.changes.planned import Consent
+from scenebook.store.db.compacting import compact, has_purged
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import explained
 from scenebook.store.repository import AsyncPromptRepository, PromptRepository, RunsSync
@@ -33,7 +34,9 @@ def edit(
         yield (repository := PromptRepository(session, **options))
         Consent(fingerprint=fingerprint).check_fingerprint(repository.impact)
         with explained(database.url):
-            session.commit()
+            is_purge = _commit(session)
+    if is_purge:
+        compact(database)
 
 
 @asynccontextmanager
@@ -52,9 +55,18 @@ async def aedit(
         yield (repository := AsyncPromptRepository(session, **options))
         Consent(fingerprint=fingerprint).check_fingerprint(repository.impact)
         with explained(database.url):
-            await session.run_sync(Session.commit)
+            is_purge = await session.run_sync(_commit)
     finally:
         await asyncio.shield(session.close())
+    if is_purge:
+        await in_own_thread(lambda: compact(database))
+
+
+def _commit(session: Session) -> bool:
+    """Commit, and return whether the transaction has purged a text."""
+    is_purge = session.in_transaction() and has_purged(session.connection())
+    session.commit()
+    return is_purge
 
 
 class _ThreadedSession:

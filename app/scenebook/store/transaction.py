@@ -11,6 +11,7 @@ from weakref import WeakSet
 from sqlalchemy import Connection
 
 from scenebook.prompts.read_scope import current_read_scope
+from scenebook.store.db.compacting import compact, has_purged
 from scenebook.store.db.database import Database
 from scenebook.store.db.failures import explained, no_tables_error
 from scenebook.store.db.namespaces import enter_mapped_schema
@@ -59,6 +60,8 @@ def write(
         _overwriting(connection) if overwrite and database.path else nullcontext(),
     ):
         yield connection
+    if has_purged(connection) and not dry_run:
+        compact(database)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Keeping a call, finding it, and rendering it again."""
 
 import asyncio
+import json
 import pickle
 import random
 from contextlib import suppress
@@ -8,7 +9,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
+from pathlib import Path
 from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
@@ -28,7 +31,7 @@ from scenebook import (
 )
 from scenebook.features.calls.calls import CallFilter, details_of, find_calls
 from scenebook.llm import Client
-from tests.features.calls.asking import ask
+from tests.features.calls.asking import ask, everything_stored
 from tests.support import async_url, publish, python, sql
 
 PNG = b"\x89PNG\r\n\x1a\n0000"
@@ -194,6 +197,61 @@ def test_a_call_holds_only_what_the_text_reads(sqlite_url, text, value, kept):
         assert (call.values, call.exact) == ({"x": kept}, True)
 
 
+class Order(BaseModel):
+    day: date = date(2026, 1, 2)
+    total: Decimal = Decimal("1.5")
+    number: UUID = UUID(int=5)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *(("<<x>> <<x|text>>", each) for each in (date(2026, 1, 2), UUID(int=5), Path("a/b"))),
+        *(("<<x>> <<x|text>>", each) for each in (Tier.GOLD, timedelta(days=2), b"bytes")),
+        ('<<x|format:"%d %B, %H:%M %z">> <<x|str>>', datetime(2026, 1, 2, 3, 4, tzinfo=UTC)),
+        ("<<x>> <<#if x>>owed<<#end>>", Decimal("0.00")),
+        ('<<#for a in x>><<a.day>> <<a.total|format:".2f">> <<a.number>><<#end>>', [Order()] * 2),
+        ("<<#for k, v in x>><<k>> <<v>><<#end>>", {"a": date(2026, 1, 2), "b": "2026-01-02"}),
+        ("<<x>> <<x.day>>", Order()),
+    ],
+)
+def test_a_value_that_is_only_a_string_in_json_is_rendered_again_as_it_was(sqlite_url, text, value):
+    with Registry(sqlite_url, keep_calls=KeepCalls()) as prompts:
+        publish(prompts, "main", text)
+        call = prompts.call(rendered := prompts.render("main", x=value))
+        assert (call.render().user, call.exact) == (rendered.user, True)
+        assert json.loads(json.dumps(call.values)) == call.values
+
+
+def test_the_path_of_a_date_does_not_keep_a_key_that_was_redacted(url):
+    def redact(call):
+        call.values["due"] = {"bo": "[hidden]"}
+
+    with Registry(url, keep_calls=KeepCalls(redact=redact)) as prompts:
+        publish(prompts, "main", "<<day>> <<#for k, v in due>><<k>> <<v>><<#end>>")
+        day = date(2026, 1, 2)
+        call = prompts.call(prompts.render("main", day=day, due={"SECRET": day, "bo": day}))
+        assert call.render().user == '"2026-01-02" bo [hidden]'
+    assert "SECRET" not in everything_stored(url)
+
+
+def test_async_code_finds_replays_and_forgets_calls(keeping, url):
+    async def main():
+        rendered = ask(keeping, key="ann")
+        call = await keeping.acall(rendered.receipt)
+        assert await keeping.acalls("answer", key="ann") == [call]
+        async with keeping.aedit() as repo:
+            await repo.publish("tone", user_prompt_template="Be quick.", activate=False)
+        assert (await keeping.areplay("tone@2")).scenes[0].differs == 1
+        assert (await keeping.aforget(key="ann")).calls == 1
+        with pytest.raises(CallNotFoundError):
+            await keeping.acall(rendered)
+        sql(url, "ALTER TABLE prompt_templates RENAME TO out_of_reach")
+        assert call.exact and call.render().messages == rendered.messages
+
+    asyncio.run(main())
+
+
 def test_the_application_chooses_the_scenes_the_share_and_more_values(keeping, url):
     settings = KeepCalls(share=0.25, scenes="ans*", also=["user.plan"])
     with Registry(url, keep_calls=settings) as prompts:
@@ -220,6 +278,13 @@ def test_a_value_over_the_limit_is_left_out_and_the_rest_is_kept(keeping):
     call = keeping.call(ask(keeping, "é" * 200_000))
     assert (call.values, call.not_kept) == ({"user": {"name": "Ann"}}, ("question",))
     assert not call.exact
+    assert details_of(call).messages[0]["content"] == "Be kind. Ann asks: <<question>>"
+
+
+def test_a_call_with_an_image_over_the_limit_still_shows_its_text(keeping):
+    publish(keeping, "look", "<<question>> <<#image photo>>")
+    details = details_of(keeping.call(keeping.render("look", question="Why?", photo=PNG * 30_000)))
+    assert "Why?" in str(details.messages) and not details.exact
 
 
 def test_a_purge_or_a_changed_file_makes_a_call_inexact(keeping, url, tmp_path):

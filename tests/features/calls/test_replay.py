@@ -1,10 +1,11 @@
 """Trying a change on recent calls."""
 
-from datetime import date
+from datetime import date, timedelta
+from decimal import Decimal
 
 import pytest
 
-from scenebook import KeepCalls, MissingVariableError, Registry
+from scenebook import KeepCalls, MissingVariableError, PromptManager, Registry
 from scenebook.features.calls.replay import replay
 from scenebook.features.changes import Disable, Publish, SetAlias, SetRollout
 from tests.features.calls.asking import ask
@@ -62,17 +63,45 @@ def test_a_call_fails_only_if_that_is_certain(called):
         ("<<x.1>>", ["a", "b"], "<<x.0>>", "unknown"),
         ("<<#for a in x>><<a.b>><<#end>>", [{"b": 1}], "<<x|length>>!", "differs"),
         ("<<#for a in x>><<a.b>><<#end>>", [{"b": 1}], "<<#for a in x>><<a.c>><<#end>>", "unknown"),
-        ("<<x|text>>", date(2026, 1, 2), "<<x.year>>", "unknown"),
+        ("<<x|text>>", date(2026, 1, 2), "<<x.year>>", "differs"),
+        ("<<x>>", date(2026, 1, 2), "<<x|text>>", "differs"),
+        ("<<x|text>>", Decimal("1.5"), '<<x|format:".2f">>', "differs"),
+        ("<<x|text>>", timedelta(days=2), "<<x.days>>", "unknown"),
         ("<<x|text>>", date(2026, 1, 2), "On <<x|text>>", "differs"),
         ("<<x>>", "x" * 300_000, "<<x>>!", "unknown"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_value_that_was_not_kept_is_never_guessed(sqlite_url, old, value, new, result):
     with Registry(sqlite_url, keep_calls=KeepCalls()) as prompts:
         publish(prompts, "main", old)
         prompts.render("main", x=value)
         assert counts(prompts, "main", new) == {result: 1}
+
+
+def test_a_call_of_the_system_text_alone_is_replayed_as_one(keeping):
+    publish(keeping, "agent", "<<question>>", system_prompt="<<#include tone>> Serve <<shop>>.")
+    text = keeping.get("agent", where={"tenant": "acme"}).render_system(
+        shop="Bo", question="SECRET"
+    )
+    (call,) = keeping.calls("agent")
+    assert (call.values, call.exact, call.render().system) == ({"shop": "Bo"}, True, text)
+    assert counts(keeping, "agent", "<<other>>", system_prompt="Be brief. Serve <<shop>>.") == {
+        "same": 1
+    }
+    assert counts(keeping, "agent", "<<question>>", system_prompt="<<shop>> <<city>>") == {
+        "fails": 1
+    }
+    with pytest.raises(MissingVariableError):
+        keeping.get("agent").render_system()
+    assert "'shop'" in keeping.calls("agent")[0].error
+
+
+def test_a_call_that_left_gaps_is_replayed_with_them(keeping):
+    text = PromptManager(keeping).render_safe("answer", question="Why?")
+    (call,) = keeping.calls("answer")
+    assert (call.render().user, call.exact) == (text, True)
+    assert counts(keeping, "answer", "<<question>> <<order>>") == {"differs": 1}
 
 
 def test_a_call_that_fails_today_is_not_a_new_failure(keeping):

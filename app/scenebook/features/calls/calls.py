@@ -3,30 +3,32 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from time import monotonic
 from typing import Any
 
 import orjson
 from sqlalchemy import ColumnElement, Row, func, literal, select, tuple_
 
-from scenebook.errors import CallNotFoundError, ScenebookError, a_kind
+from scenebook.errors import CallNotFoundError, MissingVariableError, ScenebookError, a_kind
 from scenebook.features.browsing import reading
 from scenebook.features.calls.access import may_see, require_access
 from scenebook.features.calls.tables import calls
 from scenebook.features.review.users import User
 from scenebook.prompts.injection import Fetched, Injections
+from scenebook.prompts.kept_values import with_types
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Choice, Linker
-from scenebook.prompts.prompt import Prompt, linked_of
+from scenebook.prompts.prompt import Prompt, linked_of, render_function, render_keeping_gaps
 from scenebook.prompts.receipts import call_id, read_receipt
 from scenebook.prompts.references import parse_reference, split_variant, stored_spelling
-from scenebook.prompts.rendered import Rendered, receipt_of
+from scenebook.prompts.rendered import Rendered, RenderFunction, receipt_of
 from scenebook.prompts.source import follow_aliases
 from scenebook.prompts.variants import Variants, ranked
-from scenebook.runtime.buffer.keeping import hash_of_key, hash_of_messages
+from scenebook.runtime.buffer.keeping import Method, Passed, hash_of_key, hash_of_messages
 from scenebook.runtime.registry import Registry, database_of, poller_of
 from scenebook.runtime.snapshot import source_of
 from scenebook.store.db.database import Database
@@ -89,6 +91,7 @@ class Call(CallRecord):
 
     _database: Database = field(repr=False, compare=False)
     _injections: Injections | None = field(repr=False, compare=False)
+    _passed: Passed = field(repr=False, compare=False)
     _hash: str = field(repr=False, compare=False)
     _user_key: str | None = field(repr=False, compare=False)
 
@@ -97,24 +100,34 @@ class Call(CallRecord):
 
         Raises what the render raised if that failed, or SceneNotFoundError after a purge.
         """
-        return Prompt(self._linked, self._injections).render(**self.values)
+        return self._render(self._passed.method, self._injections)
 
     @cached_property
     def exact(self) -> bool:
         """Whether `render` gives the very messages that the call gave.
 
-        It does not after `redact`, a purge, a changed `#file`, or a value that JSON cannot carry.
+        It does not after `redact`, a purge, a changed `#file`, or a value that could not be kept.
         """
         with suppress(ScenebookError):
-            return bool(self._hash) and hash_of_messages(self.render()) == self._hash
+            return bool(self._hash) and self._is_same(self.render())
         return False
+
+    def _render(self, method: Method, injections: Injections | None) -> Rendered:
+        values, types = self.values, self._passed.types
+        render = renderer_for(method, Prompt(self._linked, injections))
+        return render(with_types(deepcopy(values), types) if types else {**values})
+
+    def _is_same(self, rendered: Rendered) -> bool:
+        sent = rendered.system if self._passed.method == "render_system" else rendered
+        return hash_of_messages(sent) == self._hash != ""
 
     @cached_property
     def _linked(self) -> LinkedVersion:
         with read(self._database) as stored:
             past = PastView(stored, self.release or 0)
             choice = choice_of_call(Variants(past), self.where, self.parts)
-            return linked_of(Linker(past, None, choice).get(self.asked))
+            linked = linked_of(Linker(past, None, choice).get(self.asked))
+        return part_rendered_by(self._passed.method, linked)
 
 
 @dataclass(frozen=True)
@@ -154,6 +167,17 @@ class CallPage:
 def choice_of_call(variants: Variants, where: Mapping[str, Any], parts: Sequence[str]) -> Choice:
     """Return the choice that a call made. Its key is not stored, but its parts show its arms."""
     return Choice(variants, ranked(where), lambda rollout: rollout.candidate.ref in parts)
+
+
+def part_rendered_by(method: Method, linked: LinkedVersion) -> LinkedVersion:
+    """Return as much of a version as a call that was made by this method has used."""
+    return linked.system_only() if method == "render_system" else linked
+
+
+def renderer_for(method: Method, prompt: Prompt) -> RenderFunction:
+    """Return the function that treats a missing value as this method does."""
+    is_lenient = method == "render_safe"
+    return partial(render_keeping_gaps, prompt) if is_lenient else render_function(prompt)
 
 
 def id_of(call: Rendered | str) -> str | None:
@@ -208,6 +232,13 @@ def read_call(registry: Registry, call: Rendered | str, user: User | None = None
             "another database or scope, or will be written in a few seconds."
         )
     return _call_of(rows[0], registry)
+
+
+def with_texts(call: Call) -> Call:
+    """Read the versions that a call was served now, so that rendering it does not block."""
+    with suppress(ScenebookError):  # `render` raises it again
+        _ = call._linked
+    return call
 
 
 def find_calls(
@@ -324,12 +355,20 @@ def main_outcomes(call: CallRecord) -> dict[str, float]:
 
 
 def details_of(call: Call, *, inject: bool = False) -> CallDetails:
-    """Render a call for showing. Unless `inject`, each `#file` or `#shell` is shown, not run."""
+    """Render a call for showing. Unless `inject`, each `#file` or `#shell` is shown, not run.
+
+    A value that was not kept, such as a large image, is shown as its placeholder.
+    """
     messages, problem, exact = None, None, False
     try:
         injections = (call._injections if inject else None) or ShownInjections()
-        rendered = Prompt(call._linked, injections).render(**call.values)
-        messages, exact = rendered.messages, hash_of_messages(rendered) == call._hash != ""
+        try:
+            rendered = call._render(call._passed.method, injections)
+        except MissingVariableError:
+            if call.error:
+                raise
+            rendered = call._render("render_safe", injections)  # a value was too large, or redacted
+        messages, exact = rendered.messages, call._is_same(rendered)
     except ScenebookError as error:
         problem = str(error)
     return CallDetails(**vars(record_of(call)), exact=exact, messages=messages, problem=problem)
@@ -445,7 +484,7 @@ def _outcomes_in(row: Row[Any]) -> dict[str, float]:
 
 def _call_of(row: Row[Any], registry: Registry) -> Call:
     values, parts = orjson.loads(row.kept_values), tuple(orjson.loads(row.parts))
-    passed, _ = orjson.loads(row.names)
+    passed = Passed(*orjson.loads(row.names))
     return Call(
         id=row.id,
         made_at=row.made_at,
@@ -457,13 +496,14 @@ def _call_of(row: Row[Any], registry: Registry) -> Call:
         release=row.release,
         where=orjson.loads(row.where_keys),
         values=values,
-        not_kept=tuple(name for name in passed if name not in values),
+        not_kept=tuple(name for name in passed.names if name not in values),
         error=row.error,
         reply=row.reply,
         outcomes=_outcomes_in(row),
         trace_id=row.trace_id,
         _database=database_of(registry, FEATURE),
         _injections=poller_of(registry).injections,
+        _passed=passed,
         _hash=row.messages_hash,
         _user_key=row.user_key,
     )

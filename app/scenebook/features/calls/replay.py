@@ -18,6 +18,8 @@ from scenebook.features.calls.calls import (
     ShownInjections,
     choice_of_call,
     newest_rows,
+    part_rendered_by,
+    renderer_for,
     write_own_calls,
 )
 from scenebook.features.calls.tables import calls
@@ -32,14 +34,15 @@ from scenebook.features.candidates import (
 )
 from scenebook.features.review.users import User, can_write
 from scenebook.files.folders import Location
-from scenebook.prompts.kept_values import Reads, is_enough, is_whole, reads_of
+from scenebook.prompts.kept_values import Reads, is_enough, is_whole, reads_of, with_types
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
-from scenebook.prompts.prompt import Prompt, linked_of, render_function
+from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.read_scope import read_scope_of
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Source, follow_aliases
 from scenebook.prompts.variants import Variants
+from scenebook.runtime.buffer.keeping import Method, Passed
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.runtime.snapshot import source_of
 from scenebook.store.schema.upgrades import has_table, require_table
@@ -188,15 +191,17 @@ class _NotKeptError(Exception):
 class _Served:
     """What one side serves to the calls that made the same choice and kept the same values."""
 
-    def __init__(self, linked: LinkedVersion | ScenebookError, kept: Reads) -> None:
+    def __init__(self, linked: LinkedVersion | ScenebookError, kept: Reads, method: Method) -> None:
         self.settings: dict[str, Any] = {}
         self._linked, self._kept = linked, kept
         if isinstance(linked, LinkedVersion):
+            linked = part_rendered_by(method, linked)
             prompt = Prompt(linked, ShownInjections())
             self.settings = {"model": prompt.model, "output_schema": prompt.output_schema}
-            self._render = render_function(prompt)
+            self._render = renderer_for(method, prompt)
             self._needed = reads_of(linked)
-            self._required = {name for name, each in linked.variables.items() if each.required}
+            checked = {} if method == "render_safe" else linked.variables
+            self._required = {name for name, each in checked.items() if each.required}
             self._in_doubt = {
                 name
                 for name, needed in self._needed.items()
@@ -243,7 +248,7 @@ class _Replayer:
             (each, Variants(each)) for each in map(source_of, (sides.before, sides.after))
         ]
         self._keys = {key for _, variants in self._sources for key in variants.values}
-        self._pairs: dict[tuple[str, str, str, str], _Pair] = {}
+        self._pairs: dict[tuple[str, ...], _Pair] = {}
 
     def scene(self, name: str, rows: Iterable[Any]) -> SceneReplay:
         counted = SceneReplay(name)
@@ -252,8 +257,12 @@ class _Replayer:
         for row in rows:
             identifier, _, asked, parts, reads, keys, names, error, kept = row
             where, values = orjson.loads(keys), orjson.loads(kept)
-            pair, given = self._pair(asked, where, parts, reads), orjson.loads(names)
-            before, after = (side.messages(values, *given) for side in pair[:2])
+            passed = Passed(*orjson.loads(names))
+            pair = self._pair(asked, where, parts, reads, passed.method)
+            values = with_types(values, passed.types) if passed.types else values
+            before, after = (
+                side.messages(values, passed.names, passed.converted) for side in pair[:2]
+            )
             result = _compare(before, after, pair, had_failed=error is not None)
             results[result] += 1
             if type(before) is list and type(after) is list:
@@ -270,12 +279,16 @@ class _Replayer:
         counted.examples.sort(key=lambda example: order.index(example.result))
         return counted
 
-    def _pair(self, asked: str, where: Mapping[str, Any], parts: str, reads: str) -> _Pair:
+    def _pair(
+        self, asked: str, where: Mapping[str, Any], parts: str, reads: str, method: Method
+    ) -> _Pair:
         # A key that no variant has, such as a user's id, would make every call link afresh.
         where = {key: value for key, value in where.items() if key in self._keys}
-        if (pair := self._pairs.get(key := (asked, repr(where), parts, reads))) is None:
+        if (pair := self._pairs.get(key := (asked, repr(where), parts, reads, method))) is None:
             before, after = (
-                _Served(_link(*side, asked, where, orjson.loads(parts)), orjson.loads(reads))
+                _Served(
+                    _link(*side, asked, where, orjson.loads(parts)), orjson.loads(reads), method
+                )
                 for side in self._sources
             )
             pair = self._pairs[key] = _Pair(before, after, before.settings == after.settings)

@@ -29,7 +29,7 @@ calls = metadata.add_table(
     Column("reads", Text),
     Column("padding", LargeBinary),  # on SQLite, keeps the columns below off pages that move
     Column("where_keys", Text),
-    Column("names", Text),  # two lists: all that were passed, and those that were converted
+    Column("names", Text),  # how the values were passed: `Passed`, as JSON
     Column("error", Text),
     Column("kept_values", Text),
     Column("reply", Text),

@@ -27,6 +27,7 @@ from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.changes.impact import Impact
 from scenebook.store.changes.planned import Consent, PlannedChange
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.db.compacting import note_purge
 from scenebook.store.db.lock import check_plain_text, lock_writers
 from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import read
@@ -94,6 +95,7 @@ def purge(registry: Registry, number: int, *, dry_run: bool = False) -> None:
         if read_request(connection, number).is_open:
             raise ConflictError(f"Request {number} is still open. Decline or withdraw it first.")
         erase_operations(connection, number)
+        note_purge(connection)
 
 
 class Examined(NamedTuple):

@@ -10,17 +10,20 @@ from functools import partial
 from hashlib import sha256
 from numbers import Real
 from time import time
-from typing import Any, NamedTuple, Never, TypeAlias
+from typing import Any, Literal, NamedTuple, Never, TypeAlias
 
 import orjson
 
 from scenebook.errors import ScenebookError, a_kind, values_by_position
 from scenebook.prompts.kept_values import (
     MOST_BYTES,
+    KeptValues,
     Reads,
+    Types,
     dump_within_limit,
     keep_values,
     reads_of,
+    types_within,
 )
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import checked_rollout_key
@@ -94,12 +97,25 @@ def hash_of_key(key: object) -> str | None:
     return sha256(f"user\0{key}".encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def hash_of_messages(rendered: Rendered) -> str:
-    """Return the hash by which a later render is known to be the same."""
+def hash_of_messages(rendered: Rendered | str) -> str:
+    """Return the hash by which a later render, or its system text, is known to be the same."""
     try:
-        return sha256(orjson.dumps(rendered.messages)).hexdigest()[:32]
+        sent = rendered if isinstance(rendered, str) else rendered.messages
+        return sha256(orjson.dumps(sent)).hexdigest()[:32]
     except TypeError:  # the kept values cannot hold what JSON cannot, so no later render matches
         return NO_HASH
+
+
+Method: TypeAlias = Literal["render", "render_system", "render_safe"]
+
+
+class Passed(NamedTuple):
+    """How a call's values were passed. It is stored as a JSON list, in the column `names`."""
+
+    names: list[str]
+    converted: list[str]  # the names of the values that hold a stand-in for an object
+    types: Types
+    method: Method
 
 
 # The reference, `where` and rollout key that a caller gave, and the release that answered.
@@ -133,7 +149,13 @@ class Keeper:
             return prompt
         return _KeptPrompt(prompt, self, (ref, where and _copy_of(where), key, release))
 
-    def keep(self, prompt: "_KeptPrompt", values: Mapping[str, Any], result: object) -> int:
+    def keep(
+        self,
+        prompt: "_KeptPrompt",
+        values: Mapping[str, Any],
+        result: object,
+        method: Method = "render",
+    ) -> int:
         """Keep a render or its error. Return the call's number, or 0 if it is not kept.
 
         Only what could change later is done now. The buffer's thread makes the row.
@@ -143,17 +165,19 @@ class Keeper:
             return 0
         number, plan, asked = random >> 34, prompt._linked.keeping, prompt._asked
         try:
-            kept, converted, size = keep_values(plan.reads, values)
-            is_redacted = False
+            if method == "render_system":
+                system_only = prompt._linked.system_only()
+                plan = system_only.keeping or self._plan_of(system_only)
+            kept, is_redacted = keep_values(plan.reads, values), False
             if self.settings.redact:
                 kept, asked, is_redacted = self._redact_call(plan, kept, asked)
-                size = len(orjson.dumps(kept)) if is_redacted else size
+            size = kept.size
             if type(result) is Rendered and not is_redacted:
                 size += len(result._system) + len(result._user)
             else:  # it may be large, so it is not held
                 result = _result_columns(result, is_redacted=is_redacted)
             names, now, trace = (*values,), time(), _current_trace()
-            details = number, now, plan, asked, kept, converted, names, result, trace
+            details = number, now, plan, asked, kept, names, method, result, trace
             self._add(partial(self._row, *details), size + 100 * len(names))
         except Exception as error:  # keeping must never fail a render
             self._report(prompt.scene, error)
@@ -193,15 +217,16 @@ class Keeper:
         made_at: float,
         plan: _Plan,
         asked: _Asked,
-        kept: dict[str, Any],
-        converted: list[str],
+        kept: KeptValues,
         names: Sequence[str],
+        method: Method,
         result: Any,
         trace: int,
     ) -> CallRow:
         ref, where, key, release = asked
         if len(where_keys := orjson.dumps(where or {})) > _LONGEST_WHERE:
             raise OverflowError
+        passed = Passed(_names_among(names, plan.reads), kept.converted, kept.types, method)
         return {
             **plan.columns,
             **(result if isinstance(result, dict) else _result_columns(result)),
@@ -213,23 +238,25 @@ class Keeper:
             "user_key": hash_of_key(key),
             "trace_id": f"{trace:032x}" if trace else None,
             "where_keys": where_keys.decode(),
-            "kept_values": dump_within_limit(kept).decode(),
-            "names": orjson.dumps([_names_among(names, plan.reads), converted]).decode(),
+            "kept_values": dump_within_limit(kept.values).decode(),
+            "names": orjson.dumps([*passed]).decode(),
         }
 
     def _redact_call(
-        self, plan: _Plan, kept: dict[str, Any], asked: _Asked
-    ) -> tuple[dict[str, Any], _Asked, bool]:
+        self, plan: _Plan, kept: KeptValues, asked: _Asked
+    ) -> tuple[KeptValues, _Asked, bool]:
         """Return the values and `where` as `redact` leaves them, and whether it changed them."""
         ref, where, key, release = asked
-        before = b"[%b,%b]" % (dump_within_limit(kept), orjson.dumps(where or {}))
+        before = b"[%b,%b]" % (dump_within_limit(kept.values), orjson.dumps(where or {}))
         values, where = orjson.loads(before)
         before = orjson.dumps([values, where])
         data = self._redacted(CallData(plan.columns["scene"], values, where))
         if (after := orjson.dumps([{**data.values}, {**data.where}])) == before:
             return kept, asked, False
         values, where = orjson.loads(after)  # a copy, which the application cannot reach
-        return values, (ref, where, key, release), True
+        types = types_within(values, kept.types)  # a path may hold a key that was redacted
+        size = kept.size + len(after)
+        return KeptValues(values, kept.converted, types, size), (ref, where, key, release), True
 
     def _redacted(self, data: CallData) -> CallData:
         returned = self.settings.redact(data) if self.settings.redact else None
@@ -255,7 +282,7 @@ def _copy_of(where: Where) -> Where | None:
 
 def _result_columns(result: object, *, is_redacted: bool = False) -> CallRow:
     """Return the hash of a render's messages, or its error."""
-    if isinstance(result, Rendered):
+    if isinstance(result, Rendered | str):
         return {"messages_hash": NO_HASH if is_redacted else hash_of_messages(result)}
     # Only our own errors are known to quote no more than the values that are kept.
     is_quotable = isinstance(result, ScenebookError) and not is_redacted
@@ -301,7 +328,16 @@ class _KeptPrompt(Prompt):
         return _KeptPrompt(self._plain.partial(**values), self._keeper, self._asked)
 
     def render_system(self, /, *misplaced: Never, **variables: Any) -> str:
-        return self._plain.render_system(*misplaced, **variables)
+        if misplaced:
+            raise values_by_position(misplaced)
+        values = {**self._bound, **variables}
+        try:
+            text = self._plain.render_system(**variables)
+        except Exception as error:
+            self._keeper.keep(self, values, error, "render_system")
+            raise
+        self._keeper.keep(self, values, text, "render_system")
+        return text
 
     async def arender(self, /, *misplaced: Never, **variables: Any) -> Rendered:
         if misplaced:
@@ -325,6 +361,16 @@ class _KeptPrompt(Prompt):
             self._keeper.keep(self, {**self._bound, **variables}, error)
             raise
         return self._kept(rendered, variables)
+
+    def _render_keeping_gaps(self, variables: dict[str, Any]) -> Rendered:
+        values = {**self._bound, **variables}
+        try:
+            rendered = self._plain._render_keeping_gaps(variables)
+        except Exception as error:
+            self._keeper.keep(self, values, error, "render_safe")
+            raise
+        self._keeper.keep(self, values, rendered, "render_safe")
+        return rendered
 
     def _kept(self, rendered: Rendered, variables: dict[str, Any]) -> Rendered:
         values = {**self._bound, **variables} if self._bound else variables

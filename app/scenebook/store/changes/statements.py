@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Table, bindparam
 from scenebook.prompts.content import JSON_FIELDS, Content
 from scenebook.prompts.source import Entry, Rollout
 from scenebook.store.changes.proposal import Proposal, number_of
+from scenebook.store.db.compacting import note_purge
 from scenebook.store.read.usage import read_guard, read_start
 from scenebook.store.schema.columns import JsonText
 from scenebook.store.schema.tables import (
@@ -47,6 +48,7 @@ def write(proposal: Proposal, actor: str | None) -> None:
         _write_scene(proposal, name, before, after)
     if proposal.purged and connection.dialect.name == "sqlite":
         connection.exec_driver_sql("PRAGMA secure_delete = ON")
+        note_purge(connection)
     for scene, number in proposal.removed:
         connection.execute(_DELETE, {"name": scene, "number": number})
     for scene, number in proposal.purged:

@@ -10,7 +10,7 @@ Confirm: TypeAlias = Callable[[str], bool | Awaitable[bool]]
 
 
 class Approvals:
-    """For one run, in which what was declined is not asked again."""
+    """Asks the user for consent during one run, and never repeats a declined question."""
 
     def __init__(self, confirm: Confirm | None) -> None:
         self._confirm = confirm
@@ -21,13 +21,15 @@ class Approvals:
         return self._confirm is not None
 
     async def require(self, question: str) -> None:
-        """Raises ToolError unless the answer is yes."""
+        """Ask the user a question, and raise ToolError unless the answer is True."""
         if self._confirm is None:
             raise ToolError("Not done: this needs confirmation, and there is nobody to ask.")
         if question not in self._declined:
             answer = self._confirm(question)
-            # Only True, or the "n" that input() returns would count as consent.
-            if (await answer if inspect.isawaitable(answer) else answer) is True:
+            if inspect.isawaitable(answer):
+                answer = await answer
+            # Not merely truthy: the "n" that input() returns must not count as consent.
+            if answer is True:
                 return
         self._declined.add(question)
         raise ToolError("Not done: the user declined.")

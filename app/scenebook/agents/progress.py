@@ -12,11 +12,12 @@ STUCK = f"I stopped, because my last {_STOP_AFTER} turns brought nothing new."
 
 
 def fingerprint(*facts: object) -> bytes:
+    """Return a hash that is the same for equal JSON-like values."""
     return sha256(json.dumps(facts, sort_keys=True, default=str).encode()).digest()
 
 
 class Progress:
-    """A turn brings nothing new if the same action has had the same outcome before."""
+    """Counts the turns in a row that only repeat an earlier action and its result."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -24,7 +25,11 @@ class Progress:
         self._idle = 0
 
     def note(self, *facts: object) -> str | None:
-        """Counts a turn, and gives any warning for the model. With no facts, it was wasted."""
+        """Count a turn, and return a warning for the model if one is due.
+
+        `facts` are the turn's action and result. A turn without any, such as an unreadable reply,
+        counts as a repeat.
+        """
         turn = fingerprint(*facts)
         self._idle = self._idle + 1 if turn in self._seen or not facts else 0
         self._seen.add(turn)

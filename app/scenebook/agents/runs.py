@@ -1,4 +1,4 @@
-"""What a run of any agent gives back."""
+"""The result of a run of any agent, and its error."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +12,19 @@ Status: TypeAlias = Literal["done", "needs_user", "unfinished", "stuck", "step_l
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A call to the model, a tool or browser action, or a guard stepping in.
+    """One event of a run: a call to the model, a tool or browser action, or a safeguard acting.
 
-    `scene`, `version` and `digest` name the prompt that was sent; for a tool or a guard, the prompt
-    whose reply led to it. `error` is None if the step succeeded.
+    Attributes:
+        kind: "model", "tool", or "guard" for a limit or a safety rule of the agent's own.
+        name: The name of the scene, the tool or the rule.
+        scene: The scene that was sent. For a tool or a rule, the scene whose reply led to the step.
+        version: The version of that scene, or None if it did not come from the database.
+        digest: The digest of that scene's prompt.
+        input: The arguments of a tool.
+        output: The model's reply, the tool's result or the rule's message.
+        error: Why the step failed, or None if it succeeded.
+        seconds: How long the step took.
+        usage: The tokens that a call to the model used.
     """
 
     kind: Literal["model", "tool", "guard"]
@@ -32,7 +41,14 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """`answer` is for the user, whatever the status. `release` is the one that every step read."""
+    """The result of giving an agent one task or question.
+
+    Attributes:
+        status: "done", "needs_user", "unfinished", "stuck" or "step_limit".
+        answer: The text for the user, whatever the status.
+        trace: Every step, in order.
+        release: The release that all the run's prompts were read from.
+    """
 
     status: Status
     answer: str
@@ -41,12 +57,16 @@ class Run:
 
     @property
     def usage(self) -> Usage:
-        """Of the replies that could be used."""
+        """The total tokens of the model's usable replies."""
         return sum((step.usage for step in self.trace if step.usage), Usage())
 
 
 class AgentError(ScenebookError):
-    """A run broke off. `trace` holds what it had done by then, and `__cause__` the reason."""
+    """A run broke off, because of the error in `__cause__`.
+
+    Attributes:
+        trace: The steps that the run had taken by then.
+    """
 
     def __init__(self, message: str, *, trace: Sequence[Step] = ()) -> None:
         super().__init__(message)

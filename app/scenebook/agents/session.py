@@ -24,6 +24,8 @@ RECENT_MESSAGES = 20
 
 
 class Session:
+    """Sends one run's prompts to the model, and records each step in the run's trace."""
+
     def __init__(
         self,
         prompts: Mapping[str, Prompt],
@@ -48,9 +50,11 @@ class Session:
         traced: set[str] | None = None,
         repair: Repair = dict,
     ) -> Shape:
-        """A reply in JSON. `into` holds an edited scene to the fields that the agent needs.
+        """Send a scene to the model, and return its JSON reply as an `into`.
 
-        `repair` is given the reply's object before it is checked.
+        Checking against `into` ensures the fields that the agent needs, even if the scene was
+        edited. `repair` may correct the reply's object first. `traced` limits the fields that enter
+        the trace.
         """
         async with self._calling(scene, variables) as rendered:
             reply = await self._client.acomplete(
@@ -63,7 +67,7 @@ class Session:
     async def write(
         self, scene: str, variables: Mapping[str, Any], on_text: OnText | None = None
     ) -> str:
-        """A reply in prose, streamed if someone is listening."""
+        """Send a scene to the model and return its reply as text, streamed to any `on_text`."""
         async with self._calling(scene, variables) as rendered:
             if on_text is None:
                 reply = await self._client.acomplete(rendered)
@@ -83,11 +87,12 @@ class Session:
         return reply.text
 
     async def answer(self, scene: str, variables: Mapping[str, Any], on_text: OnText | None) -> Run:
-        """Ends the run with a reply in prose. One that was cut short does not count as done."""
+        """End the run with the model's reply to a scene: "done", or "unfinished" if cut short."""
         text = await self.write(scene, variables, on_text)
         return self.end("unfinished" if self.trace[-1].kind == "guard" else "done", text)
 
     def record(self, kind: Literal["model", "tool", "guard"], name: str, **details: Any) -> None:
+        """Add a step to the trace, under the prompt last sent, and tell the listeners."""
         cause = self._cause
         step = Step(kind, name, cause.scene, cause.version, cause.digest, **details)
         self.trace.append(step)
@@ -98,12 +103,13 @@ class Session:
         return Run(status, answer, tuple(self.trace), self._release)
 
     def stop(self, status: Status, answer: str) -> Run:
-        """An end that a guard chose, and not the model."""
+        """End the run because of one of the agent's own rules, and record that in the trace."""
         self.record("guard", status, output=answer)
         return self.end(status, answer)
 
     @asynccontextmanager
     async def _calling(self, scene: str, variables: Mapping[str, Any]) -> AsyncIterator[Rendered]:
+        """Yield a rendered scene, and record a failure of the block as a failed model step."""
         self._cause, started = self.prompts[scene], perf_counter()
         try:
             rendered = await self._cause.arender(**variables)
@@ -128,7 +134,10 @@ async def open_session(
     rollout_key: object,
     *listeners: OnStep | None,
 ) -> AsyncIterator[Session]:
-    """Every scene is fetched first, so that a missing one is found before anything is paid for."""
+    """Yield a Session over one snapshot, and turn an error in the block into an AgentError.
+
+    Every scene is fetched first, so that a missing one is found before anything is paid for.
+    """
     snapshot = prompts if isinstance(prompts, Snapshot) else await prompts.asnapshot()
     found = {
         scene: await snapshot.aget(scene, where=where, rollout_key=rollout_key) for scene in scenes
@@ -141,7 +150,10 @@ async def open_session(
 
 
 def _repaired(repair: Repair, text: str) -> str:
-    """What surrounds the object stays, for the scene's parser to judge."""
+    """Return a reply with `repair` applied to its JSON object.
+
+    The text around the object stays, for the scene's parser to judge.
+    """
     start, end = text.find("{"), text.rfind("}") + 1
     try:
         given = json.loads(text[start:end], strict=False)
@@ -152,7 +164,7 @@ def _repaired(repair: Repair, text: str) -> str:
 
 
 def recent(history: History, most: int = RECENT_MESSAGES) -> list[tuple[str, str]]:
-    """The role and text of the last few messages."""
+    """Return the role and text of the last `most` messages."""
     turns = []
     for message in history[-most:]:
         fields = message if isinstance(message, Mapping) else {}
@@ -164,7 +176,10 @@ def recent(history: History, most: int = RECENT_MESSAGES) -> list[tuple[str, str
 
 
 def transcript(turns: Iterable[tuple[str, str]]) -> str:
-    """Later lines of a message are indented, so that none can pose as another speaker."""
+    """Return messages as lines of `role: text`.
+
+    Later lines of a message are indented, so that none can pose as another speaker.
+    """
     return "\n".join(f"{role}: " + "\n  ".join(text.splitlines()) for role, text in turns)
 
 

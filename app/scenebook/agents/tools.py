@@ -40,13 +40,17 @@ class AlreadyCut(str):
     __slots__ = ()
 
 
-class Outcome(NamedTuple):
+class ToolResult(NamedTuple):
+    """The output of one call to a tool, or its error message for the model."""
+
     output: Any = None
     error: str | None = None
     seconds: float = 0.0
 
 
 class Toolbox:
+    """The tools that a model may call. `listing` describes them for a prompt."""
+
     def __init__(
         self, functions: Iterable["Callable[..., Any] | _Tool"], timeout: float | None
     ) -> None:
@@ -59,38 +63,43 @@ class Toolbox:
         self.listing = [tool.listing for tool in self._tools.values()]
 
     def select(self, tools: Iterable[Callable[..., Any] | str]) -> "Toolbox":
-        """Another box, of these functions and of the tools here with these names."""
+        """Return a new Toolbox of `tools`: functions, or names of tools in this one."""
         if isinstance(tools, str) or callable(tools):
             raise ScenebookError("`tools` is a list. Put a single one in a list.")
         tools = list(tools)
-        for name in (each for each in tools if isinstance(each, str) and each not in self._tools):
-            raise ScenebookError(self._unknown(name))
+        for tool in tools:
+            if isinstance(tool, str) and tool not in self._tools:
+                raise ScenebookError(self._unknown(tool))
         found = (self._tools[each] if isinstance(each, str) else each for each in tools)
         return Toolbox(found, self._timeout)
 
     def usage(self, name: str) -> str | None:
-        """One line on how to call the tool, if there is one of that name."""
+        """Return one line on how to call a tool, or None if there is no such tool."""
         return self._tools[name].usage if name in self._tools else None
 
-    async def call(self, name: str, payload: object) -> Outcome:
-        """Whatever goes wrong is an outcome too, for the model to read."""
+    async def call(self, name: str, payload: object) -> ToolResult:
+        """Call a tool with the model's arguments. A failure is returned, for the model to read."""
         if name not in self._tools:
-            return Outcome(error=self._unknown(name))
+            return ToolResult(error=self._unknown(name))
         started, limit = perf_counter(), asyncio.timeout(self._timeout)
         try:
             async with limit:
                 output = await self._tools[name].call(payload)
-            return Outcome(_as_data(output), None, perf_counter() - started)
+            return ToolResult(_as_data(output), None, perf_counter() - started)
         except Exception as error:
-            why = f"No result within {self._timeout:g} seconds." if limit.expired() else _why(error)
-            return Outcome(None, _sendable(why), perf_counter() - started)
+            why = (
+                f"No result within {self._timeout:g} seconds."
+                if limit.expired()
+                else _error_message(error)
+            )
+            return ToolResult(None, _sendable(why), perf_counter() - started)
 
     def _unknown(self, name: str) -> str:
         return f"There is no tool {name!r}. The tools are: {', '.join(self._tools) or 'none'}."
 
 
 class _Brief(GenerateJsonSchema):
-    """The listing is sent with every request, so it leaves out what tells a model nothing."""
+    """Writes JSON Schema without titles and null defaults, which tell a model nothing."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -103,6 +112,8 @@ class _Brief(GenerateJsonSchema):
 
 
 class _Tool:
+    """One function, with the schema that describes and checks its arguments."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         named = function.func if isinstance(function, partial) else function
         self.name: str = getattr(named, "__name__", "")
@@ -125,12 +136,15 @@ class _Tool:
         description = inspect.getdoc(named) or ""
         self.listing = {"name": self.name, "description": description, "schema": schema}
         needed = schema.get("required", ())
-        names = [name + " (optional)" * (name not in needed) for name in schema["properties"]]
+        names = [name if name in needed else f"{name} (optional)" for name in schema["properties"]]
         takes = f"an object with {', '.join(names)}" if names else "{}"
         self.usage = f"{self.name} takes {takes}. {' '.join(description.split())}".rstrip()
 
     def _read_parameters(self) -> dict[str, inspect.Parameter]:
-        """Under keys of our own, since Pydantic keeps names such as `schema` for itself."""
+        """Return the parameters that the model fills in.
+
+        The keys are made up, since Pydantic keeps names such as `schema` for itself.
+        """
         # What partial has bound, such as a key or a user's id, is not the model's to see or set.
         bound = self._function.keywords if isinstance(self._function, partial) else {}
         found = inspect.signature(self._function, eval_str=True).parameters.values()
@@ -145,16 +159,17 @@ class _Tool:
         return {f"parameter {number}": each for number, each in enumerate(parameters)}
 
     async def call(self, payload: object) -> Any:
+        """Check the model's arguments against the schema, and call the function with them."""
         try:
             checked = self._arguments.model_validate_json(
                 json.dumps(payload, default=float), strict=True
             )
         except ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
-                for fault in error.errors()
+            problems = "; ".join(
+                f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+                for problem in error.errors()
             )
-            raise ToolError(f"The arguments do not fit the tool's schema. {faults}.") from None
+            raise ToolError(f"The arguments do not fit the tool's schema. {problems}.") from None
         arguments = {each.name: getattr(checked, key) for key, each in self._parameters.items()}
         call = partial(self._function, **arguments)
         result = call() if inspect.iscoroutinefunction(call) else await _in_thread(call)
@@ -162,12 +177,16 @@ class _Tool:
 
 
 def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
+    """Return the type and default that declare a parameter as a Pydantic field."""
     default = ... if parameter.default is parameter.empty else parameter.default
     return Annotated[parameter.annotation, Field(alias=parameter.name)], default
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    """Not `to_thread`: a tool that hangs would hold one of its few workers, and then the exit."""
+    """Run a function in a daemon thread, and return its result.
+
+    Not `to_thread`: a tool that hangs would hold one of its few workers, and then the exit.
+    """
     future: Future[Any] = Future()
 
     def work() -> None:
@@ -175,7 +194,7 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
             try:
                 future.set_result(call())
             except Exception as error:  # wrapped, since a future cannot carry StopIteration
-                future.set_exception(ToolError(_why(error)))
+                future.set_exception(ToolError(_error_message(error)))
             except SystemExit as error:
                 future.set_exception(ToolError(f"The tool exited with status {error.code}."))
 
@@ -183,7 +202,8 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
     return await asyncio.wrap_future(future)
 
 
-def _why(error: Exception) -> str:
+def _error_message(error: Exception) -> str:
+    """Return an error's message for the model, with credentials masked."""
     if isinstance(error, ToolError):
         return str(error)
     # Libraries quote the address or the header that failed, with the key in it.
@@ -195,6 +215,7 @@ def _why(error: Exception) -> str:
 
 
 def _as_data(output: object) -> Any:
+    """Return a tool's output as JSON data, or as cut text if it is too long."""
     if isinstance(output, str):
         return _sendable(output)
     text = to_json(output, inf_nan_mode="null").decode()
@@ -202,7 +223,7 @@ def _as_data(output: object) -> Any:
 
 
 def _sendable(text: str) -> str:
-    """Short enough for a prompt, and without the lone surrogates that a file name can hold."""
+    """Cut text to fit a prompt, and escape the lone surrogates that a file name can hold."""
     if len(text) > MOST_CHARACTERS and not isinstance(text, AlreadyCut):
         text = f"{text[:MOST_CHARACTERS]}… [cut after {MOST_CHARACTERS:,} characters]"
     return text.encode(errors="backslashreplace").decode()

@@ -18,7 +18,10 @@ _STOP_CHECK_SECONDS = 0.05
 
 
 class Batch:
-    """The work happens in threads that end with the render. Only awaitables go to `loop`."""
+    """The injections of one render, run in threads that end with the render.
+
+    Async callbacks are awaited on `loop`, if there is one. Setting `stop` ends the jobs early.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.stop = threading.Event()
@@ -26,7 +29,7 @@ class Batch:
 
     @classmethod
     async def off_loop(cls, work: Callable[["Batch"], T]) -> T:
-        """Cancelling this stops the batch."""
+        """Call `work` with a new batch in a thread. Cancelling this call stops the batch."""
         batch = cls(asyncio.get_running_loop())
         try:
             return await in_own_thread(lambda: work(batch))
@@ -35,7 +38,7 @@ class Batch:
 
     @contextmanager
     def running(self, jobs: Sequence[Callable[[], T]]) -> Iterator[Iterator[T]]:
-        """The results in order. Leaving the block stops the jobs that are not done."""
+        """Run the jobs and yield their results in order. Leaving the block stops the rest."""
         if len(jobs) == 1:
             yield (self._unless_stopped(job) for job in jobs)
             return
@@ -47,7 +50,10 @@ class Batch:
             pool.shutdown(cancel_futures=True)
 
     def _in_order(self, pool: ThreadPoolExecutor, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
-        """Keeps only a little ahead of the reader, who may find that it has had too much."""
+        """Yield the jobs' results in order.
+
+        Only a few jobs start ahead of the reader, who may stop at a size limit.
+        """
         ahead: list[Future[T]] = []
         for job in jobs:
             ahead.append(pool.submit(copy_context().run, self._unless_stopped, job))
@@ -61,7 +67,7 @@ class Batch:
         return job()
 
     def settle(self, result: T | Awaitable[T]) -> T:
-        """What a callback gave, whether it is sync or async."""
+        """Return a callback's result, after waiting for it if the callback is async."""
         if not inspect.isawaitable(result):
             return result
         if self._loop is None:

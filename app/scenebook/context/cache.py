@@ -19,7 +19,7 @@ _ENTRY_SIZE = 1024
 
 
 class Cache(Generic[T]):
-    """Drops the least recently used entries once their sizes add up to more than `capacity`."""
+    """A cache that drops its least recently used entries once their sizes pass `capacity`."""
 
     def __init__(self, capacity: int) -> None:
         self._room = capacity
@@ -43,6 +43,8 @@ class Cache(Generic[T]):
 
 
 class Counters:
+    """Named totals that any thread may add to."""
+
     def __init__(self, *names: str) -> None:
         self._counts: dict[str, float] = dict.fromkeys(names, 0)
 

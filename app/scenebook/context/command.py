@@ -10,8 +10,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from scenebook.context.grammar import read_script
-from scenebook.context.outcome import RefusedError
-from scenebook.context.programs import Call, Calls
+from scenebook.context.programs import Invocation, Invocations
+from scenebook.context.result import RefusedError
 from scenebook.template.output import Filled
 
 SCRIPT_BYTES = 4 * 1024  # the grammar takes quadratic time over broken syntax
@@ -21,22 +21,32 @@ VALUES = 100
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """`shown` spells the command with its values in place; `script` and `values` are what runs.
+    """A shell command that is ready for the policy to judge and for Bash to run.
 
-    `doubts` name what no `allow` rule covers, and `unclear` what may run more than `calls`.
+    Attributes:
+        identity: The key under which its approval and its output are remembered.
+        shown: The command with its values in place, for people to read.
+        script: The text that Bash runs, which refers to the values as variables.
+        values: The placeholders' values, which Bash gets as arguments.
+        calls: Every program that it is known to start.
+        doubts: Its constructs that no `allow` rule can cover, such as a loop.
+        unclear: Its parts that may start programs that are not in `calls`.
     """
 
     identity: Hashable
     shown: str
     script: str
     values: Sequence[str]
-    calls: Sequence[Call]
+    calls: Sequence[Invocation]
     doubts: Sequence[str]
     unclear: Sequence[str]
 
 
 def prepare(argument: Sequence[str | Filled]) -> Command:
-    """Raises RefusedError unless every value is sure to be plain text in one argument."""
+    """Return the Command for the text and the values of a `shell` tag.
+
+    Raises RefusedError unless every value is sure to be plain text in one argument.
+    """
     prefix = f"scenebook{secrets.token_hex(6)}"
     values: dict[str, str] = {}
     text = ""
@@ -47,13 +57,13 @@ def prepare(argument: Sequence[str | Filled]) -> Command:
         text += marker if isinstance(piece, Filled) else piece
         if len(values) > VALUES:
             raise RefusedError(f"It holds more than {VALUES} placeholders. Use fewer.")
-    reading = read_script(_passable(text, "The command", SCRIPT_BYTES), values)
-    calls = Calls()
-    for words in reading.commands:
-        calls.add(Call(words))
-    unclear = [*reading.unclear, *calls.unclear]
+    parsed = read_script(_passable(text, "The command", SCRIPT_BYTES), values)
+    calls = Invocations()
+    for words in parsed.commands:
+        calls.add(Invocation(words))
+    unclear = [*parsed.unclear, *calls.unclear]
 
-    if values.keys() - reading.placed.keys():
+    if values.keys() - parsed.placed.keys():
         calls.misused.append(
             "outside the arguments of a command, such as in a here-document, arithmetic, a test, "
             "an assignment or a redirection, or straight after $ or a backslash"
@@ -68,16 +78,17 @@ def prepare(argument: Sequence[str | Filled]) -> Command:
         )
 
     markers = re.compile(f"{prefix}x[0-9]+x")
-    shown = markers.sub(lambda found: reading.placed[found[0]].literal(values[found[0]]), text)
-    script = markers.sub(lambda found: reading.placed[found[0]].reference(found[0]), text)
+    shown = markers.sub(lambda found: parsed.placed[found[0]].literal(values[found[0]]), text)
+    script = markers.sub(lambda found: parsed.placed[found[0]].reference(found[0]), text)
     if values:
         kept = " ".join(f'{name}="${{{number}}}"' for number, name in enumerate(values, 1))
         script = f"readonly {kept}; set --; {script}"
-    doubts = [*reading.doubts, *calls.doubts]
+    doubts = [*parsed.doubts, *calls.doubts]
     return Command(tuple(argument), shown, script, [*values.values()], calls.found, doubts, unclear)
 
 
 def _passable(text: str, what: str, limit: int) -> str:
+    """Return `text`, or raise RefusedError if it is too long or no process could take it."""
     if len(text) > limit or len(text.encode(errors="replace")) > limit:
         raise RefusedError(f"{what} is over the limit of {limit // 1024} KB. Put it in a file.")
     if re.search("[\0\ud800-\udfff]", text):

@@ -22,7 +22,7 @@ _COARSE_CLOCK_TICK = 2.0
 
 
 class UnreadableError(Exception):
-    """The message completes "The file was left out: ..."."""
+    """A file cannot be used. The message completes "The file was left out: ..."."""
 
 
 class NotContentError(UnreadableError):
@@ -30,14 +30,17 @@ class NotContentError(UnreadableError):
 
 
 class Disk:
-    """Every path given must be under `root`, with its links resolved."""
+    """A caching reader of the files under `root`.
+
+    Every path given to it must be under `root`, with its links resolved.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._cache: Cache[tuple[object, str | Part]] = Cache(CACHE_SIZE)
 
     def content(self, path: Path, cap: int) -> tuple[str | Part, int, bool]:
-        """The file as text or as a content part, its size, and whether the cache had it."""
+        """Return the file as text or a content part, its size, and whether it was cached."""
         status = _regular(path.lstat(), cap)
         cached = self._cache.get(path)
         if cached and cached[0] == _identity(status):
@@ -49,6 +52,7 @@ class Disk:
         return content, status.st_size, False
 
     def read(self, path: Path, cap: int) -> bytes:
+        """Return the bytes of a regular file, or raise UnreadableError if it is over `cap`."""
         _regular(path.lstat(), cap)  # merely opening a device can have an effect
         with os.fdopen(self._open(path), "rb") as stream:
             _regular(os.fstat(stream.fileno()), cap)
@@ -58,7 +62,10 @@ class Disk:
         return data
 
     def _open(self, path: Path) -> int:
-        """Step by step, so that a folder swapped for a link since the check leads nowhere."""
+        """Open a file and return its descriptor.
+
+        Each folder is opened in turn, so one that was swapped for a link since the check fails.
+        """
         if os.open not in os.supports_dir_fd:
             return os.open(path, _FLAGS)
         descriptor = os.open(self.root, _FLAGS)
@@ -72,6 +79,7 @@ class Disk:
 
 
 def _regular(status: os.stat_result, cap: int) -> os.stat_result:
+    """Return `status`, or raise unless it describes a regular file of at most `cap` bytes."""
     if not stat.S_ISREG(status.st_mode):
         raise NotContentError("it is not a regular file")
     if status.st_size > cap:
@@ -84,14 +92,15 @@ def _too_large(cap: int) -> UnreadableError:
 
 
 def _identity(status: os.stat_result) -> object:
+    """Return a value that changes when the file is written or replaced."""
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _await_next_tick(status: os.stat_result) -> bool:
-    """Whether any write from now on is sure to change the file's times.
+    """Return whether any write from now on is sure to change the file's times.
 
-    Two writes in one tick of the file system's clock get the same time. A short tick is waited
-    out; under a long one, the file is not cached yet.
+    Two writes in one tick of the file system's clock get the same time. A short tick is waited out;
+    under a long one, the file is not cached yet.
     """
     age = time.time() - max(status.st_mtime, status.st_ctime)
     if status.st_ctime_ns % 10**9 == 0:
@@ -102,6 +111,7 @@ def _await_next_tick(status: os.stat_result) -> bool:
 
 
 def _decode(path: Path, data: bytes) -> str | Part:
+    """Return a file's bytes as an image part, a PDF part or text, or raise NotContentError."""
     binary = b"\0" in data
     if (media_type := image_type(data)) and (binary or path.suffix.lower() in _IMAGE_SUFFIXES):
         return {"type": "image_url", "image_url": {"url": data_url(media_type, data)}}
@@ -117,7 +127,7 @@ def _decode(path: Path, data: bytes) -> str | Part:
 
 
 def printable(name: str) -> str:
-    """The text on one line, with its control characters and stray bytes spelled out."""
+    """Return the text on one line, with its control characters and stray bytes spelled out."""
     return "".join(
         each if each.isprintable() or category(each) == "Zs" else ascii(each)[1:-1] for each in name
     )

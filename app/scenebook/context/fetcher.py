@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from scenebook.context.batch import Batch
 from scenebook.context.cache import Cache, Counters
 from scenebook.context.disk import CACHE_SIZE, Disk
-from scenebook.context.outcome import Outcome, RefusedError
+from scenebook.context.result import InjectionResult, RefusedError
 from scenebook.errors import InjectionError, did_you_mean
 from scenebook.prompts.injection import Fetched, Injector
 from scenebook.template import limits
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from scenebook.context.policy import Policy
 
 Answer = bool | Literal["always"]
-Job = Callable[[], Outcome]
+Job = Callable[[], InjectionResult]
 
 
 class _Question(NamedTuple):
@@ -37,6 +37,8 @@ class _Question(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class Fetcher:
+    """Checks and runs the injections of renders. The fields are a Workspace's settings."""
+
     root: Path
     policy: "Policy"
     confirm: Callable[[list[str]], Answer | Awaitable[Answer]] | None
@@ -51,33 +53,35 @@ class Fetcher:
     def __post_init__(self) -> None:
         self._approved: set[Hashable] = set()
         self._disk = Disk(self.root)
-        self._outputs: Cache[tuple[float, Outcome]] = Cache(CACHE_SIZE)
+        self._outputs: Cache[tuple[float, InjectionResult]] = Cache(CACHE_SIZE)
         self._counters = Counters(
             "injections", "injection_cache_hits", "injection_seconds", "injection_errors"
         )
 
     def totals(self) -> Mapping[str, float]:
-        """Totals since the Workspace was made, which `Registry.health()` reports."""
+        """Return the counts since the Workspace was made, for `Registry.health()`."""
         return self._counters.read()
 
     def answer(self, requests: Sequence[Request]) -> Fetched:
+        """Return the content of every request, or raise InjectionError."""
         return self._fetch(requests, Batch())
 
     async def answer_async(self, requests: Sequence[Request]) -> Fetched:
         return await Batch.off_loop(partial(self._fetch, requests))
 
     def _fetch(self, requests: Sequence[Request], batch: Batch) -> Fetched:
+        """Check all the requests, ask once for any approvals, and only then run them."""
         started = time.perf_counter()
         try:
             questions: list[_Question] = []
             jobs = []
             for request in requests:
                 with _locating_refusals(request):
-                    jobs.append(self._clear(request, batch, questions))
+                    jobs.append(self._prepare_job(request, batch, questions))
             if questions:
                 self._ask(questions, batch)
-            with batch.running(jobs) as outcomes:
-                return self._gather(requests, outcomes)
+            with batch.running(jobs) as results:
+                return self._gather(requests, results)
         except InjectionError:
             self._counters.add(injection_errors=1)
             raise
@@ -85,8 +89,11 @@ class Fetcher:
             seconds = time.perf_counter() - started
             self._counters.add(injections=len(requests), injection_seconds=seconds)
 
-    def _clear(self, request: Request, batch: Batch, questions: list[_Question]) -> Job:
-        """Check a request without reading or running anything, and return the work to do."""
+    def _prepare_job(self, request: Request, batch: Batch, questions: list[_Question]) -> Job:
+        """Check a request without reading or running anything, and return the job to run.
+
+        A command that needs approval is added to `questions`.
+        """
         from scenebook.context import command, files, process
 
         kind = request.tag.kind
@@ -110,8 +117,9 @@ class Fetcher:
         return partial(_inject, self.injectors[kind], text, batch)
 
     def _ask(self, questions: list[_Question], batch: Batch) -> None:
+        """Ask `confirm` about the commands, and raise InjectionError unless it approves."""
         shown = list(dict.fromkeys(each.command.shown for each in questions))
-        answer = self.confirm and batch.settle(self.confirm(shown))
+        answer = batch.settle(self.confirm(shown)) if self.confirm else False
         if answer == "always":
             self._approved.update(each.command.identity for each in questions)
         elif answer is not True:  # not merely truthy: "no" must not approve
@@ -125,43 +133,46 @@ class Fetcher:
             with _locating_refusals(request):
                 raise RefusedError(reason)
 
-    def _run(self, bash: str, command: "Command", batch: Batch) -> Outcome:
+    def _run(self, bash: str, command: "Command", batch: Batch) -> InjectionResult:
+        """Run a command, or return its cached output if that is recent enough."""
         from scenebook.context.process import run
 
         now = time.monotonic()
         cached = self._outputs.get(command.identity)
         if cached and now < cached[0]:
-            return Outcome(cached[1].pieces, cache_hits=1)
-        outcome = run(bash, command, self.root, self.timeout, self.max_output_bytes, batch.stop)
-        if self.cache_seconds > 0 and not outcome.failed:
-            size = len(command.shown) + sum(map(size_of, outcome.pieces))
-            self._outputs.put(command.identity, (now + self.cache_seconds, outcome), size)
-        return outcome
+            return InjectionResult(cached[1].pieces, cache_hits=1)
+        result = run(bash, command, self.root, self.timeout, self.max_output_bytes, batch.stop)
+        if self.cache_seconds > 0 and not result.failed:
+            size = len(command.shown) + sum(map(size_of, result.pieces))
+            self._outputs.put(command.identity, (now + self.cache_seconds, result), size)
+        return result
 
-    def _gather(self, requests: Sequence[Request], outcomes: Iterator[Outcome]) -> Fetched:
-        results = []
+    def _gather(self, requests: Sequence[Request], results: Iterator[InjectionResult]) -> Fetched:
+        """Collect the jobs' content and notices, enforcing the size limit and `strict`."""
+        contents = []
         notices: list[str] = []
         size = 0
         for request in requests:
             with _locating_refusals(request, "failed"):
-                outcome = next(outcomes)
-                size += sum(map(size_of, outcome.pieces))
+                result = next(results)
+                size += sum(map(size_of, result.pieces))
                 if size > limits.RENDERED_BYTES:
                     raise RefusedError(
                         "It takes the prompt over the limit of "
                         f"{limits.RENDERED_BYTES // limits.MB} MB. Inject less."
                     )
-                if self.strict and outcome.faults:
-                    raise RefusedError(f"{outcome.faults[0]} Mend that, or turn strict off.")
+                if self.strict and result.problems:
+                    raise RefusedError(f"{result.problems[0]} Mend that, or turn strict off.")
             self._counters.add(
-                injection_cache_hits=outcome.cache_hits, injection_errors=outcome.failed
+                injection_cache_hits=result.cache_hits, injection_errors=result.failed
             )
-            results.append(outcome.pieces)
-            notices += outcome.notices
-        return Fetched(results, list(dict.fromkeys(notices)))
+            contents.append(result.pieces)
+            notices += result.notices
+        return Fetched(contents, list(dict.fromkeys(notices)))
 
 
-def _inject(injector: Injector, argument: str, batch: Batch) -> Outcome:
+def _inject(injector: Injector, argument: str, batch: Batch) -> InjectionResult:
+    """Call an application's injector, and check that it returned texts or content parts."""
     try:
         result = batch.settle(injector(argument))
     except CancelledError:
@@ -174,7 +185,7 @@ def _inject(injector: Injector, argument: str, batch: Batch) -> Outcome:
         isinstance(each, str) or (isinstance(each, dict) and "type" in each) for each in pieces
     ):
         raise RefusedError("Its injector must return a text, or a list of texts and content parts.")
-    return Outcome(pieces)
+    return InjectionResult(pieces)
 
 
 @contextmanager

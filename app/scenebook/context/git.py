@@ -11,7 +11,7 @@ _SECONDS = 10
 
 
 class IgnoreList(NamedTuple):
-    """The lines of `file` are about paths from `base`."""
+    """One of Git's ignore files, whose patterns are relative to the folder `base`."""
 
     name: str
     file: Path
@@ -19,11 +19,16 @@ class IgnoreList(NamedTuple):
 
 
 def is_top(folder: Path) -> bool:
+    """Return whether a folder is the top of a Git working tree."""
     return os.path.lexists(folder / ".git")
 
 
 def ignore_lists(folder: Path) -> list[IgnoreList]:
-    """In the order in which Git asks them. There are none outside a repository."""
+    """Return the ignore files that apply to a folder from outside it, in Git's order.
+
+    They are the .gitignore files above it, `info/exclude` and the global excludes. There are none
+    outside a repository.
+    """
     top = next(filter(is_top, [folder, *folder.parents]), None)
     if top is None:
         return []
@@ -39,7 +44,10 @@ def ignore_lists(folder: Path) -> list[IgnoreList]:
 
 
 def _common_folder(top: Path) -> Path:
-    """In a worktree or a submodule, `.git` is a file that says where the folder is."""
+    """Return the repository's shared Git folder.
+
+    In a worktree or a submodule, `.git` is a file that says where the folder is.
+    """
     folder = top / ".git"
     with suppress(OSError):
         folder = top / os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip()
@@ -50,7 +58,10 @@ def _common_folder(top: Path) -> Path:
 
 @lru_cache(maxsize=256)
 def _global_excludes(top: Path) -> Path:
-    """Only Git can follow its configuration's includes. `git config` starts no other program."""
+    """Return the path of the user's global ignore file.
+
+    Only Git can follow its configuration's includes. `git config` starts no other program.
+    """
     command = ["git", "-C", str(top), "config", "--path", "--get", "core.excludesFile"]
     try:
         done = subprocess.run(

@@ -55,11 +55,12 @@ _EVALUATING_TEST = re.compile(r"-(?:v|eq|ne|lt|le|gt|ge)\b")
 
 
 @dataclass
-class Reading:
-    """What a script holds.
+class ParsedScript:
+    """The simple commands of a script, and the parts of it that could not be accounted for.
 
-    `doubts` name what no `allow` rule covers. `unclear` names what may run commands that are not
-    in `commands`. `placed` gives the quoting of each marker that stands in a command's word.
+    `doubts` names constructs that no `allow` rule can cover, such as a loop. `unclear` names parts
+    that may run commands that are not in `commands`. `placed` gives the quoting of each marker (a
+    word that stands in for a value) that is inside a command's word.
     """
 
     commands: list[list[Word]] = field(default_factory=list)
@@ -68,20 +69,25 @@ class Reading:
     placed: dict[str, Quoting] = field(default_factory=dict)
 
 
-def read_script(text: str, values: Mapping[str, str]) -> Reading:
-    """`values` maps each marker in the text, a word of letters and digits, to its value."""
-    return _Reader(text, values).reading
+def read_script(text: str, values: Mapping[str, str]) -> ParsedScript:
+    """Parse a script into its simple commands.
+
+    `values` maps each marker in the text, a word of letters and digits, to its value.
+    """
+    return _Reader(text, values).parsed
 
 
 class _Reader:
+    """Walks a script's syntax tree when it is made, and leaves its findings in `parsed`."""
+
     def __init__(self, text: str, values: Mapping[str, str]) -> None:
-        self.reading = Reading()
+        self.parsed = ParsedScript()
         self._source = text.encode()
         self._values = values
         self._depth = 0
         root = Parser(_BASH).parse(self._source).root_node
         if root.has_error:
-            self.reading.unclear.append("syntax that cannot be read as Bash")
+            self.parsed.unclear.append("syntax that cannot be read as Bash")
         self._children(root, 0, len(self._source))
 
     def _text(self, start: int, end: int) -> str:
@@ -91,13 +97,14 @@ class _Reader:
         return self._text(node.start_byte, node.end_byte)
 
     def _unclear(self, written: str) -> None:
+        """Record a piece of the script as one that cannot be trusted to run only as parsed."""
         for marker in self._values:
             written = written.replace(marker, "...")
-        self.reading.unclear.append(repr(written[:60]))
+        self.parsed.unclear.append(repr(written[:60]))
 
     def _visit(self, node: Node) -> None:
         if self._depth == _DEPTH:
-            self.reading.unclear.append(f"commands nested or chained more than {_DEPTH} deep")
+            self.parsed.unclear.append(f"commands nested or chained more than {_DEPTH} deep")
             return
         self._depth += 1
         # To the grammar `[ a || b ]` is one test, but to Bash `[` is a command like any other.
@@ -107,14 +114,15 @@ class _Reader:
             self._words(node)
         else:
             if doubt := _DOUBTS.get(node.type):
-                self.reading.doubts.append(doubt)
-            if not self._is_as_it_seems(node):
+                self.parsed.doubts.append(doubt)
+            if not self._bash_agrees(node):
                 self._unclear(self._written(node))
             if node.children:
                 self._children(node, node.start_byte, node.end_byte)
         self._depth -= 1
 
-    def _is_as_it_seems(self, node: Node) -> bool:
+    def _bash_agrees(self, node: Node) -> bool:
+        """Return whether Bash is sure to read a node as the grammar did."""
         written = self._written(node)
         if node.type == "comment":
             before = self._source[max(node.start_byte - 2, 0) : node.start_byte]
@@ -135,6 +143,7 @@ class _Reader:
         return node.type in _DOUBTS and bool(node.children or not re.search("[$`]", written))
 
     def _children(self, node: Node, position: int, end: int) -> None:
+        """Visit a node's children, and check that only blanks stand between them."""
         follows_statement = False
         for child in node.children:
             gap = self._text(position, child.start_byte)
@@ -143,7 +152,7 @@ class _Reader:
             if unseparated or not _GAP.fullmatch(gap):
                 self._unclear(self._text(position, child.end_byte))
             if child.type == "|&":
-                self.reading.doubts.append(_DOUBTS["|&"])
+                self.parsed.doubts.append(_DOUBTS["|&"])
             else:
                 self._visit(child)
             position, follows_statement = child.end_byte, is_statement
@@ -151,18 +160,19 @@ class _Reader:
             self._unclear(rest)
 
     def _command(self, node: Node) -> None:
+        """Record a simple command, and the quoting around each marker in its words."""
         words = self._words(node)
         if words:
-            self.reading.commands.append([join_pieces(word, self._values) for word in words])
+            self.parsed.commands.append([join_pieces(word, self._values) for word in words])
         for written, quoting in (piece for word in words for piece in word):
             for marker in self._values:
                 before, found, _ = written.partition(marker)
                 escaped = (len(before) - len(before.rstrip("\\"))) % 2
                 if found and quoting and (quoting is Quoting.SINGLE or not escaped):
-                    self.reading.placed[marker] = quoting
+                    self.parsed.placed[marker] = quoting
 
     def _words(self, node: Node) -> list[list[Piece]]:
-        """Split where Bash would, which is not always where the grammar does."""
+        """Return a node's words, split where Bash would, which the grammar does not always do."""
         words: list[list[Piece]] = [[]]
         position = node.start_byte
         for part in _parts(node):
@@ -182,10 +192,17 @@ class _Reader:
         return [word for word in words if word]
 
     def _start(self, node: Node) -> int:
-        """The grammar counts blanks before some tokens as part of them."""
+        """Return where a node's text starts.
+
+        The grammar counts blanks before some tokens as part of them.
+        """
         return node.end_byte - len(self._source[node.start_byte : node.end_byte].lstrip())
 
     def _unquoted(self, text: str, words: list[list[Piece]], *, followed: bool) -> None:
+        """Add unquoted text to `words`, starting a new word at each blank.
+
+        `followed` says that a quoted part or an expansion comes straight after the text.
+        """
         if followed and text.endswith("$"):
             self._unclear(text)
         for blank, run in _UNQUOTED.findall(text):
@@ -198,6 +215,7 @@ class _Reader:
                 words[-1].append(Piece(joined, Quoting.NONE))
 
     def _quoted(self, node: Node) -> list[Piece]:
+        """Return the pieces of a quoted string: its runs of text and its expansions."""
         quoting = {"string": Quoting.DOUBLE, "raw_string": Quoting.SINGLE}.get(
             node.type, Quoting.ANSI
         )
@@ -216,6 +234,7 @@ class _Reader:
         return pieces
 
     def _expansion(self, node: Node) -> Piece:
+        """Return an expansion as a piece, and visit the commands that it substitutes."""
         written = self._written(node).lstrip()
         if node.type not in _SUBSTITUTIONS:
             if not _HARMLESS_EXPANSION.fullmatch(written):
@@ -229,7 +248,7 @@ class _Reader:
 
 
 def _parts(node: Node) -> Iterator[Node]:
-    """The nodes of a command or word that are more than unquoted text."""
+    """Yield the nodes of a command or word that are more than unquoted text."""
     pending = [node]
     while pending:
         node = pending.pop()

@@ -39,7 +39,10 @@ Parts = tuple[str, ...]
 
 
 class Hidden(NamedTuple):
-    """`reason` completes "The file was left out: ...". A secret or a repository is `sensitive`."""
+    """The reason that a path is hidden, in words that complete "The file was left out: ...".
+
+    `sensitive` is true for a secret or a repository.
+    """
 
     reason: str
     sensitive: bool = False
@@ -58,6 +61,7 @@ class _Rule(NamedTuple):
     name: Pattern
 
     def matches(self, parts: Sequence[str], is_folder: bool) -> bool:
+        """Return whether the rule matches this very path, and not only a folder above it."""
         if (self.folders_only and not is_folder) or not self.name.match_file(parts[-1]):
             return False
         last = len(parts) - 1
@@ -71,7 +75,10 @@ class _Rule(NamedTuple):
 
 
 class _IgnoreFile(NamedTuple):
-    """`lead` is the way from a file above the root down to the root."""
+    """The rules of one ignore file, last line first.
+
+    For a file above the workspace's root, `lead` is the path from its folder down to the root.
+    """
 
     name: str
     rules: Sequence[_Rule]
@@ -79,15 +86,19 @@ class _IgnoreFile(NamedTuple):
     lead: Parts = ()
 
     def rule_for(self, parts: Parts, is_folder: bool) -> _Rule | None:
+        """Return the last line that matches a path, or None."""
         below = self.folded((*self.lead, *parts))
         return next((each for each in self.rules if each.matches(below, is_folder)), None)
 
     def folded(self, parts: Parts) -> Parts:
+        """Return the path in lower case if the file system ignores case."""
         return tuple(part.lower() for part in parts) if self.folds_case else parts
 
 
 class Ignores:
-    """Reads each ignore file once, so one instance serves one injection or one call of a tool.
+    """Decides which paths under a root are hidden.
+
+    Reads each ignore file once, so one instance serves one injection or one call of a tool.
 
     Raises UnreadableError at an ignore file that cannot be used: without its rules, nothing can
     tell which of the files beside it are secret.
@@ -99,7 +110,7 @@ class Ignores:
         self._repositories: dict[Parts, Sequence[_IgnoreFile]] = {}
 
     def hiding(self, path: Path) -> Hidden | None:
-        """What hides the path or a folder above it. A link is also hidden with its target."""
+        """Return why a path, a folder above it or a link's target is hidden, or None."""
         root, is_folder = self._disk.root, path.is_dir()
         for each in dict.fromkeys([Path(os.path.normpath(path)), Path(os.path.realpath(path))]):
             parts = each.relative_to(root).parts if each.is_relative_to(root) else ()
@@ -109,7 +120,10 @@ class Ignores:
         return None
 
     def hiding_entry(self, parts: Parts, is_folder: bool) -> Hidden | None:
-        """The kinds of ignore file are independent: none can bring back what another hides."""
+        """Return why one entry is hidden, or None. The folders above it are not checked.
+
+        The kinds of ignore file are independent: none can bring back a file that another hides.
+        """
         if parts[-1].casefold() in _REPOSITORIES:
             return Hidden("it is ignored by default", sensitive=True)
         sensitive = is_secret = _has_secret_name(parts, is_folder) or self._holds_key(parts)
@@ -126,7 +140,7 @@ class Ignores:
         return None
 
     def _holds_key(self, parts: Parts) -> bool:
-        """A deploy key or a cloud account's key file may have any name."""
+        """Return whether a file holds a private key, as a file of any name may."""
         try:
             data = self._disk.read(self._disk.root.joinpath(*parts), _KEY_FILE_BYTES)
         except (OSError, UnreadableError):
@@ -134,7 +148,10 @@ class Ignores:
         return bool(_PRIVATE_KEY.search(data))
 
     def _deciding(self, kind: str, parts: Parts, is_folder: bool) -> tuple[str, _Rule | None]:
-        """The nearest file with a line for the path wins, and Git's own lists come last."""
+        """Return the name of the ignore file that decides about a path, and its rule if any.
+
+        The nearest file of this `kind` with a matching line wins, and Git's own lists come last.
+        """
         depths = range(len(parts) - 1, -1, -1)
         files = [(depth, self._file((*parts[:depth], kind))) for depth in depths]
         if kind == ".gitignore":
@@ -151,7 +168,7 @@ class Ignores:
         return self._files[parts]
 
     def _of_git(self, folder: Parts) -> Sequence[_IgnoreFile]:
-        """Git's lists for the root, or for a repository that starts in a folder below it."""
+        """Return Git's lists for the root, or for a repository that starts below it."""
         if folder not in self._repositories:
             root = self._disk.root
             path = root.joinpath(*folder)
@@ -165,13 +182,14 @@ class Ignores:
 
 
 def _has_secret_name(parts: Parts, is_folder: bool) -> bool:
+    """Return whether a path is named like a secret (`.env`) or its copy (`.env.bak`)."""
     copy = _COPY.fullmatch(parts[-1])
     rule = _SECRET_FILES.rule_for((*parts[:-1], copy[1] or copy[2]) if copy else parts, is_folder)
     return rule is not None and rule.ignores
 
 
 def _without_rules_hiding_root(files: Sequence[_IgnoreFile]) -> Sequence[_IgnoreFile]:
-    """The application chose the root, so the lines that would hide all of it do not count."""
+    """Drop the rules that would hide the whole root, since the application chose it."""
     hiding: list[_Rule] = []
     for climb in range(max((len(file.lead) for file in files), default=0)):
         rules = [
@@ -183,10 +201,16 @@ def _without_rules_hiding_root(files: Sequence[_IgnoreFile]) -> Sequence[_Ignore
         ]
         if rules and rules[0].ignores:
             hiding += (rule for rule in rules if rule.ignores)
-    return [file._replace(rules=[r for r in file.rules if r not in hiding]) for file in files]
+    return [
+        file._replace(rules=[rule for rule in file.rules if rule not in hiding]) for file in files
+    ]
 
 
 def _read(name: str, path: Path, within: Path | None = None) -> _IgnoreFile:
+    """Read an ignore file, which has no rules if it does not exist.
+
+    Raises UnreadableError if it is not text, or is a link that leads out of the folder `within`.
+    """
     # Path.exists would raise in a folder that is closed to this user, such as another's home.
     if not os.path.exists(path) or path.is_dir() or path == Path(os.devnull):  # noqa: PTH110
         return _IgnoreFile(name, ())
@@ -209,7 +233,7 @@ def _read(name: str, path: Path, within: Path | None = None) -> _IgnoreFile:
 
 @lru_cache(maxsize=256)
 def _rules(text: str) -> Sequence[_Rule]:
-    """The last line first, because it wins."""
+    """Parse an ignore file's text into rules, the last line first because it wins."""
     rules = []
     for line in reversed(text.splitlines()):
         line = line if line.endswith("\\ ") else line.rstrip(" ")
@@ -228,6 +252,7 @@ def _rules(text: str) -> Sequence[_Rule]:
 
 
 def _pattern(step: str) -> Pattern | None:
+    """Compile one step of a path, such as `*.log`. Return None if it is not a valid pattern."""
     try:
         patterns = GitIgnoreSpec.from_lines([f"/{step}"]).patterns
     except ValueError:  # Git, too, passes over a line that is no pattern

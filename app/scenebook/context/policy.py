@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from scenebook.context.command import Command
-from scenebook.context.outcome import RefusedError
-from scenebook.context.programs import Call, program_name
+from scenebook.context.programs import Invocation, program_name
+from scenebook.context.result import RefusedError
 from scenebook.context.words import Word
 from scenebook.errors import InjectionError
 
@@ -15,12 +15,17 @@ Rule = Sequence[str]
 
 
 class Policy:
+    """A Workspace's `allow` and `deny` rules, each of which is the first words of a command."""
+
     def __init__(self, allow: Iterable[str], deny: Iterable[str]) -> None:
         self._allow = _rules("allow", allow)
         self._deny = _rules("deny", deny)
 
     def objection(self, command: Command) -> str | None:
-        """Why `allow` does not cover the command, if it does not. Raises if `deny` may apply."""
+        """Return why a command needs approval, or None if `allow` covers it.
+
+        Raises RefusedError if a deny rule may apply.
+        """
         for rule in self._deny:
             for call in command.calls:
                 if verb := _denies(rule, call.words):
@@ -38,7 +43,8 @@ class Policy:
         objections = (self._objection_to(call) for call in command.calls if not call.in_shell)
         return next(filter(None, objections), None)
 
-    def _objection_to(self, call: Call) -> str | None:
+    def _objection_to(self, call: Invocation) -> str | None:
+        """Return why no allow rule covers one program with its arguments, or None."""
         spelled = [len(rule) for rule in self._allow if _starts(call.words, rule)]
         spelled += [
             len(rule) - len(call.lead)
@@ -58,11 +64,13 @@ class Policy:
                         f"the value in {word.text[:60]!r} would be read as an option (write -- "
                         "before the placeholder, or --end-of-options if it is a Git revision)"
                     )
-            takes_options &= word.text not in ("--", "--end-of-options") or bool(word.values)
+            if word.text in ("--", "--end-of-options") and not word.values:
+                takes_options = False
         return None
 
 
 def _rules(name: str, written: Iterable[str]) -> list[Rule]:
+    """Split each rule into words. `name` is "allow" or "deny", for the error message."""
     if isinstance(written, str):
         raise InjectionError(f"{name} takes a list of commands. Write {name}=[{written!r}].")
     rules: list[Rule] = []
@@ -85,7 +93,10 @@ def _starts(words: Sequence[Word], rule: Rule) -> bool:
 
 
 def _denies(rule: Rule, words: Sequence[Word]) -> str | None:
-    """A deny rule names a program, under any path, and arguments, in any place and order."""
+    """Return "matches" or "may turn out to match" if a deny rule applies, and else None.
+
+    A deny rule names a program, under any path, and arguments, in any place and order.
+    """
     if program_name(words[0].text) != program_name(rule[0]):
         return None
     wanted = {form for text in rule[1:] for form in _forms(text)}
@@ -106,7 +117,7 @@ def _denies(rule: Rule, words: Sequence[Word]) -> str | None:
 
 
 def _forms(argument: str) -> list[str]:
-    """`-rf` is `-r` and `-f`, and `./a` is `a`."""
+    """Return an argument's normal forms: `-rf` is `-r` and `-f`, and `./a` is `a`."""
     if re.fullmatch("-[A-Za-z]+", argument):
         return [f"-{letter}" for letter in argument[1:]]
     return [posixpath.normpath(argument)]

@@ -1,4 +1,4 @@
-"""Runs a cleared command, within a time and an output limit."""
+"""Runs a command that the policy has allowed, within a time and an output limit."""
 
 import os
 import selectors
@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from scenebook.context.command import Command
-from scenebook.context.outcome import Outcome, RefusedError
+from scenebook.context.result import InjectionResult, RefusedError
 
 _STOP_CHECK_SECONDS = 0.05
 
 
 def find_bash() -> str:
-    """Commands are checked as Bash, so no other shell may run them."""
+    """Return the path of Bash. Commands are checked as Bash, so no other shell may run them."""
     bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
     if os.name != "posix" or bash is None:
         raise RefusedError("Commands need Bash on a POSIX system. Install it, or use an injector.")
@@ -26,7 +26,12 @@ def find_bash() -> str:
 
 def run(
     bash: str, command: Command, folder: Path, timeout: float, cap: int, stop: threading.Event
-) -> Outcome:
+) -> InjectionResult:
+    """Run a command in `folder`, and return its output with a mark for a cut, timeout or failure.
+
+    The command and its children are killed after `timeout` seconds, after `cap` bytes of output, or
+    when `stop` is set.
+    """
     # With -p, Bash takes no functions, options or start-up file from the environment.
     arguments = ["--norc", "-p", "-c", "--", command.script, "bash", *command.values]
     try:
@@ -48,31 +53,31 @@ def run(
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-    outcome = Outcome()
+    result = InjectionResult()
     lines = [_text(out[:cap])]
     shown = repr(command.shown[:200])
     if len(out) > cap:
         lines.append(f"[output cut at {cap:,} bytes]")
-        outcome.fault(f"The output of {shown} was cut at {cap:,} bytes (max_output_bytes).")
+        result.add_problem(f"The output of {shown} was cut at {cap:,} bytes (max_output_bytes).")
     elif not finished:
         lines += [_text(err[:cap]), f"[timed out after {timeout:g} s]"]
-        outcome.fault(f"{shown} timed out after {timeout:g} s (timeout), and was ended.")
+        result.add_problem(f"{shown} timed out after {timeout:g} s (timeout), and was ended.")
     elif status := process.returncode:
         lines.append(_text(err[:cap]))
         if len(err) > cap:
             lines.append(f"[stderr cut at {cap:,} bytes]")
         ending = f"exit status {status}" if status > 0 else f"ended by signal {-status}"
         lines.append(f"[{ending}]")
-        outcome.notices.append(f"{shown} failed: {ending}.")
-        outcome.failed = True
-    outcome.pieces.append("\n".join(filter(None, lines)))
-    return outcome
+        result.notices.append(f"{shown} failed: {ending}.")
+        result.failed = True
+    result.pieces.append("\n".join(filter(None, lines)))
+    return result
 
 
 def _collect(
     process: subprocess.Popen[bytes], deadline: float, cap: int, stop: threading.Event
 ) -> tuple[bytearray, bytearray, bool]:
-    """Stdout and stderr, each to a little past `cap`, and whether the command ended by itself."""
+    """Return stdout and stderr, each to a little past `cap`, and whether the command finished."""
     assert process.stdout and process.stderr
     out, err = bytearray(), bytearray()
     with selectors.DefaultSelector() as pipes:
@@ -94,5 +99,5 @@ def _collect(
 
 
 def _text(data: bytearray) -> str:
-    """Less its final line breaks, as in the shell's own $(...)."""
+    """Decode output and drop its final line breaks, as the shell's own $(...) does."""
     return data.decode(errors="replace").rstrip("\n")

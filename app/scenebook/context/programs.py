@@ -12,7 +12,11 @@ _DEPTH = 8
 
 
 class _Wrapper(NamedTuple):
-    """Short options without and with an argument, and the operands before the wrapped command."""
+    """How to find the command among the arguments of a program such as `env` or `timeout`.
+
+    `flags` and `options` are its short options without and with an argument. `operands` counts its
+    other arguments before the command.
+    """
 
     flags: str = ""
     options: str = ""
@@ -63,7 +67,7 @@ _OPAQUE = re.compile(
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """A program with its arguments. `lead` holds the words of the wrappers that start it.
 
     A call `in_shell` is started by `sh` or `eval`: whoever allows those allows anything.
@@ -79,25 +83,28 @@ class Call(NamedTuple):
 
 
 def program_name(path: str) -> str:
-    """Folded, because some file systems find `rm` under the name `RM`."""
+    """Return a program's file name in lower case: some file systems find `rm` as `RM`."""
     return path.rpartition("/")[2].casefold()
 
 
 @dataclass
-class Calls:
-    """Every call that some commands lead to.
+class Invocations:
+    """Every program that a script's commands start, directly or through other programs.
 
-    `misused` names the places where a value is code, and `fed` the interpreters whose code comes
-    from elsewhere in the script, and so perhaps from a value.
+    `doubts` names constructs that no `allow` rule can cover, and `unclear` the commands that may
+    start programs that are not in `found`. `misused` names the places where a placeholder's value
+    would be code. `fed` names the interpreters whose code comes from elsewhere in the script, and
+    so perhaps from a value.
     """
 
-    found: list[Call] = field(default_factory=list)
+    found: list[Invocation] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     unclear: list[str] = field(default_factory=list)
     misused: list[str] = field(default_factory=list)
     fed: list[str] = field(default_factory=list)
 
-    def add(self, call: Call, depth: int = 0) -> None:
+    def add(self, call: Invocation, depth: int = 0) -> None:
+        """Record a program, and the programs that it starts in turn."""
         if not call.words:
             return
         self.found.append(call)
@@ -125,13 +132,15 @@ class Calls:
         elif family in _TAKE_NO_VALUE and any(map(_may_be_code, arguments)):
             self.misused.append(f"in an argument of {name}, which may read it as code")
 
-    def _unclear(self, call: Call) -> None:
+    def _unclear(self, call: Invocation) -> None:
         self.unclear.append(repr(call.shown[:60]))
 
-    def _start(self, call: Call, index: int, words: Sequence[Word], depth: int) -> None:
-        self.add(Call(words, [*call.lead, *call.words[:index]], call.in_shell), depth + 1)
+    def _start(self, call: Invocation, index: int, words: Sequence[Word], depth: int) -> None:
+        """Record the command `words`, which `call` starts after its first `index` words."""
+        self.add(Invocation(words, [*call.lead, *call.words[:index]], call.in_shell), depth + 1)
 
-    def _wrapper(self, call: Call, name: str, depth: int) -> None:
+    def _wrapper(self, call: Invocation, name: str, depth: int) -> None:
+        """Skip the options of a wrapper such as `env`, and record the command that it starts."""
         flags, options, operands = _WRAPPERS[name]
         words, index, replaced = call.words, 1, None
         if name == "command" and [word.text for word in words[1:2]] in (["-v"], ["-V"]):
@@ -143,7 +152,8 @@ class Calls:
             if rest := option[1:].lstrip(flags):
                 if rest[0] not in options:
                     return self._unclear(call)
-                index += len(rest) == 1
+                if len(rest) == 1:  # its argument is the next word
+                    index += 1
                 if rest[0] == "I" and index <= len(words):
                     replaced = rest[1:] or words[index - 1].text
         index += operands
@@ -159,7 +169,8 @@ class Calls:
             inner = _replacing(replaced, inner) if replaced else [*inner, UNKNOWN]
         return self._start(call, index, inner, depth)
 
-    def _find(self, call: Call, depth: int) -> None:
+    def _find(self, call: Invocation, depth: int) -> None:
+        """Record the commands that `find` starts with `-exec` and the like."""
         start = None
         for index, word in enumerate([*call.words, Word(";")]):
             if word.value_is_option or (word.values and start and word.text in (";", "+")):
@@ -172,7 +183,8 @@ class Calls:
                 self._start(call, start, _replacing("{}", call.words[start:index]), depth)
                 start = None
 
-    def _shell(self, call: Call, depth: int) -> None:
+    def _shell(self, call: Invocation, depth: int) -> None:
+        """Record the code or the script file that a shell such as `sh` runs."""
         words, index, letters = call.words, 1, ""
         while index < len(words) and words[index].text.startswith(("-", "+")):
             option, index = words[index], index + 1
@@ -180,8 +192,10 @@ class Calls:
                 return None
             if option.values or not re.fullmatch(r"[-+][celuvx]*o?|--no(rc|profile)", option.text):
                 return self._unclear(call)
-            letters += "" if option.text.startswith("--") else option.text
-            index += option.text.endswith("o")
+            if not option.text.startswith("--"):
+                letters += option.text
+            if option.text.endswith("o"):  # as in `-o pipefail`
+                index += 1
         if index >= len(words) or _is_input(words[index].text):
             self.unclear.append(f"a {words[0].text} that reads commands from its input")
         elif not all(word.known for word in words[:index]):
@@ -189,22 +203,26 @@ class Calls:
         elif "c" in letters or words[index].values or not words[index].known:
             self._code(call, [words[index]], depth)
         else:
-            self.found.append(Call(words[index:], in_shell=True))
+            self.found.append(Invocation(words[index:], in_shell=True))
         return None
 
-    def _code(self, call: Call, words: Sequence[Word], depth: int) -> None:
+    def _code(self, call: Invocation, words: Sequence[Word], depth: int) -> None:
+        """Parse `words` as the shell code that `call` runs, and record its commands."""
         if any(word.values for word in words):
             self.misused.append(f"in the code that {call.words[0].text} runs")
         elif not all(word.known for word in words):
             self._unclear(call)
         else:
-            reading = read_script(" ".join(word.text for word in words), {})
-            self.unclear += reading.unclear
-            for command in reading.commands:
-                self.add(Call(command, in_shell=True), depth + 1)
+            parsed = read_script(" ".join(word.text for word in words), {})
+            self.unclear += parsed.unclear
+            for command in parsed.commands:
+                self.add(Invocation(command, in_shell=True), depth + 1)
 
-    def _interpreter(self, call: Call, code_options: str, other_options: str) -> None:
-        """The first operand is the program, and so is whatever a code option brings."""
+    def _interpreter(self, call: Invocation, code_options: str, other_options: str) -> None:
+        """Check that no value can become code for an interpreter such as `python` or `awk`.
+
+        Its code is the first operand, and the argument of each of `code_options`.
+        """
         code: list[Word] = []
         has_program = takes_code = takes_other = False
         for word in call.words[1:]:
@@ -233,19 +251,22 @@ class Calls:
 
 
 def _may_be_code(word: Word) -> bool:
+    """Return whether a word holds a placeholder's value that is more than digits."""
     return not all(re.fullmatch("[0-9]+", value) for value in word.values)
 
 
 def _is_input(path: str) -> bool:
+    """Return whether a path names standard input or another open descriptor."""
     return path == "-" or bool(re.search(r"(^|/)(stdin|fd/+[0-9]+)$", path))
 
 
 def _replacing(placeholder: str, words: Sequence[Word]) -> list[Word]:
+    """Mark as unknown the words in which `xargs` or `find` will replace `placeholder`."""
     return [word._replace(known=False) if placeholder in word.text else word for word in words]
 
 
 def _evaluates(name: str, arguments: Sequence[Word]) -> bool:
-    """Whether a program that is harmless as a rule may run a command with these arguments."""
+    """Return whether a usually harmless program may run a command with these arguments."""
     if name in _TAKE_NAMES:
         return any(word.values or not word.known or "[" in word.text for word in arguments)
     if name == "printf":

@@ -16,13 +16,16 @@ class Quoting(Enum):
     ANSI = "$'"
 
     def reference(self, variable: str) -> str:
-        """Shell text that expands, here, to exactly the variable's value."""
+        """Return shell text that expands to exactly a variable's value inside these quotes."""
         if self is Quoting.DOUBLE:
             return f"${{{variable}}}"
         return f'{self.value[-1:]}"${{{variable}}}"{self.value}'
 
     def literal(self, value: str) -> str:
-        """Shell text that spells the value here. It is for people to read, and is never run."""
+        """Return shell text that spells a value inside these quotes.
+
+        It is for people to read, and is never run.
+        """
         if self is Quoting.NONE:
             return shlex.quote(value)
         if self is Quoting.SINGLE:
@@ -38,7 +41,15 @@ class Piece(NamedTuple):
 
 
 class Word(NamedTuple):
-    """One argument. Unless it is `known`, only running the command tells what it becomes."""
+    """One argument of a command, without its quotes.
+
+    Attributes:
+        text: The argument, with the placeholders' values filled in.
+        known: False if Bash will expand it, as with `*.py` or `$(date)`.
+        values: The placeholders' values in it.
+        value_is_option: Whether a value turns it into an option, as `--force` would.
+        has_variable: Whether it reads a shell variable.
+    """
 
     text: str
     known: bool = True
@@ -62,7 +73,7 @@ _VARIABLE = re.compile(r"\$[^(]")
 
 
 def join_pieces(pieces: Sequence[Piece], values: Mapping[str, str]) -> Word:
-    """The word that the pieces make. `values` holds the text behind each marker."""
+    """Return the word that the pieces make. `values` holds the text behind each marker."""
     text = "".join(map(_unescaped, pieces))
     unquoted = "".join(
         re.sub(r"(?s)\\.", lambda found: "" if found[0] == "\\\n" else "_", piece.written)

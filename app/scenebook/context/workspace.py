@@ -11,16 +11,29 @@ from scenebook.template import limits
 
 
 class Workspace:
-    """Lets templates read the files under `root`, and run the commands that a policy clears.
-
-    A command that `deny` matches is refused. One that starts with the whole words of an `allow`
-    rule runs. The others of a render go to `confirm` in one call, which answers True, False, or
-    "always" to approve them for the life of this Workspace; `approve_all` answers True unasked.
+    """The folder that templates may read, and the policy for the commands that they run.
 
     Secret and ignored files are left out, and `<<#file>>` raises InjectionError for a path that it
-    cannot read. What a folder or a command loses to a limit gives a mark in the text and a notice,
-    or with `strict` an InjectionError. A command's output is reused for `cache_seconds`.
-    `injectors` maps each KIND of `<<#inject KIND ARGUMENT>>` to its function.
+    cannot read.
+
+    Args:
+        root: The folder. No path may lead out of it, and commands start in it.
+        allow: Commands that run without approval, by their first whole words, as in "git diff".
+        deny: Commands that are always refused.
+        confirm: Gets a render's other commands in one call. It returns True, False, or "always" to
+            approve them for the life of this Workspace.
+        approve_all: Run every command that is not denied, without asking.
+        strict: Raise InjectionError when a folder or a command loses content to a limit. Otherwise
+            the text gets a mark, and the render a notice.
+        timeout: The seconds that a command may take.
+        max_file_bytes: The most bytes of a file, or of a folder's files together.
+        max_output_bytes: The most bytes of a command's output.
+        cache_seconds: How long a command's output is reused.
+        injectors: The function for each KIND of `<<#inject KIND ARGUMENT>>`.
+
+    Raises:
+        InjectionError: `root` is not a folder, or a rule, a limit or an injector's kind is invalid.
+        MissingExtraError: The `context` extra is not installed.
     """
 
     def __init__(
@@ -64,6 +77,7 @@ class Workspace:
 
     @property
     def root(self) -> Path:
+        """The folder, as an absolute path with its links resolved."""
         return self._root
 
     def __repr__(self) -> str:
@@ -71,4 +85,5 @@ class Workspace:
 
 
 def fetcher_of(workspace: Workspace) -> Injections:
+    """Return the object that answers a render's injections for a Workspace."""
     return workspace._fetcher

@@ -28,10 +28,18 @@ _SAYS_OFF = re.compile(r"\b(?:off|disabled)$|未开启|未启用|(?<!未)关闭"
 
 
 class QuestionCleaner:
-    """Removes noise that fills a line, or a pair of brackets. Fenced code is left alone.
+    """Removes from a question the settings that a chat front end wrote into it.
 
-    Noise is one of `fields` with its value, as in `web_search=true`, or a match for one of
-    `switches`, which are regular expressions for notices such as "Web search is on".
+    Call it with a question to get the cleaned text. A setting is removed only if it fills a line or
+    a pair of brackets, and never from fenced code.
+
+    Args:
+        fields: The names of settings that come with a value, as in `web_search=true`.
+        switches: Regular expressions for notices such as "Web search is on".
+
+    Raises:
+        ScenebookError: An argument is a string and not a list, or a switch is not a regular
+            expression.
     """
 
     def __init__(
@@ -51,17 +59,20 @@ class QuestionCleaner:
         return self._split(question)[0]
 
     def _split(self, question: str) -> tuple[str, list[str]]:
-        """The question without its noise, and each piece of noise."""
+        """Return the question without its settings (the noise), and each removed piece."""
         noise: list[str] = []
         kept, fenced = [], False
         for line in question.splitlines(keepends=True):
-            fenced ^= line.lstrip().startswith("```")
+            if line.lstrip().startswith("```"):
+                fenced = not fenced
             cleaned = line if fenced else self._clean(line, noise)
             if cleaned == line or cleaned.strip():
                 kept.append(cleaned)
         return "".join(kept).strip(), noise
 
     def _clean(self, line: str, noise: list[str]) -> str:
+        """Return a line without its settings, and append each removed piece to `noise`."""
+
         def unless_noise(found: re.Match[str]) -> str:
             # After a name, brackets are code: search(web_search=true).
             before = line[found.start() - 1 : found.start()]
@@ -81,7 +92,7 @@ class QuestionCleaner:
 
 
 def switches_in(cleaner: QuestionCleaner, question: str) -> dict[str, bool]:
-    """What the noise turns on or off, by the name of its field. The last word counts."""
+    """Return the settings that a question turns on or off. The last mention of each counts."""
     return dict(filter(None, map(_switch, cleaner._split(question)[1])))
 
 
@@ -90,6 +101,7 @@ def _bare(text: str) -> str:
 
 
 def _switch(noise: str) -> tuple[str, bool] | None:
+    """Return the name of the setting in a removed piece and whether it is on, or None."""
     text = _bare(noise).lower()
     if (field := _FIELD.fullmatch(text)) and field[2] in _POSITIONS:
         return field[1], _POSITIONS[field[2]]

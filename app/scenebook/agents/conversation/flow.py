@@ -25,7 +25,7 @@ from scenebook.agents.session import (
     require_text,
     transcript,
 )
-from scenebook.agents.tools import Outcome, Toolbox
+from scenebook.agents.tools import Toolbox, ToolResult
 from scenebook.llm import Client
 
 _SCENES = {
@@ -45,7 +45,7 @@ _USUAL_CLEANER = QuestionCleaner()
 Events = list[dict[str, Any]]
 
 
-class _Call(BaseModel):
+class _ToolCall(BaseModel):
     name: str
     payload: dict[str, Any] = {}
 
@@ -53,7 +53,7 @@ class _Call(BaseModel):
 class _Selection(BaseModel):
     action: Literal["ok", "clarify"] = "ok"
     clarify_questions: list[str] = []
-    tool_calls: list[_Call] = []
+    tool_calls: list[_ToolCall] = []
 
 
 class _Check(BaseModel):
@@ -64,23 +64,35 @@ class _Check(BaseModel):
 
 
 class _Draft(NamedTuple):
+    """A draft answer, the tool results behind it, and the model's own check of it."""
+
     text: str
     events: Events
     check: _Check | None
 
     def merit(self) -> tuple[float, bool]:
-        """A draft that could not be checked ranks below a sound one, and above a faulty one."""
+        """Return a sort key, by which an unchecked draft is between a sound and a failed one."""
         if self.check is None:
             return 1.5, False
         return self.check.grounded + self.check.relevant, self.check.grounded
 
 
 class ConversationFlow:
-    """Chooses tools, runs them together and answers. Agent mode also checks its own draft.
+    """An agent that chooses tools for a question, runs them together and answers.
 
-    `tools` are typed functions, sync or async, described by their docstrings. A check can ask for
-    `max_retries` more rounds of tools. `clean` is any function from text to text, or None; a
-    QuestionCleaner also reads the switches that it removes, such as `web_search=false`.
+    In agent mode it also checks its own draft, and may use more tools.
+
+    Args:
+        prompts: A Registry or Snapshot that holds the scenes of `pack:conversation`.
+        client: The model client.
+        tools: Typed functions, sync or async, which their docstrings describe to the model.
+        max_retries: How many more rounds of tools the check of a draft may ask for.
+        tool_timeout: The seconds that a call to a tool may take.
+        clean: A function that cleans each question, or None. A QuestionCleaner also reads the
+            switches that it removes, such as `web_search=false`.
+
+    Raises:
+        ScenebookError: A limit is out of range, or a tool cannot be described as JSON Schema.
     """
 
     def __init__(
@@ -116,10 +128,25 @@ class ConversationFlow:
         on_step: OnStep | None = None,
         on_text: OnText | None = None,
     ) -> Run:
-        """Answer, or ask back with the status `needs_user`. `on_text` gets either as it comes.
+        """Answer a question, or ask one back with the status `needs_user`.
 
-        `context` is what the model should know or keep to in this run. `tools` are this run's only
-        ones: functions, or names of the flow's own. With no `mode`, the question's switches choose.
+        Args:
+            question: The user's message.
+            mode: "normal" or "agent". By default the question's switches choose.
+            history: Earlier messages, each with a `role` and a `content`.
+            context: Facts or rules for the model, for this run.
+            tools: This run's only tools: functions, or names of the flow's own.
+            where: The values that choose the scenes' variants.
+            rollout_key: The key that chooses a side of a rollout, such as a user's id.
+            on_step: Called with each Step as it is recorded.
+            on_text: Called with each piece of the answer, or of the question back, as it comes.
+
+        Returns:
+            The answer, with its status and trace.
+
+        Raises:
+            AgentError: A render or a call to the model failed.
+            ScenebookError: An argument is invalid, or a scene is missing.
         """
         require_text(question, "question")
         if not isinstance(context, str | None):
@@ -161,6 +188,7 @@ class ConversationFlow:
     async def _best_draft(
         self, session: Session, toolbox: Toolbox, given: dict[str, Any], events: Events
     ) -> _Draft:
+        """Draft an answer, redraft with more tools while its check asks, and return the best."""
         drafts = [await _draft(session, given, events)]
         while (check := drafts[-1].check) and check.retry:
             if len(drafts) > self._max_retries:
@@ -168,7 +196,11 @@ class ConversationFlow:
                 break
             retry = await _select(session, "agent_tool_retry", given | {"self_check": check})
             answered = {fingerprint(each["name"], each["payload"]) for each in events if each["ok"]}
-            calls = [c for c in retry.tool_calls if fingerprint(c.name, c.payload) not in answered]
+            calls = [
+                call
+                for call in retry.tool_calls
+                if fingerprint(call.name, call.payload) not in answered
+            ]
             if not calls:
                 session.record("guard", "no_progress", output="There is nothing new to look up.")
                 break
@@ -178,12 +210,13 @@ class ConversationFlow:
         return max(reversed(drafts), key=_Draft.merit)
 
 
-async def _call_tools(session: Session, toolbox: Toolbox, calls: list[_Call]) -> Events:
+async def _call_tools(session: Session, toolbox: Toolbox, calls: list[_ToolCall]) -> Events:
+    """Run the distinct calls together, and return an event for each, as the scenes read it."""
     calls = list({fingerprint(call.name, call.payload): call for call in calls}.values())
     outcomes = await asyncio.gather(
         *(toolbox.call(call.name, call.payload) for call in calls[:_MOST_CALLS])
     )
-    refused = Outcome(error=f"Not run: a round has at most {_MOST_CALLS} calls.")
+    refused = ToolResult(error=f"Not run: a round has at most {_MOST_CALLS} calls.")
     outcomes += [refused] * len(calls[_MOST_CALLS:])
     events = []
     for call, outcome in zip(calls, outcomes, strict=True):
@@ -201,6 +234,7 @@ async def _call_tools(session: Session, toolbox: Toolbox, calls: list[_Call]) ->
 
 
 async def _select(session: Session, scene: str, variables: dict[str, Any]) -> _Selection:
+    """Ask the model which tools to call. An unusable reply selects none."""
     if not variables["tools"]:
         return _Selection()
     repair = dict if scene == "agent_tool_retry" else _fill_in
@@ -211,7 +245,7 @@ async def _select(session: Session, scene: str, variables: dict[str, Any]) -> _S
 
 
 def _fill_in(reply: dict[str, Any]) -> dict[str, Any]:
-    """Models leave out the fields that they have nothing to put in."""
+    """Add to a tool selection the empty fields that models leave out."""
     given = {key: value for key, value in reply.items() if value is not None}
     if not given.keys() & {"action", "tool_calls"}:
         return reply
@@ -224,6 +258,7 @@ def _fill_in(reply: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _draft(session: Session, given: dict[str, Any], events: Events) -> _Draft:
+    """Have the model write an answer, and then check it."""
     given = given | {"tool_events": events}
     text, check = await session.write("agent_answer", given), None
     with suppress(ReplyError):

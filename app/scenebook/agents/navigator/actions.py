@@ -94,5 +94,6 @@ def holds_card_number(text: str) -> bool:
 
 
 def _passes_luhn(digits: str) -> bool:
+    """Return whether digits have the checksum that payment card numbers have."""
     weighted = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
     return sum(sum(divmod(number, 10)) for number in weighted) % 10 == 0

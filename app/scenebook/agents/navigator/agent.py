@@ -43,20 +43,36 @@ _MOVES = (actions.GoToUrl, actions.GoBack, actions.Scroll, actions.SwitchTab)
 
 @dataclass
 class _Report:
-    """What a step came to. `results` may quote a page; `warnings` are only the loop's own words."""
+    """The feedback that the model gets on its last step.
+
+    `results` may quote a page, and `warnings` hold only the agent's own words.
+    """
 
     results: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class Navigator:
-    """Carries out a task in Chromium, which can reach `allowed_origins` and nothing else.
+    """An agent that carries out a task in Chromium.
 
-    An origin is `https://example.com`, `https://*.example.com`, or `*` for any. Within
-    `async with`, the browser and its tabs last from one run to the next; otherwise each run has its
-    own. `confirm` is asked before a step that pays, orders or deletes, and must return True;
-    without it the run ends there, with `needs_user`. `screenshots` needs a model that reads images.
-    `launch` holds options for Playwright's `launch_persistent_context`, such as `headless`.
+    Within `async with`, the browser and its tabs last from one run to the next. Otherwise each run
+    has its own.
+
+    Args:
+        prompts: A Registry or Snapshot that holds the scenes of `pack:navigator`.
+        client: The model client.
+        allowed_origins: The only origins that the browser can reach, each as `https://example.com`,
+            `https://*.example.com`, or `*` for any.
+        confirm: Asked before a step that pays, orders or deletes, and must return True. Without it
+            the run ends there, with `needs_user`.
+        max_steps: The most replies from the model in a run.
+        max_actions: The most actions that are carried out from one reply.
+        screenshots: Also send a picture of the page, for a model that reads images.
+        launch: Options for Playwright's `launch_persistent_context`, such as `headless`.
+
+    Raises:
+        ScenebookError: An origin or a limit is invalid.
+        MissingExtraError: The `browser` extra is not installed.
     """
 
     def __init__(
@@ -107,7 +123,25 @@ class Navigator:
         rollout_key: object = None,
         on_step: OnStep | None = None,
     ) -> Run:
-        """Ends with `needs_user` at a password or card field. Run again to go on from there."""
+        """Carry out a task in the browser.
+
+        The run ends with `needs_user` at a password or card field. Run again to go on from there.
+
+        Args:
+            task: The user's request.
+            plan: Steps for the model to follow.
+            history: Earlier messages, each with a `role` and a `content`.
+            where: The values that choose the scene's variant.
+            rollout_key: The key that chooses a side of a rollout, such as a user's id.
+            on_step: Called with each Step as it is recorded.
+
+        Returns:
+            The answer, with its status and trace.
+
+        Raises:
+            AgentError: A render, a call to the model or the browser failed.
+            ScenebookError: An argument is invalid, or the scene is missing.
+        """
         require_text(task, "task")
         turns = recent(history)
         # Earlier answers may quote a page, so only the user's own words count as the request.
@@ -132,6 +166,11 @@ class Navigator:
     async def _loop(
         self, session: Session, browser: "Browser", given: dict[str, Any], answers: str
     ) -> Run:
+        """Show the page to the model and carry out its actions, until the run ends.
+
+        `given` holds the variables that every step shares, and `answers` the agent's earlier
+        answers.
+        """
         prompt, approvals = session.prompts[_SCENE], Approvals(self._confirm)
         progress, memory, last = Progress(session), "", _Report()
         # Memory quotes pages, so where the scene would show it bare it goes in with the state.
@@ -179,7 +218,8 @@ class Navigator:
                 warning = progress.note(tabs, view, last.results, last.warnings)
             if progress.stuck:
                 return session.stop("stuck", STUCK)
-            last.warnings += [warning] if warning else []
+            if warning:
+                last.warnings.append(warning)
         return session.stop("step_limit", f"I stopped at my limit of {self._max_steps} steps.")
 
     async def _carry_out(
@@ -190,12 +230,12 @@ class Navigator:
         wanted: list[tuple[str, dict[str, Any]]],
         report: _Report,
     ) -> Run | None:
-        """Adds to `report`, and gives the Run if these actions end it."""
+        """Perform one reply's actions, adding to `report`. Return the Run if they end it."""
 
-        def drop(guard: str, first: int, why: str) -> None:
+        def drop(rule: str, first: int, why: str) -> None:
             warning = f"Dropped the last {len(wanted) - first} of your actions: {why}."
             report.warnings.append(warning)
-            session.record("guard", guard, output=warning)
+            session.record("guard", rule, output=warning)
 
         results = report.results
         moved = False
@@ -234,6 +274,10 @@ class Navigator:
 
 
 async def _act(browser: "Browser", approvals: Approvals, action: BaseModel) -> str:
+    """Perform an action, asking the user first if it may pay, order or delete something.
+
+    Raises HandBack if there is nobody to ask, and ToolError if the action fails or is declined.
+    """
     try:
         return await browser.act(action)
     except actions.NeedsApproval as need:
@@ -251,23 +295,27 @@ async def _act(browser: "Browser", approvals: Approvals, action: BaseModel) -> s
 
 
 def _read(name: str, arguments: dict[str, Any]) -> BaseModel:
-    """The scene's schema checks this too, but a scene can be edited."""
+    """Return the action with this name and arguments, or raise ToolError.
+
+    The scene's schema checks this too, but a scene can be edited.
+    """
     if name not in actions.ACTIONS:
         raise ToolError(f"There is no such action. The actions are: {', '.join(actions.ACTIONS)}.")
     try:
         return actions.ACTIONS[name].model_validate(arguments)
     except ValidationError as error:
-        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
-        raise ToolError(f"{faults}.") from None
+        problems = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+        raise ToolError(f"{problems}.") from None
 
 
 async def _shows_bare(prompt: Prompt, variables: dict[str, Any]) -> bool:
-    """Whether the probe among these variables reaches the model outside `|untrusted`."""
+    """Return whether the probe text in these variables is rendered outside `|untrusted`."""
     messages = (await prompt.arender(**variables)).messages
     return any(_PROBE in _UNTRUSTED.sub("", str(each["content"])) for each in messages)
 
 
 async def _require_untrusted(prompt: Prompt, given: dict[str, Any]) -> None:
+    """Raise ScenebookError unless the scene marks the page's text as untrusted."""
     for memory in ("", "notes"):  # the first step, and the later ones
         if await _shows_bare(prompt, given | {"state": _PROBE, "memory": memory}):
             raise ScenebookError(

@@ -21,7 +21,7 @@ from scenebook import ScenebookError
 from scenebook.agents.navigator import actions
 from scenebook.agents.navigator.commitments import caption_commits, request_commits
 from scenebook.agents.navigator.origins import Origins, origin_of
-from scenebook.agents.navigator.page_view import Effect, PageView
+from scenebook.agents.navigator.page_view import InputEffect, PageView
 from scenebook.agents.tools import ToolError
 
 _ACTION_SECONDS = 10
@@ -41,7 +41,10 @@ _SCROLL = """sign => {
 
 
 class Browser:
-    """`look`, then `act` on what was seen. With a `window`, the user can act between runs."""
+    """A running Chromium. Call `look` to read the current tab, then `act` on what it showed.
+
+    With a visible `window`, the user can act in it between runs.
+    """
 
     _view: PageView
 
@@ -68,18 +71,19 @@ class Browser:
         context.on("requestfailed", lambda request: self._loading.discard(request))
 
     def note(self, text: str) -> None:
+        """Keep a sentence about something that was blocked or dismissed, for the model."""
         if len(self._notes) < _MOST_NOTES:
             self._notes[text] = None
 
     def take_notes(self) -> list[str]:
-        """What was blocked or dismissed since the last call."""
+        """Return the notes made since the last call."""
         for request in self._stopped:
             self.note(f"Stopped the request {request}, which needs the user's approval.")
         notes, self._notes, self._stopped = self._notes, {}, {}
         return list(notes)
 
     async def look(self) -> tuple[list[str], list[str]]:
-        """Lines about the tabs, and lines about what is in view."""
+        """Return lines that describe the tabs, and lines that describe the page in view."""
         with required_for_run():
             async with asyncio.timeout(_PAGE_SECONDS):
                 try:
@@ -89,7 +93,7 @@ class Browser:
                     return await self._look(forgiving=True)
 
     async def screenshot(self) -> bytes | None:
-        """None if the page cannot be marked, since its secret fields would then show."""
+        """Return a JPEG of the page, or None if its secret fields cannot be covered."""
         with suppress(Error, TimeoutError):
             async with asyncio.timeout(_PAGE_SECONDS), self._view.marked():
                 if self._view.surveys:
@@ -98,7 +102,7 @@ class Browser:
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Around a run, in which a request that pays needs approval."""
+        """Mark the block as the agent's turn, in which a request that pays needs approval."""
         self._users_turn = False
         try:
             yield
@@ -106,6 +110,7 @@ class Browser:
             self._users_turn, self._approved = self._window, None
 
     def may_send(self, method: str, url: str) -> bool:
+        """Return whether the page may send a request now, and remember one that is stopped."""
         if self._users_turn or self._approved or not request_commits(method, url):
             return True
         if len(self._stopped) < _MOST_NOTES:
@@ -113,7 +118,7 @@ class Browser:
         return False
 
     async def act(self, action: BaseModel, approved: str | None = None) -> str:
-        """Says what was done, or raises ToolError, HandBack or NeedsApproval.
+        """Perform an action and describe it, or raise ToolError, HandBack or NeedsApproval.
 
         `approved` is the message of a NeedsApproval that the user has agreed to. It holds until the
         next action, since a page may send its request a little later.
@@ -136,7 +141,7 @@ class Browser:
         return report
 
     async def has_changed(self) -> bool:
-        """Whether what `look` showed no longer holds."""
+        """Return whether the tabs or the page's controls have changed since `look`."""
         if self._context.pages != self._tabs_seen:
             return True
         try:
@@ -148,6 +153,10 @@ class Browser:
         return now.changed
 
     async def _look(self, *, forgiving: bool = False) -> tuple[list[str], list[str]]:
+        """Close forbidden tabs, and return lines that describe the tabs and the current page.
+
+        With `forgiving`, a page that cannot be read is reported in a line and not raised.
+        """
         for page in self._context.pages:
             # Behind the gate, in case a tab got there without a request.
             if origin_of(page.url) and not self._origins.allow(page.url):
@@ -172,10 +181,12 @@ class Browser:
         return tabs, self._view.lines
 
     async def _describe(self, page: Page) -> str:
+        """Return a tab's number, address and title."""
         number = self._tabs.setdefault(page, len(self._tabs) + 1)
         return f"{number}, {page.url[:500]}, {(await page.title())[:200] or 'No title'}"
 
     async def _perform(self, action: BaseModel) -> str:
+        """Carry out one action, and return a sentence about it for the model."""
         page = self._view.page
         match action:
             case actions.GoToUrl(url=url):
@@ -228,6 +239,7 @@ class Browser:
         raise AssertionError(action)
 
     async def _field(self, index: int, text: str) -> ElementHandle:
+        """Focus and return the field for `text`, or raise HandBack if either one is secret."""
         field = await self._view.element(index)
         # Playwright would type into the field behind a label, which has not been checked.
         if not await self._view.is_field(index):
@@ -245,15 +257,20 @@ class Browser:
             f"field yourself at {origin_of(self._view.url) or 'this page'}, then tell me to go on."
         )
 
-    def _require_approval(self, effect: Effect) -> None:
+    def _require_approval(self, effect: InputEffect) -> None:
+        """Raise NeedsApproval if a click or key may pay, order or delete without consent."""
         steps = [f"press {text!r}" for text, link in effect.captions if caption_commits(text, link)]
-        steps += ["send the form with card details"] * effect.sends_card
-        if steps and (step := f"{steps[0]} at {_place(self._view.url)}") != self._approved:
+        if effect.sends_card:
+            steps.append("send the form with card details")
+        if not steps:
+            return
+        step = f"{steps[0]} at {_place(self._view.url)}"
+        if step != self._approved:
             self._approved = None
             raise actions.NeedsApproval(step)
 
     async def _settle(self) -> None:
-        """Waits, within reason, for the requests and tabs that an action set off."""
+        """Wait a limited time for the requests and tabs that an action set off."""
         deadline, calm = monotonic() + _SETTLE_SECONDS, 0
         while calm < 2 and monotonic() < deadline:
             await asyncio.sleep(0.04)
@@ -270,19 +287,20 @@ class Browser:
             self._loading.add(request)
 
     async def _dismiss(self, dialog: Dialog) -> None:
-        """A page's "Are you sure?" is never answered with yes on the user's behalf."""
+        """Dismiss a page's dialog: "Are you sure?" never gets a yes on the user's behalf."""
         self.note(f"Dismissed a dialog ({dialog.type}): {dialog.message[:300]!r}")
         with suppress(Error):
             await dialog.dismiss()
 
 
 def _place(url: str) -> str:
+    """Return a URL's origin and path, without the query."""
     return f"{origin_of(url) or ''}{urlsplit(url).path[:200]}"
 
 
 @contextmanager
 def required_for_run() -> Iterator[None]:
-    """Around what a run cannot go on without."""
+    """Turn a browser error or a timeout in the block into a ScenebookError that ends the run."""
     try:
         yield
     except (Error, TimeoutError) as error:
@@ -291,4 +309,5 @@ def required_for_run() -> Iterator[None]:
 
 
 def brief(error: Error) -> str:
+    """Return the first line of a Playwright error, as a sentence."""
     return error.message.partition("\n")[0].rstrip(". ") + "."

@@ -13,7 +13,7 @@ from playwright.async_api import Error, async_playwright
 
 from scenebook import ScenebookError
 from scenebook.agents.navigator.browser import Browser, brief, required_for_run
-from scenebook.agents.navigator.gate import guard
+from scenebook.agents.navigator.gate import filter_requests
 from scenebook.agents.navigator.origins import Origins
 
 _PROGRAMS = (
@@ -39,12 +39,14 @@ _PREFERENCES = {
 
 
 def find_chromium() -> str | None:
+    """Return the path in SCENEBOOK_CHROMIUM, or of an installed Chromium or Chrome, or None."""
     found = filter(None, map(shutil.which, _PROGRAMS))
     return os.environ.get("SCENEBOOK_CHROMIUM") or next(found, None)
 
 
 @asynccontextmanager
 async def open_browser(origins: Origins, options: Mapping[str, Any]) -> AsyncIterator[Browser]:
+    """Start Chromium and yield a Browser that can reach only `origins`."""
     options = {
         "executable_path": find_chromium(),
         # Playwright turns the sandbox off for everyone. Only root has to do without it.
@@ -78,7 +80,9 @@ async def open_browser(origins: Origins, options: Mapping[str, Any]) -> AsyncIte
                 with required_for_run():
                     devtools = await context.browser.new_browser_cdp_session()
                     browser = Browser(context, devtools, origins, not options.get("headless", True))
-                    await guard(devtools, context, origins, browser.note, browser.may_send)
+                    await filter_requests(
+                        devtools, context, origins, browser.note, browser.may_send
+                    )
                 yield browser
             finally:
                 with suppress(Error):

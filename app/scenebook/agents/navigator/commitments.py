@@ -24,7 +24,10 @@ _WORDS_IN_A_BUTTON = 6
 
 
 def caption_commits(caption: str, is_link: bool) -> bool:
-    """A link with a long caption is a headline or a product, such as "Kettles to buy this year"."""
+    """Return whether a control's caption says that it pays, orders or deletes.
+
+    A link with a long caption is a headline or a product, such as "Kettles to buy this year".
+    """
     words = caption.split()
     if is_link and len(words) > _WORDS_IN_A_BUTTON:
         return False
@@ -32,7 +35,11 @@ def caption_commits(caption: str, is_link: bool) -> bool:
 
 
 def request_commits(method: str, url: str) -> bool:
-    """By its method, or by the last step of its path that is not an id, as in /orders/17."""
+    """Return whether an HTTP request seems to pay, order or delete.
+
+    It is judged by its method, and by the last step of its path that is not an id, such as `orders`
+    in /orders/17.
+    """
     _, _, path, query, _ = urlsplit(url.lower())
     if method in ("GET", "HEAD", "OPTIONS"):
         # Some sites delete by a link, whose address a model can open without pressing it.

@@ -9,14 +9,16 @@ from playwright.async_api import BrowserContext, CDPSession, Error, WebSocketRou
 from scenebook.agents.navigator.origins import Origins, origin_of
 
 
-async def guard(
+async def filter_requests(
     devtools: CDPSession,
     context: BrowserContext,
     origins: Origins,
     report: Callable[[str], None],
     may_send: Callable[[str, str], bool],
 ) -> None:
-    """`devtools` is attached to the whole browser, and so sees a new tab's very first request.
+    """Make the browser block requests to other origins, and tell `report` of each one.
+
+    `devtools` is attached to the whole browser, and so sees a new tab's very first request.
 
     `may_send` is asked about each request to an allowed origin, with its method and URL.
     Playwright's own routes will not do: they are not asked about the later hops of a redirect.

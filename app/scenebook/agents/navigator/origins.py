@@ -17,11 +17,12 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}" + f":{self.port}" * (self.port != _PORTS[self.scheme])
+        port = "" if self.port == _PORTS[self.scheme] else f":{self.port}"
+        return f"{self.scheme}://{host}{port}"
 
 
 def origin_of(url: str) -> Origin | None:
-    """None for what is not on the web, such as file: and javascript:."""
+    """Return a URL's origin, or None if it is not a web address, as with file: or javascript:."""
     try:
         parts = urlsplit(url.replace("\\", "/"))  # as a browser reads it
         scheme = _SOCKETS.get(parts.scheme, parts.scheme)
@@ -34,7 +35,10 @@ def origin_of(url: str) -> Origin | None:
 
 
 class Origins:
-    """Each is `https://host[:port]`, `https://*.host` for its subdomains, or `*` for any."""
+    """The origins that a browser may reach.
+
+    Each is `https://host[:port]`, `https://*.host` for its subdomains, or `*` for any.
+    """
 
     def __init__(self, written: Iterable[str]) -> None:
         entries = [written] if isinstance(written, str) else list(written)
@@ -52,6 +56,7 @@ class Origins:
 
 
 def _read(entry: str) -> Origin:
+    """Parse one entry of `allowed_origins`, or raise ScenebookError."""
     origin = origin_of(entry)
     # A path is refused and not dropped: it would seem to narrow what is allowed.
     rest = entry.partition("://")[2].removesuffix("/").removeprefix("*.")
@@ -65,6 +70,7 @@ def _read(entry: str) -> Origin:
 
 
 def _covers(allowed: Origin, origin: Origin) -> bool:
+    """Return whether `origin` is `allowed`, or a subdomain that its `*.` stands for."""
     if allowed.host.startswith("*.") and origin.host.endswith(allowed.host[1:]):
         origin = origin._replace(host=allowed.host)
     return origin == allowed

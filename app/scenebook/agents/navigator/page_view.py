@@ -24,8 +24,12 @@ _EFFECT_OF_KEY = """(survey, key) => {
 }"""
 
 
-class Effect(NamedTuple):
-    """What a click or a key may set off. Each caption comes with whether it is a link's."""
+class InputEffect(NamedTuple):
+    """The controls that a click or a key press may set off.
+
+    Each of `captions` is a control's text and whether it is a link. `sends_card` says that a form
+    with card details would be sent, and `in_secret` that the focus is in a secret field.
+    """
 
     captions: list[tuple[str, bool]]
     sends_card: bool
@@ -33,7 +37,11 @@ class Effect(NamedTuple):
 
 
 class PageView:
-    """`changed` is whether the address or any control differs from the earlier view's."""
+    """The visible part of a tab as `lines` of text, in which each control has an index.
+
+    `changed` says whether the address or any control differs from the earlier view's. `surveys`
+    holds the result of running survey.js in each frame.
+    """
 
     def __init__(self, page: Page) -> None:
         self.page = page
@@ -46,6 +54,7 @@ class PageView:
 
     @classmethod
     async def take(cls, page: Page, earlier: "PageView | None") -> Self:
+        """Read a tab as it is now, and compare it with the `earlier` view."""
         view = cls(page)
         known = earlier.surveys if earlier else {}
         await view._add(page.main_frame, known)
@@ -68,29 +77,29 @@ class PageView:
         return bool(await survey.evaluate("(s, n) => s.isField(s.elements[n])", place))
 
     async def is_secret(self, index: int) -> bool:
-        """As the element is now, which may not be as it was shown."""
+        """Return whether an element is a secret field now, whatever it was when shown."""
         survey, place = self._place(index)
         return bool(await survey.evaluate("(s, n) => s.isSecret(s.elements[n])", place))
 
-    async def effect_of_click(self, index: int) -> Effect:
+    async def effect_of_click(self, index: int) -> InputEffect:
         survey, place = self._place(index)
         found = await survey.evaluate("(s, n) => s.effectOf(s.elements[n])", place)
-        return Effect(found["captions"], found["sendsCard"], in_secret=False)
+        return InputEffect(found["captions"], found["sendsCard"], in_secret=False)
 
-    async def effect_of_key(self, key: str) -> Effect:
-        """On whatever has the focus, which may be in a frame that is out of view."""
+    async def effect_of_key(self, key: str) -> InputEffect:
+        """Return the effect of a key on the focused element, even in a frame out of view."""
         for frame in self.page.frames:
             if frame.url and not frame.is_detached():
                 survey = await _survey(frame, self.surveys.get(frame))
                 found = await survey.evaluate(_EFFECT_OF_KEY, key)
                 await survey.dispose()
                 if found:
-                    return Effect(found["captions"], found["sendsCard"], found["inSecret"])
-        return Effect([], sends_card=False, in_secret=False)
+                    return InputEffect(found["captions"], found["sendsCard"], found["inSecret"])
+        return InputEffect([], sends_card=False, in_secret=False)
 
     @asynccontextmanager
     async def marked(self) -> AsyncIterator[None]:
-        """Meanwhile each control has a box with its index, and secret fields are covered."""
+        """Draw each control's index on the page, and cover secret fields, during the block."""
         try:
             for survey in self.surveys.values():
                 own = [n for n, (each, _) in enumerate(self._places, 1) if each is survey]
@@ -102,16 +111,19 @@ class PageView:
                     await survey.evaluate("s => s.unmark()")
 
     async def release(self) -> None:
+        """Free the objects that this view holds in the browser."""
         for survey in self.surveys.values():
             with suppress(Error):
                 await survey.dispose()
 
     def _place(self, index: int) -> tuple[JSHandle, int]:
+        """Return the survey that holds the element with this index, and its position there."""
         if not 1 <= index <= len(self._places):
             raise ToolError(f"There is no element {index}. Use an index from the current state.")
         return self._places[index - 1]
 
     async def _add(self, frame: Frame, known: dict[Frame, JSHandle]) -> None:
+        """Add the lines of a frame, and of its frames that are in view."""
         survey = self.surveys[frame] = await _survey(frame, known.get(frame))
         report = await survey.evaluate("s => s.report")
         self.changed |= report["changed"]
@@ -129,6 +141,7 @@ class PageView:
                     await self._add(child, known)
 
     def _line(self, survey: JSHandle, row: dict[str, Any]) -> str:
+        """Return one row of a survey as a line, and give it an index if it is a control."""
         if "place" not in row:
             return _LIKE_AN_INDEX.sub(r"\\\1", row["text"])  # text must not pose as a control
         self._places.append((survey, row["place"]))
@@ -137,6 +150,7 @@ class PageView:
 
 
 async def _survey(frame: Frame, earlier: JSHandle | None) -> JSHandle:
+    """Run survey.js in a frame, passing it the earlier survey so that it can tell changes."""
     if earlier:
         with suppress(Error):  # the earlier one went with its document
             return await earlier.evaluate_handle(_SURVEY)

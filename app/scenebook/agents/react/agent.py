@@ -33,12 +33,23 @@ _MOST_REPEATS = 2
 
 
 class ReactAgent:
-    """Works on the files under `root`, one tool a turn, for at most `max_steps` turns.
+    """An agent that works on the files of one folder, with one tool call a turn.
 
-    Secret and ignored files are hidden from it. `confirm` is asked before a deletion, or an edit
-    that loses most of a file, and must return True; without it they are refused. `audit_log` is a
-    file to append every step to. `variables` fills the scene's deploy-time ones, such as
-    DOMAIN_SCOPE.
+    Secret and ignored files are hidden from it.
+
+    Args:
+        prompts: A Registry or Snapshot that holds the scene of `pack:react`.
+        client: The model client.
+        root: The folder, which the agent cannot leave.
+        confirm: Asked before a deletion, or an edit that loses most of a file, and must return
+            True. Without it those are refused.
+        max_steps: The most turns in a run.
+        audit_log: A file to append every step to, as JSON Lines.
+        variables: More values for the scene, such as DOMAIN_SCOPE.
+
+    Raises:
+        ScenebookError: `root` is not a folder, or `max_steps` is below 1.
+        MissingExtraError: The `llm` extra is not installed.
     """
 
     def __init__(
@@ -76,7 +87,22 @@ class ReactAgent:
         rollout_key: object = None,
         on_step: OnStep | None = None,
     ) -> Run:
-        """Each run starts in the root, and has a current folder of its own."""
+        """Carry out a task. Each run starts in the root, and has a current folder of its own.
+
+        Args:
+            task: The user's request.
+            history: Earlier messages, each with a `role` and a `content`.
+            where: The values that choose the scene's variant.
+            rollout_key: The key that chooses a side of a rollout, such as a user's id.
+            on_step: Called with each Step as it is recorded.
+
+        Returns:
+            The answer, with its status and trace.
+
+        Raises:
+            AgentError: A render or a call to the model failed, or the audit log cannot be written.
+            ScenebookError: An argument is invalid, or the scene is missing.
+        """
         require_text(task, "task")
         earlier = transcript(recent(history))
         whole = f"Earlier in this conversation:\n{earlier}\n\nNow:\n{task}" if earlier else task
@@ -98,7 +124,7 @@ class ReactAgent:
             return run
 
     async def _loop(self, session: Session, whole: str, task: str) -> Run:
-        """`whole` is the task with the conversation before it."""
+        """Take turns until the run ends. `whole` is the task with the conversation before it."""
         files = self._open_files(Approvals(self._confirm))
         toolbox = Toolbox(files.all(), timeout=None)  # the user may be slow to confirm
         variables = self._variables | {"USER_TASK": whole, "tools": toolbox.listing}
@@ -118,14 +144,16 @@ class ReactAgent:
                 # Once a file has changed, what failed before may work.
                 key = fingerprint(attempt, files.changes)
                 report = await _act(session, toolbox, turn, failures[key])
-                failures[key] += "error" in report
+                if "error" in report:
+                    failures[key] += 1
                 said = turn.as_message()
                 warning = progress.note(attempt, report)
             if progress.stuck:
                 return session.stop("stuck", STUCK)
             if turns_left == 1:
                 warning = "The next turn is your last. Finish with what you have."
-            report |= {"warning": warning} if warning else {}
+            if warning:
+                report["warning"] = warning
             messages += [
                 {"role": "assistant", "content": said},
                 {"role": "user", "content": result_message(report, task)},
@@ -134,7 +162,7 @@ class ReactAgent:
 
 
 async def _act(session: Session, toolbox: Toolbox, turn: Turn, failures: int) -> dict[str, Any]:
-    """Gives what the model is told of the call."""
+    """Call a turn's tool, unless the same call has failed too often. Return the model's report."""
     name, arguments = turn.action, turn.action_input
     if failures > _MOST_REPEATS:
         refusal = f"Not run: this very call keeps failing. Try something other than {name}."

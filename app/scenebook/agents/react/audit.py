@@ -14,7 +14,10 @@ from scenebook.agents.runs import Step
 
 
 class AuditLog:
-    """A log that cannot be written stops the run, so nothing is done off the record."""
+    """Appends one run's entries to a file.
+
+    A log that cannot be written stops the run, so nothing is done off the record.
+    """
 
     def __init__(self, file: Path) -> None:
         self._file = file

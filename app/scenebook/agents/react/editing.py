@@ -57,7 +57,11 @@ def apply(edits: Sequence[Edit], text: str, path: str) -> tuple[str, int | None]
         if has_crlf:
             match, replace = _crlf(match), _crlf(replace)
         if match not in text:
-            what = f"the match of edit {number}, so no edit was made" if edits[1:] else "that text"
+            what = (
+                f"the match of edit {number}, so no edit was made"
+                if len(edits) > 1
+                else "that text"
+            )
             raise ToolError(f"{path!r} does not hold {what}. Read it, and match it exactly.")
         counts.append(text.count(match) if match else 0)
         if len(text) + counts[-1] * (len(replace) - len(match)) > MOST_BYTES:
@@ -69,7 +73,10 @@ def apply(edits: Sequence[Edit], text: str, path: str) -> tuple[str, int | None]
 
 
 def loses_most(old: str, new: str) -> bool:
-    """Whether over half of the words go. In a file of a line or two, only if it shrinks by half."""
+    """Return whether an edit drops over half of a file's words.
+
+    A file of a line or two must also shrink by half.
+    """
     before, after = Counter(_WORD.findall(old)), Counter(_WORD.findall(new))
     lost = _length(before - after)
     return 2 * lost > _length(before) and (lost > _ONE_LINE or 2 * len(new) < len(old))
@@ -80,10 +87,11 @@ def rewrite(file: Path, text: str) -> None:
     if not os.access(file, os.W_OK):
         raise ToolError(f"{file.name!r} is read-only.")
     with file.open("rb") as stream:
-        marked = stream.read(3) == _BYTE_ORDER_MARK.encode()
+        if stream.read(3) == _BYTE_ORDER_MARK.encode():
+            text = _BYTE_ORDER_MARK + text
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as folder:
         draft = Path(folder, "draft")
-        draft.write_bytes((_BYTE_ORDER_MARK * marked + text).encode())
+        draft.write_bytes(text.encode())
         shutil.copymode(file, draft)
         draft.replace(file)
 

@@ -22,7 +22,7 @@ _MOST_ENTRIES = 500
 
 
 class FileTools:
-    """For one run. `protected` is a file that may be read and never changed."""
+    """The file tools of one run. `protected` is a file that may be read and never changed."""
 
     def __init__(self, root: Path, approvals: Approvals, protected: Path | None) -> None:
         self.paths = Paths(root, protected)
@@ -125,7 +125,8 @@ class FileTools:
                 raise ToolError(f"{path!r} changed while the user was asked. Read it again.")
             del self._originals[file]
         await asyncio.to_thread(editing.rewrite, file, new)
-        what = "all of" if count is None else f"{count} match{'es' * (count != 1)} in"
+        matches = "match" if count == 1 else "matches"
+        what = "all of" if count is None else f"{count} {matches} in"
         return self._changed(f"Replaced {what} {shown}.")
 
     async def delete_file(self, filename: str) -> str:
@@ -167,10 +168,12 @@ class FileTools:
         return f"The current folder is {self.paths.shown(self.paths.folder)}."
 
     def _changed(self, report: str) -> str:
+        """Count a change to the files, and return `report`."""
         self.changes += 1
         return report
 
     def _tree(self, folder: Path, indent: str, ignores: Ignores) -> Iterator[str]:
+        """Yield an indented line for each visible entry under a folder. Dot folders stay shut."""
         try:
             entries = self.paths.visible(folder, ignores)
         except PermissionError:
@@ -191,10 +194,12 @@ def _create(file: Path, data: bytes) -> None:
 
 
 def _name(entry: Path) -> str:
+    """Return an entry's name, with `@` after a link and `/` after a folder."""
     return entry.name + ("@" if entry.is_symlink() else "/" if entry.is_dir() else "")
 
 
 def _details(entry: Path) -> str:
+    """Return an entry's kind, size, time and name, for `list_file -l`."""
     facts = entry.lstat()
     kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
     kind, time = kinds.get(stat.S_IFMT(facts.st_mode), "other"), facts.st_mtime
@@ -202,6 +207,7 @@ def _details(entry: Path) -> str:
 
 
 def _listing(lines: Iterator[str]) -> str:
+    """Join the lines of a listing, and cut it at the limit."""
     shown = list(islice(lines, _MOST_ENTRIES))
     if next(lines, None):
         shown.append(f"[cut after {_MOST_ENTRIES} entries]")

@@ -10,14 +10,18 @@ from scenebook.context.ignore import IGNORE_FILES, Hidden, Ignores
 
 
 class Paths:
-    """For one run. `folder` is the current one. `protected` may be read and never changed."""
+    """Resolves the paths of one run, and raises ToolError for one outside the root or hidden.
+
+    `folder` is the current folder. `protected` is the audit log, which may be read and never
+    changed.
+    """
 
     def __init__(self, root: Path, protected: Path | None) -> None:
         self.folder = self.root = root
         self._protected = protected
 
     def entry(self, path: str) -> Path:
-        """A path that need not exist. A link at its end means the link and not its target."""
+        """Resolve a path that need not exist. A link at its end is not followed."""
         written = self.folder / path
         if written.name == "..":
             return self._resolve(path)
@@ -35,6 +39,7 @@ class Paths:
         return folder
 
     def changeable(self, path: Path) -> Path:
+        """Return `path`, or raise ToolError if it is the audit log or a folder above that."""
         if self._protected and path.exists():
             # By identity, since a file system may ignore letter case.
             places = (self._protected, *self._protected.parents)
@@ -43,16 +48,18 @@ class Paths:
         return path
 
     def hides_others(self, file: Path) -> bool:
+        """Return whether a file is an ignore file, such as .gitignore."""
         return file.name.casefold() in IGNORE_FILES
 
     def ignores(self) -> Ignores:
-        """As the ignore files are now."""
+        """Return the ignore rules as they are on disk now."""
         return Ignores(Disk(self.root))
 
     def visible(self, folder: Path, ignores: Ignores) -> list[Path]:
         return [entry for entry in sorted(folder.iterdir()) if not self._hiding(entry, ignores)]
 
     def hidden_under(self, folder: Path) -> Iterator[tuple[Path, Hidden]]:
+        """Yield each hidden file or folder under `folder`, with the reason."""
         ignores = self.ignores()
         for parent, folders, files in os.walk(folder):
             for entry in (Path(parent, name) for name in sorted([*folders, *files])):
@@ -60,16 +67,18 @@ class Paths:
                     yield entry, hidden
 
     def shown(self, path: Path) -> str:
+        """Return a path as messages give it: quoted, and relative to the root."""
         return repr(path.relative_to(self.root).as_posix())
 
     def _hiding(self, entry: Path, ignores: Ignores) -> Hidden | None:
         return ignores.hiding_entry(entry.relative_to(self.root).parts, entry.is_dir())
 
     def _resolve(self, path: str) -> Path:
-        """With every link followed, so that none leads out."""
+        """Return an allowed path with every link followed, so that none leads out of the root."""
         return self._allowed((self.folder / path).resolve(), path)
 
     def _allowed(self, found: Path, path: str) -> Path:
+        """Return `found`, the resolved form of `path`, unless it is outside the root or hidden."""
         if not found.is_relative_to(self.root):
             raise ToolError(f"{path!r} is outside the root folder, which the tools cannot leave.")
         if hidden := self.ignores().hiding(self.folder / path):

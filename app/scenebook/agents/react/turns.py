@@ -23,11 +23,14 @@ class Turn(BaseModel):
     status: Literal["done", "needs_user", "failed"] | None = None
 
     def as_message(self) -> str:
-        """Spaced like the prompt's examples, since a model copies the style of its own turns."""
+        """Return the turn as JSON, spaced like the prompt's examples, since a model copies it."""
         return json.dumps(self.model_dump(exclude={"status"}), ensure_ascii=False, default=str)
 
     def ending(self) -> tuple[Status, str]:
-        """Of a turn that finishes. Where the model gives no status, a question shows itself."""
+        """Return the status and the answer of a final turn.
+
+        If the model gave no status, an answer that ends in a question mark is `needs_user`.
+        """
         answer = str(self.action_input)
         if self.status is None:
             return "needs_user" if answer.rstrip().endswith(("?", "？")) else "done", answer
@@ -35,7 +38,7 @@ class Turn(BaseModel):
 
 
 def repair(reply: dict[str, Any]) -> dict[str, Any]:
-    """Mends the slips that have only one meaning, so that they cost no second request."""
+    """Correct a reply's unambiguous mistakes, so that they cost no second request."""
     action, given = reply.get("action"), reply.get("action_input")
     if isinstance(action, str) and _LIKE_FINISH.fullmatch(action):
         answer = _as_answer(given) or reply.get("response")
@@ -45,7 +48,7 @@ def repair(reply: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_answer(given: object) -> str:
-    """Models often wrap the final text in an object of one field."""
+    """Return the final answer as text. Models often wrap it in an object of one field."""
     if given in (None, {}):
         return ""
     only = next(iter(given.values())) if isinstance(given, dict) and len(given) == 1 else given
@@ -53,7 +56,7 @@ def _as_answer(given: object) -> str:
 
 
 def _as_arguments(given: object) -> object:
-    """Models often send the object as JSON text."""
+    """Return a tool's arguments as an object. Models often send them as JSON text."""
     if given in (None, ""):
         return {}
     try:
@@ -63,9 +66,10 @@ def _as_arguments(given: object) -> object:
 
 
 def result_message(report: dict[str, Any], task: str) -> str:
-    """The report is one line of JSON, so that what a file holds cannot pass for anything else.
+    """Return the message that reports a tool's result to the model, and repeats the task.
 
-    The task follows in plain words: a small model that has just read a file forgets why it did.
+    The report is one line of JSON, so that a file's content cannot pass for anything else. The task
+    is repeated because a small model that has just read a file forgets why it did.
     """
     task = task if len(task) <= _LONGEST_REMINDER else f"{task[:_LONGEST_REMINDER]}…"
     return (

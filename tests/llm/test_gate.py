@@ -272,6 +272,9 @@ def test_each_side_reads_its_own_files(cli, model_server, path, against):
     commit({"app.py": ""})
     assert "No scene differs" in cli(*PLAIN, against, "--workspace", ".").out
     commit({"facts.txt": "Worse"})
+    blind = cli(*PLAIN, against)
+    assert (blind.code, "other reads files" in blind.err) == (1, True)
+    assert cli(*PLAIN, against, "triage").code == 0
     result = cli(*PLAIN, against, "--workspace", ".")
     assert (result.code, "other fails 1 that" in result.err) == (1, True)
     assert len(model_server.requests) == 2

@@ -17,7 +17,7 @@ from scenebook.features.evaluation.base_folder import base_folder
 from scenebook.features.evaluation.case_files import load_cases, unread_files
 from scenebook.features.evaluation.cases import Case
 from scenebook.features.evaluation.comparison import Comparison
-from scenebook.features.evaluation.differences import States
+from scenebook.features.evaluation.differences import States, served
 from scenebook.features.evaluation.judge import JUDGE_SCENE, PAIR_JUDGE_SCENE, built_in_judge
 from scenebook.features.evaluation.plan import Column, Plan
 from scenebook.features.evaluation.runner import (
@@ -34,8 +34,9 @@ from scenebook.features.evaluation.stored_cases import FEATURE, as_stored, read_
 from scenebook.features.review.changes import require_scope, require_writer
 from scenebook.features.review.users import User
 from scenebook.files.folders import is_pack
+from scenebook.files.lint import injections_of
 from scenebook.llm.client import recorder_in
-from scenebook.prompts.prompt import Prompt
+from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.references import parse_reference, split_variant
 from scenebook.prompts.variants import Where
 from scenebook.runtime.registry import Registry, database_of, poller_of, unversioned_files
@@ -274,6 +275,8 @@ def _stored_cases(
 def _compare(states: States, job: Job, cases: list[Case]) -> Comparison:
     whole_scenes = job.whole_scenes or isinstance(job.cases, Case)
     comparison = Comparison(states, cases, job.refs, whole_scenes=whole_scenes)
+    if job.against and job.workspace is None:
+        _refuse_unread_workspace(states.new, cases, job.refs)
     if states.is_own and not comparison.differences:
         raise ScenebookError(
             f"{job.against} is {str(job.folder)!r} as it stands, so comparing them shows nothing. "
@@ -288,6 +291,21 @@ def _compare(states: States, job: Job, cases: list[Case]) -> Comparison:
                 "it as .yaml, .jsonl or .csv, or move it out of the folder."
             )
     return comparison
+
+
+def _refuse_unread_workspace(snapshot: Snapshot, cases: list[Case], only: Sequence[str]) -> None:
+    """Raise if a case's prompt has a `#file`, since a change to that file would go unseen."""
+    wanted = {snapshot.get(ref).scene for ref in only}
+    for case in cases:
+        for ref in [case.scene] if case.scene else only:
+            prompt = served(snapshot, ref, case.where)
+            if prompt is None or (wanted and snapshot.get(ref).scene not in wanted):
+                continue
+            if any(tag.kind == "file" for tag in injections_of(linked_of(prompt))):
+                raise ScenebookError(
+                    f"{prompt.scene} reads files, which may have changed too. Give --workspace, "
+                    "the folder that its `#file` tags read."
+                )
 
 
 def _versions(snapshot: Snapshot, job: Job, cases: list[Case]) -> tuple[list[Case], list[Column]]:

@@ -5,12 +5,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from scenebook import Registry
+from scenebook import Registry, ScenebookError
+from scenebook.errors import RunNotFoundError
 from scenebook.features.candidates import OpenRequest, StoredVersion, planning
 from scenebook.features.changes import SetLabel, SetRollout
 from scenebook.features.evaluation import runs, tables
+from scenebook.features.evaluation.cases import Cell
 from scenebook.features.evaluation.scores import sign_test
-from scenebook.features.evaluation.stored_cases import read_cases, save_cases
+from scenebook.features.evaluation.stored_cases import edit_case, read_cases, save_cases
 from scenebook.features.review.changes import make_change
 from scenebook.features.review.users import User
 from scenebook.llm import Case, load_cases
@@ -267,3 +269,43 @@ def test_a_run_expires(cli, prompts):
     assert "Dropped 1 old run of cases." in prompts.maintain().done
     with write(database_of(prompts, "")) as connection:
         assert connection.execute(tables.run_replies.select()).all() == []
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("user,vip\nDana,yes", "Write 'user' as JSON, such as {\"name\""),
+        ("user,vip\n{},maybe", "Write 'vip' as true or false"),
+        ("user.name,vip\nDana,yes", "Give 'user' whole"),
+    ],
+)
+def test_a_value_that_the_scene_cannot_read_is_not_stored(cli, prompts, tmp_path, text, words):
+    with prompts.edit() as repo:
+        repo.publish("greet", user_prompt_template="<<user.name>><<#if vip>>!<<#end>>")
+    (tmp_path / "c.csv").write_text(text)
+    result = cli("cases", "import", "c.csv", "--scene", "greet")
+    assert (result.code, words in result.err, read_cases(prompts)) == (1, True, [])
+
+
+def test_an_edit_cannot_make_a_value_unreadable(prompts):
+    with prompts.edit() as repo:
+        repo.publish("greet", user_prompt_template="<<user.name>>")
+    [saved] = save_cases(prompts, [Case("one", {"user": {"name": "Dana"}}, scene="greet")])
+    with pytest.raises(ScenebookError, match="Write 'user' as JSON"):
+        edit_case(prompts, saved.id, Case("one", {"user": Cell("Dana")}, scene="greet"), PAT)
+
+
+def test_a_tenant_reads_nothing_of_another_in_a_run(cli, prompts):
+    tenant = User("bo", "author", ["*[tenant=b]"])
+    with prompts.edit() as repo:
+        repo.publish("answer[tenant=a]", user_prompt_template="Only for A: <<q>>")
+    unfilled = Case("for c only", scene="answer", where={"tenant": "c"})
+    save_cases(prompts, [Case("plain", {"q": "why"}, scene="answer"), unfilled])
+    run = cli("eval", "--change", "tone@2", "--json").json["run"]
+    assert "for c only" in repr(runs.read_run(prompts, run, PAT))
+    assert "for c only" not in repr(runs.read_run(prompts, run, tenant))
+
+    run = cli("eval", "answer", "answer[tenant=a]", "--models", "x,y", "--json").json["run"]
+    assert "Only for A" in repr(runs.read_run(prompts, run, PAT))
+    with pytest.raises(RunNotFoundError):
+        runs.read_run(prompts, run, tenant)

@@ -174,5 +174,5 @@ def _value(name: str, text: str, form: str) -> Any:
         )
     except (ValueError, RecursionError) as error:
         raise ScenebookError(
-            f'Write {name!r} as JSON, such as ["a", "b"], 3 or true ({error}).'
+            f'Write {name!r} as JSON, such as {{"name": "Ann"}}, ["a", "b"] or 3 ({error}).'
         ) from None

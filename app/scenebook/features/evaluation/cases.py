@@ -139,6 +139,12 @@ def check_variable_names(given: set[str], used: set[str]) -> None:
                 f"{name!r} is read as a variable, which no version uses, and so checks nothing. "
                 "Put it under `expect`; in CSV, name its column like expect.equals.PATH."
             )
+        whole, _, part = name.partition(".")
+        if part and whole in used - given:
+            raise ScenebookError(
+                f"No version uses the variable {name!r}, and no case gives {whole!r}. Give "
+                f'{whole!r} whole; in CSV, as one column of JSON such as {{"{part}": "text"}}.'
+            )
         for meant in (each for each in sorted(used - given) if each.lower() == name.lower()):
             raise ScenebookError(
                 f"No version uses the variable {name!r}, and no case gives {meant!r}. Letter "

@@ -128,7 +128,11 @@ def read_run(registry: Registry, run_id: str, user: User | None = None) -> RunDe
         columns = (each for each in run_cases.c if each.name != "padding")
         rows = stored.rows(select(*columns).filter_by(run=run_id).order_by(run_cases.c.position))
     visible = [each for each in rows if _is_visible(each, user)]
-    sees_all = len(visible) == len(rows) and (user is None or can_write(user))
+    # A notice may quote a case that was left out, and so has no row to say who may see it.
+    may_read_notices = user is None or (
+        can_write(user) and (not user.scopes or user.name == row.started_by)
+    )
+    sees_all = may_read_notices and len(visible) == len(rows)
     return RunDetails(
         run,
         tuple(_run_case_of(each) for each in visible if each.verdict),
@@ -259,7 +263,7 @@ def _runs_about(
 
 
 def _may_open(row: Row[Any], user: User | None) -> bool:
-    scenes = json.loads(row.scenes)
+    scenes = json.loads(row.scenes) or json.loads(row.tested)
     return len(_readable(scenes, user)) == len(scenes)
 
 

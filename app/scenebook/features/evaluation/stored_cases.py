@@ -1,5 +1,6 @@
 """Cases that are kept in the database, in the same shape as in files."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,7 +24,14 @@ from scenebook.errors import (
     quoted,
 )
 from scenebook.features.evaluation.case_files import cases_as_yaml, parse_cases
-from scenebook.features.evaluation.cases import Case, StoredCase, check_variable_names, listed
+from scenebook.features.evaluation.cases import (
+    Case,
+    Cell,
+    StoredCase,
+    check_variable_names,
+    listed,
+    values,
+)
 from scenebook.features.evaluation.python_checks import PYTHON_ONLY_IN_FILES
 from scenebook.features.evaluation.tables import call_cases, cases, run_cases, run_replies, runs
 from scenebook.features.review.changes import require_writer
@@ -80,7 +88,7 @@ def may_see(user: User | None, scene: str, where: Mapping[str, Any], *, from_cal
         for value in ranked_values(key, given)[: 1 if key == LOCALE else None]
     )
     scope = read_scope_of(tuple(user.scopes))
-    return scope is None or all(map(scope.sees, names))
+    return scope is None or all(map(scope.sees, [scene, *names]))
 
 
 def read_cases(
@@ -135,8 +143,7 @@ def save_cases_in(
     placed = [_placed(stored, case, user) for case in given]
     _check_room(Counter(str(case.scene) for case in placed))
     for scene in () if origins else {str(case.scene) for case in placed}:
-        names = {name for case in placed if case.scene == scene for name in case.variables}
-        check_variable_names(names, _variables_of(stored, scene))
+        _check_values(stored, scene, [case for case in placed if case.scene == scene])
     rows = _rows(connection, "scene", {str(case.scene) for case in placed})
     known = {(row.scene, row.name): _case_of(row) for row in rows}
     writer = _Writer(connection, user, actor)
@@ -148,13 +155,25 @@ def save_cases_in(
     return saved
 
 
-def _variables_of(stored: TransactionView, scene: str) -> set[str]:
-    """Return the variables of a scene's active and newest versions."""
-    names: set[str] = set()
+def _check_values(stored: TransactionView, scene: str, given: Sequence[Case]) -> None:
+    """Raise for a value that neither the scene's active version nor its newest could read."""
+    prompts = []
     for ref in (scene, f"{scene}@latest"):
         with suppress(SceneNotFoundError, TemplateError):
-            names.update(Linker(stored).get(ref).variables)
-    return names
+            prompts.append(Linker(stored).get(ref))
+    names = {name for case in given for name in case.variables}
+    check_variable_names(names, {name for prompt in prompts for name in prompt.variables})
+    for case in given:
+        if case.where:  # a variant may read the same variable in another way
+            continue
+        problems = []
+        for prompt in prompts:
+            try:
+                values(case, prompt)
+            except ScenebookError as error:
+                problems.append(str(error))
+        if problems and len(problems) == len(prompts):
+            raise ScenebookError(f"Case {case.name!r}: {problems[0]}")
 
 
 def _check_room(counts: Counter[str]) -> None:
@@ -171,7 +190,10 @@ def edit_case(registry: Registry, case_id: str, case: Case, user: User) -> None:
     with changing_cases(registry, user) as connection:
         old = _find(connection, case_id, user)
         _require_scope(user, old)
-        new = _placed(TransactionView(connection), case, user)
+        stored = TransactionView(connection)
+        new = _placed(stored, case, user)
+        typed = {name: cell for name, cell in new.variables.items() if isinstance(cell, Cell)}
+        _check_values(stored, str(new.scene), [replace(new, variables=typed)])
         for row in _rows(connection, "scene", [str(new.scene)]):
             if row.name == new.name and row.id != case_id:
                 raise ConflictError(f"Another case is named {new.name!r}. Choose another name.")
@@ -396,7 +418,9 @@ def _erase(connection: Connection, case: StoredCase) -> None:
     if case.call:
         # A run's notices and its error may quote the case's values.
         own_runs = select(run_cases.c.run).filter_by(case_id=case.id)
-        is_own = runs.c.id.in_(own_runs)
+        # A run has no row for a case that it could not render, only a notice that names it.
+        name = json.dumps(repr(case.name))[1:-1]
+        is_own = runs.c.id.in_(own_runs) | runs.c.notices.contains(name, autoescape=True)
         connection.execute(runs.update().where(is_own).values(notices="[]", error=None))
         for table in (run_cases, run_replies):
             connection.execute(delete(table).filter_by(case_id=case.id))

@@ -1,1 +1,1 @@
-"""Scene files, folders of them, and the built-in packs."""
+"""Reads, checks, merges and writes scene files and folders of them."""

@@ -15,6 +15,8 @@ SEPARATORS = ",;\t|"
 
 
 class Row(NamedTuple):
+    """One row of cells, with the line on which it starts."""
+
     line: int
     cells: list[str]
 
@@ -53,5 +55,6 @@ def read_rows(
 
 @cache
 def _cell_pattern(separator: str) -> re.Pattern[str]:
+    """Return a pattern for one cell. Its groups are quoted text, plain text, and the end mark."""
     edge = re.escape(separator)
     return re.compile(rf'(?: *+"((?:[^"]++|"")*+)" *+|([^{edge}\n]*+))([{edge}\n]|\Z)')

@@ -16,7 +16,10 @@ from scenebook.prompts.references import LATEST, stored_spelling
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    """`result` is `created`, `updated`, `unchanged`, `held`, or `skipped` for the `reason`."""
+    """What an export did with one scene.
+
+    `result` is `created`, `updated`, `unchanged`, `held` or `skipped`. `reason` explains a skip.
+    """
 
     scene: str
     path: Path | None
@@ -31,10 +34,11 @@ def export_scenes(
     *,
     dry_run: bool = False,
 ) -> list[Exported]:
-    """Write each scene that can be a file. Other files in the folder are left alone.
+    """Write each scene to its file in a folder, and return what was done with each.
 
-    A file that says something else is held, unless `may_replace` allows it for that scene and the
-    file as read, which is None if it cannot be. A replaced file keeps its comments and layout.
+    An existing file with other content is held, unless `may_replace(scene, file)` is true; `file`
+    is None if it cannot be read. A replaced file keeps its comments and layout. Other files in the
+    folder are left alone.
     """
     texts: dict[Path, bytes] = {}
     results = {}
@@ -51,16 +55,18 @@ def export_scenes(
             results[file.scene] = Exported(file.scene, None, "skipped", error.reason)
             continue
         results[file.scene] = Exported(file.scene, path, result)
-        texts |= {path: text} if text else {}
+        if text:
+            texts[path] = text
     if not dry_run:
         write_files(folder, texts)
     return [results[file.scene] for file in files]
 
 
 def unmet_includes(files: Sequence[SceneFile], *, partial: bool) -> Iterator[tuple[str, str]]:
-    """Each scene and reference that needs more than active versions.
+    """Yield (scene, reference) for each include that the exported files cannot satisfy.
 
-    A `partial` export goes beside other files, so only versions and labels count then.
+    Such an include names a version, a label, or a scene that is not among the files. A `partial`
+    export goes beside other files, so a missing scene does not count then.
     """
     names = {name for file in files for name in (file.scene, *file.aliases)}
     for file in files:
@@ -77,6 +83,7 @@ def unmet_includes(files: Sequence[SceneFile], *, partial: bool) -> Iterator[tup
 def _exported(
     file: SceneFile, path: Path, may_replace: Callable[[str, SceneFile | None], bool]
 ) -> tuple[str, bytes | None]:
+    """Return the `Exported.result` for one scene, and the bytes to write, if any."""
     if not os.path.lexists(path):
         return "created", new_file_bytes(file)
     try:

@@ -17,16 +17,19 @@ PACKS = Path(__file__).parent.parent / "packs"
 
 
 class Loaded(NamedTuple):
+    """The scene files that could be read, and an error for each problem found."""
+
     files: list[SceneFile]
     problems: list[TemplateError]
 
 
 def is_pack(source: object) -> bool:
+    """Return whether a source names a built-in pack, as `pack:react` does."""
     return isinstance(source, str) and source.startswith("pack:")
 
 
 def find_source(source: Location) -> Path:
-    """The folder or single file that `pack:NAME` or a path names."""
+    """Return the folder or single file that `pack:NAME` or a path names, or raise."""
     if isinstance(source, str) and is_pack(source):
         packs = sorted(f"pack:{pack.name}" for pack in PACKS.iterdir() if pack.is_dir())
         if source not in packs:
@@ -47,7 +50,7 @@ def find_source(source: Location) -> Path:
 
 
 def scene_paths(root: Path) -> Iterator[tuple[str, Path]]:
-    """Each scene's name and file, in order."""
+    """Yield the scene name and path of each `.md` file in a folder, or of one file."""
     if not root.is_dir():
         yield root.stem, root
         return
@@ -57,7 +60,7 @@ def scene_paths(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def visible_files(root: Path) -> Iterator[Path]:
-    """Every file that is not hidden, in order. Linked folders are followed, once."""
+    """Yield every file under a folder that is not hidden, in order. Links are followed once."""
 
     def refuse(error: OSError) -> None:
         raise TemplateError(f"Cannot read this folder: {error.strerror}.", file=error.filename)
@@ -76,6 +79,7 @@ def visible_files(root: Path) -> Iterator[Path]:
 def read_scene_file(
     scene: str, path: Path, syntax: str | None = None, group: str | None = None
 ) -> SceneFile:
+    """Read and parse one scene file. `syntax` applies if its front matter names none."""
     text = read_text(path)
     if not text.strip():  # far likelier a failed save than a prompt
         raise TemplateError("This file is empty. Write a prompt in it.", file=str(path))
@@ -90,9 +94,10 @@ def load_sources(
     skip_empty_files: bool = False,
     name: str | None = None,
 ) -> Loaded:
-    """Read everything, and collect every fault instead of stopping at the first.
+    """Read the scene files of all the sources, collecting errors instead of raising the first.
 
-    `name` is what the folders are known by from one seed to the next, in place of their own.
+    `name` replaces the folders' own names as their `SceneFile.group`, by which a later seed
+    recognises them.
     """
     files: list[SceneFile] = []
     problems: list[TemplateError] = []
@@ -118,11 +123,12 @@ def load_sources(
 
 
 def folder_name(folder: Path) -> str:
+    """Return a folder's own name, also when it is given as `.` or through a link."""
     return Path(os.path.abspath(folder)).name  # noqa: PTH100  (resolving would follow links)
 
 
 def clash_of(first: SceneFile, file: SceneFile) -> TemplateError | None:
-    """Two files may name one scene only if they agree."""
+    """Return an error if two files for one scene differ, or None if they agree."""
     if (first.content, first.aliases) == (file.content, file.aliases):
         return None
     other = first.origin.file if first.origin else "another source"
@@ -130,6 +136,7 @@ def clash_of(first: SceneFile, file: SceneFile) -> TemplateError | None:
 
 
 def _without_clashes(files: list[SceneFile], problems: list[TemplateError]) -> Loaded:
+    """Keep one file for each scene, and add a problem for each clash of scenes or aliases."""
     kept: dict[str, SceneFile] = {}
     for file in files:
         if clash := clash_of(kept.setdefault(file.scene, file), file):
@@ -145,7 +152,10 @@ def _without_clashes(files: list[SceneFile], problems: list[TemplateError]) -> L
 
 
 def entries_of(files: Iterable[SceneFile], source: str = "files") -> dict[str, Entry]:
-    """The scenes and aliases of these files, for `Entries`."""
+    """Return an `Entry` for each scene and alias of these files, by name.
+
+    As an `override` or a `fallback`, a file answers for every version and label of its scene.
+    """
     stands_in = source != "files"
     entries = {}
     for file in files:

@@ -1,4 +1,4 @@
-"""Reads the JSON that people write, where a repeated key is a slip that would lose a value."""
+"""The strict JSON reader for users' files. It refuses a repeated key, which would lose a value."""
 
 import json
 import re
@@ -13,6 +13,7 @@ _BLANKS = re.compile(r"\s*+")
 
 
 def unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the pairs as a dict, or raise ScenebookError if a key is repeated."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -40,6 +41,7 @@ def json_values(text: str, file: str) -> Iterator[Any]:
 
 @contextmanager
 def _located(file: str, first_line: int, advice: str) -> Iterator[None]:
+    """Turn an error from parsing JSON into a TemplateError with the file and line."""
     try:
         yield
     except json.JSONDecodeError as error:

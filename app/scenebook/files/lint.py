@@ -1,4 +1,4 @@
-"""Finds what is wrong, or probably not meant, in scenes. Nothing is read or run on their behalf."""
+"""Finds errors and likely mistakes in scenes, without running their `#file` or `#shell` tags."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from scenebook.errors import SceneNotFoundError, TemplateError, did_you_mean
-from scenebook.files import lint_warnings as slips
+from scenebook.files import lint_warnings
 from scenebook.files.folders import Location, entries_of, load_sources
 from scenebook.files.scene_file import KEYS, SceneFile
 from scenebook.prompts import credentials
@@ -39,12 +39,14 @@ _MEANT_KEYS = {
 }
 
 
-class Finding(NamedTuple):
+class LintFinding(NamedTuple):
+    """One problem, and the name of its rule, such as `unused-variable`."""
+
     rule: str
     error: TemplateError
 
 
-class Access(NamedTuple):
+class InjectionAccess(NamedTuple):
     """A tag by which `scene`, or something that it includes, would read a file or run a command."""
 
     scene: str
@@ -52,18 +54,21 @@ class Access(NamedTuple):
 
 
 class Report(NamedTuple):
-    """`findings` fail a check. `advice` does not: it says how a prompt could cost less."""
+    """The result of a check of so many `scenes`.
+
+    `findings` fail the check. `advice` does not: it says how a prompt could cost less.
+    """
 
     scenes: int
-    findings: list[Finding]
-    accesses: list[Access]
-    advice: list[Finding]
+    findings: list[LintFinding]
+    accesses: list[InjectionAccess]
+    advice: list[LintFinding]
 
 
 def check_files(
     sources: Iterable[Location], syntax: str | None = None, beneath: Source | None = None
 ) -> Report:
-    """`beneath` answers for included scenes that are not among the files."""
+    """Check the scene files of folders and packs. `beneath` supplies other included scenes."""
     files, problems = load_sources(sources, syntax)
     # Files have no versions or labels, so the file stands in for a pinned include.
     entries = entries_of(files, "override")
@@ -76,7 +81,7 @@ def check_files(
 
 
 def check_source(source: Source) -> Report:
-    """Every version that can be served by name: active, labelled or being rolled out."""
+    """Check every version of a source that is active, labelled or being rolled out."""
     definitions: dict[str, Definition] = {}
     problems = []
     for name in sorted(source.names()):
@@ -91,73 +96,89 @@ def check_source(source: Source) -> Report:
 
 
 def foreign_placeholders(definition: Definition) -> list[TemplateError]:
-    """Placeholders in another syntax's spelling, which would reach the model unfilled."""
+    """Return an error for each placeholder in another syntax, which would go out unfilled."""
     syntax, declared = definition.content.syntax, _field(definition, "variables")
     if syntax == "literal" or "foreign-placeholder" in _ignored(definition):
         return []
-    own = (each for text in definition.content.texts for each in slips.placeholders(text))
+    own = (each for text in definition.content.texts for each in lint_warnings.placeholders(text))
     has_variables = any(each.syntax == syntax for each in own)
     find = partial(
-        slips.foreign_placeholders, syntax=syntax, declared=declared, has_variables=has_variables
+        lint_warnings.foreign_placeholders,
+        syntax=syntax,
+        declared=declared,
+        has_variables=has_variables,
     )
     return _located(definition, find)
 
 
 def malformed_tags(definition: Definition) -> list[TemplateError]:
-    """What is nearly a tag, and would reach the model as it is written."""
+    """Return an error for each near miss of a tag, such as `<< name >>`, which stays text."""
     if definition.content.syntax != "angle" or "malformed-tag" in _ignored(definition):
         return []
-    return _located(definition, slips.near_tags)
+    return _located(definition, lint_warnings.near_tags)
 
 
 def meant_for_another_syntax(
     definition: Definition, earlier: Definition | None
-) -> slips.Placeholder | None:
-    """For a version that may have inherited its syntax from the `earlier` one."""
+) -> lint_warnings.Placeholder | None:
+    """Return a placeholder which shows that a version was written for another syntax, if any.
+
+    `earlier` is the version before, from which it may have inherited its syntax.
+    """
     content = definition.content
     if "foreign-placeholder" in _ignored(definition):
         return None
-    inherits = earlier and earlier.content.syntax == content.syntax
-    before = "\n".join(earlier.content.texts) if earlier and inherits else None
-    return slips.meant_for_another_syntax("\n".join(content.texts), content.syntax, before)
+    before = None
+    if earlier and earlier.content.syntax == content.syntax:
+        before = "\n".join(earlier.content.texts)
+    return lint_warnings.meant_for_another_syntax("\n".join(content.texts), content.syntax, before)
 
 
 def check_syntax_is_kept(file: SceneFile, earlier: Definition | None) -> None:
-    """Refuses a file that needs the `--syntax` with which its scene was stored before."""
+    """Raise if a file names no syntax, but still has placeholders in its scene's earlier one.
+
+    For example, the scene used `{{name}}`, and the new file lacks `syntax: braces`.
+    """
     syntax = earlier.content.syntax if earlier else "angle"
     if not earlier or syntax == "angle" or file.content.syntax != "angle":
         return
     if "syntax" in map(str.lower, file.front_matter):
         return
     before, now = (
-        [each for text in content.texts for each in slips.placeholders(text)]
+        [each for text in content.texts for each in lint_warnings.placeholders(text)]
         for content in (earlier.content, file.content)
     )
     filled = {each.name for each in before if each.syntax == syntax}
     filled -= {each.name for each in now if each.syntax == "angle"}
-    for each in (each for each in now if each.syntax == syntax and each.name in filled):
+    unfilled = [each for each in now if each.syntax == syntax and each.name in filled]
+    if unfilled:
         raise file.error(
-            f"{each.written} would go out unfilled, because {earlier.ref!r} has the {syntax} "
-            f"syntax and this file names none. Give `--syntax {syntax}`, or write `syntax: "
-            f"{syntax}` in its front matter; `syntax: angle` keeps it as text."
+            f"{unfilled[0].written} would go out unfilled, because {earlier.ref!r} has the "
+            f"{syntax} syntax and this file names none. Give `--syntax {syntax}`, or write "
+            f"`syntax: {syntax}` in its front matter; `syntax: angle` keeps it as text."
         )
 
 
 def injections_of(linked: LinkedVersion) -> list[Inject]:
-    """Every tag that asks for outside content, in the prompt or in what it includes."""
+    """Return every `#file`, `#shell` and `#inject` tag in a prompt and its includes."""
     templates = (part.template for part in linked.parts() if part.template.injects)
     nodes = (node for each in templates for node in walk([*each.system, *each.user]))
     return [node for node in nodes if type(node) is Inject]
 
 
 def _check(source: Source, definitions: list[Definition], problems: list[TemplateError]) -> Report:
+    """Run every rule on the definitions. `problems` are the errors found while loading them."""
     linker, requirements = Linker(source), dict[LinkedVersion, Requirements]()
-    findings = [Finding("invalid", problem) for problem in problems]
-    accesses: list[Access] = []
+    findings = [LintFinding("invalid", problem) for problem in problems]
+    accesses: list[InjectionAccess] = []
     compiled: list[LinkedVersion] = []
-    advice: dict[tuple[object, ...], Finding] = {}  # by place, as includers may share one
+    advice: dict[tuple[object, ...], LintFinding] = {}  # by place, as includers may share one
     for definition in definitions:
-        found = [*_slips(definition), *_key_slips(definition), *_schema_findings(definition)]
+        found = [
+            *_text_findings(definition),
+            *_key_findings(definition),
+            *_schema_findings(definition),
+        ]
         if reason := never_chosen(source, definition.scene):
             found.append(_finding(definition, "invalid", reason, None))
         try:
@@ -167,26 +188,27 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
             check_new_content(definition.content)
             check_new_variant(linker, definition)
         except credentials.CredentialError as error:
-            found.append(Finding(credentials.RULE, definition.locate(error)))
+            found.append(LintFinding(credentials.RULE, definition.locate(error)))
         except TemplateError as error:
-            found.append(Finding("invalid", definition.locate(error)))
+            found.append(LintFinding("invalid", definition.locate(error)))
         else:
             compiled.append(linked)
             found += _unused(definition, linked)
             found += _asked_beyond_base(linker, definition, requirements)
-            accesses += (Access(definition.ref, tag) for tag in injections_of(linked))
+            accesses += (InjectionAccess(definition.ref, tag) for tag in injections_of(linked))
             if _EARLY not in _ignored(definition) and (early := early_variable(linked.template)):
-                advice.setdefault(_place(finding := Finding(_EARLY, early)), finding)
+                finding = LintFinding(_EARLY, early)
+                advice.setdefault(_place(finding), finding)
         ignored = _ignored(definition)
         findings += (each for each in found if each.rule == "invalid" or each.rule not in ignored)
     findings += _cycle_through_variants(source, compiled)
-    # A fault in an included scene turns up once for each scene that includes it.
+    # An error in an included scene turns up once for each scene that includes it.
     distinct = {str(finding.error): finding for finding in findings}
     scenes = len({definition.scene for definition in definitions})
     return Report(scenes, sorted(distinct.values(), key=_place), accesses, [*advice.values()])
 
 
-def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> Iterator[Finding]:
+def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> Iterator[LintFinding]:
     """Yield a cycle of includes that only the callers of some variants would meet, if any."""
     active = {
         each.own.scene: each
@@ -200,7 +222,8 @@ def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> It
         for ref, included in linked.links.items():
             reference, name = parse_reference(ref), included.own.scene
             if reference.selector is None:
-                graph[scene].append(name + "[*]" * is_chosen(reference, name, linked.own))
+                may_vary = is_chosen(reference, name, linked.own)
+                graph[scene].append(f"{name}[*]" if may_vary else name)
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
@@ -212,8 +235,11 @@ def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> It
 
 def _asked_beyond_base(
     linker: Linker, variant: Definition, known: dict[LinkedVersion, Requirements]
-) -> Iterator[Finding]:
-    """The same code calls a base and its variants, so it passes only what the base needs."""
+) -> Iterator[LintFinding]:
+    """Yield a finding if a variant requires an input that its base does not.
+
+    The same code calls a base and its variants, so it passes only the base's inputs.
+    """
     if (base := linked_base(linker, variant)) is None:
         return
     if more := requirements_of(linker.link(variant), known).beyond(requirements_of(base, known)):
@@ -224,23 +250,25 @@ def _asked_beyond_base(
         yield _finding(variant, "variant-needs-more", reason, None)
 
 
-def _place(finding: Finding) -> tuple[str, str, int, int]:
+def _place(finding: LintFinding) -> tuple[str, str, int, int]:
+    """Return a finding's file or scene, field, line and column, to sort by."""
     error = finding.error
     field = "" if error.file else error.field or ""
     return error.file or error.scene or "", field, error.line or 0, error.column or 0
 
 
-def _slips(definition: Definition) -> Iterator[Finding]:
+def _text_findings(definition: Definition) -> Iterator[LintFinding]:
+    """Yield the findings about a version's texts: unfilled placeholders, near tags, no text."""
     for error in foreign_placeholders(definition):
-        yield Finding("foreign-placeholder", error)
+        yield LintFinding("foreign-placeholder", error)
     for error in malformed_tags(definition):
-        yield Finding("malformed-tag", error)
+        yield LintFinding("malformed-tag", error)
     if definition.content.syntax == "angle":
         for rule, find in (
-            ("accidental-escape", slips.path_escapes),
-            ("accidental-variable", slips.chat_markers),
+            ("accidental-escape", lint_warnings.path_escapes),
+            ("accidental-variable", lint_warnings.chat_markers),
         ):
-            yield from (Finding(rule, error) for error in _located(definition, find))
+            yield from (LintFinding(rule, error) for error in _located(definition, find))
     has_text = any(text.strip() for text in definition.content.texts)
     if not (has_text or definition.content.model or definition.extends):
         reason = "The scene has no text, so it renders to no message. Write it, or remove it."
@@ -248,9 +276,9 @@ def _slips(definition: Definition) -> Iterator[Finding]:
 
 
 def _located(
-    definition: Definition, find: Callable[[str], Iterable[slips.LintWarning]]
+    definition: Definition, find: Callable[[str], Iterable[lint_warnings.LintWarning]]
 ) -> list[TemplateError]:
-    """The first place of each distinct slip."""
+    """Run `find` on both texts, and return each distinct warning, placed where it first occurs."""
     errors = []
     for site in map(definition.site, TEXT_FIELDS):
         first: dict[str, int] = {}
@@ -260,7 +288,8 @@ def _located(
     return errors
 
 
-def _key_slips(definition: Definition) -> Iterator[Finding]:
+def _key_findings(definition: Definition) -> Iterator[LintFinding]:
+    """Yield a finding for each front-matter key or model setting that has no effect."""
     from scenebook.prompts.providers.settings import SETTINGS, unsent_settings
 
     known = (*KEYS, IGNORE_KEY, EXTENDS)
@@ -283,20 +312,22 @@ def _key_slips(definition: Definition) -> Iterator[Finding]:
         yield _finding(definition, "unsent-setting", reason, "model")
 
 
-def _schema_findings(definition: Definition) -> Iterator[Finding]:
+def _schema_findings(definition: Definition) -> Iterator[LintFinding]:
+    """Yield a finding for an invalid output schema, or for each unknown keyword in it."""
     if not (schema := _field(definition, "output_schema")):
         return
     try:
         check_schema(definition.content.output_schema or "")
     except TemplateError as error:
-        yield Finding("invalid", definition.locate(error))
+        yield LintFinding("invalid", definition.locate(error))
         return
     for keyword, hint in islice(unknown_keywords(schema), _MOST_OF_A_KIND):
         reason = f"{keyword!r} is not a keyword of JSON Schema, so it checks nothing.{hint}"
         yield _finding(definition, "schema-keyword", reason, "output_schema")
 
 
-def _unused(definition: Definition, linked: LinkedVersion) -> Iterator[Finding]:
+def _unused(definition: Definition, linked: LinkedVersion) -> Iterator[LintFinding]:
+    """Yield a finding for each variable that is declared and never used."""
     declared, used = _field(definition, "variables"), linked.variables
     for name in islice((name for name in declared if name not in used), _MOST_OF_A_KIND):
         hint = did_you_mean(name, used.keys() - declared)
@@ -304,12 +335,12 @@ def _unused(definition: Definition, linked: LinkedVersion) -> Iterator[Finding]:
         yield _finding(definition, "unused-variable", reason, "variables")
 
 
-def _finding(definition: Definition, rule: str, reason: str, field: str | None) -> Finding:
-    return Finding(rule, definition.locate(TemplateError(reason, field=field)))
+def _finding(definition: Definition, rule: str, reason: str, field: str | None) -> LintFinding:
+    return LintFinding(rule, definition.locate(TemplateError(reason, field=field)))
 
 
 def _field(definition: Definition, name: str) -> dict[str, Any]:
-    """A JSON field, or nothing when it is malformed, which compiling reports."""
+    """Return a JSON field's value, or {} if it is malformed, which compiling reports."""
     try:
         return definition.content.value(name) or {}
     except TemplateError:
@@ -317,4 +348,5 @@ def _field(definition: Definition, name: str) -> dict[str, Any]:
 
 
 def _ignored(definition: Definition) -> list[object]:
+    """Return the names of the rules that the scene lists under `check_ignore`."""
     return ignored_rules(_field(definition, "meta"))

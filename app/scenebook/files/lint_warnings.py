@@ -60,7 +60,7 @@ _PATH_ESCAPE = re.compile(
 
 
 class Placeholder(NamedTuple):
-    """`syntax` is the one that would fill it, if we have one."""
+    """Text that is a placeholder in some syntax. `syntax` is None for Python's `%(name)s`."""
 
     offset: int
     written: str
@@ -80,10 +80,12 @@ _PLACEHOLDERS = (
 
 
 def placeholders(text: str) -> Iterator[Placeholder]:
-    """Everything that is a variable in some syntax."""
+    """Yield everything in a text that would be a placeholder in any syntax."""
     for syntax, pattern in _PLACEHOLDERS:
         mark = pattern.pattern.lstrip("\\")[0]  # which `in` finds far sooner than `re` does
-        for found in pattern.finditer(text) if mark in text else ():
+        if mark not in text:
+            continue
+        for found in pattern.finditer(text):
             if read_path(found["name"]):
                 yield Placeholder(found.start(), found[0], found["name"], syntax)
 
@@ -91,7 +93,10 @@ def placeholders(text: str) -> Iterator[Placeholder]:
 def foreign_placeholders(
     text: str, syntax: str, declared: Collection[str], *, has_variables: bool
 ) -> Iterator[LintWarning]:
-    """`has_variables` says whether the scene has a placeholder in its own syntax."""
+    """Yield a warning for each placeholder or tag that the scene's syntax leaves unfilled.
+
+    `has_variables` says whether the scene has a placeholder in its own syntax.
+    """
     code = (
         [offset for found in _CODE.finditer(text) for offset in found.span()] if "`" in text else []
     )
@@ -100,10 +105,12 @@ def foreign_placeholders(
         if each.syntax == syntax or each.written in settled:
             continue
         in_code = bool(bisect(code, each.offset) % 2)
-        if each.name in declared or _is_telling(each, syntax, has_variables, in_code):
+        if each.name in declared or _is_likely_mistake(each, syntax, has_variables, in_code):
             settled.add(each.written)
             yield each.offset, _unfilled(each, syntax)
-    for found in _FOREIGN_LOGIC.finditer(text) if "{" in text else ():
+    if "{" not in text:
+        return
+    for found in _FOREIGN_LOGIC.finditer(text):
         yield (
             found.start(),
             f"{found[0]!r} starts a tag of Jinja or Handlebars, which is plain text here. "
@@ -112,9 +119,10 @@ def foreign_placeholders(
 
 
 def meant_for_another_syntax(text: str, syntax: str, earlier: str | None) -> Placeholder | None:
-    """A placeholder which shows that the writer of an edit did not know the scene's syntax.
+    """Return a placeholder which shows that an edit's writer mistook the syntax, if any.
 
-    `earlier` is the text before the edit, in the same syntax.
+    For example, the edit turned `{{name}}` into `<<name>>` in a `braces` scene. `earlier` is the
+    text before the edit, in the same syntax.
     """
     before, now = list(placeholders(earlier or "")), list(placeholders(text))
     dropped = {each.name for each in before if each.syntax == syntax}
@@ -133,8 +141,8 @@ def meant_for_another_syntax(text: str, syntax: str, earlier: str | None) -> Pla
     return None
 
 
-def _is_telling(found: Placeholder, syntax: str, has_variables: bool, in_code: bool) -> bool:
-    """Whether this is likelier a slip than a part of the prose, or of a sample of code."""
+def _is_likely_mistake(found: Placeholder, syntax: str, has_variables: bool, in_code: bool) -> bool:
+    """Return whether a foreign placeholder is likelier a mistake than prose or sample code."""
     if found.syntax == "braces":
         return syntax != "format" or not has_variables
     if found.name.isupper() and found.syntax != "format":
@@ -149,22 +157,26 @@ def _is_telling(found: Placeholder, syntax: str, has_variables: bool, in_code: b
 
 
 def _unfilled(found: Placeholder, syntax: str) -> str:
+    """Return the warning for a foreign placeholder, with the ways to have it filled."""
     ways = [f"write {_SPELLINGS[syntax].format(found.name)}"] if syntax in _SPELLINGS else []
     fitting = "command" if found.written == "{{args}}" else found.syntax
     if syntax == "command" and found.name == "args":
         ways, fitting = ["write {{args}}"], None
-    ways += [f"set `syntax: {fitting}`"] if fitting else []
+    if fitting:
+        ways.append(f"set `syntax: {fitting}`")
     advice = " or ".join(ways) or "write the scene in another syntax"
     return f"{found.written} is plain text in the {syntax} syntax. To fill it, {advice}."
 
 
 def near_tags(text: str) -> Iterator[LintWarning]:
+    """Yield a warning for each near miss of a tag, such as `<< name >>` or `<<if x>>`."""
     for found in _NEAR_TAG.finditer(text):
         advice = _NEAR_TAGS[(found.lastindex or 1) - 1][1]
         yield found.start(), f"{found[0][:80].rstrip('.')} is plain text, not a tag. {advice}"
 
 
 def path_escapes(text: str) -> Iterator[LintWarning]:
+    """Yield a warning where a Windows path escapes a tag by accident, as in `C:\\<<name>>`."""
     for found in _PATH_ESCAPE.finditer(text):
         tag = found["tag"][:80]
         yield (
@@ -174,5 +186,6 @@ def path_escapes(text: str) -> Iterator[LintWarning]:
 
 
 def chat_markers(text: str) -> Iterator[LintWarning]:
+    """Yield a warning if Llama's `<<SYS>>` marker would be taken for a variable."""
     if "<</SYS>>" in text and (found := re.search(r"(?<![<\\])<<SYS>>", text)):
         yield found.start(), "<<SYS>> is a variable here. To keep it as text, write \\<<SYS>>."

@@ -1,4 +1,4 @@
-"""Finds what two sequences of lines or words share, in time that follows their length.
+"""Finds the lines or words that two sequences share, in time proportional to their length.
 
 An exact longest common subsequence takes quadratic time, which a 2 MB text cannot afford.
 """
@@ -15,8 +15,8 @@ _BUDGET = 2_000_000  # steps of difflib, which matches best but is cubic at wors
 _ROUNDS = 4
 
 
-class Run(NamedTuple):
-    """A stretch of each sequence, and whether the two are equal."""
+class DiffRun(NamedTuple):
+    """A stretch of the old sequence and the matching stretch of the new, and if they are equal."""
 
     same: bool
     old: slice
@@ -24,32 +24,35 @@ class Run(NamedTuple):
 
 
 class Matcher:
-    """All its comparisons share one budget, so make one for each pair of texts."""
+    """Compares sequences. Its comparisons share one budget, so make one for each pair of texts."""
 
     def __init__(self) -> None:
         self._budget = _BUDGET
 
-    def runs(self, old: Sequence[str], new: Sequence[str]) -> list[Run]:
-        """Both sequences whole and in order, equal and unequal stretches in turn."""
-        runs: list[Run] = []
+    def runs(self, old: Sequence[str], new: Sequence[str]) -> list[DiffRun]:
+        """Split both sequences, whole and in order, into alternating equal and unequal runs."""
+        runs: list[DiffRun] = []
         i = j = 0
         for a, b in self._pairs(old, new, 0, 0, _ROUNDS):
             if (a, b) != (i, j):
-                runs.append(Run(False, slice(i, a), slice(j, b)))
+                runs.append(DiffRun(False, slice(i, a), slice(j, b)))
                 i, j = a, b
             elif runs:
                 last = runs.pop()
                 i, j = last.old.start, last.new.start
-            runs.append(Run(True, slice(i, a + 1), slice(j, b + 1)))
+            runs.append(DiffRun(True, slice(i, a + 1), slice(j, b + 1)))
             i, j = a + 1, b + 1
         if (i, j) != (len(old), len(new)):
-            runs.append(Run(False, slice(i, len(old)), slice(j, len(new))))
+            runs.append(DiffRun(False, slice(i, len(old)), slice(j, len(new))))
         return runs
 
     def _pairs(
         self, old: Sequence[str], new: Sequence[str], i: int, j: int, rounds: int
     ) -> Iterator[tuple[int, int]]:
-        """The places of matched items, in order. `old` starts at `i`, and `new` at `j`."""
+        """Yield the (old, new) positions of matched items, in order.
+
+        `old` and `new` are slices that start at `i` and `j`. `rounds` limits further splitting.
+        """
         head = _shared(old, new)
         tail = _shared(old[head:][::-1], new[head:][::-1])
         yield from ((i + n, j + n) for n in range(head))
@@ -62,6 +65,10 @@ class Matcher:
     def _middle(
         self, old: Sequence[str], new: Sequence[str], i: int, j: int, rounds: int
     ) -> Iterator[tuple[int, int]]:
+        """Yield matched positions, as `_pairs` does, for slices with no common start or end.
+
+        Uses difflib while the budget lasts, and after that splits the slices at anchors.
+        """
         counts = Counter(new)
         if not (equal := sum(counts[item] for item in old)):
             return
@@ -80,14 +87,16 @@ class Matcher:
 
 
 def _shared(old: Sequence[str], new: Sequence[str]) -> int:
+    """Return the length of two sequences' common start."""
     differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))
 
 
 def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-    """As in a patience diff: the most items that each has once and that keep their order.
+    """Return (old, new) positions at which to split two sequences, as a patience diff does.
 
-    Where there are none such, an item's first place is paired with its first, and so on.
+    They are the longest series of items that occur once in each, in the same order. If no item
+    occurs once in each, an item's first occurrences are paired, then its second, and so on.
     """
     places: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, items in enumerate((old, new)):

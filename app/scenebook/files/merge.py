@@ -32,22 +32,25 @@ _MOST_LINES = 200  # that a description of lost changes shows
 
 
 class Merged(NamedTuple):
-    """Two results, each with every change that merges. They differ only in the conflicts."""
+    """A merge's two results: one with our side of each conflict, and one with theirs."""
 
     ours: Any
     theirs: Any
 
     @property
     def is_clean(self) -> bool:
+        """Whether there was no conflict, so that the two results are equal."""
         return _same(self.ours, self.theirs)
 
 
 @dataclass(frozen=True, slots=True)
 class LostChange:
-    """The changes to one field that a new text lacks. A setting is a line, as `top_p: 0.5`.
+    """The changes to one field that a new version would undo.
 
     `dropped` are the lines that were added and would go. `restored` are the lines that were
     removed and would come back.
+
+    A setting counts as one line, such as `top_p: 0.5`.
     """
 
     field: str
@@ -107,15 +110,16 @@ def with_undone_changes(base: Content, edit: Content, ours: Content, theirs: Con
 
 
 def describe_lost(lost: Sequence[LostChange]) -> str:
-    """Return the lines as a diff would show them: `-` for those that go, `+` for those back."""
+    """Return lost changes as diff lines: `-` for a line that goes, `+` for one that returns."""
     lines = [
         f"  {sign} {'' if each.field in TEXT_FIELDS else f'{each.field}: '}{line}".rstrip()
         for each in lost
         for sign, changed in (("-", each.dropped), ("+", each.restored))
         for line in changed
     ]
-    more = [f"  and {len(lines) - _MOST_LINES:,} more lines"] * (len(lines) > _MOST_LINES)
-    return "\n".join(lines[:_MOST_LINES] + more)
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"  and {len(lines) - _MOST_LINES:,} more lines"]
+    return "\n".join(lines)
 
 
 def merge_texts(base: str, ours: str, theirs: str) -> Merged:
@@ -135,7 +139,7 @@ def merge_texts(base: str, ours: str, theirs: str) -> Merged:
 
 def mark_conflicts(ours: str, theirs: str, labels: tuple[str, str] = ("file", "database")) -> str:
     """Return one text that shows both, with markers wherever they differ."""
-    end = "\n" * (ours.endswith("\n") and theirs.endswith("\n"))
+    end = "\n" if ours.endswith("\n") and theirs.endswith("\n") else ""
     mine, other = (_lines(text.removesuffix(end)) for text in (ours, theirs))
     lines = []
     for same, left, right in Matcher().runs(mine, other):
@@ -173,6 +177,7 @@ def _merge_field(name: str, *contents: Content) -> list[str | None]:
 
 
 def _value(content: Content, name: str) -> Any:
+    """Return a field in the form in which it is merged: text, or parsed JSON."""
     if name in _PROSE_FIELDS:
         return getattr(content, name) or ""
     try:
@@ -184,11 +189,13 @@ def _value(content: Content, name: str) -> Any:
 
 
 def _field_lines(content: Content | None, name: str) -> list[str]:
+    """Return a field as lines to compare and show, one for each setting if it is JSON."""
     value = _value(content, name) if content else None
     return list(_setting_lines(value)) if isinstance(value, dict) else _lines(value or "")
 
 
 def _setting_lines(settings: dict[str, Any], path: str = "") -> Iterator[str]:
+    """Yield a line for each setting, such as `thinking.type: "enabled"`."""
     for key, value in settings.items():
         if value and isinstance(value, dict):
             yield from _setting_lines(value, f"{path}{key}.")
@@ -200,7 +207,7 @@ def _lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").split("\n") if text else []
 
 
-class _Edit(NamedTuple):
+class _LineEdit(NamedTuple):
     """One side's `lines`, in place of the base's from `start` up to `stop`."""
 
     start: int
@@ -213,12 +220,13 @@ _Sides = tuple[list[str], list[str]]
 
 
 def _merge_lines(base: list[str], ours: list[str], theirs: list[str]) -> _Sides:
+    """Return both results of a three-way merge of lines."""
     if not base:  # two texts that were written apart are not additions to one
         return (ours, ours if _includes(ours, base, theirs) else theirs)
     if _builds_on(ours, base, theirs):
         return ours, ours
     edits = [
-        _Edit(run.old.start, run.old.stop, side is ours, side[run.new])
+        _LineEdit(run.old.start, run.old.stop, side is ours, side[run.new])
         for side in (ours, theirs)
         for run in Matcher().runs(base, side)
         if not run.same
@@ -233,7 +241,7 @@ def _merge_lines(base: list[str], ours: list[str], theirs: list[str]) -> _Sides:
 
 
 def _apply(
-    base: list[str], edits: list[_Edit], start: int, stop: int, *, may_split: bool
+    base: list[str], edits: list[_LineEdit], start: int, stop: int, *, may_split: bool
 ) -> _Sides:
     """Return both results for a stretch of the base, given the edits that lie within it."""
     left: list[str] = []
@@ -255,9 +263,9 @@ def _apply(
     return left + base[start:stop], right + base[start:stop]
 
 
-def _overlapping(edits: list[_Edit]) -> list[list[_Edit]]:
+def _overlapping(edits: list[_LineEdit]) -> list[list[_LineEdit]]:
     """Group the edits that share a line of the base, or that may add the same lines."""
-    groups: list[list[_Edit]] = []
+    groups: list[list[_LineEdit]] = []
     end = -1
     for edit in sorted(edits):
         last = groups[-1][-1] if groups else edit
@@ -270,11 +278,13 @@ def _overlapping(edits: list[_Edit]) -> list[list[_Edit]]:
     return groups
 
 
-def _repeats(edit: _Edit, other: _Edit) -> bool:
+def _repeats(edit: _LineEdit, other: _LineEdit) -> bool:
+    """Return whether two edits add some of the same lines, blank ones aside."""
     return not set(filter(str.strip, edit.lines)).isdisjoint(other.lines)
 
 
-def _edited(base: list[str], edits: list[_Edit], start: int, stop: int) -> list[str]:
+def _edited(base: list[str], edits: list[_LineEdit], start: int, stop: int) -> list[str]:
+    """Return the base's lines from `start` to `stop`, with the edits applied."""
     lines: list[str] = []
     for edit in edits:
         lines += base[start : edit.start] + edit.lines
@@ -282,7 +292,7 @@ def _edited(base: list[str], edits: list[_Edit], start: int, stop: int) -> list[
     return lines + base[start:stop]
 
 
-def _line_by_line(base: list[str], edit: _Edit) -> Iterator[_Edit]:
+def _line_by_line(base: list[str], edit: _LineEdit) -> Iterator[_LineEdit]:
     """Split an edit of several lines, so that a conflict in one leaves the others merged."""
     start, stop, is_ours, lines = edit
     most = min(stop - start, len(lines))
@@ -291,10 +301,10 @@ def _line_by_line(base: list[str], edit: _Edit) -> Iterator[_Edit]:
         head += 1
     while head + tail < most and _alike(base[stop - tail - 1], lines[-tail - 1]):
         tail += 1
-    yield from (_Edit(start + n, start + n + 1, is_ours, [lines[n]]) for n in range(head))
-    yield from (_Edit(stop - n - 1, stop - n, is_ours, [lines[-n - 1]]) for n in range(tail))
+    yield from (_LineEdit(start + n, start + n + 1, is_ours, [lines[n]]) for n in range(head))
+    yield from (_LineEdit(stop - n - 1, stop - n, is_ours, [lines[-n - 1]]) for n in range(tail))
     if (rest := lines[head : len(lines) - tail]) or start + head < stop - tail:
-        yield _Edit(start + head, stop - tail, is_ours, rest)
+        yield _LineEdit(start + head, stop - tail, is_ours, rest)
 
 
 def _reconcile(base: list[str], ours: list[str], theirs: list[str]) -> list[str] | None:
@@ -316,7 +326,7 @@ def _reconcile(base: list[str], ours: list[str], theirs: list[str]) -> list[str]
 
 
 def _includes(ours: list[str], base: list[str], theirs: list[str]) -> bool:
-    """Whether our passage has every line that theirs added, and no line that theirs removed."""
+    """Return whether ours has every line that theirs added, and none that theirs removed."""
     added, removed = _only_in(theirs, base), _only_in(base, theirs)
     our_added, our_removed = _only_in(ours, base), _only_in(base, ours)
     if not (added or removed):  # they only moved lines, or changed blank ones
@@ -328,22 +338,24 @@ def _includes(ours: list[str], base: list[str], theirs: list[str]) -> bool:
 
 
 def _only_in(lines: list[str], others: list[str]) -> Counter[str]:
+    """Count the lines, blank ones aside, that `lines` has more often than `others`."""
     return Counter(filter(str.strip, lines)) - Counter(others)
 
 
 def _any_alike(lines: Counter[str], others: Counter[str]) -> bool:
+    """Return whether any line may be a rewording of one of the others. Too many count as yes."""
     too_many = len(lines) * len(others) > _MOST_COMPARISONS
     return too_many or any(_alike(*pair) for pair in product(lines, others))
 
 
 def _alike(line: str, other: str) -> bool:
-    """Whether one line is probably a rewording of the other: half of their words are shared."""
+    """Return whether one line is probably a rewording of the other: they share half the words."""
     words, others = (set(_WORD.findall(each.casefold())) for each in (line, other))
     return 4 * len(words & others) >= len(words) + len(others)
 
 
 def _builds_on(ours: list[str], base: list[str], theirs: list[str]) -> bool:
-    """Whether ours is theirs with only other lines changed, as after an earlier merge.
+    """Return whether ours is theirs with only other lines changed, as after an earlier merge.
 
     Comparing each with the base can miss that, when a line that repeats is matched differently.
     """
@@ -369,6 +381,7 @@ def _telling(lines: list[str]) -> set[str]:
 
 
 def _merge_data(base: Any, ours: Any, theirs: Any) -> Merged:
+    """Merge JSON data three ways, key by key. A list or a scalar merges only as a whole."""
     if _same(theirs, base) or _same(theirs, ours):
         return Merged(ours, ours)
     if _same(ours, base):
@@ -407,7 +420,7 @@ def _in_order(keys: Sequence[str], others: Sequence[str]) -> list[str]:
 
 
 def _same(one: Any, other: Any) -> bool:
-    """Whether two values are equal. Unlike `==`, this tells 1 from true, and key orders apart."""
+    """Return whether two values are equal, where 1 is not true and key order counts."""
     if one is _ABSENT or other is _ABSENT:
         return one is other
     return json.dumps(one) == json.dumps(other)

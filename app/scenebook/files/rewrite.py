@@ -1,4 +1,4 @@
-"""Gives a scene file other content, and changes no line that it need not."""
+"""Rewrites a scene file to hold other content, changing as few lines as possible."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -23,7 +23,11 @@ NO_FILE_HOLDS_IT = "No scene file would read back to its content. Use `scenebook
 
 
 def rewrite_scene_file(text: str, wanted: SceneFile, syntax: str | None = None) -> str:
-    """`text` has LF line ends, and `syntax` is its syntax if it names none."""
+    """Return a file's text changed to say what `wanted` does, keeping comments and layout.
+
+    `text` has LF line ends, and `syntax` applies if it names none. Raises TemplateError if no scene
+    file can hold the content.
+    """
     present = parse_scene_file(wanted.scene, text, "", syntax)
     for candidate in _candidates(Site(text), present, wanted):
         with suppress(TemplateError):
@@ -34,11 +38,12 @@ def rewrite_scene_file(text: str, wanted: SceneFile, syntax: str | None = None) 
 
 
 def says_the_same(one: SceneFile, other: SceneFile) -> bool:
+    """Return whether two scene files have the same content and the same aliases."""
     return one.content.same_as(other.content) and set(one.aliases) == set(other.aliases)
 
 
 def _candidates(site: Site, present: SceneFile, wanted: SceneFile) -> Iterator[str]:
-    """From the smallest change to the largest."""
+    """Yield texts that may read back as `wanted`, from the smallest change to the largest."""
     text, span = site.text, front_matter_span(site)
     start, end, body_start = span or (0, 0, 0)
     old = dict(present.front_matter)
@@ -54,7 +59,10 @@ def _candidates(site: Site, present: SceneFile, wanted: SceneFile) -> Iterator[s
 def _texts(
     site: Site, body_start: int, header: dict[str, Any], old: Content, new: Content
 ) -> Iterator[tuple[dict[str, Any], str]]:
-    """Ways to hold the two texts: each a front matter and a body."""
+    """Yield (front matter, body) for each way to hold the new texts, the smallest change first.
+
+    The ways are: unchanged, edited in place, in a new body, and in the front matter.
+    """
     text = site.text
     if old.texts == new.texts:
         yield header, text[body_start:]
@@ -70,12 +78,14 @@ def _texts(
             has_user = "<<#user>>" in body.lower()
             start = end = body_start + (0 if is_system else len(body))
             if is_system:
-                written = f"<<#system>>\n{written}\n" + "<<#user>>\n" * (not has_user)
+                user_tag = "" if has_user else "<<#user>>\n"
+                written = f"<<#system>>\n{written}\n{user_tag}"
             else:
-                tag = "<<#user>>\n" * (bool(old.system_prompt) and not has_user)
-                written = "\n" * (body[-1:] not in "\n") + f"{tag}{written}\n"
-        elif start < end and not written:
-            end += text.startswith("\n", end)
+                user_tag = "<<#user>>\n" if old.system_prompt and not has_user else ""
+                line_break = "\n" if body and not body.endswith("\n") else ""
+                written = f"{line_break}{user_tag}{written}\n"
+        elif start < end and not written and text.startswith("\n", end):
+            end += 1  # a removed text takes its line break with it
         body = body[: start - body_start] + written + body[end - body_start :]
     yield _with_edges(in_place, old, edges), body
     outside = {key: value for key, value in header.items() if key.lower() not in TEXT_FIELDS}
@@ -84,10 +94,12 @@ def _texts(
 
 
 def _with_edges(header: dict[str, Any], old: Content, edges: dict[str, str]) -> dict[str, Any]:
+    """Return the front matter with `edges` set or removed, if the old or new texts need it."""
     return _with(header, EDGES, edges or None) if edges or split_edges(old)[1] else header
 
 
 def _with_settings(header: dict[str, Any], present: SceneFile, wanted: SceneFile) -> dict[str, Any]:
+    """Return the front matter with every changed field but the two texts updated."""
     old, new = present.content, wanted.content
     for name in Content._fields:
         value = new.value(name)
@@ -104,7 +116,10 @@ def _with_settings(header: dict[str, Any], present: SceneFile, wanted: SceneFile
 
 
 def _as_short_as(written: Any, value: Any) -> Any:
-    """A model that was only named, and variables that were only listed, stay so if they can."""
+    """Return a value in the short form that the file used for it, if that still fits.
+
+    For example, `model: gpt-5` for `{name: gpt-5}`, and a list for variables with no details.
+    """
     if isinstance(value, dict) and value:
         if isinstance(written, str) and [*value] == ["name"] and isinstance(value["name"], str):
             return value["name"]
@@ -116,7 +131,11 @@ def _as_short_as(written: Any, value: Any) -> Any:
 def _with_meta(
     header: dict[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Metadata is what stands under `meta`, followed by the unknown keys."""
+    """Return the front matter with its metadata changed from `old` to `new`.
+
+    Metadata is read from under `meta`, and then from unknown top-level keys. Each key stays where
+    it was written, as far as the new order allows.
+    """
     loose = {key for key in old if key in header and key.lower() not in KEYS}
     nested = [
         number
@@ -136,11 +155,12 @@ def _with_meta(
 
 
 def _with(header: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
-    """None takes the key out."""
+    """Return the front matter with one key set, or removed if the value is None."""
     key = _spelling(header, name)
     changed = header | {key: value}
     return {each: changed[each] for each in changed if each != key or value is not None}
 
 
 def _spelling(header: Mapping[str, Any], name: str) -> str:
+    """Return a key in the letter case that the front matter uses for it."""
     return next((key for key in header if key.lower() == name), name)

@@ -1,4 +1,4 @@
-"""Puts scene files on the disk: where each goes, its bytes, and a write that leaves no half."""
+"""Saves scene files: chooses their paths, encodes them, and never leaves one half written."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _BOM = "\ufeff"
 
 
 class FilePlaces:
-    """Gives each scene a path that is its own, also as Windows and macOS compare paths."""
+    """Gives each scene a path in a folder that collides with no other, even ignoring case."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -30,14 +30,15 @@ class FilePlaces:
         self._taken: dict[str, str] = {}
 
     def claim(self, scene: str) -> Path:
+        """Reserve and return the path of a scene's file, or raise TemplateError with the reason."""
         try:
             if checked_name(scene) != scene:
                 raise TemplateError(f"Its name is not in Unicode's NFC form. {_WAY_OUT}")
         except ScenebookError as error:  # SQL may have written any name
             raise TemplateError(str(error)) from None
         parts = f"{scene}.md".split("/")
-        if fault := path_problem(scene):
-            raise TemplateError(f"It cannot be a file, because {fault}. {_WAY_OUT}")
+        if problem := path_problem(scene):
+            raise TemplateError(f"It cannot be a file, because {problem}. {_WAY_OUT}")
         self._take(parts)
         path = self._folder.joinpath(*parts)
         if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._folder)):
@@ -45,10 +46,12 @@ class FilePlaces:
         return path
 
     def _take(self, parts: Sequence[str]) -> None:
+        """Reserve a path and its folders, or raise if one collides with another spelling."""
         parent = ""
         for number, part in enumerate(parts, 1):
             self._list(parent)
-            path = parent + part + "/" * (number < len(parts))
+            is_folder = number < len(parts)
+            path = parent + part + ("/" if is_folder else "")
             other = self._taken.setdefault(folded_path(path.removesuffix("/")), path)
             if other != path:
                 raise TemplateError(
@@ -58,6 +61,7 @@ class FilePlaces:
             parent = path
 
     def _list(self, parent: str) -> None:
+        """Reserve the names that already exist in a subfolder, the first time it is used."""
         if parent in self._listed:
             return
         self._listed.add(parent)
@@ -66,11 +70,14 @@ class FilePlaces:
         except OSError:
             return  # not there yet; any other cause shows when writing
         for entry in entries:
-            path = parent + unicodedata.normalize("NFC", entry.name) + "/" * entry.is_dir()
+            path = (
+                parent + unicodedata.normalize("NFC", entry.name) + ("/" if entry.is_dir() else "")
+            )
             self._taken.setdefault(folded_path(path.removesuffix("/")), path)
 
 
 def new_file_bytes(file: SceneFile) -> bytes:
+    """Return the bytes of a new scene file, or raise if they would not read back the same."""
     try:
         text = format_scene_file(file.content, file.aliases)
     except RecursionError:
@@ -82,7 +89,7 @@ def new_file_bytes(file: SceneFile) -> bytes:
 
 
 def changed_file_bytes(path: Path, text: str) -> bytes:
-    """The text with the file's byte-order mark, and each line that stays with its own end."""
+    """Encode a file's new text, keeping its byte-order mark and each unchanged line's ending."""
     written = path.read_bytes().decode()
     pieces = _LINE_END.split(written.removeprefix(_BOM))
     old, old_ends, new = pieces[::2], pieces[1::2], text.split("\n")
@@ -92,7 +99,8 @@ def changed_file_bytes(path: Path, text: str) -> bytes:
         if run.same:
             ends[run.new] = [*old_ends[run.old], usual][: len(new[run.new])]
     lines = (line + end for line, end in zip(new, [*ends[:-1], ""], strict=True))
-    return _within_limit((_BOM * written.startswith(_BOM) + "".join(lines)).encode())
+    mark = _BOM if written.startswith(_BOM) else ""
+    return _within_limit((mark + "".join(lines)).encode())
 
 
 def _within_limit(data: bytes) -> bytes:
@@ -105,7 +113,7 @@ def _within_limit(data: bytes) -> bytes:
 
 
 def write_files(folder: Path, texts: dict[Path, bytes]) -> None:
-    """Drafts come first, so that a full disk leaves the old files whole."""
+    """Write the files through temporary ones, so that a full disk leaves the old files whole."""
     drafts: dict[Path, Path] = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The scene file: optional YAML front matter, then the system and user sections."""
+"""Parses and writes a scene file: optional YAML front matter, then the system and user texts."""
 
 import json
 import re
@@ -38,17 +38,24 @@ _USER = re.compile(r"<<#user>>", re.IGNORECASE)
 
 
 class OtherVersion(NamedTuple):
+    """One version in an imported history, with its labels."""
+
     content: Content
     labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class SceneFile:
-    """What a seed wants one scene to be.
+    """The content and aliases that a seed wants one scene to have.
 
-    `group` names the folder, pack or import that it belongs to, so that a later seed of the same
-    group can tell that a file is gone. `versions` is an imported history, oldest first, which is
-    stored in that order; `content` is the one to make active.
+    Attributes:
+        origin: The file and the position of each field in it, for errors.
+        front_matter: The front matter as it was written.
+        group: The folder, pack or import that it belongs to, so that a later seed of the same group
+            can tell that a file is gone.
+        versions: An imported history, stored oldest first. `content` is the one to make active.
+        lone_path: The file's path if it was named without its folder, in which case `scene` is only
+            the last part of the name.
     """
 
     scene: str
@@ -58,22 +65,27 @@ class SceneFile:
     front_matter: Mapping[str, Any] = field(default_factory=dict)
     group: str | None = None
     versions: tuple[OtherVersion, ...] = ()
-    lone_path: Path | None = None  # named without its folder, so `scene` is only its last part
+    lone_path: Path | None = None
 
     def definition(self, source: str = "files") -> Definition:
+        """Return the content as a Definition that has no version number."""
         return Definition(self.scene, None, self.content, source, self.origin)
 
     def error(self, reason: str, field: str | None = None) -> TemplateError:
+        """Return a TemplateError placed in this file, at `field` if one is given."""
         return locate(TemplateError(reason, field=field), self.scene, self.origin)
 
 
 def parse_scene_file(
     scene: str, text: str, file: str, syntax: str | None = None, group: str | None = None
 ) -> SceneFile:
-    """`syntax` applies when the front matter names none. The templates are not compiled here."""
+    """Parse a scene file's text, or raise TemplateError. Its templates are not parsed here.
+
+    `syntax` applies if the front matter names none.
+    """
     site = Site(unify_line_ends(text.removeprefix("\ufeff")), scene, file=file)
     refuse_conflicts(site)
-    (front_matter, key_positions), body_start = _split_front_matter(site)
+    (front_matter, key_positions), body_start = _parse_front_matter(site)
     positions = {key.lower(): position for key, position in key_positions.items()}
     origin = Origin(file, positions)
     try:
@@ -99,7 +111,7 @@ def parse_scene_file(
 
 
 def format_scene_file(content: Content, aliases: tuple[str, ...] = ()) -> str:
-    """A scene file that reads back to exactly this content.
+    """Return the text of a scene file that reads back to exactly this content.
 
     Blank lines around a text are recorded under `edges`. A text that the body still cannot hold,
     such as one with a carriage return, goes in the front matter instead.
@@ -110,12 +122,14 @@ def format_scene_file(content: Content, aliases: tuple[str, ...] = ()) -> str:
     if content.syntax == "angle":
         del values["syntax"]
     header = {name: value for name, value in values.items() if value is not None}
-    header |= {"aliases": list(aliases)} if aliases else {}
+    if aliases:
+        header["aliases"] = list(aliases)
     reserved = any(key.lower() in (*KEYS, EDGES) for key in meta)
     header |= {"meta": meta} if reserved else meta
     bodies, edges = split_edges(content)
     front_matter = dump_yaml(header) if header else ""
-    front_matter += f"{EDGES}: {_one_line(edges)}\n" if edges else ""
+    if edges:
+        front_matter += f"{EDGES}: {_one_line(edges)}\n"
     body = format_body(*bodies)
     bare = [] if front_matter else [f"{body}\n"]
     for text in (*bare, f"---\n{front_matter}---\n{body}\n"):
@@ -127,7 +141,7 @@ def format_scene_file(content: Content, aliases: tuple[str, ...] = ()) -> str:
 
 
 def split_edges(content: Content) -> tuple[list[str], dict[str, str]]:
-    """The two texts as the body holds them, and the blank lines around them for `edges`."""
+    """Return the two texts without the blank lines around them, and those lines as `edges`."""
     edges: dict[str, str] = {}
     bodies = []
     for text, sides in zip(content.texts, _EDGE_NAMES, strict=True):
@@ -138,16 +152,21 @@ def split_edges(content: Content) -> tuple[list[str], dict[str, str]]:
 
 
 def format_body(system: str, user: str) -> str:
+    """Return the part of a scene file below the front matter, with role tags if it needs them."""
     body = f"<<#system>>\n{system}\n<<#user>>\n{user}" if system else user
     return body.removesuffix("\n<<#user>>\n")
 
 
 def _one_line(edges: Mapping[str, str]) -> str:
+    """Return `edges` as a YAML mapping on one line."""
     return f"{{{', '.join(f'{side}: {json.dumps(text)}' for side, text in edges.items())}}}"
 
 
 def _edges(front_matter: Mapping[str, Any]) -> dict[str, str]:
-    """The white space around each text. An `edges` of another shape is metadata."""
+    """Return the front matter's `edges`: the white space to put around each text.
+
+    An `edges` that has none of the known keys is ordinary metadata, and gives {}.
+    """
     written = next((value for key, value in front_matter.items() if key.lower() == EDGES), None)
     if not isinstance(written, dict) or written.keys().isdisjoint(chain(*_EDGE_NAMES)):
         return {}
@@ -193,8 +212,8 @@ def front_matter_span(
     return opening.end(), closing.start(), closing.end()
 
 
-def _split_front_matter(site: Site) -> tuple[Document, int]:
-    """The front matter, and where the body starts."""
+def _parse_front_matter(site: Site) -> tuple[Document, int]:
+    """Parse the front matter, and return it with the offset at which the body starts."""
     if (span := front_matter_span(site)) is None:
         return Document({}, {}), 0
     start, end, body_start = span
@@ -210,6 +229,7 @@ def _split_front_matter(site: Site) -> tuple[Document, int]:
 
 
 def _fields(front_matter: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the front matter as content fields: short forms expanded, unknown keys in `meta`."""
     fields: dict[str, Any] = {}
     unknown = {}
     for key, value in front_matter.items():
@@ -221,8 +241,9 @@ def _fields(front_matter: Mapping[str, Any]) -> dict[str, Any]:
             fields[key.lower()] = value
     meta = fields.get("meta") or {}
     meta = meta if isinstance(meta, dict) else {"meta": meta}
-    for key in (key for key in unknown if key in meta):
-        raise TemplateError(f"{key!r} is given under meta too. Keep one.", field=key.lower())
+    for key in unknown:
+        if key in meta:
+            raise TemplateError(f"{key!r} is given under meta too. Keep one.", field=key.lower())
     fields["meta"] = {**meta, **unknown}
     if isinstance(model := fields.get("model"), str):
         fields["model"] = {"name": model}
@@ -233,7 +254,10 @@ def _fields(front_matter: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _aliases(written: Any) -> tuple[str, ...]:
-    names = written if isinstance(written, list) else [] if written is None else [written]
+    """Return the checked names under `aliases`, which may be one name or a list."""
+    if written is None:
+        return ()
+    names = written if isinstance(written, list) else [written]
     try:
         return tuple(dict.fromkeys(checked_name(name, "name for an alias") for name in names))
     except ScenebookError as error:
@@ -241,7 +265,7 @@ def _aliases(written: Any) -> tuple[str, ...]:
 
 
 def find_sections(site: Site, start: int, syntax: str) -> list[tuple[int, int]]:
-    """The spans of the system text and of the user text."""
+    """Return the (start, end) of the system text and of the user text, in a file's body."""
     text = site.text
     system = (start, start)
     if opening := _SYSTEM.match(text, start):
@@ -253,19 +277,27 @@ def find_sections(site: Site, start: int, syntax: str) -> list[tuple[int, int]]:
 
 
 def _end_of_system(site: Site, start: int, syntax: str) -> int:
+    """Return the offset at which the system text ends.
+
+    That is `<<#user>>` or, in the angle syntax, any role or `#messages` tag outside a block.
+    """
     if syntax != "angle":
         found = _USER.search(site.text, start)
         return found.start() if found else len(site.text)
     line, column = site.position(start)
     depth = 0
     for tag in scan(site._replace(text=site.text[start:], line=line, column=column)):
-        depth += isinstance(tag, Branch | For) - isinstance(tag, End)
+        if isinstance(tag, Branch | For):
+            depth += 1
+        elif isinstance(tag, End):
+            depth -= 1
         if depth <= 0 and isinstance(tag, Role | Messages):
             return start + tag.start
     return len(site.text)
 
 
 def _without_blank_lines(text: str, start: int, end: int) -> tuple[int, int]:
+    """Return a span narrowed to leave out the blank lines at its start and its end."""
     section = text[start:end]
     if not section.strip():
         return start, start

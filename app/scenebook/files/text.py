@@ -9,7 +9,7 @@ from scenebook.template import limits
 
 
 def read_text(path: Path, limit: int = limits.TEMPLATE_BYTES, encoding: str | None = None) -> str:
-    """The text without a byte-order mark, with LF line ends. A `.gz` file is unpacked.
+    """Return a file's text, with LF line ends and no byte-order mark. A `.gz` is unpacked.
 
     A command that has `--encoding` passes its value. For all others, files are UTF-8.
     """

@@ -1,4 +1,7 @@
-"""YAML as plain JSON data: `no` and dates stay text, keys are not repeated, aliases are bounded."""
+"""Reads and writes YAML as plain JSON data.
+
+`no` and dates stay text, a repeated key is an error, and aliases cannot expand without limit.
+"""
 
 import json
 import re
@@ -28,8 +31,10 @@ _TAGGED_FLOAT = re.compile(r"[-+]?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 
 
 class Document(NamedTuple):
+    """A parsed YAML text, with the line and column of each top-level key."""
+
     value: Any
-    key_positions: dict[str, tuple[int, int]]  # of the top-level keys
+    key_positions: dict[str, tuple[int, int]]
 
 
 def load_yaml(
@@ -41,13 +46,18 @@ def load_yaml(
     *,
     as_written: bool = False,
 ) -> Document:
-    """`limit` bounds the size of the data with its aliases written out.
+    """Parse one YAML document, or raise TemplateError with the file, line and column.
 
-    Under the top-level `text_keys`, what looks like a number or a truth value stays text.
-    `as_written` is for a prompt's values: `1.10` and `+49` keep their spelling, and an unquoted
-    `no` is a `SwitchWord`.
+    Args:
+        first_line: The line of the file on which `text` starts.
+        limit: The largest size of the data, with its aliases written out.
+        text_keys: Top-level keys whose value stays text, even if it looks like a number.
+        as_written: For a prompt's values. `1.10` and `+49` keep their spelling, and an unquoted
+            `no` is a `SwitchWord`.
     """
-    builder = _Builder(yaml.parse(text, _LOADER), file, first_line, limit, text_keys, as_written)
+    builder = _DataBuilder(
+        yaml.parse(text, _LOADER), file, first_line, limit, text_keys, as_written
+    )
     try:
         return Document(builder.document(), builder.key_positions)
     except yaml.MarkedYAMLError as error:
@@ -66,25 +76,32 @@ def load_yaml(
 
 
 def _named(character: str) -> str:
+    """Return a character's code and Unicode name, such as `U+00A0 NO-BREAK SPACE`."""
     return f"U+{ord(character):04X} {unicodedata.name(character)}"
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes a repeated value out in full, never as an alias."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    """Write a string in a style that reads back as the same string."""
     style: str | None
     # YAML reads these three as line breaks unless they are escaped.
     if re.search("[\x85\u2028\u2029]", text) or _plain(text) != text or text == "<<":
         style = '"'
+    elif "\n" in text:
+        style = "|"
     else:
-        style = "|" if "\n" in text else "'" if _LOOKALIKE.search(text) else None
+        style = "'" if _LOOKALIKE.search(text) else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 def _represent_float(dumper: _Dumper, number: float) -> yaml.ScalarNode:
+    """Write a float, with its tag if it would otherwise read back as text."""
     style = None if _FLOAT.fullmatch(repr(number)) else "'"  # quotes make the tag show
     return dumper.represent_scalar("tag:yaml.org,2002:float", repr(number), style)
 
@@ -100,12 +117,12 @@ _Dumper.add_multi_representer(float, _represent_float)
 
 
 def dump_yaml(value: Any) -> str:
-    """Text that `load_yaml` reads back to the same data."""
+    """Return YAML that `load_yaml` reads back to the same data."""
     return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=100)
 
 
 def dump_yaml_inline(value: Any, *, quoted: bool = False) -> str:
-    """The same on one line, fit to stand inside brackets."""
+    """Return a value as YAML on one line, in double quotes if `quoted`."""
     written: str = yaml.dump(
         [value],
         Dumper=_Dumper,
@@ -120,6 +137,7 @@ def dump_yaml_inline(value: Any, *, quoted: bool = False) -> str:
 
 
 def _plain(text: str) -> Any:
+    """Return the value of an unquoted scalar: true, false, null, a number, or else the text."""
     if len(text) < 6 and text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
@@ -128,6 +146,7 @@ def _plain(text: str) -> Any:
 
 
 def _plain_as_written(text: str) -> Any:
+    """Return the value of an unquoted scalar, keeping any spelling that a model should see."""
     value = _plain(text)
     if type(value) is float:
         return number_as_written(text)
@@ -136,7 +155,7 @@ def _plain_as_written(text: str) -> Any:
     return SwitchWord(text) if is_yaml_switch(value) else value
 
 
-class _Builder:
+class _DataBuilder:
     """Builds values from parser events, so that depth and size are checked as they grow."""
 
     def __init__(
@@ -167,6 +186,7 @@ class _Builder:
         return (self._first_line + mark.line, mark.column + 1) if mark else (self._first_line, 1)
 
     def document(self) -> Any:
+        """Return the text's one document that is not empty, or None."""
         values = []
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
@@ -180,6 +200,7 @@ class _Builder:
         return values[0] if values else None
 
     def _value(self, event: Any, depth: int) -> Any:
+        """Build the value that starts with `event`, consuming the events inside it."""
         size_before = self._size
         value: Any
         if isinstance(event, yaml.AliasEvent):
@@ -220,10 +241,12 @@ class _Builder:
         return event.value if event.style or kind == "str" else self._read_plain(event.value)
 
     def _children(self) -> Iterator[Any]:
+        """Yield the first event of each child, until the current list or mapping ends."""
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
     def _mapping(self, depth: int) -> dict[str, Any]:
+        """Build a mapping, applying `<<` merges and refusing a repeated key."""
         mapping: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key in self._children():
@@ -253,11 +276,13 @@ class _Builder:
         return {**merged, **mapping}
 
     def _reach(self, event: Any, depth: int) -> None:
+        """Note that the data nests this deep, and raise past the limit."""
         if depth > _DEEPEST:
             raise self.error(event.start_mark, f"This nests more than {_DEEPEST} deep. Flatten it.")
         self._deepest = max(self._deepest, depth)
 
     def _grow(self, event: Any, size: int) -> None:
+        """Add to the data's size, and raise past the limit."""
         self._size += size
         if self._size > self._limit:
             reason = f"With its aliases written out, this is over {self._limit // limits.MB} MB."

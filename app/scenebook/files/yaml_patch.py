@@ -24,8 +24,11 @@ class _Node(NamedTuple):
     children: list["_Node"]
 
 
-class _Entry(NamedTuple):
-    """A key with its value, or an item. Its comments run from `above` to `start`."""
+class _WrittenEntry(NamedTuple):
+    """Where a key with its value, or a list's item, is written.
+
+    Its lines run from `start` to `end`, and the comments before it from `above` to `start`.
+    """
 
     above: int
     start: int
@@ -34,21 +37,25 @@ class _Entry(NamedTuple):
 
 
 def patch_yaml(text: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    """Texts for the mapping `new`, the nearest to `text` first. Take the first that reads right.
+    """Yield YAML texts that should hold the mapping `new`, the most like `text` first.
 
-    What an anchor holds is used elsewhere too, so a first patch may need a second.
+    `old` is the data in `text`. The caller takes the first text that reads back right. A patch may
+    need a second one, since changing an anchor's value also changes its aliases.
     """
     comments: list[str] = []
     if _same(old, new):
         yield text
     with suppress(yaml.YAMLError, TemplateError):
         comments = _Patcher(text).comments(0, len(text))
-        yield (patched := _Patcher(text).patched(old, new))
+        patched = _Patcher(text).patched(old, new)
+        yield patched
         yield _Patcher(patched).patched(load_yaml(patched, "").value or {}, new)
     yield "".join(f"{comment}\n" for comment in comments) + (dump_yaml(new) if new else "")
 
 
 class _Patcher:
+    """Edits one YAML text in place, knowing where each of its values is written."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._uncommented = list(text)
@@ -58,6 +65,7 @@ class _Patcher:
         self._outside_scalars = "".join(self._uncommented)
 
     def patched(self, old: dict[str, Any], new: dict[str, Any]) -> str:
+        """Return the text with its data changed from `old` to `new`."""
         text, root = self._text, self._root
         if root is None or not root.children:
             return text + (dump_yaml(new) if new else "")
@@ -67,9 +75,11 @@ class _Patcher:
         return self._block(root, old, new, 0, len(text))
 
     def comments(self, start: int, end: int) -> list[str]:
+        """Return the comments in a stretch of the text. A `#` inside a value is no comment."""
         return _COMMENT.findall(self._outside_scalars, start, end)
 
     def _node(self, event: Any, events: Iterator[Any]) -> _Node:
+        """Read the node that starts with `event`, and mask its scalars for `comments`."""
         start, end = event.start_mark.index, event.end_mark.index
         children = []
         if isinstance(event, yaml.CollectionStartEvent):
@@ -86,7 +96,7 @@ class _Patcher:
         return _Node(start, end, event, children)
 
     def _block(self, node: _Node, old: Any, new: Any, start: int, end: int) -> str:
-        """The lines from `start` to `end`, which hold a block mapping or a block list."""
+        """Return the patched lines from `start` to `end`, which hold a block mapping or list."""
         text, entries = self._text, self._entries(node)
         first_line = text[entries[0].start : entries[0].end]
         indent = first_line[: len(first_line) - len(first_line.lstrip(" "))]
@@ -105,19 +115,22 @@ class _Patcher:
         parts += (self._only_comments(entries[index], indent) for index in dropped)
         return "".join(parts) + text[entries[-1].end : end]
 
-    def _entries(self, node: _Node) -> list[_Entry]:
+    def _entries(self, node: _Node) -> list[_WrittenEntry]:
+        """Return where each entry of a block mapping or list is written."""
         is_mapping = isinstance(node.event, yaml.MappingStartEvent)
         values = node.children[1::2] if is_mapping else node.children
-        entries: list[_Entry] = []
-        for first, value in zip(node.children[:: 1 + is_mapping], values, strict=True):
+        entries: list[_WrittenEntry] = []
+        firsts = node.children[::2] if is_mapping else node.children
+        for first, value in zip(firsts, values, strict=True):
             start = self._line_start(first.start)
             while start and not is_mapping and not self._text[start:].lstrip(" ").startswith("-"):
                 start = self._line_start(start - 1)
             above = entries[-1].end if entries else start
-            entries.append(_Entry(above, start, self._line_end(value.end - 1), value))
+            entries.append(_WrittenEntry(above, start, self._line_end(value.end - 1), value))
         return entries
 
-    def _entry(self, entry: _Entry, key: str | None, old: Any, new: Any, indent: str) -> str:
+    def _entry(self, entry: _WrittenEntry, key: str | None, old: Any, new: Any, indent: str) -> str:
+        """Return the lines of one entry, with its value changed from `old` to `new`."""
         text, (_, start, end, node) = self._text, entry
         if _same(old, new):
             return text[start:end]
@@ -133,7 +146,7 @@ class _Patcher:
         return self._keeping_comments(written, start, end, indent)
 
     def _inline(self, node: _Node, old: Any, new: Any) -> str:
-        """A value in flow style. A collection keeps its brackets, separators and equal parts."""
+        """Return a patched value in flow style, keeping brackets, separators and equal parts."""
         text = self._text
         if _same(old, new):
             return text[node.start : node.end]
@@ -156,12 +169,13 @@ class _Patcher:
             parts += [written, gaps[index] if index is not None and index < len(gaps) else usual]
         return opening + "".join(parts[:-1]) + closing
 
-    def _only_comments(self, entry: _Entry, indent: str) -> str:
+    def _only_comments(self, entry: _WrittenEntry, indent: str) -> str:
+        """Return the comments of an entry that is being removed."""
         above = self._text[entry.above : entry.start]
         return above + self._keeping_comments("", entry.start, entry.end, indent)
 
     def _keeping_comments(self, written: str, start: int, end: int, indent: str) -> str:
-        """A comment whose line is gone gets a line of its own."""
+        """Return `written`, after any comments from `start` to `end` that it lacks."""
         lost = (comment for comment in self.comments(start, end) if comment not in written)
         return "".join(f"{indent}{comment}\n" for comment in lost) + written
 
@@ -173,7 +187,10 @@ class _Patcher:
 
 
 def _sources(node: _Node, old: Any, new: Any) -> list[tuple[int | None, str | None, Any]]:
-    """For each new entry: the written one that it replaces, its key if it has one, its value."""
+    """Return (index of the written entry that it replaces, key, value) for each new entry.
+
+    The index is None for an added entry, and the key is None in a list.
+    """
     if isinstance(new, dict):
         keys = [getattr(key.event, "value", None) for key in node.children[::2]]
         places = {key: index for index, key in enumerate(keys) if key in old}
@@ -186,9 +203,11 @@ def _sources(node: _Node, old: Any, new: Any) -> list[tuple[int | None, str | No
 
 
 def _lines(key: str | None, value: Any, indent: str) -> str:
+    """Return a new entry as indented YAML lines: `key: value`, or `- value` with no key."""
     written = dump_yaml([value] if key is None else {key: value}).removesuffix("...\n")
     return re.sub(r"(?m)^(?=.)", indent, written)
 
 
 def _same(one: Any, other: Any) -> bool:
+    """Return whether two values are equal, where 1 is not true and key order counts."""
     return json.dumps(one) == json.dumps(other)

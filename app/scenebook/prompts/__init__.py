@@ -1,1 +1,1 @@
-"""Definitions, references, compiled prompts and what they render to. Pure."""
+"""Turns a reference into a prompt, and renders it. It uses no database, file or network."""

@@ -1,9 +1,9 @@
-"""The one function that renders a linked version: its checks, its template and its result.
+"""Compiles a linked version to the one function that checks its values and renders it.
 
 The function takes a dict of values, which it does not change. It returns a `Rendered`, or, if the
-template can inject, the `Output` whose requests are still to be answered. On finding a value
-missing or unfit it stops, and `_explain` finds all that is wrong, so a good render pays for none
-of that.
+template can inject, the `Output` whose requests are still to be answered. It stops at the first
+missing or unfit value. Then `_explain` renders again to find every problem, so a good render pays
+for none of that.
 """
 
 import sys
@@ -46,6 +46,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 
 
 def function_of(linked: LinkedVersion) -> Callable[..., Any]:
+    """Return a version's render function, compiling it on first use."""
     if linked.function is None:
         linked.function = _compile(linked)
     function: Callable[..., Any] = linked.function
@@ -55,24 +56,36 @@ def function_of(linked: LinkedVersion) -> Callable[..., Any]:
 def counting_function_of(
     linked: LinkedVersion, version_counter: VersionCounter
 ) -> Callable[..., Any]:
-    """For a template that injects nothing. A wrapper's call would add a fifth to a warm render."""
+    """Return a render function that also counts its calls, for a template that injects nothing.
+
+    The counting is compiled in, since a wrapper's call would add a fifth to a warm render.
+    """
     return _compile(linked, version_counter)
 
 
 class _Incomplete(dict[str, Any]):
+    """Values in which a name that is left out reads as MISSING."""
+
     def __missing__(self, name: str) -> Any:
         return MISSING
 
 
 def run_keeping_gaps(linked: LinkedVersion, values: dict[str, Any]) -> Rendered | Output:
+    """Run the render function, leaving each placeholder that has no value as it was written."""
     check_declared(linked, values)
-    result = function_of(linked)(_Incomplete(values), gaps := Gaps(keep=True))
+    gaps = Gaps(keep=True)
+    result = function_of(linked)(_Incomplete(values), gaps)
     return _with_unreadable_tests(linked, result, gaps)
 
 
 def _explain(linked: LinkedVersion, values: dict[str, Any]) -> Any:
+    """Render again after the quick way failed, and raise an error that names every gap.
+
+    Returns the result if the only trouble was a test that could not be read.
+    """
     check_values(linked, values)
-    result = function_of(linked)(values, gaps := Gaps(keep=False))
+    gaps = Gaps(keep=False)
+    result = function_of(linked)(values, gaps)
     if gaps.paths:
         raise missing(linked, list(gaps.paths), values)
     return _with_unreadable_tests(linked, result, gaps)
@@ -96,6 +109,7 @@ def _with_unreadable_tests(
 def _explain_counted(
     linked: LinkedVersion, values: dict[str, Any], version_counter: VersionCounter
 ) -> Any:
+    """Run `_explain`, and count it as one render."""
     with counting(version_counter, values):
         return _explain(linked, values)
 
@@ -103,6 +117,7 @@ def _explain_counted(
 def _compile(
     linked: LinkedVersion, version_counter: VersionCounter | None = None
 ) -> Callable[..., Any]:
+    """Build the render function. A version with no variables is rendered once, here."""
     if linked.variables or linked.template.injects:
         return _compile_template(linked, version_counter)
     source = FunctionSource("values, gaps, linked")
@@ -117,18 +132,19 @@ def _compile(
 def _compile_template(
     linked: LinkedVersion, version_counter: VersionCounter | None
 ) -> Callable[..., Any]:
+    """Build the function that checks the values, renders the template and makes the result."""
     source = FunctionSource("values, gaps, linked")
     _write_extras_check(linked, source)
     source.open("try:")
     compiler = Compiler(source, Splitter(linked.template).split)
-    faults = _write_reads(linked, compiler)
+    bad_value_tests = _write_reads(linked, compiler)
     checks = source.line("")
     compiler.write_template(linked.template)
     scope = Scope(linked.template, {}, {})
     for local in (compiler.variable(name, scope) for name in compiler.unchecked_for_none):
-        faults.append(f"type({local}) is not str and is_absent({local})")
-    if faults:
-        source.complete(checks, f"if ({' or '.join(faults)}) and not gaps: raise GapError")
+        bad_value_tests.append(f"type({local}) is not str and is_absent({local})")
+    if bad_value_tests:
+        source.complete(checks, f"if ({' or '.join(bad_value_tests)}) and not gaps: raise GapError")
     if compiler.needs_steps:
         compiler.read_first(f"steps = [{limits.LOOP_STEPS}]")
     _write_result(linked, compiler)
@@ -141,7 +157,7 @@ def _compile_template(
         source.line(f"except Exception: check_counted(linked, values, {held})")
         source.line(f"return explain_counted(linked, values, {held})")
     else:
-        source.line("except FAULTS: check_fault(linked, gaps)")
+        source.line("except RENDER_ERRORS: check_error(linked, gaps)")
         source.line("return explain(linked, values)")
     return source.build(_GLOBALS, None, linked)
 
@@ -149,7 +165,10 @@ def _compile_template(
 def _write_count(
     linked: LinkedVersion, source: FunctionSource, version_counter: VersionCounter
 ) -> None:
-    """Every required name is there by now, so the usual calls are told apart by their size."""
+    """Write the code that counts a successful render by the names that were passed.
+
+    Every required name is there by now, so the usual calls are told apart by their size.
+    """
     optional = [name for name in linked.variables if name not in version_counter.required]
     usual = f"(names := len(values)) == {len(version_counter.required)}"
     if 0 < len(optional) <= _MOST_COUNTED_BY_SIZE:
@@ -163,25 +182,29 @@ def _write_count(
 def _check_counted(
     linked: LinkedVersion, values: dict[str, Any], version_counter: VersionCounter
 ) -> None:
+    """Run `_check_error`, and count a failed render if it raises."""
     try:
-        _check_fault(linked, None)
+        _check_error(linked, None)
     except Exception:
         version_counter.fail(values)
         raise
 
 
-def _check_fault(linked: LinkedVersion, gaps: Gaps | None) -> None:
-    """Returns if `_explain` is to look further. A missing variable is the first thing to report."""
-    fault = sys.exception()  # `except ... as` in each function would slow every first render
-    if not gaps and isinstance(fault, KeyError | GapError | TemplateError):
+def _check_error(linked: LinkedVersion, gaps: Gaps | None) -> None:
+    """Re-raise the exception being handled, unless `_explain` should look for its cause.
+
+    A missing variable is the first thing to report, even if another error came up earlier.
+    """
+    error = sys.exception()  # `except ... as` in each function would slow every first render
+    if not gaps and isinstance(error, KeyError | GapError | TemplateError):
         return
-    if isinstance(fault, limits.TooLargeError | MemoryError):
+    if isinstance(error, limits.TooLargeError | MemoryError):
         raise too_large(linked) from None
     raise
 
 
 def _write_extras_check(linked: LinkedVersion, source: FunctionSource) -> None:
-    """Each name that the text does not use is looked at once."""
+    """Write the code that calls `notice_extras` when a new, unused name is passed."""
     known = source.constant(set(linked.variables))
     test = f"not {known}.issuperset(values)"
     optional = [name for name, variable in linked.variables.items() if not variable.required]
@@ -194,26 +217,30 @@ def _write_extras_check(linked: LinkedVersion, source: FunctionSource) -> None:
 
 
 def _write_reads(linked: LinkedVersion, compiler: Compiler) -> list[str]:
-    """Returns the tests for a value that breaks its declaration."""
+    """Write the code that reads the required and the typed variables.
+
+    Returns expressions that are each true if one value breaks its declaration.
+    """
     source = compiler.source
     if len(linked.variables) > _MOST_INLINE_CHECKS:
         source.line("if not gaps: check_values(linked, values)")
         return []
     scope = Scope(linked.template, linked.template.defaults, {})
-    faults = []
+    bad_value_tests = []
     for name, variable in linked.variables.items():
         if variable.required:
             compiler.require(name, refuse_none=refuses_none(linked, name))
         if variable.type or variable.enum:
             local, declared = compiler.variable(name, scope), linked.declared[name]
             fits = _surely_fits(local, declared, source)
-            fits += "" if variable.required else f" or {local} is MISSING"
-            faults.append(f"not ({fits}) and misfit({local}, {source.constant(declared)})")
-    return faults
+            if not variable.required:
+                fits += f" or {local} is MISSING"
+            bad_value_tests.append(f"not ({fits}) and misfit({local}, {source.constant(declared)})")
+    return bad_value_tests
 
 
 def _surely_fits(local: str, declared: Mapping[str, Any], source: FunctionSource) -> str:
-    """A quick test that the usual values pass. `misfit` judges the others."""
+    """Return a quick test that most values which fit pass. `misfit` judges the others."""
     kinds, choices = _usual(declared)
     tests = [f"type({local}) in {source.constant(kinds)}"]
     if choices:
@@ -228,7 +255,10 @@ def _surely_fits(local: str, declared: Mapping[str, Any], source: FunctionSource
 
 
 def _usual(declared: Mapping[str, Any]) -> tuple[frozenset[type], frozenset[Any]]:
-    """The Python types that fit, and any choices. Those are of one type, since True == 1."""
+    """Return the Python types that surely fit a declaration, and its enum's choices.
+
+    Only choices of one type are returned, since True == 1.
+    """
     if choices := declared.get("enum"):
         kind = type(choices[0])
         return frozenset([kind]), frozenset(each for each in choices if type(each) is kind)
@@ -236,6 +266,7 @@ def _usual(declared: Mapping[str, Any]) -> tuple[frozenset[type], frozenset[Any]
 
 
 def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
+    """Write the code that checks the output's size and puts the render in `result`."""
     line = compiler.source.line
     if linked.template.injects:
         line("result = out")
@@ -259,13 +290,16 @@ def _write_result(linked: LinkedVersion, compiler: Compiler) -> None:
 
 
 def _check_size(characters: int, room: int, *texts: str) -> None:
-    """`characters` leaves out the fixed messages, and `room` is what those leave of the limit."""
+    """Raise TooLargeError if the texts pass the limit as UTF-8.
+
+    `characters` leaves out the fixed messages, and `room` is the limit less those messages.
+    """
     check_bytes(characters + limits.SURELY_FITS - room, texts)
 
 
 _GLOBALS = GLOBALS | {
-    "FAULTS": (KeyError, GapError, TemplateError, limits.TooLargeError, MemoryError),
-    "check_fault": _check_fault,
+    "RENDER_ERRORS": (KeyError, GapError, TemplateError, limits.TooLargeError, MemoryError),
+    "check_error": _check_error,
     "check_size": _check_size,
     "explain": _explain,
     "check_counted": _check_counted,

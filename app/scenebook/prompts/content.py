@@ -10,7 +10,10 @@ from scenebook.template import limits
 
 
 class Fields(TypedDict, total=False):
-    """Content as users give it. To `publish`, one left out carries over, and None clears it."""
+    """A version's content as keyword arguments.
+
+    In `publish`, a field that is left out carries over, and None clears it.
+    """
 
     system_prompt: str | None
     user_prompt_template: str | None
@@ -53,15 +56,19 @@ class Content(NamedTuple):
 
     @property
     def texts(self) -> tuple[str, str]:
+        """The system prompt and the user template."""
         return self.system_prompt, self.user_prompt_template
 
     def replacing(self, **fields: Any) -> "Content":
-        """A copy with the given fields, which are plain Python values. None clears a field."""
+        """Return a copy with the given fields, as plain Python values. None clears a field.
+
+        Raises TemplateError for a value that cannot be stored.
+        """
         stored: dict[str, Any] = {name: _stored(name, value) for name, value in fields.items()}
         return self._replace(**stored)
 
     def value(self, name: str) -> Any:
-        """One field as a fresh Python value."""
+        """Return one field as a fresh Python value, or raise TemplateError if its JSON is bad."""
         stored = getattr(self, name)
         if stored is None or name not in JSON_FIELDS:
             return stored
@@ -74,6 +81,7 @@ class Content(NamedTuple):
         return value
 
     def values(self) -> dict[str, Any]:
+        """Return every field as a fresh Python value, by name."""
         return {name: self.value(name) for name in self._fields}
 
     def meta_value(self, key: str) -> Any:
@@ -95,17 +103,21 @@ class Content(NamedTuple):
         return None
 
     def same_as(self, other: "Content") -> bool:
-        """Equal, apart from how the JSON is spaced. Key order counts."""
+        """Return whether two contents are equal apart from JSON spacing. Key order counts."""
         return self == other or (self.texts == other.texts and _tidy(self) == _tidy(other))
 
     def digest(self) -> str:
-        """A later field counts only where it is set, so adding one changes no digest."""
+        """Return a SHA-256 of the content, in hex.
+
+        A field added after the first release counts only where it is set, so old digests hold.
+        """
         tidy = _tidy(self)
         later = [pair for pair in [*tidy._asdict().items()][_FIRST_FIELDS:] if pair[1] is not None]
         return sha256(json.dumps([*tidy[:_FIRST_FIELDS], *later]).encode()).hexdigest()
 
 
 def _tidy(content: Content) -> Content:
+    """Return the content with its JSON spelt as we store it, or unchanged if that is broken."""
     try:
         fields = ("description", *JSON_FIELDS)
         return content.replacing(**{name: content.value(name) for name in fields})
@@ -114,16 +126,18 @@ def _tidy(content: Content) -> Content:
 
 
 def ignored_rules(meta: dict[str, Any]) -> list[object]:
+    """Return the lint rules that metadata lists under `check_ignore`."""
     rules = meta.get(IGNORE_KEY, [])
     return rules if isinstance(rules, list) else [rules]
 
 
 def dump_json(value: Any) -> str:
-    """The one spelling in which JSON is stored, readable from SQL."""
+    """Return JSON in the one spelling in which it is stored, which is readable from SQL."""
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
 def _stored(name: str, value: Any) -> str | None:
+    """Return a field's Python value as the text to store, or raise TemplateError."""
     if name in JSON_FIELDS:
         # An empty schema still says "reply in JSON"; the other empty objects say nothing.
         if value is None or (value == {} and name != "output_schema"):
@@ -143,6 +157,7 @@ def _stored(name: str, value: Any) -> str | None:
 
 
 def check_storable(name: str, text: str) -> None:
+    """Raise TemplateError if a field's text is too long, or is one that no row can hold."""
     try:
         size = len(text) if len(text) > limits.TEMPLATE_BYTES else len(text.encode())
     except UnicodeEncodeError:

@@ -9,7 +9,7 @@ from scenebook.prompts.receipts import Assignment
 
 
 class Counter(Protocol):
-    """The buffer of a Registry that counts. `origin` is what its receipts carry."""
+    """The buffer of a Registry that counts usage. `origin` identifies its database in receipts."""
 
     origin: int
 
@@ -30,10 +30,11 @@ class Counter(Protocol):
 
 
 class VersionCounter(NamedTuple):
-    """The counts of one linked version, which are credited to all its `versions`.
+    """Counts the renders of one linked version, by the set of names passed.
 
-    A render advances the iterator that `ticks` has for its names, which takes no lock. The
-    counter empties `ticks` when it collects, so the next render reports that more is pending.
+    A render only advances the iterator that `ticks` has for its names, which takes no lock. The
+    `counter` empties `ticks` when it collects, so the next render reports that more is pending.
+    Each count is credited to all the `versions`: this one, and those it includes.
     """
 
     counter: Counter
@@ -42,13 +43,16 @@ class VersionCounter(NamedTuple):
     ticks: dict[object, Iterator[int]]
 
     def add(self, key: object, values: Mapping[str, Any]) -> None:
+        """Count a render for which `ticks` has no iterator under `key` yet."""
         self.counter.count(self, key, values, False)
 
     def fail(self, values: Mapping[str, Any]) -> None:
+        """Count a render that raised."""
         self.counter.count(self, (None, *values), values, True)
 
 
 def version_counter_of(linked: LinkedVersion, counter: Counter) -> VersionCounter:
+    """Return a new VersionCounter for a version and the stored versions that it includes."""
     stored = ((part.definition.scene, part.definition.version) for part in linked.parts())
     versions = {(scene, number) for scene, number in stored if number is not None}
     required = frozenset(name for name, each in linked.variables.items() if each.required)
@@ -57,7 +61,7 @@ def version_counter_of(linked: LinkedVersion, counter: Counter) -> VersionCounte
 
 @contextmanager
 def counting(version_counter: VersionCounter | None, values: Mapping[str, Any]) -> Iterator[None]:
-    """Count the block as one render, where that is more than a call of the compiled function."""
+    """Count the block as one render, and as a failed one if it raises. None counts nothing."""
     try:
         yield
     except Exception:

@@ -1,4 +1,4 @@
-"""Finds what looks like a credential in model settings, metadata and imported texts.
+"""Finds probable credentials in model settings, metadata and imported texts.
 
 Everyone who may read prompts can read those, in every version. So importers leave a credential
 behind, and writers refuse it.
@@ -86,10 +86,12 @@ def holds_credential(name: str, text: str) -> bool:
 
 
 def _is_signed_url(text: str) -> bool:
+    """Return whether a text is a URL with a user, a key or a signature in it."""
     return bool(_URL.fullmatch(text)) and _plain_url(text) != text
 
 
 def _cleaned(data: Any, path: tuple[str, ...], found: list[str]) -> Any:
+    """Return JSON data without its credentials, and add the dotted path of each to `found`."""
     if isinstance(data, str) and _URL.fullmatch(data):
         if (url := _plain_url(data)) != data:
             found.append(".".join(path))
@@ -107,6 +109,7 @@ def _cleaned(data: Any, path: tuple[str, ...], found: list[str]) -> Any:
 
 
 def _is_credential(path: tuple[str, ...], value: str) -> bool:
+    """Return whether a value looks like a secret, by its own form or by the keys above it."""
     if not value or _REFERENCE.fullmatch(value):
         return False
     key = "." + ".".join(map(_plain, path[-2:]))
@@ -119,10 +122,12 @@ def _is_credential(path: tuple[str, ...], value: str) -> bool:
 
 
 def _plain(key: str) -> str:
+    """Return a key in lower case and without separators, so that `API-Key` is `apikey`."""
     return re.sub(r"[\s_.-]", "", key[-100:]).casefold()
 
 
 def _plain_url(url: str) -> str:
+    """Return a URL without its user, its password and its secret query parameters."""
     address, _, query = _URL_USER.sub("", url).partition("?")
     pairs = query.split("&")
     kept = [pair for pair in pairs if not _is_secret_parameter(*pair.partition("=")[::2])]

@@ -36,7 +36,14 @@ class Parsed(NamedTuple):
 
 
 class Definition:
-    """Parses once, on first use. `linked` and `with_base` are the linker's caches."""
+    """One version of a scene as it was written. It is parsed once, on first use.
+
+    Attributes:
+        version: Its number, or None outside a database.
+        source: `database`, `files`, `override` or `fallback`.
+        origin: The file that it was read from, if any, for errors.
+        linked, with_base: The linker's caches.
+    """
 
     __slots__ = (
         "_parsed",
@@ -68,25 +75,27 @@ class Definition:
 
     @property
     def ref(self) -> str:
+        """The version's reference, such as `greet@2`, or only the scene if it has no number."""
         return self.scene if self.version is None else f"{self.scene}@{self.version}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Definition, (self.scene, self.version, self.content, self.source, self.origin)
 
     def may_include(self) -> bool:
-        """False when it certainly needs no other scene, found without parsing."""
+        """Return False if the version surely needs no other scene. This parses nothing."""
         content = self.content
         in_text = any("<<#include" in text for text in content.texts)
         return in_text or content.settings_scene() is not None or self.extends
 
     @property
     def extends(self) -> bool:
-        """Whether it is a variant that builds on its parent."""
+        """Whether this is a variant with `extends: true`, which builds on its parent."""
         if self._parsed is not None:
             return self._parsed.base is not None
         return self.content.meta_value(EXTENDS) is True and bool(split_variant(self.scene)[1])
 
     def parsed(self) -> Parsed:
+        """Return the parsed texts and declarations, or raise TemplateError with the place."""
         if self._parsed is None:
             try:
                 self._parsed = self._parse()
@@ -95,13 +104,17 @@ class Definition:
         return self._parsed
 
     def check_declaration_keys(self) -> None:
-        """A reader ignores a key that it does not know, so a writer has to refuse it."""
+        """Raise TemplateError if a variable's declaration has an unknown key.
+
+        Readers ignore such a key, so writers have to refuse it.
+        """
         try:
             refuse_unknown_keys(self.content.value("variables"))
         except TemplateError as error:
             raise self.locate(error) from None
 
     def site(self, field: str) -> Site:
+        """Return one of the two texts with its place, for parsing and for errors."""
         text = getattr(self.content, field)
         if self.origin is None:
             return Site(text, self.ref, field)
@@ -128,8 +141,9 @@ class Definition:
         if base is not None:
             includes = [Include(self.site("meta"), 0, 0, base), *map(copy, includes)]
             for field, tree in zip(TEXT_FIELDS, (system, user), strict=True):
-                for node in (node for node in walk(tree) if isinstance(node, Include)):
-                    node.ref = include_key(field, node.ref)
+                for node in walk(tree):
+                    if isinstance(node, Include):
+                        node.ref = include_key(field, node.ref)
         if (settings := content.settings_scene()) is not None:
             includes.append(Include(self.site("model"), 0, 0, settings))
         return Parsed(system, user, tuple(includes), declarations, base, settings)
@@ -146,12 +160,14 @@ def included_ref(key: str) -> str:
 
 
 def unknown_syntax(name: str) -> str:
+    """Return the message for a syntax name that does not exist."""
     return (
         f"Unknown syntax {name!r}.{did_you_mean(name, SYNTAXES)} Use one of {', '.join(SYNTAXES)}."
     )
 
 
 def locate(error: TemplateError, scene: str, origin: Origin | None) -> TemplateError:
+    """Add the scene, and the file and line of its field, to an error that has no scene yet."""
     if error.scene is None:
         error.scene = scene
         if origin:

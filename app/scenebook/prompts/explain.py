@@ -13,7 +13,14 @@ from scenebook.prompts.variants import Variants
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """`asked` is the reference as it was written, `depth` includes down."""
+    """One version that a prompt uses, and why it was chosen.
+
+    Attributes:
+        depth: The number of includes between it and the prompt, which itself has 0.
+        asked: The reference as it was written.
+        ref: The version that the reference resolved to.
+        why: The reasons, in words.
+    """
 
     depth: int
     asked: str
@@ -22,6 +29,7 @@ class Part:
 
 
 def explain(ref: str, linked: LinkedVersion, source: Source, variants: Variants) -> list[Part]:
+    """Return the prompt that `ref` resolved to and then each of its includes, with reasons."""
     seen = set()
 
     def visit(asked: str, part: LinkedVersion, includers: tuple[Definition, ...]) -> Iterator[Part]:
@@ -38,6 +46,7 @@ def explain(ref: str, linked: LinkedVersion, source: Source, variants: Variants)
 def _why(
     asked: str, chosen: Definition, includer: Definition | None, source: Source, variants: Variants
 ) -> str:
+    """Return the reasons why a reference led to a version, such as "no variant fits"."""
     reference = parse_reference(asked)
     scene, _ = follow_aliases(source, reference.scene)
     reasons = [f"an alias of {scene}"] if (source.entry(reference.scene) or Entry()).target else []

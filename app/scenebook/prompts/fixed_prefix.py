@@ -1,4 +1,4 @@
-"""The fixed prefix: the text before the first value or condition, which providers can cache."""
+"""Measures the fixed prefix, which providers can cache: the text before any value or test."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ LEAST_CACHED_TOKENS = 1024  # most providers cache no shorter prefix
 _LEAST_CUT_TOKENS = 100
 
 
-class _Split(NamedTuple):
+class _FixedTokens(NamedTuple):
     """The tokens of fixed text before and after the first tag that depends on the values."""
 
     before: int
@@ -50,28 +50,29 @@ def early_variable(template: Template) -> TemplateError | None:
     )
 
 
-def _split(template: Template, known: dict[Template, _Split]) -> _Split:
+def _split(template: Template, known: dict[Template, _FixedTokens]) -> _FixedTokens:
+    """Count the fixed tokens before and after the first varying tag. `known` is a cache."""
     if template not in known:  # includes may double at every level
         known[template] = _split_nodes([*template.system, *template.user], template, known)
     return known[template]
 
 
 def _split_nodes(
-    nodes: Sequence[Node], template: Template, known: dict[Template, _Split]
-) -> _Split:
+    nodes: Sequence[Node], template: Template, known: dict[Template, _FixedTokens]
+) -> _FixedTokens:
     before, first, after = 0, None, 0
     for node in nodes:
         match node:
             case Role() | Cache() | EndOfLines():
                 continue
             case Text():
-                part = _Split(estimate_text(node.text), None, 0)
+                part = _FixedTokens(estimate_text(node.text), None, 0)
             case Include():
                 part = _split(template.includes[node.ref], known)
             case _:
-                part = _Split(0, node.branches[0] if isinstance(node, If) else node, 0)
+                part = _FixedTokens(0, node.branches[0] if isinstance(node, If) else node, 0)
         if first is None:
             before, first, after = before + part.before, part.first_varying, part.after
         else:
             after += part.before + part.after
-    return _Split(before, first, after)
+    return _FixedTokens(before, first, after)

@@ -32,6 +32,10 @@ def active_texts(source: Source) -> Iterator[tuple[str, str]]:
 
 
 def included_names(text: str, selector: str = "") -> Iterator[str]:
+    """Yield the scene name in each `<<#include>>` of a text.
+
+    With a `selector` such as `@staging`, only the names that it follows are yielded.
+    """
     for found in _INCLUDE.finditer(text):
         if text.startswith(selector, found.end()):
             yield stored_spelling(unicodedata.normalize("NFC", found[1].strip()))

@@ -1,4 +1,4 @@
-"""The seam between a render and whatever fetches outside content for it."""
+"""The interfaces between a render and the code that fetches outside content for it."""
 
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,10 +7,15 @@ from scenebook.template.output import Injected, Request
 
 
 class Injector(Protocol):
-    """Your own kind of injection: a function, sync or async, behind `<<#inject KIND ARGUMENT>>`.
+    """A function, sync or async, that answers your own kind of `<<#inject KIND ARGUMENT>>`.
 
-    It gets the argument with its placeholders filled, and returns a text, or a list of texts and
-    content parts. It may be called from several threads at once.
+    It may be called from several threads at once.
+
+    Args:
+        argument: The tag's argument, with its placeholders filled.
+
+    Returns:
+        The content to insert: a text, or a list of texts and content parts.
     """
 
     def __call__(
@@ -19,17 +24,23 @@ class Injector(Protocol):
 
 
 class Fetched(NamedTuple):
-    """What each request brought, in the order asked, and what was left out."""
+    """The content for each request, in the order asked, and notices about anything left out."""
 
     results: Sequence[Injected]
     notices: Sequence[str] = ()
 
 
 class Injections(Protocol):
-    """Answers all the requests of one render at once, so none runs before all are cleared."""
+    """Fetches the content for all of one render's requests.
 
-    def answer(self, requests: Sequence[Request]) -> Fetched: ...
+    They come together, so that none runs before all are known to be allowed.
+    """
 
-    async def answer_async(self, requests: Sequence[Request]) -> Fetched: ...
+    def answer(self, requests: Sequence[Request]) -> Fetched:
+        """Return the content for the requests, or raise InjectionError if one is refused."""
 
-    def totals(self) -> Mapping[str, float]: ...
+    async def answer_async(self, requests: Sequence[Request]) -> Fetched:
+        """The async form of `answer`."""
+
+    def totals(self) -> Mapping[str, float]:
+        """Return the running counts of the work done, by name."""

@@ -1,4 +1,4 @@
-"""A version with its includes attached: all that can be known of it without rendering."""
+"""A version joined with its includes, its parent and its shared settings, ready to compile."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -27,26 +27,24 @@ ALL_SECTIONS = frozenset([SYSTEM, USER, SHARED])
 class LinkedVersion:
     """A version with its includes, its parent and its shared model settings attached.
 
-    `own` is the version as it was written, and `links` the version that each of its references
-    stands for. `definition` and `includes` are the same, as they are served: the first with what it
-    inherits, and the second cut down to the sections that are used. `inlined` has the version that
-    each include node of `template` writes out. For most versions the three mappings are one.
-    `base` is set for a variant whose parent is another variant.
+    For most versions, `links`, `includes` and `inlined` are the same mapping.
+
+    Attributes:
+        own: The version as it was written.
+        definition: The version as it is served, with the fields that it inherits.
+        links: The version that each reference in `own` resolved to.
+        includes: The same, each cut down to the sections that are used.
+        inlined: The version that each include node of `template` writes out.
+        base: The base scene's version, if this is a variant whose parent is another variant.
+        declarations: The variables declared by this version and its parent.
+        declared: The same, together with those that its includes declare.
+        variables: Every variable that the text uses, includes counted.
     """
 
     __slots__ = (
-        *("_digest", "_only", "_sections", "declarations", "declared", "definition", "function"),
-        *(
-            "includes",
-            "inlined",
-            "is_counted",
-            "links",
-            "own",
-            "prompt",
-            "version_counter",
-            "template",
-        ),
-        *("_origin", "base", "counters", "keeping", "variables"),
+        *("_digest", "_only", "_origin", "_sections", "base", "counters", "declarations"),
+        *("declared", "definition", "function", "includes", "inlined", "is_counted", "keeping"),
+        *("links", "own", "prompt", "template", "variables", "version_counter"),
     )
 
     def __init__(
@@ -71,8 +69,8 @@ class LinkedVersion:
         self.function: Any = None  # compiled on the first render
         self.counters: Counter[str] | None = None  # those of the Registry that serves it
         self.version_counter: Any = None  # set by the linker of a Registry that counts
-        self.is_counted = False  # so is this, which a copy keeps
-        self.keeping: Any = None  # what its kept calls share
+        self.is_counted = False  # set with it, and kept by a pickled copy
+        self.keeping: Any = None  # a cache for the code that keeps its calls
         self._origin = 0
         self._only: Mapping[frozenset[str], LinkedVersion] = NOTHING
         templates = {key: included.template for key, included in self.inlined.items()}
@@ -91,7 +89,10 @@ class LinkedVersion:
         }
 
     def _included_declarations(self) -> dict[str, dict[str, Any]]:
-        """What the includes declare, less any leave to omit a value that other text needs."""
+        """Return the declarations of all the includes, merged.
+
+        An include's default or `required: false` is dropped if other text requires the variable.
+        """
         declared: dict[str, dict[str, Any]] = {}
         for included in self.inlined.values():
             for name, entry in included.declared.items():
@@ -113,13 +114,13 @@ class LinkedVersion:
 
     @property
     def source(self) -> str:
-        """Where the text is from; a local text that stands in for any part of it is named first."""
+        """Where the text is from. It is `override` or `fallback` if any included part is."""
         sources = {part.definition.source for part in self.parts()}
         local = (source for source in ("override", "fallback") if source in sources)
         return next(local, self.definition.source)
 
     def parts(self) -> list["LinkedVersion"]:
-        """Itself, and then all that it includes at any depth, in written order."""
+        """Return this version, and then all that it includes at any depth, in written order."""
         seen: dict[LinkedVersion, None] = {}
         waiting = [self]
         while waiting:
@@ -129,7 +130,7 @@ class LinkedVersion:
         return list(seen)
 
     def is_parent(self, ref: str) -> bool:
-        """Whether one of its references stands for the parent that it extends."""
+        """Return whether one of this variant's references leads to the parent it extends."""
         return _is_parent(self.own, self.links, ref)
 
     def only(self, sections: frozenset[str]) -> "LinkedVersion":
@@ -149,6 +150,7 @@ class LinkedVersion:
 
     @property
     def part_refs(self) -> tuple[str, ...]:
+        """The distinct references of `parts`."""
         return tuple(dict.fromkeys(part.ref for part in self.parts()))
 
     @property
@@ -268,6 +270,7 @@ def _is_parent(own: Definition, links: Links, ref: str) -> bool:
 
 
 def _texts_of(linked: LinkedVersion) -> frozenset[str]:
+    """Return the names of the text fields that a version does not leave empty."""
     trees = {SYSTEM: linked.template.system, USER: linked.template.user}
     return frozenset(field for field, tree in trees.items() if tree)
 
@@ -285,6 +288,7 @@ def _given_by_include(own: Definition, parent: LinkedVersion, field: str) -> fro
 
 
 def _sets_use(own: Definition) -> bool:
+    """Return whether a version's own `model` has the key `use`, even set to null."""
     return USE in (own.content.value("model") or {})
 
 

@@ -33,9 +33,12 @@ _MOST_COMBINATIONS = 10_000
 
 
 class Choice(NamedTuple):
-    """What picks among a scene's variants, and between its active version and a candidate.
+    """The facts about one caller that select variants and rollout candidates.
 
-    `combinations` may be shared by the choices made in one source, so that equal parts link once.
+    Attributes:
+        where: The caller's `where`, with each key's values ranked.
+        takes: Tells whether the caller's key gets a rollout's candidate. None with no key.
+        combinations: A cache that choices in one source may share, so that equal parts link once.
     """
 
     variants: Variants
@@ -45,10 +48,12 @@ class Choice(NamedTuple):
 
 
 class Ancestry(NamedTuple):
-    """Where a variant that extends finds its parents.
+    """The chain of parents for a variant that extends.
 
-    They are taken at `label`, if they have it. `variants` are those that rank below it, best first,
-    and the base follows them. With None they are worked out from the linker's choice.
+    Attributes:
+        label: Each parent is taken at this label, if it has it.
+        variants: The variants that rank below this one, best first; the base follows them. With
+            None, they are worked out from the linker's choice.
     """
 
     label: str | None = None
@@ -59,6 +64,7 @@ BY_CHOICE = Ancestry()
 
 
 def choice_of(variants: Variants, where: Where | None, rollout_key: object) -> Choice | None:
+    """Return the Choice for a caller's `where` and rollout key, or None if it gave neither."""
     key = checked_rollout_key(rollout_key)
     if key is None:
         return None if where is None else Choice(variants, ranked(where))
@@ -75,13 +81,19 @@ def checked_rollout_key(key: object) -> object:
 
 
 def is_chosen(reference: Reference, scene: str, includer: Definition | None) -> bool:
-    """Whether `where` picks among the scene's variants. It does not for a variant's own base."""
+    """Return whether `where` may replace the scene in a reference with one of its variants.
+
+    It may not for a version number, `@latest`, a variant's full name, or a variant's own base.
+    """
     base, selector = split_variant(includer.scene) if includer else (scene, {})
     return not (reference.is_exact or split_variant(scene)[1] or (selector and base == scene))
 
 
 class Linker:
-    """The source must not change while a Linker uses it."""
+    """Resolves references in one source, and attaches the versions that they include.
+
+    The source must not change while a Linker uses it.
+    """
 
     def __init__(
         self,
@@ -92,16 +104,17 @@ class Linker:
     ) -> None:
         self.source = source
         self.choice = choice
-        self.faults: dict[Reference, str] = {}  # of what was passed over or stood in for
+        self.faults: dict[Reference, str] = {}  # why each broken version was passed over
         self._injections = injections
         self._counter = counter
         self._included: dict[tuple[str, str | None], LinkedVersion] = {}
 
     def get(self, ref: str) -> Prompt:
+        """Return the prompt for a caller's reference, such as `greet` or `greet@staging`."""
         return self.prompt(self._chosen(self._read(ref), ()))
 
     def _read(self, ref: str) -> Reference:
-        """As `read_reference`, but a label that only a fitting variant has is a label too."""
+        """Parse a reference as `read_reference` does, counting a fitting variant's labels too."""
         written = parse_reference(ref)
         if written.printed_version is None:
             return written
@@ -112,12 +125,12 @@ class Linker:
         return read_reference(self.source, ref)
 
     def prompt(self, linked: LinkedVersion) -> Prompt:
+        """Return the one shared Prompt of a linked version, set up to count if this linker does."""
         if self._counter and linked.version_counter is None:
-            linked.is_counted, version_counter = True, version_counter_of(linked, self._counter)
-            linked.prompt, linked.version_counter = (
-                Prompt(linked, self._injections, version_counter=version_counter),
-                version_counter,
-            )
+            version_counter = version_counter_of(linked, self._counter)
+            linked.is_counted = True
+            linked.prompt = Prompt(linked, self._injections, version_counter=version_counter)
+            linked.version_counter = version_counter
         prompt: Prompt = linked.prompt or Prompt(linked, self._injections)
         linked.prompt = prompt
         return prompt
@@ -129,13 +142,20 @@ class Linker:
         includers: Chain = (),
         ancestry: Ancestry = BY_CHOICE,
     ) -> LinkedVersion:
-        """Return what is served for a reference that led to this definition."""
+        """Return the linked version to serve for a reference that led to `definition`.
+
+        A subclass may put a stand-in in place of a broken version.
+        """
         return self.link(definition, includers, ancestry)
 
     def link(
         self, definition: Definition, includers: Chain = (), ancestry: Ancestry = BY_CHOICE
     ) -> LinkedVersion:
-        """Attach all that a version needs. The last result is reused while none of that changes."""
+        """Return a version with its includes, parent and shared settings attached.
+
+        The last result is reused while none of those changes. `includers` is the chain of versions
+        that led here, outermost first.
+        """
         definition = self._with_base(definition)
         chain, parsed = (*includers, definition), definition.parsed()
         links: dict[str, LinkedVersion] = {}
@@ -148,9 +168,12 @@ class Linker:
         base = self._base_beyond(links[parsed.base], ancestry.label) if parsed.base else None
         if linked is not None and linked.links == links and linked.base is base:
             return linked
-        if not (links and self.choice and (known := self.choice.combinations) is not None):
+        known = self.choice.combinations if self.choice else None
+        if not links or known is None:
             linked = definition.linked = LinkedVersion(definition, links, base=base)
-        elif (linked := known.get(key := (definition, base, *links.values()))) is None:
+            return linked
+        key = (definition, base, *links.values())
+        if (linked := known.get(key)) is None:
             if len(known) >= _MOST_COMBINATIONS:
                 known.clear()
             linked = known[key] = LinkedVersion(definition, links, base=base)
@@ -169,7 +192,7 @@ class Linker:
         if base is None or base.active is None or definition.extends:
             return definition
         if definition.with_base is None or definition.with_base[0] != base.active.content:
-            definition.parsed()  # its own faults first, in its own name
+            definition.parsed()  # its own errors first, in its own name
             try:
                 content = inheriting(definition.content, base.active.content)
             except TemplateError as error:
@@ -187,7 +210,8 @@ class Linker:
         below: Sequence[str] | None = () if chain else None
         if (choice := self.choice) and choice.where:
             scene, _ = follow_aliases(self.source, reference.scene)
-            if is_chosen(reference, scene, chain[-1] if chain else None) and (
+            includer = chain[-1] if chain else None
+            if is_chosen(reference, scene, includer) and (
                 fitting := choice.variants.fitting(scene, choice.where, reference.label)
             ):
                 if reference.selector is None:
@@ -211,6 +235,7 @@ class Linker:
     def _entered(
         self, reference: Reference, definition: Definition, chain: Chain, ancestry: Ancestry
     ) -> LinkedVersion:
+        """Serve a definition, or raise if it is already in the chain of includers."""
         if any(definition.ref == includer.ref for includer in chain) and not (
             ancestry.variants == () and _is_included_by_its_parent(definition, chain)
         ):
@@ -218,6 +243,7 @@ class Linker:
         return self.serve(reference, definition, chain, ancestry)
 
     def _include(self, node: Include, chain: Chain) -> LinkedVersion:
+        """Link the version that an include names, once for each reference."""
         includer = chain[-1].scene
         key = node.ref, includer if self.choice and includer[-1:] == "]" else None
         if key not in self._included:
@@ -226,7 +252,7 @@ class Linker:
         return self._included[key]
 
     def _names_base(self, node: Include, base: str) -> bool:
-        """Whether the node names that base, or an alias of it, with no version or label."""
+        """Return whether an include names the base, or its alias, with no version or label."""
         with suppress(SceneNotFoundError):  # reported when it is included
             return node.ref == base or follow_aliases(self.source, node.ref)[0] == base
         return False
@@ -256,9 +282,9 @@ class Linker:
 
 
 def _is_included_by_its_parent(variant: Definition, chain: Chain) -> bool:
-    """Whether the chain has the variant once, and goes on from it to a variant that is its parent.
+    """Return whether a variant is met again only because its own parent includes it by name.
 
-    Such a parent may include the variant by its full name, as it then builds on the base alone.
+    That is no cycle, since a variant included by its full name builds on the base alone.
     """
     places = [at for at, each in enumerate(chain) if each.ref == variant.ref]
     if not variant.extends or len(places) > 1 or places[0] + 1 == len(chain):
@@ -284,8 +310,9 @@ def _placed_at(node: Include, chain: Chain) -> Iterator[None]:
 
 
 class _CycleError(TemplateError):
-    """Has no place until the include that closes the cycle gives it one."""
+    """A cycle of includes. It has no place until the include that closes the cycle gives one."""
 
 
 def cycle_reason(scenes: Iterable[str]) -> str:
+    """Return the message for scenes that include each other in a cycle."""
     return f"The includes {quoted(scenes, ' -> ')} form a cycle. Remove one of them."

@@ -1,4 +1,4 @@
-"""The names and values of outcomes, and the guard that a rollout keeps over them."""
+"""Checks the metrics that callers record, and the guard metrics of a rollout."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
@@ -34,6 +34,7 @@ def checked_metrics(metrics: Mapping[str, Any]) -> list[tuple[str, float]]:
 
 
 def checked_guard(guard: object) -> Guard:
+    """Return guard metrics such as `{"thumbs": "higher"}` as a dict, or raise if malformed."""
     if not isinstance(guard, Mapping):
         raise ScenebookError(
             f'A guard is a mapping such as {{"thumbs": "higher"}}, not {a_kind(guard)}.'
@@ -48,6 +49,7 @@ def checked_guard(guard: object) -> Guard:
 
 
 def _as_number(value: Any) -> float | None:
+    """Return a value as a float, or None if it is text or no number."""
     try:
         return None if isinstance(value, str | bytes) else float(value)
     except OverflowError:

@@ -1,4 +1,4 @@
-"""What a writer refuses in a new version, though a reader takes it where it is stored already."""
+"""The checks that a new version must pass. A stored version is read without them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from scenebook.template import limits
 
 
 def check_new_content(content: Content) -> None:
-    """Raises a TemplateError that names the field."""
+    """Raise TemplateError for JSON that nests too deep, a credential or a bad model setting."""
     if not any(getattr(content, name) for name in JSON_FIELDS):
         return
     for name in JSON_FIELDS:

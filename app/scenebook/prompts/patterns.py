@@ -11,7 +11,7 @@ _STAND_IN = "x"
 
 
 def checked_pattern(pattern: str) -> str:
-    """The pattern in the one spelling in which it is stored."""
+    """Return a pattern in the spelling in which it is stored, or raise if it is malformed."""
     base, bracket, selector = pattern.partition("[")
     try:
         name = checked_name(base.replace("*", _STAND_IN) + bracket + selector)
@@ -24,7 +24,11 @@ def checked_pattern(pattern: str) -> str:
 
 
 def covers(patterns: Iterable[str], name: str) -> bool:
-    """A pattern covers a scene and its variants; with a selector, the variants that contain it."""
+    """Return whether any of the patterns matches a scene's name.
+
+    `support/*` matches `support/faq` and all its variants. `*[tenant=a]` matches only variants
+    whose selector has `tenant=a`.
+    """
     base, selector = split_variant(name)
     return any(
         fnmatchcase(base, wanted) and part.items() <= selector.items()

@@ -19,7 +19,10 @@ from scenebook.template.output import Injected, Output
 
 
 class Prompt:
-    """One version with its includes attached. It needs no database to render."""
+    """One version of a scene with its includes attached, ready to render.
+
+    `Registry.get` returns one. It never changes, and needs no database to render.
+    """
 
     __slots__ = ("_bound", "_function", "_injections", "_linked", "_version_counter")
 
@@ -38,25 +41,27 @@ class Prompt:
 
     @property
     def scene(self) -> str:
+        """The name of the scene, or of the variant that was chosen."""
         return self._linked.definition.scene
 
     @property
     def version(self) -> int | None:
-        """None outside a database."""
+        """The version's number, or None if it did not come from a database."""
         return self._linked.definition.version
 
     @property
     def ref(self) -> str:
+        """The version's reference, such as `greet@2`."""
         return self._linked.definition.ref
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The version of every text that is used, its own first."""
+        """The reference of this version, and then of each version that it includes."""
         return self._linked.part_refs
 
     @property
     def source(self) -> str:
-        """`database`, `files`, `override` or `fallback`."""
+        """Where the text came from: `database`, `files`, `override` or `fallback`."""
         return self._linked.source
 
     @property
@@ -66,7 +71,7 @@ class Prompt:
 
     @property
     def variables(self) -> Mapping[str, Variable]:
-        """What the text and its includes use, in order, less what `partial` has filled."""
+        """The variables of the text and its includes, in order, less those `partial` filled."""
         left = {
             name: each for name, each in self._linked.variables.items() if name not in self._bound
         }
@@ -74,48 +79,76 @@ class Prompt:
 
     @property
     def system_prompt(self) -> str:
+        """The template of the system message, not rendered."""
         return self._linked.definition.content.system_prompt
 
     @property
     def user_prompt_template(self) -> str:
+        """The template of the user message, not rendered."""
         return self._linked.definition.content.user_prompt_template
 
     @property
     def syntax(self) -> str:
+        """The syntax of the two templates, such as `angle` or `braces`."""
         return self._linked.definition.content.syntax
 
     @property
     def description(self) -> str | None:
+        """The version's description, or None."""
         return self._linked.definition.content.description
 
     @property
     def output_schema(self) -> dict[str, Any] | None:
+        """A copy of the JSON Schema for the model's reply, or None."""
         schema: dict[str, Any] | None = self._linked.definition.content.value("output_schema")
         return schema
 
     @property
     def model(self) -> dict[str, Any]:
+        """A copy of the model settings, such as `name` and `temperature`."""
         return self._linked.definition.content.value("model") or {}
 
     @property
     def meta(self) -> dict[str, Any]:
+        """A copy of the version's metadata."""
         return self._linked.definition.content.value("meta") or {}
 
     def partial(self, /, **values: Any) -> "Prompt":
-        """A copy with these values filled in. A value given to `render` still wins."""
+        """Return a copy of this prompt with some of its values filled in.
+
+        Args:
+            **values: Values by variable name. One given to `render` later still wins.
+
+        Raises:
+            TemplateError: A value does not fit its variable's declaration.
+        """
         check_declared(self._linked, values)
         return Prompt(
             self._linked, self._injections, {**self._bound, **values}, self._version_counter
         )
 
     def render(self, /, *misplaced: Never, **variables: Any) -> Rendered:
-        """Raises MissingVariableError for gaps, and TemplateError for an unusable value."""
+        """Fill in the variables, and return the messages.
+
+        Args:
+            *misplaced: Leave this empty. Values are passed by name only.
+            **variables: Values by variable name. Those that the text does not use are ignored.
+
+        Raises:
+            MissingVariableError: A required variable, or a field of one, has no value.
+            TemplateError: A value cannot be used, or the result is over the size limit.
+            InjectionError: The text asks for a file or a command that is not allowed.
+        """
         if misplaced:
             raise values_by_position(misplaced)
         return (self._function or self._render_function())(variables)
 
     def render_system(self, /, *misplaced: Never, **variables: Any) -> str:
-        """The system prompt alone, which needs only its own variables."""
+        """Render only the system prompt, and return its text.
+
+        It takes the arguments and raises the errors of `render`, but needs no variable that only
+        the user template uses.
+        """
         if misplaced:
             raise values_by_position(misplaced)
         values = {**self._bound, **variables}
@@ -123,6 +156,7 @@ class Prompt:
             return Prompt(self._linked.system_only(), self._injections).render(**values).system
 
     async def arender(self, /, *misplaced: Never, **variables: Any) -> Rendered:
+        """The async form of `render`, which does not block on files, commands or injectors."""
         if misplaced:
             raise values_by_position(misplaced)
         if not self._linked.template.injects:
@@ -145,6 +179,7 @@ class Prompt:
         return Prompt, (self._linked, None, dict(self._bound))
 
     def _render_function(self) -> RenderFunction:
+        """Return the function that renders a dict of values, choosing the quickest once."""
         if self._function is None:
             linked = self._linked
             plain = not (self._bound or linked.template.injects)
@@ -157,6 +192,7 @@ class Prompt:
         return self._function
 
     def _render_counted(self, variables: dict[str, Any]) -> Rendered:
+        """Render with the values from `partial`, and count the render."""
         values = {**self._bound, **variables}
         if not self._linked.template.injects:
             return render_function(self._linked.prompt)(values)
@@ -164,6 +200,7 @@ class Prompt:
             return self._render(values)
 
     def _render(self, variables: dict[str, Any]) -> Rendered:
+        """Render with the values from `partial` and with injections, counting nothing."""
         return self._answered(function_of(self._linked)({**self._bound, **variables}))
 
     def _render_keeping_gaps(self, variables: dict[str, Any]) -> Rendered:
@@ -172,6 +209,7 @@ class Prompt:
             return self._answered(run_keeping_gaps(self._linked, values))
 
     def _answered(self, result: Rendered | Output) -> Rendered:
+        """Return a finished render, first fetching the content for any injection requests."""
         if isinstance(result, Rendered):
             return result
         if not result.requests:
@@ -179,6 +217,7 @@ class Prompt:
         return self._finish(result, self._allowed(result).answer(result.requests))
 
     def _finish(self, output: Output, fetched: Fetched | None = None) -> Rendered:
+        """Return the render of an Output, with the fetched content in place."""
         results, notices = fetched or ((), ())
         try:
             return conversation(self._linked, output, results, notices)
@@ -186,6 +225,7 @@ class Prompt:
             raise too_large(self._linked) from None
 
     def _allowed(self, output: Output) -> Injections:
+        """Return the object that fetches injections, or raise InjectionError if there is none."""
         if self._injections is None:
             tag = output.requests[0].tag
             reason = (
@@ -245,22 +285,22 @@ class AssignedPrompt(Prompt):
 
 
 def uncounted(prompt: Prompt) -> Prompt:
-    """For trials, which say nothing of what running code uses or passes."""
+    """Return a copy of a prompt whose renders are not counted as usage, for previews and tests."""
     return Prompt(prompt._linked, prompt._injections, prompt._bound)
 
 
 def linked_of(prompt: Prompt) -> LinkedVersion:
-    """The package's own way into a prompt, whose attributes are a promise to users."""
+    """Return a prompt's linked version. It is no attribute, since those are public."""
     return prompt._linked
 
 
 def render_function(prompt: Prompt) -> RenderFunction:
-    """`render` less its keyword call, for callers that already hold a dict."""
+    """Return a function that renders a dict of values, sparing `render`'s keyword call."""
     return prompt._render_function()
 
 
 def files_read_by(prompt: Prompt, values: Mapping[str, Any]) -> list[Injected]:
-    """Return what each `#file` that these values reach would bring. No command is run."""
+    """Return the content of each `#file` that these values reach. No command is run."""
     result = run_keeping_gaps(prompt._linked, {**prompt._bound, **values})
     if isinstance(result, Rendered):
         return []
@@ -269,5 +309,5 @@ def files_read_by(prompt: Prompt, values: Mapping[str, Any]) -> list[Injected]:
 
 
 def render_keeping_gaps(prompt: Prompt, values: dict[str, Any]) -> Rendered:
-    """Each placeholder that has no value is left as it was written."""
+    """Render a prompt, leaving each placeholder that has no value as it was written."""
     return prompt._render_keeping_gaps(values)

@@ -25,12 +25,15 @@ _HINT = re.compile(r" Did you mean [^?]*\?")
 
 @dataclass(frozen=True)
 class ReadScope:
-    """What a user with these scopes may read. At least one of them has a selector."""
+    """Decides which variants a user may read. At least one of the `scopes` has a selector."""
 
     scopes: tuple[str, ...]
 
     def sees(self, name: str) -> bool:
-        """Whether a scene is visible. Only a variant for another value of a scope's key is not."""
+        """Return whether the user may see a scene.
+
+        The scope `*[tenant=a]` hides `greet[tenant=b]`, but not `greet` or `greet[locale=de]`.
+        """
         _, selector = split_variant(stored_spelling(name)) if name[-1:] == "]" else (name, {})
         is_for_us = all(
             any(fit_together({key: value}, selector) for value in values)
@@ -60,10 +63,12 @@ class ReadScope:
             raise kind(without_hint) from None
 
     def _names_hidden(self, message: str) -> bool:
+        """Return whether a message holds the selector of a hidden variant."""
         return not all(self.sees(f"_{selector}") for selector in _SELECTOR.findall(message))
 
     @cached_property
     def _values(self) -> dict[str, set[str]]:
+        """The values that the scopes' selectors give for each key."""
         values: dict[str, set[str]] = {}
         for key, value in (pair for each in self.scopes for pair in split_variant(each)[1].items()):
             values.setdefault(key, set()).add(value)
@@ -72,7 +77,7 @@ class ReadScope:
 
 @lru_cache(maxsize=1024)
 def read_scope_of(scopes: tuple[str, ...]) -> ReadScope | None:
-    """Return None for scopes that have no selector, and so read everything."""
+    """Return the ReadScope for a user's scopes, or None if they may read everything."""
     return ReadScope(scopes) if any("[" in scope for scope in scopes) else None
 
 
@@ -86,6 +91,7 @@ def current_read_scope() -> ReadScope | None:
 
 @contextmanager
 def reading_as(scope: ReadScope | None) -> Iterator[None]:
+    """Make `scope` the current read scope inside the block."""
     token = _current.set(scope)
     try:
         yield

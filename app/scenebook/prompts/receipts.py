@@ -1,4 +1,4 @@
-"""Receipts: what an outcome is credited to, as a string that can be kept with a reply.
+"""Writes and reads receipts: strings that name a render, so that its outcome can be recorded later.
 
 A receipt is `r1` and the base64 of a JSON list with a checksum. The list holds the scene, the
 version, and then groups of four integers:
@@ -129,5 +129,6 @@ def _is_below(number: object, limit: int) -> bool:
 
 
 def _pseudonym(salt: str, key: object) -> int:
+    """Return a 63-bit hash that stands for a key within one rollout."""
     digest = sha256(f"{salt}\0{key}".encode(errors="surrogatepass")).digest()
     return int.from_bytes(digest[:8]) >> 1

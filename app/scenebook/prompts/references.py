@@ -18,13 +18,17 @@ _FILE_NAME_BYTES = 255
 
 
 class Reference(NamedTuple):
-    """`selector` is None for the active version, a number, a label or `latest`."""
+    """A parsed `scene@selector`.
+
+    `selector` is a version number, a label, `latest`, or None for the active version.
+    """
 
     scene: str
     selector: int | str | None = None
 
     @property
     def label(self) -> str | None:
+        """The selector if it is a label, or else None."""
         selector = self.selector
         return selector if isinstance(selector, str) and selector != LATEST else None
 
@@ -44,6 +48,7 @@ class Reference(NamedTuple):
 
 
 def parse_reference(ref: str) -> Reference:
+    """Parse `scene`, `scene@3`, `scene@label` or `scene@latest`, or raise SceneNotFoundError."""
     if not isinstance(ref, str):
         raise SceneNotFoundError(f"A reference is text such as 'greet@2', not {ref!r}.")
     scene, at, selector = unicodedata.normalize("NFC", ref).partition("@")
@@ -57,7 +62,10 @@ def parse_reference(ref: str) -> Reference:
 
 
 def checked_name(name: str, kind: str = "scene name") -> str:
-    """The name as it is stored, if it may be. Only a scene's name can have a selector."""
+    """Return a name as it is stored, or raise ScenebookError if it is not allowed.
+
+    `kind` is for the message. Only a scene name may have a selector, such as `[locale=de]`.
+    """
     if not isinstance(name, str):
         raise ScenebookError(f"A {kind} is text, not {name!r}.")
     name = plain = unicodedata.normalize("NFC", name)
@@ -71,46 +79,50 @@ def checked_name(name: str, kind: str = "scene name") -> str:
             )
     odd = next((char for char in plain if not is_name_character(char)), None)
     if odd is not None:
-        fault = f"it holds {odd!r}"
+        problem = f"it holds {odd!r}"
     elif plain != plain.strip():
-        fault = "it starts or ends with a space"
+        problem = "it starts or ends with a space"
     elif not 0 < len(name) <= NAME_LENGTH:
-        fault = f"it has {len(name)} characters"
+        problem = f"it has {len(name)} characters"
     else:
         return name
     raise ScenebookError(
-        f"{name[:250]!r} cannot be a {kind}: {fault}. Use 1 to {NAME_LENGTH} letters, digits, "
+        f"{name[:250]!r} cannot be a {kind}: {problem}. Use 1 to {NAME_LENGTH} letters, digits, "
         "inner spaces and _ - . /"
     )
 
 
 @lru_cache(maxsize=16_384)
 def split_variant(name: str) -> tuple[str, Mapping[str, str]]:
-    """A variant's base and selector. Any other name, or spelling, is its own base."""
+    """Split `greet[locale=de]` into its base, `greet`, and its selector, `{"locale": "de"}`.
+
+    Any other name gives itself and {}, as does a variant's name that is not spelt as stored.
+    """
     found = _read_variant(name) if name.endswith("]") else None
     return found if found and _write_variant(*found) == name else (name, {})
 
 
 def narrowed(name: str, selector: Mapping[str, str]) -> str:
-    """The variant of this name that also has the selector, whether or not there is one."""
+    """Return a name with more selector pairs: `greet` and `{"to": "a"}` give `greet[to=a]`."""
     base, own = split_variant(name)
     return _write_variant(base, {**own, **selector})
 
 
 def stored_spelling(name: str) -> str:
-    """A variant's name with its keys sorted and its locale normalised."""
+    """Return a variant's name with keys sorted and locale normalised; any other unchanged."""
     found = _read_variant(name) if name.endswith("]") else None
     return _write_variant(*found) if found else name
 
 
 def normal_locale(written: str) -> str:
-    """In the letter case that BCP 47 recommends: `de-AT`, `zh-Hant-TW`."""
+    """Return a locale in the letter case that BCP 47 recommends: `de-AT`, `zh-Hant-TW`."""
     language, *rest = written.lower().replace("_", "-").split("-")
     cased = ({2: part.upper(), 4: part.title()}.get(len(part), part) for part in rest)
     return "-".join([language, *cased]) if written.isascii() else written
 
 
 def _read_variant(name: str) -> tuple[str, dict[str, str]] | None:
+    """Return the base and selector of a name that ends in `]`, or None if it is malformed."""
     base, _, written = name[:-1].partition("[")
     pairs = [pair.strip().partition("=")[::2] for pair in written.split(",")]
     words = (word for pair in pairs for word in pair)
@@ -120,6 +132,7 @@ def _read_variant(name: str) -> tuple[str, dict[str, str]] | None:
 
 
 def _write_variant(base: str, selector: Mapping[str, str]) -> str:
+    """Return a variant's name in its stored spelling."""
     pairs = (
         f"{key}={normal_locale(value) if key == LOCALE else value}"
         for key, value in sorted(selector.items())
@@ -128,11 +141,12 @@ def _write_variant(base: str, selector: Mapping[str, str]) -> str:
 
 
 def is_selector_word(word: str) -> bool:
-    """Whether a selector may have this text as a key or a value."""
+    """Return whether a text may be a key or a value in a variant's selector."""
     return bool(word) and all(is_name_character(char) and char not in "/ " for char in word)
 
 
 def checked_label(label: str) -> str:
+    """Return a label as it is stored, or raise ScenebookError if it is not allowed."""
     label = checked_name(label, "label")
     if label == LATEST or label.isdigit():
         raise ScenebookError(
@@ -143,7 +157,7 @@ def checked_label(label: str) -> str:
 
 
 def path_problem(name: str) -> str | None:
-    """Why no scene file can have this name, as a clause after "because". None if one can."""
+    """Return why no scene file can have this name, to follow "because", or None if one can."""
     for part in f"{name}.md".split("/"):
         if part in ("", ".md"):
             return "it has an empty part beside a /"
@@ -159,7 +173,7 @@ def path_problem(name: str) -> str | None:
 
 
 def folded_path(name: str) -> str:
-    """The same for two names that Windows or macOS would take for one file."""
+    """Return a key that is equal for two names that Windows or macOS take for one file."""
     # Windows compares in upper case, which joins a few letters that casefold keeps apart.
     return unicodedata.normalize("NFD", name.upper().casefold())
 

@@ -1,4 +1,4 @@
-"""What a render gives: messages, and the version that they came from."""
+"""The result of a render: messages, and the version that they came from."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,10 @@ _T = TypeVar("_T")
 
 
 class Rendered:
-    """A prompt with its values filled in. Read-only."""
+    """A prompt with its values filled in, as `render` returns it. It is read-only.
+
+    `str(rendered)` is its `text`. Two are equal if they have the same `ref` and `messages`.
+    """
 
     # There is no __init__, whose call would be a fifth of a warm render.
     __slots__ = ("_assigned", "_call", "_linked", "_notices", "_system", "_user")
@@ -36,37 +39,46 @@ class Rendered:
 
     @property
     def scene(self) -> str:
+        """The name of the scene or variant that was rendered."""
         return self._linked.definition.scene
 
     @property
     def version(self) -> int | None:
+        """The version's number, or None if it did not come from a database."""
         return self._linked.definition.version
 
     @property
     def ref(self) -> str:
+        """The version's reference, such as `greet@2`."""
         return self._linked.ref
 
     @property
     def digest(self) -> str:
+        """A SHA-256 of the version's content and of everything it includes, not of the values."""
         return self._linked.digest
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The version of every text that is used, its own first."""
+        """The reference of this version, and then of each version that it includes."""
         return self._linked.part_refs
 
     @property
     def source(self) -> str:
+        """Where the text came from: `database`, `files`, `override` or `fallback`."""
         return self._linked.source
 
     @property
     def receipt(self) -> str:
-        """A short string for `Registry.record` and `call`, in any process. It holds no value."""
+        """A short string that identifies this render to `Registry.record` and `Registry.call`.
+
+        It holds none of the values, and works in any process. Reading it raises `ScenebookError`
+        unless the Registry has `usage=True`.
+        """
         return str(receipt_of(self))
 
     @property
     def system(self) -> str:
-        """The text of the system message; of several, joined by blank lines."""
+        """The text of the system message. Several are joined by blank lines."""
         return self._system
 
     @property
@@ -76,7 +88,7 @@ class Rendered:
 
     @property
     def messages(self) -> list[Any]:
-        """A new list each time, in the form of OpenAI's chat API, with no empty message."""
+        """The messages, in the form of OpenAI's chat API. Each read gives a new list."""
         system, user = self._system, self._user
         if system and user:
             return [{"role": "system", "content": system}, {"role": "user", "content": user}]
@@ -86,13 +98,18 @@ class Rendered:
 
     @property
     def text(self) -> str:
-        """The text of a prompt that is one text message, or none. Otherwise, TemplateError."""
+        """The text of a prompt that is one text message, or "" if it has no message.
+
+        For any other prompt, reading it raises `TemplateError`.
+        """
         messages = self.messages
         if not messages:
             return ""
         if len(messages) == 1 and isinstance(text := messages[0].get("content"), str):
             return text
-        what = f"{len(messages)} messages" if messages[1:] else "a message that is not only text"
+        what = "a message that is not only text"
+        if len(messages) > 1:
+            what = f"{len(messages)} messages"
         raise TemplateError(
             f"This renders to {what}, so it has no one text. Use .messages, or .system and .user.",
             scene=self.ref,
@@ -100,12 +117,12 @@ class Rendered:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """Sentences on what was left out, and on each test whose value could not be read."""
+        """A sentence for each thing left out, and for each test whose value was unreadable."""
         return getattr(self, "_notices", ())
 
     @property
     def output_schema(self) -> dict[str, Any] | None:
-        """A copy of the JSON Schema that `parse` holds a reply to."""
+        """A copy of the JSON Schema that `parse` checks a reply against, or None."""
         schema: dict[str, Any] | None = self._linked.definition.content.value("output_schema")
         return schema
 
@@ -121,9 +138,18 @@ class Rendered:
     def parse(self, reply: str | None, into: type[_T]) -> _T: ...
 
     def parse(self, reply: str | None, into: Any = None) -> Any:
-        """The JSON in a model's reply, checked against the output schema, or ReplyError.
+        """Return the JSON in a model's reply, checked against the scene's output schema.
 
-        `into` is a Pydantic model, or any other type that Pydantic can validate.
+        Args:
+            reply: The reply's text. It may have prose, a code fence or reasoning around the JSON.
+            into: A Pydantic model, or any other type that Pydantic can validate, to convert to.
+
+        Returns:
+            Plain data, or an instance of `into`.
+
+        Raises:
+            ReplyError: The reply holds no JSON that fits. Its `feedback` asks the model again.
+            TemplateError: The scene's output schema is invalid.
         """
         from scenebook.prompts.replies.parser import parse_reply
 
@@ -136,7 +162,16 @@ class Rendered:
     def to_openai_chat(self, **overrides: Any) -> "OpenAIChatRequest": ...
 
     def to_openai_chat(self, **overrides: Any) -> Any:
-        """Keyword arguments for `chat.completions.create`. An override of None removes a key."""
+        """Return the keyword arguments for OpenAI's `chat.completions.create`.
+
+        They hold the messages, the scene's model settings and its output schema.
+
+        Args:
+            **overrides: Arguments that replace or add to the scene's. None removes one.
+
+        Raises:
+            ScenebookError: The model would refuse the request.
+        """
         from scenebook.prompts.providers.payloads import openai_chat
 
         return openai_chat(self._linked.definition, *self._for_request(), overrides)
@@ -148,7 +183,16 @@ class Rendered:
     def to_openai_responses(self, **overrides: Any) -> "OpenAIResponsesRequest": ...
 
     def to_openai_responses(self, **overrides: Any) -> Any:
-        """Keyword arguments for `responses.create`. An override of None removes a key."""
+        """Return the keyword arguments for OpenAI's `responses.create`.
+
+        They hold the messages, the scene's model settings and its output schema.
+
+        Args:
+            **overrides: Arguments that replace or add to the scene's. None removes one.
+
+        Raises:
+            ScenebookError: A message has no form in this API.
+        """
         from scenebook.prompts.providers.payloads import openai_responses
 
         return openai_responses(self._linked.definition, *self._for_request(), overrides)
@@ -160,14 +204,27 @@ class Rendered:
     def to_anthropic(self, **overrides: Any) -> "AnthropicRequest": ...
 
     def to_anthropic(self, **overrides: Any) -> Any:
-        """Keyword arguments for `messages.create`. An override of None removes a key."""
+        """Return the keyword arguments for Anthropic's `messages.create`.
+
+        They hold the messages, the scene's model settings and its output schema.
+
+        Args:
+            **overrides: Arguments that replace or add to the scene's. None removes one.
+
+        Raises:
+            ScenebookError: A message has no form in this API, or the model would refuse the
+                request.
+        """
         from scenebook.prompts.providers.payloads import anthropic
 
         return anthropic(self._linked.definition, *self._for_request(), overrides)
 
     @contextmanager
     def trace(self) -> Iterator[None]:
-        """Have `scenebook.otel` label the spans that start in the block with this prompt."""
+        """Label the OpenTelemetry spans that start in a `with` block with this prompt.
+
+        The tracer provider needs a `scenebook.otel.PromptSpanProcessor`.
+        """
         token = traced.set(self)
         try:
             yield
@@ -175,6 +232,7 @@ class Rendered:
             traced.reset(token)
 
     def _for_request(self) -> tuple[list[Any], tuple[CacheMark, ...]]:
+        """Return the messages to send to an API, and the positions of the cache marks."""
         return self.messages, ()
 
     def __eq__(self, other: object) -> bool:
@@ -206,6 +264,7 @@ def to_ai_sdk(rendered: Rendered, **overrides: Any) -> dict[str, Any]:
 
 
 def assign(rendered: Rendered, assigned: tuple[Arms, object]) -> Rendered:
+    """Return the render, marked with its rollout arms and key for its receipt."""
     if not rendered._linked.variables:  # every caller is given the same object
         rendered = copy(rendered)
     rendered._assigned = assigned
@@ -213,6 +272,7 @@ def assign(rendered: Rendered, assigned: tuple[Arms, object]) -> Rendered:
 
 
 def receipt_of(rendered: Rendered) -> Receipt:
+    """Return a render's Receipt, or raise ScenebookError if its Registry does not count usage."""
     if not rendered._linked.is_counted:  # its key is not known, so a report would miss it
         raise ScenebookError(
             f"This render of {rendered.ref!r} has no receipt, so no outcome can be recorded for "
@@ -225,14 +285,13 @@ def receipt_of(rendered: Rendered) -> Receipt:
 
 def note_trace(rendered: Rendered, trace: int) -> None:
     """Add a trace's id to the render's call, if it was kept by this process."""
-    if (call := getattr(rendered, "_call", 0)) and (
-        version_counter := rendered._linked.version_counter
-    ):
+    call, version_counter = getattr(rendered, "_call", 0), rendered._linked.version_counter
+    if call and version_counter:
         version_counter.counter.note_trace(call, trace)
 
 
 class Conversation(Rendered):
-    """The general case: any roles, images and files."""
+    """A render that is more than one system and one user text: any roles, images and files."""
 
     __slots__ = ("_cache_marks", "_messages")
     _cache_marks: tuple[CacheMark, ...]  # set only by a template that can make any
@@ -264,7 +323,7 @@ def conversation(
     injected: Sequence[Injected] = (),
     notices: Sequence[str] = (),
 ) -> Rendered:
-    """Finish a render, given what its injections brought and what they left out."""
+    """Return the finished render of an Output, given its injections' content and notices."""
     result = Conversation()
     result._linked, result._messages = linked, output.messages(injected)
     result._notices = (*output.notices, *notices)

@@ -9,7 +9,10 @@ _MOST_FIELDS = 10_000  # references can make a small schema describe very many
 
 
 def fields_lost(before: dict[str, Any] | None, after: dict[str, Any] | None) -> list[str]:
-    """Each field that a reply may now lack, or hold with another type, less those inside one."""
+    """Return the paths that the old schema guaranteed, and the new one drops or retypes.
+
+    If `user` is lost, `user.name` is not listed as well.
+    """
     kept, lost = _guaranteed(after), []
     for path, kinds in _guaranteed(before).items():
         if path not in kept or (kinds and not (kept[path] and kept[path] <= kinds)):
@@ -19,7 +22,7 @@ def fields_lost(before: dict[str, Any] | None, after: dict[str, Any] | None) -> 
 
 
 def _guaranteed(root: dict[str, Any] | None) -> dict[str, set[str]]:
-    """Each path with its types, which are empty when it may be anything."""
+    """Return each path that a schema requires, with its types. No types means any type."""
     found: dict[str, set[str]] = {}
 
     def visit(schema: Any, path: str, references: tuple[str, ...], depth: int) -> None:
@@ -34,8 +37,9 @@ def _guaranteed(root: dict[str, Any] | None) -> dict[str, set[str]]:
         reference, parts = schema.get("$ref"), schema.get("allOf")
         if isinstance(reference, str) and reference not in references:
             visit(_referenced(root, reference), path, (*references, reference), depth + 1)
-        for part in parts if isinstance(parts, list) else ():
-            visit(part, path, references, depth + 1)
+        if isinstance(parts, list):
+            for part in parts:
+                visit(part, path, references, depth + 1)
         properties = schema.get("properties")
         for name in _strings(schema.get("required")):
             inner = properties.get(name) if isinstance(properties, dict) else None
@@ -48,10 +52,12 @@ def _guaranteed(root: dict[str, Any] | None) -> dict[str, set[str]]:
 
 
 def _strings(value: Any) -> Iterator[str]:
+    """Yield the strings of a keyword that may be one string or a list."""
     return (each for each in (value if isinstance(value, list) else [value]) if type(each) is str)
 
 
 def _referenced(root: Any, reference: str) -> Any:
+    """Return the part of a schema that a `$ref` such as `#/$defs/user` names, or None."""
     for step in reference.split("/")[1:]:
         root = root.get(step) if isinstance(root, dict) else None
     return root

@@ -1,4 +1,4 @@
-"""What a version asks of its caller, and whether that is more than another version asked."""
+"""Works out the inputs that a version requires, and whether it requires more than another did."""
 
 import json
 from collections import defaultdict
@@ -47,7 +47,7 @@ _WORDING = {
 
 
 class Requirements:
-    """The requirements of the text, as its declarations relax them and add to them."""
+    """Everything that a version requires of its caller: its text's needs and its declarations."""
 
     def __init__(self, linked: LinkedVersion, included: Mapping[str, TextRequirements]) -> None:
         in_text, self.read = text_requirements(linked.template, included)
@@ -63,10 +63,11 @@ class Requirements:
         )
 
     def beyond(self, earlier: "Requirements") -> set[Requirement]:
-        """Those that a caller written for the earlier version may not meet."""
+        """Return the requirements that a caller written for the earlier version may not meet."""
         return {requirement for requirement in self if not earlier._assures(requirement)}
 
     def _assures(self, requirement: Requirement) -> bool:
+        """Return whether every caller that meets these requirements also meets that one."""
         if requirement.only_with and requirement.only_with not in self.read:
             return True  # callers do not pass that, so it never comes up
         same_name = self._by_name.get(requirement.path[:1], set())
@@ -81,7 +82,7 @@ class Requirements:
 def requirements_of(
     linked: LinkedVersion, known: dict[LinkedVersion, Requirements]
 ) -> Requirements:
-    """With the includes that it has. `known` remembers, since many may share an include."""
+    """Return a version's requirements, includes counted. `known` caches them by version."""
     if linked not in known:
         included = {
             key: any_of([requirements_of(each, known)]) for key, each in linked.inlined.items()
@@ -91,7 +92,7 @@ def requirements_of(
 
 
 def any_of(versions: Iterable[Requirements]) -> TextRequirements:
-    """What an include asks if it may be any of these."""
+    """Return the requirements of an include that may resolve to any of these versions."""
     found = TextRequirements(set(), set())
     for each in versions:
         found.requirements.update(each)
@@ -100,7 +101,10 @@ def any_of(versions: Iterable[Requirements]) -> TextRequirements:
 
 
 def describe_requirements(requirements: Iterable[Requirement]) -> tuple[str, ...]:
-    """In words, less what goes without saying."""
+    """Return a phrase for each required input, such as `'docs' (as a list)`.
+
+    The obvious is left out: `user.name` is listed, but not `user` as well.
+    """
     uses: dict[Path, set[str]] = defaultdict(set)
     for requirement in requirements:
         uses[requirement.path].add(requirement.use)
@@ -131,6 +135,7 @@ def unused_variables(old: LinkedVersion, new: LinkedVersion) -> str:
 
 
 def _declared(linked: LinkedVersion, read: set[Path]) -> Iterator[Requirement]:
+    """Yield the requirements that come from the declarations of the variables that are read."""
     for name in (path[0] for path in read if len(path) == 1):
         path: Path = (name,)
         declared, variable = linked.declared.get(name), linked.variables.get(name)
@@ -145,11 +150,15 @@ def _declared(linked: LinkedVersion, read: set[Path]) -> Iterator[Requirement]:
                     path, _ONE_OF + json.dumps(choices, ensure_ascii=False), only_with
                 )
             if declared := declared.get("items"):
-                yield Requirement(path := (*path, ITEM), "not None", only_with)
+                path = (*path, ITEM)
+                yield Requirement(path, "not None", only_with)
 
 
 def _relaxed(requirement: Requirement, defaults: Mapping[str, Any]) -> Requirement:
-    """A variable that is declared optional asks something only of those who pass it."""
+    """Return a requirement adjusted for a variable that is declared optional.
+
+    It then applies only to callers who pass the variable, unless the default fails to meet it.
+    """
     if not requirement.path or requirement.path[0] not in defaults:
         return requirement
     default = defaults[requirement.path[0]]
@@ -159,6 +168,7 @@ def _relaxed(requirement: Requirement, defaults: Mapping[str, Any]) -> Requireme
 
 
 def _default_will_do(default: Any, requirement: Requirement) -> bool:
+    """Return whether a variable's default meets a requirement."""
     try:
         if requirement.only_with and not any(
             each is not MISSING and each for each in _values_at(default, requirement.only_with)
@@ -171,7 +181,7 @@ def _default_will_do(default: Any, requirement: Requirement) -> bool:
 
 
 def _allows(value: Any, use: str) -> bool:
-    """For a value that a declaration gives, which is JSON data."""
+    """Return whether a declared default or enum choice is fit for a use, such as `loop`."""
     if use.startswith(_ONE_OF):
         return repr(value) in map(repr, json.loads(use.removeprefix(_ONE_OF)))
     if use.startswith("type "):
@@ -187,6 +197,7 @@ def _allows(value: Any, use: str) -> bool:
 
 
 def _values_at(start: Any, path: Path) -> list[Any]:
+    """Return the values at a path, given the value of its variable. `ITEM` takes every item."""
     values = [start]
     for step in path[1:]:
         if step == ITEM:
@@ -197,6 +208,7 @@ def _values_at(start: Any, path: Path) -> list[Any]:
 
 
 def _is_only_its_own_test(requirement: Requirement) -> bool:
+    """Return whether a requirement asks nothing, as with `<<x>>` inside `<<#if x>>`."""
     if requirement.use == "given" and requirement.path[-1] == ITEM:
         return True  # a loop's item is always there
     return requirement.use in ("given", "written") and _starts_with(
@@ -205,6 +217,7 @@ def _is_only_its_own_test(requirement: Requirement) -> bool:
 
 
 def _implies(known: Requirement, requirement: Requirement) -> bool:
+    """Return whether a value that meets the `known` requirement must meet the other too."""
     if known.path == requirement.path:
         if known.use.startswith(_ONE_OF):
             choices = json.loads(known.use.removeprefix(_ONE_OF))

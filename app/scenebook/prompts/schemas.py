@@ -1,4 +1,4 @@
-"""Output schemas: whether one is usable, and what a value breaks of it. Nothing is ever fetched."""
+"""Checks that an output schema is valid, and checks values against it. No `$ref` is fetched."""
 
 import json
 import re
@@ -48,13 +48,16 @@ def check_schema(schema_json: str) -> None:
 
 
 def schema_problems(schema_json: str, value: Any) -> Iterator[ReplyProblem]:
-    """The value's fractions are Decimals, and so are the schema's: 19.99 is a multiple of 0.01."""
+    """Yield each way in which a value breaks a schema.
+
+    The value's fractions must be Decimals, as the schema's are, so 19.99 is a multiple of 0.01.
+    """
     for error in _validator(schema_json).iter_errors(value):
-        yield from _faults(error)
+        yield from _problems(error)
 
 
 def unknown_keywords(schema: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each word of a checked schema that validation passes over, with a hint at what was meant."""
+    """Yield each keyword of a valid schema that validation ignores, with a hint for a message."""
     from referencing.jsonschema import specification_with
 
     dialect = _dialect(schema)
@@ -69,6 +72,7 @@ def unknown_keywords(schema: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def json_path(steps: Iterable[str | int]) -> str:
+    """Return the steps into a value as a JSON path, such as `$.steps[0].tool`."""
     return "$" + "".join(
         f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{brief(step, 200)}]"
         for step in steps
@@ -76,19 +80,20 @@ def json_path(steps: Iterable[str | int]) -> str:
 
 
 def brief(value: Any, length: int = 60) -> str:
-    """A value as JSON, cut to a length that suits a message."""
+    """Return a value as JSON, cut to a length that suits a message."""
     text = json.dumps(value, ensure_ascii=False, default=_shown)
     text = text.encode(errors="backslashreplace").decode()
     return text if len(text) <= length else f"{text[:length]}…"
 
 
 def _shown(value: object) -> object:
+    """Return a float or a string in place of a value that `json.dumps` cannot write."""
     number = exact_number(value) if isinstance(value, Decimal) else None
     return number if isinstance(number, float) else str(value)
 
 
 def exact_number(number: Decimal) -> float | Decimal:
-    """A float, unless that would print as another number or is a different whole number."""
+    """Return a number as a float, or still as a Decimal if a float would lose digits."""
     rounded = float(number)
     kept = rounded == number if rounded.is_integer() else Decimal(repr(rounded)) == number
     return rounded if kept else number
@@ -96,6 +101,7 @@ def exact_number(number: Decimal) -> float | Decimal:
 
 @lru_cache(maxsize=256)
 def _validator(schema_json: str) -> "Validator":
+    """Return the validator for a schema, or raise TemplateError if the schema is unusable."""
     from referencing import Registry
 
     try:
@@ -116,6 +122,7 @@ def _validator(schema_json: str) -> "Validator":
 
 @cache
 def _decimal_dialect(dialect: Any) -> "type[Validator]":
+    """Return a draft's validator class, extended to handle Decimals exactly."""
     from jsonschema import ValidationError, validators
 
     def multiple_of(validator: Any, step: Any, value: Any, _: Any) -> Iterator[ValidationError]:
@@ -134,10 +141,12 @@ def _decimal_dialect(dialect: Any) -> "type[Validator]":
 
 
 def _unusable(reason: str) -> TemplateError:
+    """Return the error "This <reason>" about the output schema."""
     return TemplateError(f"This {reason}", field="output_schema")
 
 
 def _dialect(schema: Any) -> "type[Validator]":
+    """Return the validator class for the draft that a schema names, by default 2020-12."""
     from jsonschema import Draft3Validator, Draft202012Validator
     from jsonschema.validators import validator_for
 
@@ -150,6 +159,7 @@ def _dialect(schema: Any) -> "type[Validator]":
 
 
 def _check_form(dialect: "type[Validator]", schema: Any) -> None:
+    """Raise TemplateError unless a schema follows its draft's meta-schema."""
     from jsonschema import SchemaError
     from jsonschema.exceptions import best_match
 
@@ -157,12 +167,12 @@ def _check_form(dialect: "type[Validator]", schema: Any) -> None:
         dialect.check_schema(schema)
     except SchemaError as error:
         cause = best_match(error.context) or error
-        fault = f"at {json_path(cause.absolute_path)}, {cause.message[:300]}"
-        raise _unusable(f"is not a JSON Schema: {fault}. Correct it.") from None
+        problem = f"at {json_path(cause.absolute_path)}, {cause.message[:300]}"
+        raise _unusable(f"is not a JSON Schema: {problem}. Correct it.") from None
 
 
 def _check_references(dialect: "type[Validator]", root: Any) -> None:
-    """Every `$ref` leads to a schema inside this one, and following them comes to an end."""
+    """Raise unless each `$ref` leads to a schema inside this one, with no endless loop."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with
@@ -202,14 +212,20 @@ def _check_references(dialect: "type[Validator]", root: Any) -> None:
 
 
 def _applied_in_place(schema: dict[str, Any]) -> Iterator[Any]:
+    """Yield the subschemas, such as those of `allOf`, that apply to the same value."""
     for key in schema.keys() & _IN_PLACE:
         yield from schema[key] if isinstance(schema[key], list) else [schema[key]]
     for key in schema.keys() & _IN_PLACE_BY_NAME:
-        yield from schema[key].values() if isinstance(schema[key], dict) else ()
+        if isinstance(schema[key], dict):
+            yield from schema[key].values()
 
 
 def _count_applied(key: int, applied: dict[int, list[Any]], counts: dict[int, int | None]) -> int:
-    """How many schemas one value meets from here. None in `counts` marks the path so far."""
+    """Return how many schemas apply to one value from this one on, or raise for a loop.
+
+    `applied` maps each schema's id to its in-place subschemas. None in `counts` marks a schema that
+    is still being counted.
+    """
     if key not in counts:
         counts[key] = None
         inner = (_count_applied(id(each), applied, counts) for each in applied.get(key, ()))
@@ -222,14 +238,14 @@ def _count_applied(key: int, applied: dict[int, list[Any]], counts: dict[int, in
     return count
 
 
-def _faults(error: "ValidationError") -> Iterator[ReplyProblem]:
-    """Worded for a model: in JSON's terms, where jsonschema's own messages hold Python reprs."""
+def _problems(error: "ValidationError") -> Iterator[ReplyProblem]:
+    """Yield a validation error's problems, worded for a model in JSON's terms, not Python's."""
     keyword, steps = str(error.validator), list(error.absolute_path)
     requirement: Any = error.validator_value
     value: Any = error.instance
     if meant := _errors_of_meant_branch(error):
         for inner in meant:
-            yield from _faults(inner)
+            yield from _problems(inner)
     elif keyword == "required":
         for name in (name for name in requirement if name not in value):
             yield ReplyProblem(json_path([*steps, name]), "is required, and is missing")
@@ -255,7 +271,11 @@ def _schema_of(error: "ValidationError") -> dict[str, Any]:
 
 
 def _errors_of_meant_branch(error: "ValidationError") -> "list[ValidationError]":
-    """Of an anyOf or oneOf, the one alternative that the value's type and tag do not rule out."""
+    """Return the errors of the one `anyOf` or `oneOf` branch that the value was meant for.
+
+    That is the only branch that the value's type and its tag field do not rule out. If there is no
+    such branch, the list is empty.
+    """
     branches: dict[Any, list[ValidationError]] = {}
     for inner in error.context or ():
         branches.setdefault(next(iter(inner.relative_schema_path), None), []).append(inner)

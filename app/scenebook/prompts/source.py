@@ -1,4 +1,4 @@
-"""Where definitions come from: a database at one revision, a folder, or several in layers."""
+"""Sources of scenes, such as a database at one revision or a folder, and lookups in them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -36,29 +36,36 @@ PURGED = Content(syntax="purged")
 
 
 class RolloutStart(NamedTuple):
-    """The change that started a rollout, its random token, and the one that set the percentage."""
+    """Identifies a running rollout in receipts.
+
+    Attributes:
+        id: The change that started the rollout.
+        salt: That change's random token, which is hashed with each key.
+        split: The change that set the current percentage.
+        serves_all: The rollout is at 100%, where only failed renders are counted by key.
+    """
 
     id: int
     salt: str
     split: int
-    serves_all: bool = False  # at 100%, where only failed renders are counted by key
+    serves_all: bool = False
 
 
 class Rollout(NamedTuple):
-    """`start` is known only for one that is running."""
+    """A candidate version served to a percentage of keys. `start` is None if it is only planned."""
 
     candidate: Definition
     percent: float
     start: RolloutStart | None = None
 
     def takes(self, key: object) -> bool:
-        """A key's place on the scale never moves, so a higher percentage only adds keys."""
+        """Return whether this key gets the candidate. A higher percentage only adds keys."""
         digest = sha256(f"{self.candidate.ref}\0{key}".encode(errors="surrogatepass")).digest()
         return int.from_bytes(digest[:6]) < self.percent / 100 * 2**48
 
 
 class Entry(NamedTuple):
-    """What a name stands for: an alias of `target`, or a scene.
+    """The state of one name in a source: an alias of `target`, or a scene.
 
     `deleted` marks a scene that has no versions left. With `stands_in`, `active` answers for every
     version and label, as an override or a fallback must.
@@ -76,19 +83,22 @@ class Entry(NamedTuple):
         return self.active if label is None or self.stands_in else self.labels.get(label)
 
     def live(self) -> list[Definition]:
-        """The versions that are served without being named by number."""
+        """Return the active version, the rollout's candidate and the labelled versions."""
         candidate = self.rollout.candidate if self.rollout else None
         return [each for each in (self.active, candidate, *self.labels.values()) if each]
 
 
 class Source(Protocol):
-    def entry(self, name: str) -> Entry | None: ...
+    """A read-only view of scenes and aliases, which does not change while it is used."""
+
+    def entry(self, name: str) -> Entry | None:
+        """Return the state of a scene or an alias, or None if the name is unknown."""
 
     def version(self, scene: str, number: int | None) -> Definition | None:
-        """That version, or with None the highest."""
+        """Return a scene's version by number, or its highest for None; None if there is none."""
 
     def names(self) -> Iterable[str]:
-        """May be read long afterwards, when an error is shown."""
+        """Return the names of the scenes and aliases. An error may read them much later."""
 
 
 class Names:
@@ -125,7 +135,7 @@ class Entries:
 
 
 def follow_aliases(source: Source, name: str) -> tuple[str, Entry]:
-    """The scene that a name leads to."""
+    """Return the name and entry of the scene that a name leads to, or raise SceneNotFoundError."""
     path = [stored_spelling(name) if name[-1:] == "]" and not source.entry(name) else name]
     while (entry := source.entry(path[-1])) and entry.target is not None:
         if entry.target in path:
@@ -157,6 +167,10 @@ def read_reference(source: Source, ref: str) -> Reference:
 
 
 def resolve(source: Source, reference: Reference) -> Definition:
+    """Return the version that a reference names, or raise SceneNotFoundError.
+
+    This follows aliases, but chooses no variant and no rollout's candidate.
+    """
     definition = _select(source, reference)
     if definition.content is PURGED:
         raise SceneNotFoundError(f"{definition.ref!r} has been purged. Use another version.")
@@ -164,26 +178,29 @@ def resolve(source: Source, reference: Reference) -> Definition:
 
 
 def base_of(source: Source, scene: str) -> Entry | None:
-    """None unless the scene is a variant, and its base a scene."""
+    """Return the entry of a variant's base, or None if it is no variant or its base no scene."""
     base, selector = split_variant(scene) if scene[-1:] == "]" else (scene, None)
     entry = source.entry(base) if selector else None
     return entry if entry and entry.target is None and not entry.deleted else None
 
 
 def is_disabled_with_base(source: Source, scene: str) -> bool:
+    """Return whether a scene is a variant whose base has no active version."""
     base = base_of(source, scene)
     return base is not None and base.active is None
 
 
 def version_with(source: Source, scene: str, content: Content) -> Definition | None:
-    """The newest of the scene's versions that has this content."""
+    """Return the newest of a scene's versions that has this content, or None."""
     newest = source.version(scene, None)
-    numbers = range((newest and newest.version) or 0, 0, -1)
+    highest = newest.version if newest else None
+    numbers = range(highest or 0, 0, -1)
     stored = (source.version(scene, number) for number in numbers)
     return next((each for each in stored if each and each.content.same_as(content)), None)
 
 
 def _select(source: Source, reference: Reference) -> Definition:
+    """Return the version that a reference names, even a purged one, or raise."""
     scene, entry = follow_aliases(source, reference.scene)
     selector = reference.selector
     if selector is None or entry.stands_in:
@@ -221,12 +238,25 @@ def _select(source: Source, reference: Reference) -> Definition:
 
 @dataclass(frozen=True, slots=True)
 class SceneInfo:
-    """One line of a listing.
+    """A summary of one scene, as a listing returns it.
 
-    `model` is the name of the active version's model, for a caller who gives no `where`. The fields
-    from `held_version` to `base_changed_from` are known only to a repository.
-    `base_changed_from` is the version that a variant's base had when the variant was written, if
-    the base's text has changed since.
+    Only a repository fills in `held_version`, `activated_at`, `activated_by`, `included_by` and
+    `base_changed_from`.
+
+    Attributes:
+        scene: The scene's name.
+        enabled: Whether a version is active.
+        version: The active version's number, or None.
+        description: The active version's description.
+        aliases: The other names that lead to this scene.
+        labels: The version that each label points at.
+        rollout_version, rollout_percent: The candidate and percentage of a running rollout.
+        held_version: The version that a seed stored but did not activate, if one is waiting.
+        activated_at, activated_by: When the active version was activated, and by whom.
+        included_by: The scenes that include this one.
+        base_changed_from: For a variant whose base's text has changed since it was written, the
+            version that the base had then.
+        model: The name of the active version's model, for a caller who gives no `where`.
     """
 
     scene: str
@@ -246,7 +276,7 @@ class SceneInfo:
 
     @property
     def base(self) -> str | None:
-        """The scene that this is a variant of."""
+        """The name of the scene that this is a variant of, or None if it is no variant."""
         base, selector = split_variant(self.scene)
         return base if selector else None
 
@@ -264,7 +294,8 @@ def list_scenes(source: Source, whole: Source | None = None) -> list[SceneInfo]:
         while entry.target in entries and entry.target not in path:
             path.append(entry.target)
             entry = entries[entry.target]
-        aliases[path[-1]] += path[:-1][:1]
+        if len(path) > 1:
+            aliases[path[-1]].append(name)
     return [
         SceneInfo(
             name,

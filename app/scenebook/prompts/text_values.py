@@ -1,4 +1,4 @@
-"""Values from places that hold only text, such as a table's cells and MCP's arguments."""
+"""Converts values that arrive as text, such as a table's cells, to the types that a scene uses."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,11 @@ class SwitchWord(str):
 
 
 def text_forms(linked: LinkedVersion) -> dict[str, str]:
-    """How each variable's text is read: as `text`, `json`, a `boolean`, or `tested text`."""
+    """Return how to read each variable from text: as `text`, `json`, `boolean` or `tested text`.
+
+    A declared type decides. Otherwise a variable that is looped over or has fields is `json`, one
+    that is only tested is `boolean`, and one that is tested and shown is `tested text`.
+    """
     uses: dict[str, set[str]] = {}
     for name, use in _uses(linked):
         uses.setdefault(name, set()).add(use)
@@ -45,31 +49,36 @@ def text_forms(linked: LinkedVersion) -> dict[str, str]:
 
 
 def _uses(linked: LinkedVersion) -> Iterator[tuple[str, str]]:
+    """Yield (variable, form) for each use of a variable in a version and its includes."""
     templates = (part.template for part in linked.parts())
     for node in walk([node for each in templates for node in (*each.system, *each.user)]):
         match node:
             case nodes.For() | nodes.Messages():
                 yield node.path[0], "json"
             case nodes.Value() | nodes.Image():
-                yield node.path[0], "json" if node.path[1:] else "text"
+                yield node.path[0], "json" if len(node.path) > 1 else "text"
             case nodes.If():
                 yield from ((branch.path[0], _tested_as(branch)) for branch in node.branches)
 
 
 def _tested_as(branch: nodes.Branch) -> str:
+    """Return the form that a test implies: `boolean` for `#if x`, `text` for `#if x == "a"`."""
     literal = branch.equals[0] if branch.equals else True
-    if branch.path[1:] or not isinstance(literal, str | bool | None):
+    if len(branch.path) > 1 or not isinstance(literal, str | bool | None):
         return "json"
     return "boolean" if isinstance(literal, bool) else "text"
 
 
 def is_yaml_switch(value: object) -> bool:
-    """Other YAML readers take these words for booleans. Ours keeps `no`, which may be Norwegian."""
+    """Return whether a value is `yes`, `no`, `on` or `off`, which other YAML readers make booleans.
+
+    Our reader keeps them as text, since `no` may mean Norwegian.
+    """
     return isinstance(value, str) and value.lower() in ("yes", "no", "on", "off")
 
 
 def check_switch_defaults(linked: LinkedVersion) -> None:
-    """`default: no` is text, and so would turn a switch on."""
+    """Raise TemplateError for a default such as `no`, which is text and so turns a switch on."""
     for name, declared in (linked.definition.content.value("variables") or {}).items():
         default = (declared or {}).get("default")
         seems_off = isinstance(default, str) and _TRUTHS.get(default.lower()) is False
@@ -82,6 +91,7 @@ def check_switch_defaults(linked: LinkedVersion) -> None:
 
 
 def values_from_text(linked: LinkedVersion, texts: Mapping[str, str]) -> dict[str, Any]:
+    """Return the texts converted by `text_forms`, or raise ScenebookError for a bad one."""
     forms = text_forms(linked)
     return {name: _value(name, str(text), forms.get(name, "text")) for name, text in texts.items()}
 
@@ -145,6 +155,7 @@ class _FieldUses:
 
 
 def _is_among(path: nodes.Path, patterns: set[nodes.Path]) -> bool:
+    """Return whether a path matches one of the patterns, in which `*` is any item."""
     alike = (pattern for pattern in patterns if len(pattern) == len(path))
     return any(
         all(wanted in (step, _ANY_ITEM) for step, wanted in zip(path, pattern, strict=True))
@@ -153,6 +164,7 @@ def _is_among(path: nodes.Path, patterns: set[nodes.Path]) -> bool:
 
 
 def _value(name: str, text: str, form: str) -> Any:
+    """Return a variable's text converted to its form, or raise ScenebookError."""
     word = text.strip().lower()
     if form == "boolean":
         if word and word not in _TRUTHS:

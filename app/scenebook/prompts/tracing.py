@@ -1,4 +1,4 @@
-"""Says which prompt a span is for: the block that `Rendered.trace` opens, and the attributes."""
+"""Holds the prompt that `Rendered.trace` marks as current, and its attributes for spans."""
 
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ traced: "ContextVar[Rendered | None]" = ContextVar("scenebook.traced", default=N
 
 
 def prompt_attributes(rendered: "Rendered") -> dict[str, str | int]:
-    """Return the names by which OpenTelemetry, Langfuse and OpenInference know a prompt."""
+    """Return a render's span attributes, as OpenTelemetry, Langfuse and OpenInference name them."""
     name, version = rendered.scene, rendered.version
     attributes: dict[str, str | int] = {
         "gen_ai.prompt.name": name,

@@ -20,7 +20,17 @@ _PYTHON_NAMES = dict(zip(("str", "int", "float", "bool", "list", "dict"), TYPES,
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """`items` declares an array's items, with any of `type`, `enum` and `items`."""
+    """One variable of a prompt, as its text uses it and its scene declares it.
+
+    Attributes:
+        name: The name to pass to `render`.
+        required: Whether a render fails without it.
+        default: The value that is used when it is left out, or None.
+        description: The declared description, or None.
+        type: `string`, `integer`, `number`, `boolean`, `array`, `object`, or None for any.
+        enum: The only values allowed, or None.
+        items: The declaration of an array's items, with any of `type`, `enum` and `items`.
+    """
 
     name: str
     required: bool
@@ -32,7 +42,7 @@ class Variable:
 
 
 def read_declarations(written: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
-    """The `variables` field, checked, with each type under its JSON name.
+    """Return the `variables` field, checked, with each type under its JSON name.
 
     A key that is not known is left out, since a later release may have written it.
     """
@@ -40,66 +50,70 @@ def read_declarations(written: Mapping[str, Any] | None) -> dict[str, dict[str, 
 
 
 def refuse_unknown_keys(written: Mapping[str, Any] | None) -> None:
-    """For whatever stores or checks a new version, where an unknown key is a slip."""
+    """Raise TemplateError for an unknown key in a declaration, a likely typo in a new version."""
     for name, entry in (written or {}).items():
         known: tuple[str, ...] = _KEYS
         while isinstance(entry, dict):
-            for key in (key for key in entry if key not in known):
-                hint = did_you_mean(key, known)
-                raise _fault(name, f"unknown key {key!r}.{hint} Use {', '.join(known)}.")
+            for key in entry:
+                if key not in known:
+                    hint = did_you_mean(key, known)
+                    raise _error(name, f"unknown key {key!r}.{hint} Use {', '.join(known)}.")
             entry, known = entry.get("items"), _ITEM_KEYS
 
 
-def _fault(name: str, reason: str) -> TemplateError:
+def _error(name: str, reason: str) -> TemplateError:
     return TemplateError(f"Variable {name!r}: {reason}", field="variables")
 
 
 def _declaration(name: str, entry: Any) -> dict[str, Any]:
+    """Return one variable's declaration, checked, or raise TemplateError."""
     entry = {} if entry is None else entry
     if not isinstance(entry, dict):
-        raise _fault(name, f"declare it as a mapping with any of {', '.join(_KEYS)}.")
+        raise _error(name, f"declare it as a mapping with any of {', '.join(_KEYS)}.")
     if not isinstance(entry.get("required", False), bool):
-        raise _fault(name, f"required must be true or false, not {entry['required']!r}.")
+        raise _error(name, f"required must be true or false, not {entry['required']!r}.")
     if entry.get("required") and "default" in entry:
-        raise _fault(name, "it is both required and given a default. Remove one of the two.")
+        raise _error(name, "it is both required and given a default. Remove one of the two.")
     if not isinstance(entry.get("description") or "", str):
-        raise _fault(name, "the description must be text. Put it in quotes.")
+        raise _error(name, "the description must be text. Put it in quotes.")
     declared = {key: entry[key] for key in entry if key in _KEYS} | _constraints(name, entry, 0)
-    if (default := entry.get("default")) is not None and (fault := misfit(default, declared)):
+    default = entry.get("default")
+    if problem := misfit(default, declared):
         kind = declared.get("type")
         if kind and not has_type(default, kind):
-            raise _fault(name, f"the default {default!r} is not of type {kind}.")
-        raise _fault(name, f"the default does not fit: it {fault}.")
+            raise _error(name, f"the default {default!r} is not of type {kind}.")
+        raise _error(name, f"the default does not fit: it {problem}.")
     return declared
 
 
 def _constraints(name: str, entry: dict[str, Any], depth: int) -> dict[str, Any]:
+    """Return a declaration's `type`, `items` and `enum`, checked against each other."""
     found: dict[str, Any] = {}
     if (written := entry.get("type")) is not None:
         found["type"] = _PYTHON_NAMES.get(str(written), written)
         if found["type"] not in TYPES:
-            raise _fault(name, f"unknown type {written!r}. Use one of {', '.join(TYPES)}.")
+            raise _error(name, f"unknown type {written!r}. Use one of {', '.join(TYPES)}.")
     if (items := entry.get("items")) is not None:
         if found.setdefault("type", "array") != "array":
-            raise _fault(name, "items goes with the type array. Remove one of the two.")
+            raise _error(name, "items goes with the type array. Remove one of the two.")
         if depth == limits.DEPTH:
-            raise _fault(name, f"items nest more than {limits.DEPTH} deep. Flatten them.")
+            raise _error(name, f"items nest more than {limits.DEPTH} deep. Flatten them.")
         items = items if isinstance(items, dict) else {"type": items}
         found["items"] = _constraints(name, items, depth + 1)
     if (choices := entry.get("enum")) is not None:
         if not (isinstance(choices, list) and choices) or not all(
             isinstance(choice, str | int | float) for choice in choices
         ):
-            raise _fault(name, "enum must be a list of texts, numbers or booleans: [short, long].")
+            raise _error(name, "enum must be a list of texts, numbers or booleans: [short, long].")
         for choice in choices:
             if "type" in found and not has_type(choice, found["type"]):
-                raise _fault(name, f"{choice!r} in enum is not of type {found['type']}.")
+                raise _error(name, f"{choice!r} in enum is not of type {found['type']}.")
         found["enum"] = choices
     return found
 
 
 def defaults_of(declarations: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """The variables that are declared optional, with MISSING for those that have no default."""
+    """Return the default of each variable that is declared optional, or MISSING if it has none."""
     return {
         name: MISSING if each.get("default") is None else each["default"]
         for name, each in declarations.items()
@@ -108,6 +122,7 @@ def defaults_of(declarations: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]
 
 
 def describe(name: str, needed_by_text: bool, declared: Mapping[str, Any]) -> Variable:
+    """Return the Variable for a name, given whether the text needs it and its declaration."""
     return Variable(
         name,
         needed_by_text or declared.get("required", False),
@@ -120,7 +135,10 @@ def describe(name: str, needed_by_text: bool, declared: Mapping[str, Any]) -> Va
 
 
 def misfit(value: Any, declared: Mapping[str, Any]) -> str | None:
-    """How a value breaks its declaration, to complete "Variable x ...". None breaks none."""
+    """Return how a value breaks its declaration, to follow "Variable x", or None if it fits.
+
+    An absent value, such as None, always fits.
+    """
     if is_absent(value):
         return None
     kind, choices, items = declared.get("type"), declared.get("enum"), declared.get("items")
@@ -134,14 +152,16 @@ def misfit(value: Any, declared: Mapping[str, Any]) -> str | None:
         if not any(plain == each and isinstance(each, bool) == is_bool for each in choices):
             # The value is not quoted: it is a user's, and errors go to logs.
             return f"must be one of {quoted(choices[:20])}, and was given something else"
-    for number, item in enumerate(as_sequence(value) or () if items else ()):
-        if fault := "is None" if is_absent(item) else misfit(item, items or {}):
-            return f"has an item, number {number}, that {fault}"
+    if items:
+        for number, item in enumerate(as_sequence(value) or ()):
+            problem = "is None" if is_absent(item) else misfit(item, items)
+            if problem:
+                return f"has an item, number {number}, that {problem}"
     return None
 
 
 def has_type(value: Any, kind: str) -> bool:
-    """Whether the value is of that type once it is JSON: a date is a string, a set an array."""
+    """Return whether a value has this type as JSON: a date is a string, and a set an array."""
     if kind == "array" and as_sequence(value) is not None:
         return True
     value = value.value if isinstance(value, enum.Enum) else to_python(value)

@@ -1,4 +1,4 @@
-"""What a new variant is refused for: losing part of its base unawares, or binding its parents."""
+"""The checks that a new variant must pass, so that it drops no part of its base by accident."""
 
 from scenebook.errors import TemplateError, quoted
 from scenebook.prompts.content import EXTENDS
@@ -29,7 +29,10 @@ def check_new_variant(linker: Linker, definition: Definition) -> None:
 
 
 def _check_declarations_are_used(variant: LinkedVersion) -> None:
-    """The guard cannot judge an unused declaration, yet it would bind another parent's text."""
+    """Raise TemplateError if a variant that extends constrains a variable that it never uses.
+
+    The guard cannot judge such a declaration, yet it would apply to another parent's text.
+    """
     for name, declared in variant.own.parsed().declarations.items():
         is_lenient = name in variant.template.defaults and not declared.keys() & {"type", "enum"}
         if name not in variant.variables and not is_lenient:
@@ -55,6 +58,7 @@ def check_extends_is_stated(linker: Linker, variant: Definition) -> None:
 
 
 def _losses(variant: LinkedVersion, base: LinkedVersion) -> list[str]:
+    """Return a phrase for each part of its base that a variant which does not extend would lose."""
     own, theirs = variant.definition.content, base.definition.content
     losses = []
     if theirs.system_prompt and _includes_in_user_text(variant, base.definition.scene):
@@ -70,5 +74,6 @@ def _losses(variant: LinkedVersion, base: LinkedVersion) -> list[str]:
 
 
 def _includes_in_user_text(variant: LinkedVersion, scene: str) -> bool:
+    """Return whether a variant's user template includes the scene directly."""
     nodes = (node for node in walk(variant.template.user) if isinstance(node, Include))
     return any(variant.inlined[node.ref].definition.scene == scene for node in nodes)

@@ -63,12 +63,13 @@ def _locale_fallbacks(written: str) -> list[str]:
         return []
     parts = normal_locale(written).split("-")
     wider = ["-".join(parts[:end]) for end in range(len(parts), 0, -1)]
-    if parts[0] == "zh" and parts[1:] and (script := _CHINESE_SCRIPTS.get(parts[1])):
+    if parts[0] == "zh" and len(parts) > 1 and (script := _CHINESE_SCRIPTS.get(parts[1])):
         wider.insert(-1, f"zh-{script}")
     return wider
 
 
 def ranked(where: Where | None) -> Ranked:
+    """Return a caller's `where` with each value replaced by the selector values that it matches."""
     return {key: ranked_values(key, value) for key, value in entries_of(where or {})}
 
 
@@ -88,7 +89,11 @@ def frozen(where: Where | None) -> Where | None:
 
 
 def may_displace(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
-    """Whether, under some order of `where`, the first wins calls that the other would get."""
+    """Return whether a variant with `selector` can win callers from one with `other`.
+
+    For example, `[locale=de-AT]` can displace `[locale=de]`, and so can `[tenant=a]` if the caller
+    lists `tenant` first. `[locale=fr]` cannot.
+    """
     shared = selector.keys() & other.keys()
     both_fit = all(other[key] in ranked_values(key, selector[key]) for key in shared)
     if not both_fit and selector.keys() - shared:  # a wider locale, with a key of its own
@@ -97,7 +102,7 @@ def may_displace(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
 
 
 def fit_together(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
-    """Whether one caller can fit both selectors, with a single value for each key."""
+    """Return whether one caller, with a single value for each key, can fit both selectors."""
     return all(
         selector[key] == other[key]
         or (key == LOCALE and selector[key] in _locale_fallbacks(other[key]))
@@ -107,7 +112,7 @@ def fit_together(selector: Mapping[str, str], other: Mapping[str, str]) -> bool:
 
 
 def may_be_parent(selector: Mapping[str, str], child: Mapping[str, str]) -> bool:
-    """Whether, for some caller, the first variant fits and ranks below the second."""
+    """Return whether, for some caller, a variant with `selector` fits and ranks below `child`."""
     shared = selector.keys() & child.keys()
     both_fit = all(selector[key] in ranked_values(key, child[key]) for key in shared)
     return both_fit and not child.items() <= selector.items()
@@ -125,7 +130,7 @@ def parse_where(pairs: Iterable[str]) -> dict[str, list[str]] | None:
 
 
 class Variants:
-    """The variants of a source. `names_of` finds a base's without listing every name."""
+    """Finds the variants in a source. `names_of` lists one base's without listing every name."""
 
     def __init__(
         self, source: Source, names_of: Callable[[str], Iterable[str]] | None = None
@@ -152,6 +157,7 @@ class Variants:
         return self._found[base, label]
 
     def best(self, base: str, where: Ranked) -> str | None:
+        """Return the name of the active variant that fits best, or None if none fits."""
         return next(iter(self.fitting(base, where)), None)
 
     def fitting(self, base: str, where: Ranked, label: str | None = None) -> list[str]:
@@ -192,9 +198,11 @@ class Variants:
         return {key: frozenset(values) for key, values in found.items()}
 
     def _names(self, base: str) -> Iterable[str]:
+        """Return the names of all of a base's variants, active or not."""
         return self._names_of(base) if self._names_of else self._by_base.get(base, ())
 
     def _entry(self, name: str) -> Entry:
+        """Return a name's entry, or an empty one if the source lacks it."""
         # In an outage, a source raises for any name that it does not list.
         is_known = self._names_of is not None or name in self._all_names
         return (self._source.entry(name) if is_known else None) or Entry()
@@ -242,6 +250,7 @@ def _best_first(names: Iterable[str], where: Ranked) -> Iterator[str]:
 
 
 def variants_by_base(names: Iterable[str]) -> dict[str, list[str]]:
+    """Return the variants among the names, grouped by their base."""
     found: dict[str, list[str]] = {}
     for name in names:
         if name[-1:] == "]" and (base := split_variant(name)[0]) != name:
@@ -250,7 +259,7 @@ def variants_by_base(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def never_chosen(source: Source, name: str) -> str | None:
-    """Why no `where` can reach a scene whose name looks like a variant's."""
+    """Return why no `where` can select a scene that is named like a variant, or else None."""
     if "[" not in name or base_of(source, name):
         return None
     if split_variant(name)[1]:

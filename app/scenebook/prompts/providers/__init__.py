@@ -1,1 +1,1 @@
-"""A prompt in the form that each provider takes."""
+"""Converts a rendered prompt to the form that each provider takes."""

@@ -72,13 +72,14 @@ def ai_sdk(
 
 
 def _system(messages: list[Message]) -> str | list[Message] | None:
+    """Return the `system` option: one text, or the messages if any has a cache breakpoint."""
     if any("providerOptions" in message for message in messages):
         return messages
     return "\n\n".join(message["content"] for message in messages) or None
 
 
 def _cache_options(name: str) -> Settings:
-    """Return what makes a part a cache breakpoint for this model. Empty if it takes none."""
+    """Return the options that make a part a cache breakpoint, or {} if the model takes none."""
     if "claude" in name.lower():
         return {"providerOptions": {"anthropic": {"cacheControl": {"type": "ephemeral"}}}}
     if (model := openai_model(name)) and model.cache_breakpoints:
@@ -87,6 +88,7 @@ def _cache_options(name: str) -> Settings:
 
 
 def _options(definition: Definition, overrides: Settings) -> Settings:
+    """Return the scene's settings and the overrides, under the AI SDK's names."""
     stored = stored_settings(definition, (*OPENAI_ONLY, *ANTHROPIC_ONLY), overrides)
     settings = without_none({**stored, **overrides})
     cache_key = settings.pop("prompt_cache_key", None)
@@ -112,6 +114,7 @@ def _options(definition: Definition, overrides: Settings) -> Settings:
 
 
 def _tool(function: Settings) -> Settings:
+    """Convert a function definition to the AI SDK's form of a tool."""
     return without_none(
         {
             "description": function.get("description"),
@@ -164,6 +167,7 @@ def _texts(message: Message, caching: Settings) -> list[tuple[str, Settings]]:
 
 
 def _user_part(part: Any) -> Part:
+    """Convert a part of a user's message, or raise ValueError."""
     match part:
         case {"type": "text", "text": str(text)}:
             return {"type": "text", "text": text}
@@ -178,12 +182,14 @@ def _user_part(part: Any) -> Part:
 
 
 def _media_type(url: str, default: str) -> str:
+    """Return the media type of a `data:` URL, or `default` for any other URL."""
     if not url.startswith("data:"):
         return default
     return url.removeprefix("data:").partition(",")[0].partition(";")[0] or default
 
 
 def _tool_call(call: Any) -> Part:
+    """Convert a chat message's tool call to a `tool-call` part, or raise ValueError."""
     match call:
         case {"id": str(call_id), "function": {"name": str(name)} as function}:
             arguments = function.get("arguments") or {}
@@ -196,6 +202,7 @@ def _tool_call(call: Any) -> Part:
 
 
 def _tool_result(message: Message, tool_names: dict[str, str]) -> Part:
+    """Convert a tool message to a `tool-result` part. `tool_names` is by call id."""
     call_id = str(message.get("tool_call_id"))
     if call_id not in tool_names:
         raise ValueError("a tool message has no tool_call_id of an earlier call")

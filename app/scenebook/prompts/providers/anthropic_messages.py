@@ -62,7 +62,11 @@ def convert_messages(
 
 
 def _add_system_turn(turns: list[Message], blocks: list[Part], has_role: bool) -> None:
-    """Move `blocks` to a new turn. The API takes the system's only right after a user's."""
+    """Move system `blocks` into a new turn, and empty the list.
+
+    The API takes a system turn only right after a user's, and only if the model `has_role`.
+    Otherwise the text goes into a user's turn, inside `<system>` tags.
+    """
     if has_role and turns[-1]["role"] == "user":
         turns.append({"role": "system", "content": [*blocks]})
     else:
@@ -75,13 +79,17 @@ def _add_system_turn(turns: list[Message], blocks: list[Part], has_role: bool) -
 
 
 class _CallIds:
-    """Other providers' ids may hold dots and colons, or start again in each turn."""
+    """Maps tool calls' ids to unique ones that Anthropic accepts.
+
+    Other providers' ids may hold dots and colons, or start again in each turn.
+    """
 
     def __init__(self) -> None:
         self._latest: dict[str, str] = {}
         self._taken: set[str] = set()
 
     def new(self, written: str) -> str:
+        """Return a valid, unused id for a call."""
         key = re.sub(r"[^A-Za-z0-9_-]", "_", written)
         while not key or key in self._taken:
             key += f"_{len(self._taken)}"
@@ -90,11 +98,12 @@ class _CallIds:
         return key
 
     def of(self, written: str) -> str:
+        """Return the id that the latest call written with this id was given."""
         return self._latest.get(written, written)
 
 
 def _trim_prefill(turn: Message) -> None:
-    """The API refuses a last assistant turn that ends in white space."""
+    """Strip trailing white space from a last assistant turn, since the API refuses it."""
     content = turn["content"]
     if isinstance(content, str):
         turn["content"] = content.rstrip()
@@ -103,7 +112,7 @@ def _trim_prefill(turn: Message) -> None:
 
 
 def _content(content: Any) -> str | list[Part]:
-    """Less blank text, which the API refuses, and reasoning that another provider wrote."""
+    """Convert a message's content, dropping blank text and another provider's reasoning."""
     if isinstance(content, str | None):
         return content if content and content.strip() else ""
     if not (isinstance(content, list) and all(isinstance(part, dict) for part in content)):
@@ -112,18 +121,21 @@ def _content(content: Any) -> str | list[Part]:
 
 
 def _is_sendable(block: Part) -> bool:
+    """Return whether the API accepts a block: text must not be blank, nor reasoning unsigned."""
     if block.get("type") == "text":
         return isinstance(block.get("text"), str) and bool(block["text"].strip())
     return block.get("type") not in ("thinking", "reasoning") or bool(block.get("signature"))
 
 
 def _blocks(content: str | list[Part]) -> list[Part]:
+    """Return content as a list of blocks, even if it is a plain string."""
     if isinstance(content, list):
         return content
     return [{"type": "text", "text": content}] if content else []
 
 
 def _block(part: Part) -> Part:
+    """Convert a content part to Anthropic's block, or raise ValueError if there is none for it."""
     kind = part.get("type")
     cached = {"cache_control": part["cache_control"]} if "cache_control" in part else {}
     if kind == "image_url":
@@ -148,6 +160,7 @@ def _block(part: Part) -> Part:
 
 
 def _inline(url: str) -> Part:
+    """Convert a `data:` URL to a base64 `source`."""
     header, _, data = url.removeprefix("data:").partition(",")
     if not header.endswith(";base64"):
         data = b64encode(unquote_to_bytes(data)).decode()
@@ -156,6 +169,7 @@ def _inline(url: str) -> Part:
 
 
 def _document(data: str) -> Part:
+    """Convert a file's data to the `source` of a PDF or text document, or raise ValueError."""
     source = _inline(data if data.startswith("data:") else f"data:application/pdf;base64,{data}")
     if source["media_type"].startswith("text/"):
         text = b64decode(source["data"]).decode()
@@ -166,6 +180,7 @@ def _document(data: str) -> Part:
 
 
 def _tool_use(call: Any, ids: _CallIds) -> Part:
+    """Convert a chat message's tool call to a `tool_use` block."""
     match call:
         case {"id": str(key), "function": {"name": name} as function}:
             given = _input(function.get("arguments") or {})
@@ -174,7 +189,7 @@ def _tool_use(call: Any, ids: _CallIds) -> Part:
 
 
 def _input(arguments: Any) -> dict[str, Any]:
-    """The API takes only an object, and a model may have written anything."""
+    """Return a call's arguments as an object, wrapping anything else that a model wrote."""
     try:
         given = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):

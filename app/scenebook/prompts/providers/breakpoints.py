@@ -11,7 +11,7 @@ _PART_TYPES = ("text", "image_url", "file", "image", "document", "tool_result")
 
 
 class _Form(NamedTuple):
-    """What an API adds to a part, and which parts can carry that."""
+    """The keys that make a part a breakpoint in one API, and the parts that can carry them."""
 
     added: Part
     part_types: tuple[str, ...] = _PART_TYPES
@@ -19,13 +19,17 @@ class _Form(NamedTuple):
 
 
 def for_openai(messages: list[Message], marks: Sequence[CacheMark], *, chat: bool) -> list[Message]:
+    """Return the messages with a breakpoint at each mark. `chat` is false for the Responses API."""
     return _marked(messages, marks, _Form({BREAKPOINT: {"mode": "explicit"}}, on_assistant=chat))
 
 
 def for_anthropic(
     messages: list[Message], marks: Sequence[CacheMark], settings: dict[str, Any]
 ) -> list[Message]:
-    """The API refuses a fifth breakpoint, so those in the history and the settings come first."""
+    """Return the messages with `cache_control` at as many marks as the API has room for.
+
+    It refuses a fifth breakpoint, and those already in the history and settings come first.
+    """
     if not marks:
         return messages
     parts = [part for message in messages for part in _parts(message)]
@@ -43,6 +47,7 @@ def _has(holder: Any, key: str) -> bool:
 
 
 def _marked(messages: list[Message], marks: Sequence[CacheMark], form: _Form) -> list[Message]:
+    """Return a copy of the messages, with the form's keys on the last part before each mark."""
     messages = [*messages]
     for mark in marks:
         # A mark whose own part cannot carry it moves back to the nearest part that can.
@@ -59,6 +64,7 @@ def _marked(messages: list[Message], marks: Sequence[CacheMark], form: _Form) ->
 
 
 def _parts(message: Message) -> list[Any]:
+    """Return a message's content as a new list of parts."""
     content = message.get("content")
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
@@ -66,6 +72,7 @@ def _parts(message: Message) -> list[Any]:
 
 
 def _can_carry(part: Any, form: _Form) -> bool:
+    """Return whether the API allows a breakpoint on this part."""
     if not isinstance(part, dict) or part.get("type") not in form.part_types:
         return False
     return part["type"] != "text" or bool(str(part.get("text") or "").strip())

@@ -63,6 +63,7 @@ def fit_openai(settings: Settings, *, chat: bool) -> Iterator[str]:
 
 
 def _fit_chat_tools(settings: Settings, model: OpenAIModel) -> Iterator[str]:
+    """Turn reasoning off, or raise, if the chat API refuses tools while this model reasons."""
     effort = settings.get("reasoning_effort")
     takes_tools = model.tools_at_set_effort if effort else model.tools_at_default_effort
     if takes_tools or effort == "none" or not settings.get("tools"):
@@ -106,17 +107,20 @@ def _thinking_type(settings: Settings) -> Any:
 
 
 def _thinks(settings: Settings, model: ClaudeModel | None) -> bool:
+    """Return whether the model will think, by the request's setting or else by its default."""
     if kind := _thinking_type(settings):
         return kind not in _THINKING_OFF
     return bool(model and model.thinks_by_default)
 
 
 def _fit_thinking(settings: Settings, model: ClaudeModel) -> Iterator[str]:
+    """Change `thinking` to the nearest type that the model accepts."""
     name, kind = settings["model"], _thinking_type(settings)
     if settings.get("reasoning_effort") == "none":  # OpenAI's way to turn thinking off
         del settings["reasoning_effort"]
         if model.thinks_by_default and not kind:
-            settings["thinking"] = {"type": (kind := "disabled")}
+            kind = "disabled"
+            settings["thinking"] = {"type": kind}
     if kind in model.thinking:
         return
     if kind in _THINKING_OFF:
@@ -156,6 +160,7 @@ def _fit_thinking_budget(settings: Settings) -> Iterator[str]:
 
 
 def _fit_stop_sequences(settings: Settings) -> Iterator[str]:
+    """Drop the stop sequences that are only white space, which Claude refuses."""
     written = settings.get("stop_sequences") or ()
     if blank := [each for each in written if not str(each).strip()]:
         settings["stop_sequences"] = [each for each in written if each not in blank] or None
@@ -163,13 +168,17 @@ def _fit_stop_sequences(settings: Settings) -> Iterator[str]:
 
 
 def _fit_claude_effort(settings: Settings, model: ClaudeModel) -> Iterator[str]:
+    """Change `reasoning_effort` to one that the model accepts with this thinking setting."""
     capped = model.top_efforts_need_thinking and not _thinks(settings, model)
     efforts = [each for each in model.efforts if not (capped and each in _TOP_EFFORTS)]
     yield from _fit_effort(settings, efforts)
 
 
 def _check_forced_tool(settings: Settings, model: ClaudeModel) -> None:
-    """A forced tool is never made optional: the caller counts on a call in the reply."""
+    """Raise if the request forces a tool call and the model would refuse that.
+
+    The tool is never made optional instead, since the caller counts on a call in the reply.
+    """
     choice, name = settings.get("tool_choice"), settings["model"]
     if not (isinstance(choice, dict) and choice.get("type") in ("any", "tool")):
         return
@@ -186,6 +195,7 @@ def _check_forced_tool(settings: Settings, model: ClaudeModel) -> None:
 
 
 def _check_prefill(settings: Settings, model: ClaudeModel) -> None:
+    """Raise if the last turn is the assistant's text and the model would refuse that."""
     match settings.get("messages"):
         # A paused turn of the provider's own tools ends in other blocks, and may be sent back.
         case [*_, {"role": "assistant", "content": str() | [*_, {"type": "text"}]}]:
@@ -198,6 +208,7 @@ def _check_prefill(settings: Settings, model: ClaudeModel) -> None:
 
 
 def _fit_claude_sampling(settings: Settings, model: ClaudeModel) -> Iterator[str]:
+    """Drop the `temperature`, `top_p` and `top_k` that the model would refuse."""
     refused = f"{settings['model']} refuses it"
     if not model.sampling:
         yield from _leave_out(settings, CLAUDE_SAMPLING, refused)
@@ -206,6 +217,7 @@ def _fit_claude_sampling(settings: Settings, model: ClaudeModel) -> Iterator[str
 
 
 def _fit_length(settings: Settings, model: ClaudeModel | None, budget: int) -> Iterator[str]:
+    """Set `max_tokens` within the model's limit, and a timeout if the reply may be long."""
     most = model.most_output_tokens if model else None
     if "max_tokens" not in settings:
         default = _default_length(settings, model, budget)
@@ -223,6 +235,7 @@ def _fit_length(settings: Settings, model: ClaudeModel | None, budget: int) -> I
 
 
 def _default_length(settings: Settings, model: ClaudeModel | None, budget: int) -> int:
+    """Return a `max_tokens` that leaves room to answer after thinking for `budget` tokens."""
     if budget:
         if budget + LEAST_THINKING_BUDGET <= _MOST_UNSTREAMED:
             return min(budget + _ANSWER_TOKENS, _MOST_UNSTREAMED)
@@ -244,6 +257,7 @@ def _fit_effort(settings: Settings, accepted: list[str]) -> Iterator[str]:
 
 
 def _leave_out(settings: Settings, names: Iterable[str], reason: str) -> Iterator[str]:
+    """Remove the named settings, and yield a sentence for each that was set."""
     for name in names:
         if settings.pop(name, None) is not None:
             yield f"{name} is not sent, because {reason}."

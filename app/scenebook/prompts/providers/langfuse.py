@@ -1,4 +1,4 @@
-"""A version in Langfuse's form, which has `{{name}}` and no logic."""
+"""Converts a version to Langfuse's form, which has `{{name}}` and no logic."""
 
 import re
 from collections.abc import Sequence
@@ -16,23 +16,25 @@ _MARK = "\0"  # around each placeholder, to tell it from text; no template can h
 
 
 class NotExpressibleError(Exception):
-    """Names what a Langfuse client would compile to a wrong text."""
+    """A version uses something that Langfuse's form cannot hold. The message names it."""
 
 
 def langfuse_messages(linked: LinkedVersion) -> list[Message]:
-    """The messages with their includes expanded, and their placeholders left in."""
+    """Return a version's messages, with includes expanded and placeholders as `{{name}}`."""
     content = linked.definition.content
     sent = (content.value("meta") or {}).get("langfuse")
     return _Flattener(linked, as_sent=sent == texts_fingerprint(*content.texts)).messages()
 
 
 def is_chat(linked: LinkedVersion) -> bool:
+    """Return whether Langfuse would call a version a chat prompt, and not a text prompt."""
     content = linked.definition.content
     kind = (content.value("meta") or {}).get("type")
     return kind == "chat" or bool(content.system_prompt) or _has_turns(linked)
 
 
 def _has_turns(linked: LinkedVersion) -> bool:
+    """Return whether a version or its includes have a role tag or `<<#messages>>`."""
     own = [*linked.template.system, *linked.template.user]
     return any(isinstance(node, nodes.Role | nodes.Messages) for node in own) or any(
         map(_has_turns, linked.includes.values())
@@ -40,17 +42,20 @@ def _has_turns(linked: LinkedVersion) -> bool:
 
 
 def reference_fields(written: str) -> dict[str, str]:
-    """Of a reference to another prompt, as in `name=rules|label=staging`."""
+    """Parse Langfuse's reference to another prompt, such as `name=rules|label=staging`."""
     return dict(part.partition("=")[::2] for part in written.split("|"))
 
 
 def texts_fingerprint(system: str, user: str) -> str:
-    """Kept in a version's metadata, it tells that a Langfuse client sent these very texts."""
+    """Return a short hash of two texts, stored to show that a Langfuse client wrote them."""
     return sha256(f"{system}\0{user}".encode(errors="replace")).hexdigest()[:12]
 
 
 class _Flattener:
-    """With `as_sent`, a Langfuse client wrote the text, so its odd braces mean what they did."""
+    """Writes a version out in Langfuse's form, or raises NotExpressibleError.
+
+    With `as_sent`, a Langfuse client wrote the text, so its braces are kept as they came.
+    """
 
     def __init__(self, linked: LinkedVersion, *, as_sent: bool) -> None:
         self._linked = linked
@@ -92,7 +97,7 @@ class _Flattener:
                     output.splice([{"type": "placeholder", "name": name}])
                 case nodes.Value(
                     filters=() | (("text" | "str", _),) | (("format", "" | None),)
-                ) if self._as_sent or not node.path[1:]:
+                ) if self._as_sent or len(node.path) == 1:
                     kept = self._as_sent and node.written.startswith("{{")
                     written = node.written if kept else "{{" + ".".join(node.path) + "}}"
                     output.write_value(f"{_MARK}{written}{_MARK}")
@@ -105,6 +110,7 @@ class _Flattener:
                     )
 
     def _unmarked(self, content: str) -> str:
+        """Remove the marks around placeholders, or raise if literal braces would read as one."""
         parts = content.split(_MARK)
         texts = parts[::2]
         if not self._as_sent:

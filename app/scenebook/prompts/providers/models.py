@@ -13,6 +13,8 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")  # from l
 
 
 class OpenAIModel(NamedTuple):
+    """The settings that one family of OpenAI's models accepts."""
+
     efforts: tuple[str, ...] = ()  # none at all for a model that does not reason
     reasons_by_default: bool = False
     # Whether the chat API takes function tools while the model reasons: at an effort that the
@@ -24,6 +26,8 @@ class OpenAIModel(NamedTuple):
 
 
 class ClaudeModel(NamedTuple):
+    """The settings that one family of Claude models accepts."""
+
     efforts: tuple[str, ...] = ()
     thinking: tuple[str, ...] = ("enabled", "disabled")  # the types of `thinking` that it takes
     thinks_by_default: bool = False
@@ -175,7 +179,10 @@ def _plain_name(name: str) -> str:
 
 
 def _look_up(models: Mapping[str, _Model], name: str) -> _Model | None:
-    """The longest known beginning decides. A later minor version is another model."""
+    """Return the rules under the longest known start of a model's name, or None.
+
+    A later minor version is another model: `claude-opus-4-9` does not match `claude-opus-4`.
+    """
     known = name
     while known and known not in models:
         known = known.rpartition("-")[0]

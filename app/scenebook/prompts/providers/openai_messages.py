@@ -1,4 +1,4 @@
-"""Messages for OpenAI's two APIs. Both raise ValueError for what has no such form."""
+"""Converts messages for OpenAI's two APIs. A message with no such form raises ValueError."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document", *_THOUGHTS)
 
 
 def chat_messages(messages: list[Message]) -> list[Message]:
-    """Turns that Claude's API made are rewritten. All others stay as they are."""
+    """Return the messages, with any that are in Anthropic's form rewritten for the chat API."""
     return [each for message in messages for each in _chat_turns(message)]
 
 
@@ -37,6 +37,7 @@ def _without(key: str, mapping: Any) -> Any:
 
 
 def _chat_turns(message: Message) -> Iterator[Message]:
+    """Yield the chat messages for one message. Each Anthropic tool result becomes its own."""
     blocks = message.get("content")
     if not (
         isinstance(blocks, list)
@@ -68,6 +69,7 @@ def _chat_turns(message: Message) -> Iterator[Message]:
 
 
 def _chat_part(block: Part) -> Part:
+    """Convert Anthropic's image or document block to a chat part. Any other is unchanged."""
     match block:
         case {"type": "image", "source": {"url": url}}:
             return {"type": "image_url", "image_url": {"url": url}}
@@ -83,11 +85,12 @@ def _chat_part(block: Part) -> Part:
 
 
 def response_items(messages: list[Message]) -> list[dict[str, Any]]:
-    """The `input` of the Responses API, from chat messages."""
+    """Convert chat messages to the `input` of the Responses API."""
     return [item for message in messages for item in _items(message)]
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:
+    """Yield the Responses items for one chat message: its content, and then its tool calls."""
     role, content = message["role"], message.get("content")
     if isinstance(content, list):
         if role == "assistant":
@@ -114,6 +117,7 @@ def _items(message: Message) -> Iterator[dict[str, Any]]:
 
 
 def _input_part(part: Any) -> Part:
+    """Convert a chat message's part to the Responses API's form, or raise ValueError."""
     match part:
         case {"type": "text", "text": text}:
             return {"type": "input_text", "text": text}

@@ -45,6 +45,7 @@ _CHAT_ONLY = (
 def openai_chat(
     definition: Definition, messages: list[Any], marks: Marks, overrides: Settings
 ) -> Settings:
+    """Return the arguments for `chat.completions.create`, fitted to the model."""
     stored = _openai_settings(definition, overrides, "response_format" not in overrides)
     settings = without_none({**stored, **overrides})
     _fit(definition, fit_openai(settings, chat=True))
@@ -55,6 +56,7 @@ def openai_chat(
 def openai_responses(
     definition: Definition, messages: list[Any], marks: Marks, overrides: Settings
 ) -> Settings:
+    """Return the arguments for `responses.create`, fitted to the model."""
     text = overrides.get("text", {})
     wants_format = text is not None and "format" not in text and "response_format" not in overrides
     stored = _openai_settings(definition, overrides, wants_format)
@@ -85,6 +87,7 @@ def openai_responses(
 def anthropic(
     definition: Definition, messages: list[Any], marks: Marks, overrides: Settings
 ) -> Settings:
+    """Return the arguments for Anthropic's `messages.create`, fitted to the model."""
     settings = {**stored_settings(definition, ANTHROPIC_ONLY, overrides), **overrides}
     model = claude_model(str(settings.get("model")))
     messages = breakpoints.for_anthropic(messages, marks, settings)
@@ -113,7 +116,7 @@ def anthropic(
 
 
 def as_body(arguments: Settings) -> Settings:
-    """The JSON that an SDK would post for these keyword arguments."""
+    """Return the JSON that an SDK would post for these keyword arguments."""
     body = {key: value for key, value in arguments.items() if key not in ("extra_body", "timeout")}
     return {**body, **arguments.get("extra_body", {})}
 
@@ -130,6 +133,7 @@ def _fit(definition: Definition, changes: Iterator[str]) -> None:
 def _openai_messages(
     messages: list[Any], marks: Marks, settings: Settings, *, chat: bool
 ) -> list[Any]:
+    """Return chat messages, with cache breakpoints added or removed to suit a known model."""
     model = openai_model(str(settings.get("model")))
     if model and model.cache_breakpoints:
         messages = breakpoints.for_openai(messages, marks, chat=chat)
@@ -140,6 +144,7 @@ def _openai_messages(
 
 @contextmanager
 def _converting(definition: Definition, whose: str) -> Iterator[None]:
+    """Turn a ValueError from converting messages into an error that names the scene and API."""
     try:
         yield
     except ValueError as error:
@@ -150,7 +155,7 @@ def _converting(definition: Definition, whose: str) -> Iterator[None]:
 
 
 def _openai_settings(definition: Definition, overrides: Settings, with_schema: bool) -> Settings:
-    """The scene's own, in the form of the chat API."""
+    """Return the scene's settings, and its schema if asked, in the form of the chat API."""
     settings = stored_settings(definition, OPENAI_ONLY, overrides)
     if tools := settings.get("tools"):
         settings["tools"] = [{"type": "function", "function": tool} for tool in tools]
@@ -164,19 +169,21 @@ def _openai_settings(definition: Definition, overrides: Settings, with_schema: b
 
 
 def _flattened(value: Any, key: str) -> Any:
-    """The Responses API has beside `type` what the chat API nests under `key`."""
+    """Lift the mapping under `key` up beside `type`, where the Responses API expects it."""
     if isinstance(value, dict) and isinstance(value.get(key), dict):
         return {"type": key, **value[key]}
     return value
 
 
 def _responses_tool(tool: Any) -> Any:
+    """Convert a tool from the chat API's form to the Responses API's."""
     flat = _flattened(tool, "function")
     # Unless told, this API would make the function strict, and so every argument required.
     return tool if flat is tool else {"parameters": None, "strict": False, **flat}
 
 
 def _openai_choice(choice: Settings) -> Any:
+    """Convert a `tool_choice` in Anthropic's form to OpenAI's. Any other is unchanged."""
     if choice.get("type") == "tool":
         return {"type": "function", "function": {"name": choice.get("name")}}
     words = (word for word, kind in _ANTHROPIC_CHOICES.items() if kind == choice.get("type"))
@@ -184,6 +191,7 @@ def _openai_choice(choice: Settings) -> Any:
 
 
 def convert_tools_for_anthropic(settings: Settings) -> None:
+    """Rewrite `tools`, `tool_choice` and `parallel_tool_calls` in place, in Anthropic's form."""
     if settings.get("tools"):
         settings["tools"] = [_anthropic_tool(tool) for tool in settings["tools"]]
     choice = settings.get("tool_choice")
@@ -198,6 +206,7 @@ def convert_tools_for_anthropic(settings: Settings) -> None:
 
 
 def _anthropic_tool(tool: Any) -> Any:
+    """Convert a function tool to Anthropic's form. Any other tool is unchanged."""
     if not isinstance(tool, dict) or "input_schema" in tool:
         return tool
     if tool.get("type", "function") != "function":
@@ -213,6 +222,7 @@ def _anthropic_tool(tool: Any) -> Any:
 
 
 def _schema(definition: Definition, api: str, convert: Callable[[Settings], Settings]) -> Any:
+    """Return the output schema in an API's form, or None if there is none or the API refuses it."""
     schema = definition.content.value("output_schema")
     if schema is None:
         return None

@@ -12,7 +12,10 @@ from scenebook.template.tree import Template, is_only_text
 
 
 class ModelRefusal(NamedTuple):
-    """`in_every_api` is false if only the chat API refuses, and the Responses API would not."""
+    """Why a model would refuse a version's requests.
+
+    `in_every_api` is false if only the chat API refuses, and the Responses API would not.
+    """
 
     reason: str
     in_every_api: bool

@@ -1,4 +1,4 @@
-"""An output schema in the form that each API takes. `parse` still checks all of the original."""
+"""Converts an output schema to each API's form. `parse` still checks all of the original."""
 
 import json
 import re
@@ -31,10 +31,11 @@ _OPEN_ENDED = ("patternProperties", "prefixItems", "allOf", "if", "dependentSche
 
 
 class InexpressibleError(Exception):
-    """Completes the sentence "The API takes no schema that ..."."""
+    """An API cannot take a schema. The message completes "The API takes no schema that ..."."""
 
 
 def openai_format(scene: str, schema: Schema) -> Schema:
+    """Return OpenAI's `response_format` for a schema, in strict mode if the schema suits it."""
     if "type" not in schema and schema.keys() <= {"properties", "required", *_NOTES, *_UNSENT}:
         schema = {"type": "object", **schema}
     if schema.get("type") != "object":
@@ -61,7 +62,7 @@ def _strict(schema: Any, depth: int = 0) -> Schema:
     kept = {key: left.pop(key) for key in _OPENAI_KEPT if key in left}
     if not schema.keys() & {"type", "anyOf", "$ref"}:
         kept["type"] = _type_of([kept["const"]] if "const" in kept else kept.get("enum"))
-    if _is(kept, "object"):
+    if _has_type(kept, "object"):
         depth += 1
         closed = kept.get("additionalProperties") is False and "properties" in left
         if not closed or {*kept.get("required", ())} != {*left["properties"]}:
@@ -73,7 +74,7 @@ def _strict(schema: Any, depth: int = 0) -> Schema:
         kept[key] = {name: _strict(part, inner) for name, part in left.pop(key).items()}
     if "anyOf" in left:
         kept["anyOf"] = [_strict(part, depth) for part in left.pop("anyOf")]
-    if _is(kept, "array"):
+    if _has_type(kept, "array"):
         kept["items"] = _strict(left.pop("items", None), depth)
     if left.get("format") in _OPENAI_FORMATS:
         kept["format"] = left.pop("format")
@@ -89,10 +90,11 @@ def _type_of(literals: Any) -> str | list[str]:
     if not literals or not all(type(each) in _JSON_TYPES for each in literals):
         raise InexpressibleError("leaves the type of a value open")
     kinds = list(dict.fromkeys(_JSON_TYPES[type(each)] for each in literals))
-    return kinds if kinds[1:] else kinds[0]
+    return kinds if len(kinds) > 1 else kinds[0]
 
 
 def _described(schema: Schema, constraints: Schema) -> Schema:
+    """Return a schema with the constraints that an API lacks added to its `description`."""
     if not constraints:
         return schema
     words = json.dumps(constraints, ensure_ascii=False)
@@ -100,6 +102,7 @@ def _described(schema: Schema, constraints: Schema) -> Schema:
 
 
 def anthropic_format(schema: Schema) -> Schema:
+    """Return Anthropic's `output_config.format` for a schema, or raise InexpressibleError."""
     closed = _closed(schema)
     _refuse_recursion(closed, closed, (), set())
     parts = list(_parts(closed))
@@ -115,6 +118,7 @@ def anthropic_format(schema: Schema) -> Schema:
 
 
 def _parts(schema: Schema) -> Iterator[Schema]:
+    """Yield a schema and all its subschemas."""
     yield schema
     named = (part for key in _NAMED_PARTS for part in schema.get(key, {}).values())
     for part in (*named, *schema.get("anyOf", ()), *filter(None, [schema.get("items")])):
@@ -122,7 +126,7 @@ def _parts(schema: Schema) -> Iterator[Schema]:
 
 
 def _closed(schema: Any) -> Schema:
-    """A schema with closed objects, whose other constraints are put in words in `description`."""
+    """Return a schema for Anthropic: no extra keys, and other constraints in `description`."""
     described = {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
     if not isinstance(schema, dict) or not schema.keys() & described:
         raise InexpressibleError("leaves the type of a value open")
@@ -130,7 +134,8 @@ def _closed(schema: Any) -> Schema:
         raise InexpressibleError(f"uses {keyword}")
     left = {key: value for key, value in schema.items() if key not in _UNSENT}
     kept = {key: left.pop(key) for key in ("type", "enum", "const", "$ref", *_NOTES) if key in left}
-    if literals := [kept["const"]] if "const" in kept else kept.get("enum"):
+    literals = [kept["const"]] if "const" in kept else kept.get("enum")
+    if literals:
         if any(isinstance(literal, dict | list) for literal in literals):
             raise InexpressibleError("has an object or a list in an enum")
         kept.pop("type", None)  # the API refuses an enum beside a type such as [string, null]
@@ -138,12 +143,12 @@ def _closed(schema: Any) -> Schema:
         kept[key] = {name: _closed(part) for name, part in left.pop(key).items()}
     if union := left.pop("anyOf", None) or left.pop("oneOf", None):
         kept["anyOf"] = [_closed(part) for part in union]
-    if _is(kept, "object"):
+    if _has_type(kept, "object"):
         required, named = left.pop("required", []), kept.setdefault("properties", {})
         if left.pop("additionalProperties", not named) is not False or {*required} - {*named}:
             raise InexpressibleError("has an object whose keys are not all under properties")
         kept |= {"required": required, "additionalProperties": False}
-    if _is(kept, "array"):
+    if _has_type(kept, "array"):
         kept["items"] = _closed(left.pop("items", None))
     if left.get("format") in _ANTHROPIC_FORMATS:
         kept["format"] = left.pop("format")
@@ -153,6 +158,7 @@ def _closed(schema: Any) -> Schema:
 
 
 def _refuse_recursion(root: Schema, schema: Schema, path: tuple[str, ...], done: set[str]) -> None:
+    """Raise InexpressibleError if a `$ref` is recursive, or leads outside `$defs`."""
     if (ref := schema.get("$ref")) and ref not in done:
         group, _, name = ref.removeprefix("#/").partition("/")
         if ref in path or group not in _NAMED_PARTS[1:] or name not in root.get(group, ()):
@@ -164,6 +170,7 @@ def _refuse_recursion(root: Schema, schema: Schema, path: tuple[str, ...], done:
         _refuse_recursion(root, part, path, done)
 
 
-def _is(schema: Schema, kind: str) -> bool:
+def _has_type(schema: Schema, kind: str) -> bool:
+    """Return whether a schema's `type` is, or lists, this type."""
     written = schema.get("type")
     return kind in written if isinstance(written, list) else kind == written

@@ -30,18 +30,24 @@ SETTINGS = (*SHARED, *OPENAI_ONLY, *ANTHROPIC_ONLY, *SPELLINGS)
 LEAST_THINKING_BUDGET = 1024
 
 
-class _Rule(NamedTuple):
+class _SettingRule(NamedTuple):
+    """A test of one setting's value, and the words for the values that pass it."""
+
     wanted: str
     holds: Callable[[Any], bool]
 
 
-def _number(low: float, high: float) -> _Rule:
+def _number(low: float, high: float) -> _SettingRule:
+    """Return the rule for a number in a range."""
     wanted = f"a number from {low} to {high}, written like 0.7"
-    return _Rule(wanted, lambda value: type(value) in (int, float) and low <= value <= high)
+    return _SettingRule(wanted, lambda value: type(value) in (int, float) and low <= value <= high)
 
 
-def _whole(wanted: str, low: float = -math.inf, high: float = math.inf) -> _Rule:
-    return _Rule(wanted, lambda value: type(value) in (int, float) and _is_whole(value, low, high))
+def _whole(wanted: str, low: float = -math.inf, high: float = math.inf) -> _SettingRule:
+    """Return the rule for a whole number in a range."""
+    return _SettingRule(
+        wanted, lambda value: type(value) in (int, float) and _is_whole(value, low, high)
+    )
 
 
 def _is_whole(value: float, low: float, high: float) -> bool:
@@ -52,12 +58,12 @@ def _is_texts(value: Any) -> bool:
     return all(isinstance(each, str) for each in (value if isinstance(value, list) else [value]))
 
 
-_TEXT = _Rule("text", lambda value: isinstance(value, str) and bool(value.strip()))
-_SWITCH = _Rule("true or false", lambda value: isinstance(value, bool))
-_MAPPING = _Rule("a mapping", lambda value: isinstance(value, dict))
+_TEXT = _SettingRule("text", lambda value: isinstance(value, str) and bool(value.strip()))
+_SWITCH = _SettingRule("true or false", lambda value: isinstance(value, bool))
+_MAPPING = _SettingRule("a mapping", lambda value: isinstance(value, dict))
 _COUNT = _whole("a whole number above 0, written like 1000", 1)
 # Local servers take -1 for "no limit".
-_LENGTH = _Rule(_COUNT.wanted, lambda value: value == -1 or _COUNT.holds(value))
+_LENGTH = _SettingRule(_COUNT.wanted, lambda value: value == -1 or _COUNT.holds(value))
 _RULES = {
     **dict.fromkeys(("model", "reasoning_effort", "verbosity", "prompt_cache_key"), _TEXT),
     **dict.fromkeys(("max_tokens", "max_completion_tokens"), _LENGTH),
@@ -70,18 +76,19 @@ _RULES = {
     "top_logprobs": _whole("a whole number from 0 to 20", 0, 20),
     "n": _COUNT,
     "seed": _whole("a whole number"),
-    "stop": _Rule("text, or a list of texts", _is_texts),
-    "tool_choice": _Rule("text or a mapping", lambda value: isinstance(value, str | dict)),
+    "stop": _SettingRule("text, or a list of texts", _is_texts),
+    "tool_choice": _SettingRule("text or a mapping", lambda value: isinstance(value, str | dict)),
 }
 
 
 def check_model_settings(model: Mapping[str, Any]) -> None:
     """Raise TemplateError for a known setting with a value that no API would take."""
-    if faults := list(_faults(model)):
-        raise TemplateError(" ".join(faults), field="model")
+    if problems := list(_problems(model)):
+        raise TemplateError(" ".join(problems), field="model")
 
 
-def _faults(model: Mapping[str, Any]) -> Iterator[str]:
+def _problems(model: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a sentence for each setting whose value no API would take."""
     previous = None
     for key, value in model.items():
         rule = _RULES.get(setting_name(key))
@@ -103,13 +110,14 @@ def _faults(model: Mapping[str, Any]) -> Iterator[str]:
 
 
 def thinking_budget(settings: Settings) -> int:
+    """Return the `budget_tokens` under `thinking`, or 0 if there is none."""
     thinking = settings.get("thinking")
     budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
     return budget if isinstance(budget, int) else 0
 
 
 def unsent_settings(model: Mapping[str, Any]) -> list[str]:
-    """The keys of a `model` mapping that reach no API."""
+    """Return the keys of a `model` mapping that are sent to no API."""
     return [
         key
         for key, value in model.items()
@@ -118,13 +126,17 @@ def unsent_settings(model: Mapping[str, Any]) -> list[str]:
 
 
 def stored_settings(definition: Definition, own: tuple[str, ...], overrides: Settings) -> Settings:
-    """The shared settings and an API's `own`, less those that the caller replaces."""
+    """Return the scene's settings for one API, less those that the caller overrides.
+
+    `own` names the settings that this API takes besides the `SHARED` ones.
+    """
     model = definition.content.value("model") or {}
     if unsent := unsent_settings(model):
         warn_once(definition, f"the model settings {quoted(unsent)} are not sent.")
     settings = sendable_settings(model)
     replaced = set(map(setting_name, overrides))
-    if replaced & (lengths := {"max_tokens", "max_completion_tokens"}):
+    lengths = {"max_tokens", "max_completion_tokens"}
+    if replaced & lengths:
         replaced |= lengths
     if not overrides.get("tools", settings["tools"]):
         replaced |= {"tool_choice", "parallel_tool_calls"}
@@ -138,7 +150,10 @@ def sendable_settings(model: Mapping[str, Any]) -> Settings:
 
 
 def _functions(tools: Any) -> list[Settings] | None:
-    """Tools as bare function definitions. None if one is of a kind that the provider would run."""
+    """Return tools as bare function definitions, or None if any is not a plain function.
+
+    A tool that the provider itself would run, such as web search, is never taken from a scene.
+    """
     functions = []
     for tool in tools if isinstance(tools, list) else [tools]:
         if not isinstance(tool, dict) or tool.get("type", "function") not in ("function", "custom"):
@@ -153,6 +168,7 @@ def _functions(tools: Any) -> list[Settings] | None:
 
 
 def warn_once(definition: Definition, message: str) -> None:
+    """Log a warning about a version, once."""
     log_once(f"Scene {definition.ref!r}: {message}")
 
 

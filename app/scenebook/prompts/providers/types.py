@@ -1,4 +1,4 @@
-"""For type checkers only. Given a plain dict, they cannot tell a stream from a whole reply.
+"""The types of request arguments, so that a type checker can tell a whole reply from a stream.
 
 The SDKs are optional, so their own types are not used. Each key is one that a scene can set: to
 pass it beside the `**` would fail on the day that the scene does.
@@ -22,6 +22,8 @@ class _OpenAIRequest(_Request, total=False):
 
 
 class OpenAIChatRequest(_OpenAIRequest, total=False):
+    """The keyword arguments that `Rendered.to_openai_chat` returns."""
+
     messages: Required[list[Any]]
     max_tokens: Any
     max_completion_tokens: Any
@@ -38,6 +40,8 @@ class OpenAIChatRequest(_OpenAIRequest, total=False):
 
 
 class OpenAIResponsesRequest(_OpenAIRequest, total=False):
+    """The keyword arguments that `Rendered.to_openai_responses` returns."""
+
     input: Required[list[Any]]
     max_output_tokens: Any
     reasoning: Any
@@ -45,6 +49,8 @@ class OpenAIResponsesRequest(_OpenAIRequest, total=False):
 
 
 class AnthropicRequest(_Request, total=False):
+    """The keyword arguments that `Rendered.to_anthropic` returns."""
+
     messages: Required[list[Any]]
     max_tokens: Required[Any]
     system: Any

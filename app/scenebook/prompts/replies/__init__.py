@@ -1,1 +1,1 @@
-"""A model's reply as checked data."""
+"""Finds the JSON in a model's reply, and checks it."""

@@ -16,45 +16,52 @@ from scenebook.prompts.schemas import brief, check_schema, exact_number, json_pa
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-_MOST_FAULTS = 20
+_MOST_PROBLEMS = 20
 _MOST_DIGITS = 4300  # as Python has it for whole numbers
 _MOST_EXPONENT = 308
 _CITATION = re.compile(r"\[[\d\s,]*+\]?")
 _ARRAY_OF_OBJECTS = re.compile(r"\[\s*+\{")
 
 
-class _RefusedError(Exception):
-    def __init__(self, faults: str | Iterable[ReplyProblem]) -> None:
-        self.faults = [ReplyProblem("$", faults)] if isinstance(faults, str) else list(faults)
+class _UnusableReplyError(Exception):
+    """A reply cannot be used. `parse_reply` turns this into a ReplyError."""
+
+    def __init__(self, problems: str | Iterable[ReplyProblem]) -> None:
+        self.problems = (
+            [ReplyProblem("$", problems)] if isinstance(problems, str) else list(problems)
+        )
 
 
-class _MalformedError(_RefusedError):
-    pass
+class _MalformedError(_UnusableReplyError):
+    """A text is not valid JSON, so the answer may be only a part of it."""
 
 
 def parse_reply(definition: Definition, reply: str | None, into: Any) -> Any:
+    """Return a reply's JSON, checked against the version's output schema, or raise ReplyError."""
     if not isinstance(reply, str | None):
         raise ReplyError(
             f"Scene {definition.ref!r}: parse takes the text of a reply, not "
             f"{a_kind(reply)}. Pass, for example, response.choices[0].message.content."
         )
     try:
-        return _Reader(definition, into).read(reply or "")
+        return _ReplyReader(definition, into).read(reply or "")
     except TemplateError as error:
         raise definition.locate(error) from None
-    except _RefusedError as refusal:
-        faults = "".join(f"\n  {fault}" for fault in refusal.faults)
+    except _UnusableReplyError as refusal:
+        problems = "".join(f"\n  {problem}" for problem in refusal.problems)
         unusable = ReplyError(
-            f"The reply to scene {definition.ref!r} cannot be used:{faults}",
+            f"The reply to scene {definition.ref!r} cannot be used:{problems}",
             reply=reply or "",
-            faults=refusal.faults,
+            faults=refusal.problems,
         )
         # A note shows in a traceback, and not to someone who reads the message on a page.
         unusable.add_note("To ask again, send this error's `feedback` to the model.")
         raise unusable from None
 
 
-class _Reader:
+class _ReplyReader:
+    """Reads replies for one version's output schema, converting them to `into` if given."""
+
     def __init__(self, definition: Definition, into: Any) -> None:
         schema = definition.content.value("output_schema")
         self._schema_json = None if schema is None else definition.content.output_schema
@@ -66,48 +73,54 @@ class _Reader:
             self._type = "array"
 
     def read(self, reply: str) -> Any:
+        """Return the reply's value: the whole answer if that is JSON, or else a span of it."""
         answer = answer_of(reply)
         if answer is None:
-            raise _RefusedError("the reply was cut off in its reasoning, before any answer")
+            raise _UnusableReplyError("the reply was cut off in its reasoning, before any answer")
         if not answer:
-            raise _RefusedError("the reply holds no answer")
+            raise _UnusableReplyError("the reply holds no answer")
         try:
             return self._checked(unfenced(answer))
         except _MalformedError:
             return self._choose(find_spans(answer))
 
     def _choose(self, spans: list[Span]) -> Any:
-        """The one value that fits, among those that look most like the answer."""
+        """Return the one value that fits, among the spans that look most like the answer."""
         spans = [each for each in spans if not self._is_aside(each)]
         if not spans:
-            raise _RefusedError("the reply holds no JSON")
+            raise _UnusableReplyError("the reply holds no JSON")
         last = spans[-1]
         best = max(map(self._rank, spans))
         if last.cut_off and (self._rank(last)[0] or not best[0]):
-            raise _RefusedError("the JSON is cut off, or a bracket or quote in it is never closed")
+            raise _UnusableReplyError(
+                "the JSON is cut off, or a bracket or quote in it is never closed"
+            )
         results: list[Any] = []
         refusal = None
         for text in dict.fromkeys(each.text for each in spans if self._rank(each) == best):
             try:
                 result = self._checked(text)
-            except _RefusedError as error:
+            except _UnusableReplyError as error:
                 # What is malformed and follows a good value may be the correction of it.
                 if results and isinstance(error, _MalformedError):
                     raise
                 refusal = error
                 continue
             if results and result != results[0]:
-                raise _RefusedError("the reply holds several different JSON values; send only one")
+                raise _UnusableReplyError(
+                    "the reply holds several different JSON values; send only one"
+                )
             results.append(result)
         if refusal and not results:
             raise refusal
         return results[0]
 
     def _is_aside(self, span: Span) -> bool:
-        """A footnote mark or a tick box in a sentence, such as [3]."""
+        """Return whether a span is a footnote mark or a tick box in a sentence, such as [3]."""
         return self._type != "array" and not span.alone and bool(_CITATION.fullmatch(span.text))
 
     def _rank(self, span: Span) -> tuple[bool, bool, bool]:
+        """Return how much a span looks like the answer: (expected type, alone, not trivial)."""
         text = span.text
         if self._type in ("object", "array"):
             expected = text[0] == ("{" if self._type == "object" else "[")
@@ -116,24 +129,26 @@ class _Reader:
         return expected, span.alone, not re.fullmatch(r"\[\d*\]|\{\}", text)
 
     def _checked(self, text: str) -> Any:
+        """Return a JSON text's value, checked against the schema and converted to `into`."""
         try:
             value = _decode(text, lambda written: exact_number(_decimal(written)))
             # Text that UTF-8 cannot hold would stop whichever request it went into next.
             json.dumps(value, ensure_ascii=False, default=str).encode()
             if schema := self._schema_json:
                 exact = _decode(text, _decimal)
-                if faults := _first(schema_problems(schema, exact)):
-                    raise _RefusedError(faults)
+                if problems := _first(schema_problems(schema, exact)):
+                    raise _UnusableReplyError(problems)
         except RecursionError:
-            raise _RefusedError("the JSON nests too deep") from None
+            raise _UnusableReplyError("the JSON nests too deep") from None
         except UnicodeEncodeError:
-            raise _RefusedError("the JSON holds half of a surrogate pair") from None
+            raise _UnusableReplyError("the JSON holds half of a surrogate pair") from None
         except ArithmeticError:
-            raise _RefusedError("the JSON holds a number that is too large") from None
+            raise _UnusableReplyError("the JSON holds a number that is too large") from None
         return value if self._into is None else _converted(value, self._into)
 
 
 def _decode(text: str, number: Callable[[str], object]) -> Any:
+    """Parse JSON, reading fractions with `number`, or raise _MalformedError."""
     try:
         # Not strict: a line break typed inside a string can mean only one thing.
         return json.loads(
@@ -148,6 +163,7 @@ def _decode(text: str, number: Callable[[str], object]) -> Any:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return an object's pairs as a dict. A key may repeat only with the same value."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
@@ -156,14 +172,17 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _decimal(text: str) -> Decimal:
+    """Return a JSON number as a Decimal, refusing NaN, infinity and huge numbers."""
     number = Decimal(text)
-    if not number.is_finite() or abs(number.adjusted()) > _MOST_EXPONENT or text[_MOST_DIGITS:]:
+    too_long = len(text) > _MOST_DIGITS
+    if not number.is_finite() or abs(number.adjusted()) > _MOST_EXPONENT or too_long:
         raise _MalformedError(f"{text[:40]} is not a number that JSON can hold")
     return number
 
 
-def _first(faults: Iterator[ReplyProblem]) -> list[ReplyProblem]:
-    return list(dict.fromkeys(islice(faults, _MOST_FAULTS**2)))[:_MOST_FAULTS]
+def _first(problems: Iterator[ReplyProblem]) -> list[ReplyProblem]:
+    """Return the first few distinct problems."""
+    return list(dict.fromkeys(islice(problems, _MOST_PROBLEMS**2)))[:_MOST_PROBLEMS]
 
 
 @lru_cache(maxsize=256)
@@ -174,6 +193,7 @@ def _adapter(into: Any) -> "TypeAdapter[Any]":
 
 
 def _converted(value: Any, into: Any) -> Any:
+    """Return the value as an instance of `into`, or raise with Pydantic's problems."""
     from pydantic import ValidationError
 
     try:
@@ -184,15 +204,15 @@ def _converted(value: Any, into: Any) -> Any:
         # As JSON, so that a strict model still reads a date from a string.
         return _adapter(into).validate_json(text)
     except ValidationError as error:
-        faults = (
+        problems = (
             ReplyProblem(json_path(_steps_in(value, each["loc"], each["type"])), each["msg"])
             for each in error.errors()
         )
-        raise _RefusedError(_first(faults)) from None
+        raise _UnusableReplyError(_first(problems)) from None
 
 
 def _steps_in(value: Any, location: tuple[int | str, ...], kind: str) -> Iterator[int | str]:
-    """Pydantic's location, less the names that it gives to the members of a union."""
+    """Yield the steps of a Pydantic error's location, less its names for a union's members."""
     for number, step in enumerate(location, 1):
         listed = isinstance(value, list) and isinstance(step, int) and step < len(value)
         if listed or (isinstance(value, dict) and step in value):

@@ -32,7 +32,10 @@ _GOES_ON = re.compile(r'\s*+,\s*+(?="(?:[^"\\\n]|\\.)*+"\s*+:)')
 
 
 class Span(NamedTuple):
-    """`alone` means fenced, or on lines of its own. `cut_off` means the reply ends inside it."""
+    """A stretch of a reply that looks like a JSON object or array.
+
+    `alone` means fenced, or on lines of its own. `cut_off` means the reply ends inside it.
+    """
 
     text: str
     alone: bool = False
@@ -40,7 +43,7 @@ class Span(NamedTuple):
 
 
 def answer_of(reply: str) -> str | None:
-    """The reply less any reasoning that opens it. None if the reasoning never ends."""
+    """Return a reply without any reasoning at its start, or None if the reasoning never ends."""
     reply, start = reply.removeprefix("\ufeff"), 0
     while opening := _REASONING.match(reply, start):
         if not (closing := _closing(_REASONING_MARKS[opening[1].lower()], reply, opening.end())):
@@ -53,12 +56,16 @@ def answer_of(reply: str) -> str | None:
 
 
 def unfenced(answer: str) -> str:
+    """Return an answer without the code fence around it, if the whole of it is fenced."""
     fenced = _FENCED.fullmatch(answer)
     return fenced[2] if fenced else answer
 
 
 def find_spans(answer: str) -> list[Span]:
-    """The outermost values only: a part of a broken value is never offered in its place."""
+    """Return the outermost JSON-like spans of an answer, leaving out those in its reasoning.
+
+    A part of a broken value is never offered in its place.
+    """
     spans: list[Span] = []
     position = 0
     while found := _START.search(answer, position):
@@ -79,16 +86,21 @@ def find_spans(answer: str) -> list[Span]:
 
 
 def _closing(mark: str, text: str, start: int) -> re.Match[str] | None:
+    """Find a closing mark, such as `</think>`, in any letter case."""
     return re.compile(re.escape(mark), re.IGNORECASE).search(text, start)
 
 
 def _end_of_value(text: str, start: int) -> int | None:
+    """Return the offset at which the object or array at `start` ends, or None if it never does."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         first = text[token.start()]
         if first in "`<":
             return token.start()
-        depth += (first in "[{") - (first in "]}")
+        if first in "[{":
+            depth += 1
+        elif first in "]}":
+            depth -= 1
         if depth == 0:
             if not _GOES_ON.match(text, token.end()):
                 return token.end()

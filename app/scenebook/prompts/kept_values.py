@@ -181,8 +181,9 @@ def with_types(values: dict[str, Any], types: Types) -> dict[str, Any]:
     """Put the dates, decimals and the like back into values that were just parsed from JSON."""
     for name, *path in types_within(values, types):
         holder = _item_at(values, path[:-1])
-        with suppress(ValueError, ArithmeticError):  # `redact` may have put another text there
-            holder[path[-1]] = _PARSERS[name](holder[path[-1]])
+        if isinstance(text := holder[path[-1]], str):  # a path may be noted twice
+            with suppress(ValueError, ArithmeticError):  # `redact` may have put another text there
+                holder[path[-1]] = _PARSERS[name](text)
     return values
 
 
@@ -202,11 +203,33 @@ def _item_at(value: Any, path: Sequence[Any]) -> Any:
 
 @dataclass(slots=True)
 class _Typed:
-    """A whole value's JSON, with its type's name, or else with a copy of the `parts` also read."""
+    """A whole value's JSON, with its type's name, or else with `parts` that may have types."""
 
     json: orjson.Fragment
     name: str | None = None
-    parts: Any = None
+    parts: tuple[Any, ...] = ()
+
+
+def _is_plain_json(value: Any) -> bool:
+    try:
+        orjson.dumps(value, None, _ONLY_PLAIN_TYPES)
+    except TypeError:
+        return False
+    return True
+
+
+def _typed_parts(value: Any, parsed: Any) -> Any:
+    """Return the shape of a value's JSON, with a `_Typed` where a date or the like was written."""
+    if isinstance(parsed, str):
+        # A model may write a field in its own way, which the type alone would not give back.
+        if (name := _TYPE_NAMES.get(type(value))) and to_json(value, 0) == f'"{parsed}"':
+            return _Typed(orjson.Fragment(orjson.dumps(parsed)), name)
+    elif isinstance(parsed, list) and isinstance(value, list | tuple):
+        return list(map(_typed_parts, value, parsed))
+    elif isinstance(parsed, dict):
+        fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        return {key: _typed_parts(fields.get(key), each) for key, each in parsed.items()}
+    return None
 
 
 def _json_of(typed: _Typed) -> orjson.Fragment:
@@ -215,7 +238,10 @@ def _json_of(typed: _Typed) -> orjson.Fragment:
 
 def _types_in(copied: Any, *path: str | int) -> Iterator[list[Any]]:
     if type(copied) is _Typed:
-        yield from [[copied.name, *path]] if copied.name else _types_in(copied.parts, *path)
+        if copied.name:
+            yield [copied.name, *path]
+        for part in copied.parts:
+            yield from _types_in(part, *path)
     elif type(copied) in (dict, list):
         for step, each in copied.items() if type(copied) is dict else enumerate(copied):
             if len(str(step)) <= _LONGEST_STEP:  # each path below it would repeat it
@@ -281,10 +307,10 @@ class _Copier:
             self.has_types = True
             return _Typed(orjson.Fragment(to_json(value, 0)), name)
         whole = self._whole(value, node[_WRITTEN])
-        if type(whole) is orjson.Fragment and node.keys() - {_WRITTEN, _TESTED, _COUNTED}:
-            return _Typed(
-                whole, None, self.copy(value, {k: node[k] for k in node if k != _WRITTEN})
-            )
+        if type(whole) is orjson.Fragment:
+            whole = _Typed(whole)
+        if type(whole) is _Typed and node.keys() - {_WRITTEN, _TESTED, _COUNTED}:
+            whole.parts += (self.copy(value, {key: node[key] for key in node if key != _WRITTEN}),)
         return whole
 
     def _whole(self, value: Any, form: str) -> Any:
@@ -301,6 +327,11 @@ class _Copier:
             if form != "text" and not isinstance(to_python(value), str):
                 self.has_types = True
                 return _Typed(orjson.Fragment(written), _QUOTED)
+        elif form == "json" and len(written) <= MOST_BYTES and not _is_plain_json(value):
+            self.has_types = True  # another text may read into it
+            return _Typed(
+                orjson.Fragment(written), None, (_typed_parts(value, orjson.loads(written)),)
+            )
         return orjson.Fragment(written)
 
     def _as_python_text(self, value: Any) -> str:

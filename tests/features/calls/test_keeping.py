@@ -213,6 +213,7 @@ class Order(BaseModel):
         ('<<#for a in x>><<a.day>> <<a.total|format:".2f">> <<a.number>><<#end>>', [Order()] * 2),
         ("<<#for k, v in x>><<k>> <<v>><<#end>>", {"a": date(2026, 1, 2), "b": "2026-01-02"}),
         ("<<x>> <<x.day>>", Order()),
+        ("<<x>> <<x.tier>> <<x.day>>", {"tier": Tier.GOLD, "day": date(2026, 1, 2)}),
     ],
 )
 def test_a_value_that_is_only_a_string_in_json_is_rendered_again_as_it_was(sqlite_url, text, value):

@@ -66,11 +66,14 @@ def test_a_call_fails_only_if_that_is_certain(called):
         ("<<x|text>>", date(2026, 1, 2), "<<x.year>>", "differs"),
         ("<<x>>", date(2026, 1, 2), "<<x|text>>", "differs"),
         ("<<x|text>>", Decimal("1.5"), '<<x|format:".2f">>', "differs"),
+        ("<<x>>", {"total": Decimal("1.5")}, '<<x.total|format:".2f">>', "differs"),
+        ("<<x>>", [{"day": date(2026, 1, 2)}], "<<x.0.day.year>>", "differs"),
+        ("<<x>>", {"total": "1.5"}, '<<x.total|format:".2f">>', "fails"),
         ("<<x|text>>", timedelta(days=2), "<<x.days>>", "unknown"),
         ("<<x|text>>", date(2026, 1, 2), "On <<x|text>>", "differs"),
         ("<<x>>", "x" * 300_000, "<<x>>!", "unknown"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_value_that_was_not_kept_is_never_guessed(sqlite_url, old, value, new, result):
     with Registry(sqlite_url, keep_calls=KeepCalls()) as prompts:

@@ -206,7 +206,7 @@ def test_the_short_cuts_judge_as_the_whole_assessment_does(sqlite_url, monkeypat
             quick = judged(registry, scene, fields)
             with monkeypatch.context() as patch:
                 patch.setattr(assessment.AlikeVariants, "_grouped", lambda *_: {})
-                patch.setattr(assessment, "_callers_concerned", lambda _: ())
+                patch.setattr(assessment, "callers_concerned", lambda _: ())
                 assert judged(registry, scene, fields) == quick, (scene, fields)
             if not isinstance(quick, str):
                 publish(registry, scene, allow_breaking=True, **fields)

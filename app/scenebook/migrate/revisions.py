@@ -28,7 +28,7 @@ from scenebook.store.changes import guard
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.impact import Impact
 from scenebook.store.changes.operations import Seed
-from scenebook.store.changes.planned import Consent, Step
+from scenebook.store.changes.planned import Consent, PlannedStep
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.seed_plan import Plan, ScenePlan, with_impact
@@ -318,7 +318,7 @@ def _check_elsewhere(proposal: Proposal, scenes: Sequence[ScenePlan], trust_usag
             upgraded.activate(scene, active if is_back else upgraded.add(scene, active.content))
     assessment = Assessment(upgraded)
     impact = Impact(tuple(assessment.effects))
-    step = Step(upgraded, impact, guard.broken_callers(assessment, impact))
+    step = PlannedStep(upgraded, impact, guard.broken_callers(assessment, impact))
     step.check(Consent(trust_usage=trust_usage))
 
 

@@ -77,11 +77,20 @@ _ROW = _OF_SCENE.where(PromptTemplate.version == bindparam("number"))
 
 
 class PromptRepository:
-    """Never commits: the session's transaction is one release, credited to `actor` with `note`.
+    """Reads and changes prompts inside your own SQLAlchemy session.
 
-    A method that refuses has changed nothing. Any scene name may be an alias. With `dry_run`,
-    changes are checked and counted in `impact`, and `get` and `get_active` show them, but nothing
-    is locked or written.
+    It never commits. All the changes of the session's transaction are one release, and a method
+    that raises has changed nothing. Any scene name may be an alias.
+
+    Every method raises `SceneNotFoundError` for an unknown name, and `StoreError` if the database
+    cannot be used.
+
+    Args:
+        session: The session whose transaction to join.
+        actor: Who to credit in the history.
+        note: A note for the history.
+        dry_run: Check changes and count them in `impact`, but lock and write nothing. `get` and
+            `get_active` still show them.
     """
 
     def __init__(
@@ -102,18 +111,37 @@ class PromptRepository:
         return self._writer.impact
 
     def get_active(self, scene: str) -> PromptTemplate:
-        """The active row; or, for `scene@3` or `scene@label`, the row named."""
+        """Return the row of a scene's active version.
+
+        Args:
+            scene: The scene's name. `scene@3` or `scene@label` gives the row of that version.
+
+        Raises:
+            SceneDisabledError: The scene has no active version.
+        """
         with self._connected() as connection:
             reference = parse_reference(scene)
             is_plain = reference.selector is None and "[" not in reference.scene
             if is_plain and not self._writer.dry_run:
-                for row in self._session.scalars(_ACTIVE, {"scene": reference.scene}).all():
-                    return row
+                rows = self._session.scalars(_ACTIVE, {"scene": reference.scene}).all()
+                if rows:
+                    return rows[0]
             state = self._writer.state(connection)
             return self._row(resolve(state, read_reference(state, scene)))
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
-        """A compiled prompt that holds its includes, and needs the session no more."""
+        """Return a compiled prompt, which holds its includes and no longer needs the session.
+
+        Args:
+            ref: `scene`, `scene@3`, `scene@label` or `scene@latest`.
+            where: The keys that choose among variants, such as `{"tenant": "acme"}`.
+            rollout_key: A user's id or the like, which decides whether a rollout's candidate is
+                served.
+
+        Raises:
+            SceneDisabledError: The scene has no active version.
+            TemplateError: The version, or one that it includes, does not compile.
+        """
         with self._connected() as connection:
             state = self._writer.state(connection)
             choice = choice_of(Variants(state, state.variants_of), where, rollout_key)
@@ -122,21 +150,27 @@ class PromptRepository:
             return Linker(state, choice=choice).get(ref)
 
     def versions(self, scene: str) -> list[PromptTemplate]:
-        """Oldest first."""
+        """Return the rows of all of a scene's versions, oldest first."""
         with self._connected() as connection:
             stored = TransactionView(connection)
             ordered = _OF_SCENE.order_by(PromptTemplate.version)
             return list(self._session.scalars(ordered, {"scene": scene_of(stored, scene)}))
 
     def scenes(self) -> list[SceneInfo]:
-        """Every scene, disabled ones too, by name."""
+        """Return a description of every scene, disabled ones too, in order of name."""
         with self._connected() as connection:
             return read_scenes(TransactionView(connection))
 
     def history(
         self, scene: str | None = None, *, limit: int | None = None, before: int | None = None
     ) -> list[Change]:
-        """Newest first: the changes of the last `limit` releases before release `before`."""
+        """Return the recorded changes, newest first.
+
+        Args:
+            scene: Only the changes to this scene.
+            limit: Only the changes of the last so many releases.
+            before: Only the releases before this one.
+        """
         with self._connected() as connection:
             stored = TransactionView(connection)
             names = names_in_history(stored, scene)
@@ -154,14 +188,32 @@ class PromptRepository:
         trust_usage: bool = False,
         **fields: Unpack[Fields],
     ) -> PromptTemplate:
-        """Store a new version, unless it equals the active one, and return its row.
+        """Store a new version of a scene, unless it equals the active one.
 
-        `expect` is the version that the caller believes active, or 0 for none. `base` is the
-        version that the text was written from, as `greet@3`: `impact.warnings` then shows any
-        later change that the text lacks.
+        Args:
+            scene: The scene's name. A new name creates the scene.
+            activate: False stores a draft, which is not served.
+            expect: The version that you believe is active, or 0 for none.
+            base: The version that the text was written from, as `greet@3`. `impact.warnings` then
+                shows any later change that the text lacks.
+            allow_breaking: Go on even if running code could fail, as when a variable is newly
+                required.
+            trust_usage: Go on if counted calls show that callers already pass each new variable.
+            **fields: `system_prompt`, `user_prompt_template`, `syntax`, `description`, `variables`,
+                `output_schema`, `model` and `meta`. One that is left out carries over, and None
+                clears it.
+
+        Returns:
+            The row of the new version, or of the active one if nothing differs.
+
+        Raises:
+            TemplateError: The content is invalid.
+            BreakingChangeError: Running code could fail after the change.
+            ConflictError: Another version than `expect` is active, or a scene that includes this
+                one would no longer compile.
         """
-        for unknown in fields.keys() - Content._fields:
-            raise TypeError(f"publish() got an unexpected keyword argument {unknown!r}")
+        if unknown := fields.keys() - Content._fields:
+            raise TypeError(f"publish() got an unexpected keyword argument {min(unknown)!r}")
         operation = Publish(
             scene=scene, content=dict(fields), activate=activate, expect=expect, base=base
         )
@@ -170,17 +222,39 @@ class PromptRepository:
     def activate(
         self, ref: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> PromptTemplate:
-        """Make the version that `ref` names the active one, and return its row."""
+        """Make a stored version the active one, and return its row. Any rollout ends.
+
+        Args:
+            ref: The version, as `scene@3`, `scene@label` or `scene@latest`.
+            allow_breaking, trust_usage: As for `publish`.
+
+        Raises:
+            BreakingChangeError: Running code could fail after the change.
+        """
         return self._row(self._make(Activate(ref=ref), allow_breaking, trust_usage))
 
     def rollback(
         self, scene: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> PromptTemplate:
-        """Return to the version that was active before. Calling again goes further back."""
+        """Activate the version that was active before, and return its row.
+
+        Calling again goes further back.
+
+        Args:
+            scene: The scene's name.
+            allow_breaking, trust_usage: As for `publish`.
+
+        Raises:
+            ConflictError: No other version has been active.
+        """
         return self._row(self._make(Rollback(scene=scene), allow_breaking, trust_usage))
 
     def disable(self, scene: str) -> None:
-        """Leave a scene with no active version. Its versions are kept."""
+        """Leave a scene with no active version. Its versions are kept.
+
+        Raises:
+            ConflictError: A version in use includes the scene.
+        """
         self._make(Disable(scene=scene))
 
     def set_alias(
@@ -192,24 +266,52 @@ class PromptRepository:
         allow_breaking: bool = False,
         trust_usage: bool = False,
     ) -> None:
-        """Give the scene `target` a second name, or point that name elsewhere.
+        """Give a scene a second name, or point that name at another scene.
 
-        With `replace`, the name may be a scene's. Its versions then move into history, from where
-        `undo` brings them back.
+        Args:
+            alias: The second name.
+            target: The scene that it will stand for.
+            replace: Allow `alias` to be the name of a scene. That scene's versions then move into
+                the history, from where `undo` brings them back.
+            allow_breaking, trust_usage: As for `publish`.
+
+        Raises:
+            ConflictError: `alias` is a scene, or the aliases would form a loop.
+            BreakingChangeError: The alias's callers could fail with the new target.
         """
         operation = ReplaceWithAlias if replace else SetAlias
         self._make(operation(alias=alias, target=target), allow_breaking, trust_usage)
 
     def remove_alias(self, alias: str) -> None:
+        """Remove an alias. Its scene stays as it is.
+
+        Raises:
+            ConflictError: Another alias points at this one, or a version in use includes it.
+        """
         self._make(RemoveAlias(alias=alias))
 
     def set_label(
         self, ref: str, label: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> None:
-        """Make `scene@label` mean the version that `ref` means now."""
+        """Put a label on a version, so that `scene@label` names it.
+
+        Args:
+            ref: The version. A bare scene name means the version that is active now.
+            label: The label, which is moved if the scene has it already.
+            allow_breaking, trust_usage: As for `publish`.
+
+        Raises:
+            BreakingChangeError: Callers that get the label through an include or a variant could
+                fail.
+        """
         self._make(SetLabel(ref=ref, label=label), allow_breaking, trust_usage)
 
     def remove_label(self, scene: str, label: str) -> None:
+        """Take a label off a scene.
+
+        Raises:
+            ConflictError: A version in use includes the scene by this label.
+        """
         self._make(RemoveLabel(scene=scene, label=label))
 
     def set_rollout(
@@ -221,30 +323,66 @@ class PromptRepository:
         allow_breaking: bool = False,
         trust_usage: bool = False,
     ) -> None:
-        """Serve this version to a percentage of the keys given to `Registry.get`.
+        """Serve a version to a percentage of the rollout keys, in place of the active one.
 
-        `guard` says of each metric whether "higher" or "lower" is better, and `maintain` ends the
-        rollout if one is worse. Left out, a running rollout keeps its guard; {} removes it.
+        Args:
+            ref: The candidate version, as `scene@3`.
+            percent: The share of keys that get the candidate, from 0 to 100.
+            guard: The guard metrics, each with "higher" or "lower" for the better way. `maintain`
+                ends the rollout if one is worse. Left out, the scene's last ones are kept; {}
+                removes them.
+            allow_breaking, trust_usage: As for `publish`.
+
+        Raises:
+            ConflictError: The version is the active one.
+            BreakingChangeError: Running code could fail with the candidate.
         """
         metrics = None if guard is None else checked_guard(guard)
         self._make(SetRollout(ref=ref, percent=percent, guard=metrics), allow_breaking, trust_usage)
 
     def remove_rollout(self, scene: str) -> None:
+        """End a scene's rollout, so that every key gets the active version."""
         self._make(RemoveRollout(scene=scene))
 
     def undo(self, release: int | None = None) -> list[Change]:
-        """Reverse a release, by default the last, and return the changes that did it."""
+        """Reverse one release, as a new release.
+
+        Args:
+            release: The release's number. The default is the last, so a second `undo` redoes.
+
+        Returns:
+            The changes that reversed the release. A dry run returns none.
+
+        Raises:
+            ConflictError: A later release changed the same things, or there is nothing to undo.
+        """
         operation = UndoLast() if release is None else Undo(release=release)
         return self._changes_for(self._make(operation))
 
     def undo_to(self, release: int) -> list[Change]:
-        """Make everything as it was after that release, and return the changes that did it."""
+        """Make everything as it was at the end of a release, as a new release.
+
+        Args:
+            release: The number of the release to go back to.
+
+        Returns:
+            The changes that were made. A dry run returns none.
+
+        Raises:
+            ConflictError: A version that was then in use has been purged.
+        """
         return self._changes_for(self._make(UndoTo(release=release)))
 
     def purge(self, ref: str) -> None:
-        """Erase a version's text for good, as for a pasted secret. It must not be in use.
+        """Erase a version's text for good, as when a secret was pasted into it.
 
-        `impact.warnings` names the other versions that hold the same text.
+        `impact.warnings` then names the other versions that hold the same text.
+
+        Args:
+            ref: The version, by number, as `scene@3`.
+
+        Raises:
+            ConflictError: The version is in use, or an open request holds the same text.
         """
         self._make(Purge(ref=ref))
 
@@ -260,11 +398,26 @@ class PromptRepository:
         source: str | None = None,
         prune: bool = False,
     ) -> Plan:
-        """Seed folders of scene files or `pack:NAME`.
+        """Bring scene files into the registry, and hold back each that would undo an edit.
 
-        `force` names scenes whose file must win, and `keep` those whose edit must. `source` names
-        the folders, for two that are called the same.
-        With `prune`, the scenes of that source whose files are gone are disabled.
+        This is `init_database` inside your own transaction, for tables that exist.
+
+        Args:
+            *sources: Folders of scene files, single files, or `pack:NAME`.
+            force: The scenes whose file must replace a change made in the database.
+            keep: The scenes whose change in the database must stay, in place of the file.
+            allow_breaking, trust_usage: As for `publish`.
+            dry_run: Only plan, and write nothing.
+            syntax: The template syntax of files that name none.
+            source: A name for these folders, to tell them from others that are called the same.
+            prune: Disable the scenes of this `source` whose files are gone.
+
+        Returns:
+            The result for each scene and alias.
+
+        Raises:
+            TemplateError: A file is invalid.
+            BreakingChangeError: Running code could fail after the seed.
         """
         seed = Seed.of(sources, force, keep, syntax, source, prune)
         return self._seed(seed, Consent(allow_breaking, trust_usage), dry_run)
@@ -284,7 +437,7 @@ class PromptRepository:
     def _apply(
         self, writer: ReleaseWriter, operation: Operation, consent: Consent
     ) -> tuple[Any, Impact]:
-        """Apply an operation, and make the rows that the session holds true again."""
+        """Apply an operation, refresh the session's rows, and return the result and the impact."""
         session = self._session
         with self._connected() as connection:
             warnings = writer.find_warnings(connection, [operation])
@@ -300,6 +453,7 @@ class PromptRepository:
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
+        """Flush the session and yield its connection. Database errors become `StoreError`."""
         session = self._session
         with explained(url_of(session)):
             if session.autoflush or has_unflushed_rows(session):
@@ -309,6 +463,7 @@ class PromptRepository:
             yield connection
 
     def _row(self, definition: Definition) -> PromptTemplate:
+        """Return a version's row: the session's own, or in a dry run one that is in no session."""
         with self._connected() as connection:
             if self._writer.dry_run:
                 return row_of(definition, self._writer.state(connection), self._writer.actor)
@@ -316,6 +471,7 @@ class PromptRepository:
             return self._session.scalars(_ROW, key).one()
 
     def _changes_for(self, cause: Cause) -> list[Change]:
+        """Return the changes of the last release that have this cause."""
         made = [] if self._writer.dry_run else self.history(limit=1)
         return [change for change in made if change.cause == str(cause)]
 
@@ -327,7 +483,12 @@ class RunsSync(Protocol):
 
 
 class AsyncPromptRepository:
-    """`PromptRepository` for async code. It joins the transaction of an `AsyncSession`."""
+    """`PromptRepository` for async code, with the same methods, to be awaited.
+
+    Args:
+        session: The `AsyncSession` whose transaction to join.
+        actor, note, dry_run: As for `PromptRepository`.
+    """
 
     def __init__(
         self,
@@ -343,25 +504,31 @@ class AsyncPromptRepository:
 
     @property
     def impact(self) -> Impact:
+        """What this repository's changes so far do to running code."""
         return self._writer.impact
 
     async def get_active(self, scene: str) -> PromptTemplate:
+        """The async form of `PromptRepository.get_active`."""
         return await self._run(lambda repo: repo.get_active(scene))
 
     async def get(
         self, ref: str, *, where: Where | None = None, rollout_key: object = None
     ) -> Prompt:
+        """The async form of `PromptRepository.get`."""
         return await self._run(lambda repo: repo.get(ref, where=where, rollout_key=rollout_key))
 
     async def versions(self, scene: str) -> list[PromptTemplate]:
+        """The async form of `PromptRepository.versions`."""
         return await self._run(lambda repo: repo.versions(scene))
 
     async def scenes(self) -> list[SceneInfo]:
+        """The async form of `PromptRepository.scenes`."""
         return await self._run(lambda repo: repo.scenes())
 
     async def history(
         self, scene: str | None = None, *, limit: int | None = None, before: int | None = None
     ) -> list[Change]:
+        """The async form of `PromptRepository.history`."""
         return await self._run(lambda repo: repo.history(scene, limit=limit, before=before))
 
     async def publish(
@@ -375,6 +542,7 @@ class AsyncPromptRepository:
         trust_usage: bool = False,
         **fields: Unpack[Fields],
     ) -> PromptTemplate:
+        """The async form of `PromptRepository.publish`."""
         return await self._run(
             lambda repo: repo.publish(
                 scene,
@@ -390,6 +558,7 @@ class AsyncPromptRepository:
     async def activate(
         self, ref: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> PromptTemplate:
+        """The async form of `PromptRepository.activate`."""
         return await self._run(
             lambda repo: repo.activate(ref, allow_breaking=allow_breaking, trust_usage=trust_usage)
         )
@@ -397,6 +566,7 @@ class AsyncPromptRepository:
     async def rollback(
         self, scene: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> PromptTemplate:
+        """The async form of `PromptRepository.rollback`."""
         return await self._run(
             lambda repo: repo.rollback(
                 scene, allow_breaking=allow_breaking, trust_usage=trust_usage
@@ -404,6 +574,7 @@ class AsyncPromptRepository:
         )
 
     async def disable(self, scene: str) -> None:
+        """The async form of `PromptRepository.disable`."""
         await self._run(lambda repo: repo.disable(scene))
 
     async def set_alias(
@@ -415,6 +586,7 @@ class AsyncPromptRepository:
         allow_breaking: bool = False,
         trust_usage: bool = False,
     ) -> None:
+        """The async form of `PromptRepository.set_alias`."""
         await self._run(
             lambda repo: repo.set_alias(
                 alias,
@@ -426,11 +598,13 @@ class AsyncPromptRepository:
         )
 
     async def remove_alias(self, alias: str) -> None:
+        """The async form of `PromptRepository.remove_alias`."""
         await self._run(lambda repo: repo.remove_alias(alias))
 
     async def set_label(
         self, ref: str, label: str, *, allow_breaking: bool = False, trust_usage: bool = False
     ) -> None:
+        """The async form of `PromptRepository.set_label`."""
         await self._run(
             lambda repo: repo.set_label(
                 ref, label, allow_breaking=allow_breaking, trust_usage=trust_usage
@@ -438,6 +612,7 @@ class AsyncPromptRepository:
         )
 
     async def remove_label(self, scene: str, label: str) -> None:
+        """The async form of `PromptRepository.remove_label`."""
         await self._run(lambda repo: repo.remove_label(scene, label))
 
     async def set_rollout(
@@ -449,6 +624,7 @@ class AsyncPromptRepository:
         allow_breaking: bool = False,
         trust_usage: bool = False,
     ) -> None:
+        """The async form of `PromptRepository.set_rollout`."""
         await self._run(
             lambda repo: repo.set_rollout(
                 ref, percent, guard=guard, allow_breaking=allow_breaking, trust_usage=trust_usage
@@ -456,15 +632,19 @@ class AsyncPromptRepository:
         )
 
     async def remove_rollout(self, scene: str) -> None:
+        """The async form of `PromptRepository.remove_rollout`."""
         await self._run(lambda repo: repo.remove_rollout(scene))
 
     async def undo(self, release: int | None = None) -> list[Change]:
+        """The async form of `PromptRepository.undo`."""
         return await self._run(lambda repo: repo.undo(release))
 
     async def undo_to(self, release: int) -> list[Change]:
+        """The async form of `PromptRepository.undo_to`."""
         return await self._run(lambda repo: repo.undo_to(release))
 
     async def purge(self, ref: str) -> None:
+        """The async form of `PromptRepository.purge`."""
         await self._run(lambda repo: repo.purge(ref))
 
     async def seed(
@@ -479,6 +659,7 @@ class AsyncPromptRepository:
         source: str | None = None,
         prune: bool = False,
     ) -> Plan:
+        """The async form of `PromptRepository.seed`."""
         from asyncio import to_thread
 
         seed = await to_thread(Seed.of, sources, force, keep, syntax, source, prune)
@@ -486,6 +667,8 @@ class AsyncPromptRepository:
         return await self._run(lambda repo: repo._seed(seed, consent, dry_run))
 
     async def _run(self, call: Callable[[PromptRepository], T]) -> T:
+        """Make a call on a sync repository that shares this one's session and release."""
+
         def run(session: Session) -> T:
             repository = PromptRepository(session)
             repository._writer = self._writer

@@ -1,4 +1,4 @@
-"""The one call that a deploy makes."""
+"""`init_database`, the one call that a deploy makes."""
 
 import logging
 from collections.abc import Collection
@@ -33,8 +33,30 @@ def init_database(
 ) -> Plan:
     """Create the tables if they are missing, then seed the sources, all in one transaction.
 
-    Any number of processes may call this at once. A dry run writes nothing, and creates nothing.
-    Each warning and hold is logged to `scenebook.seed`, and is in the result too.
+    Any number of processes may call this at once. Each warning and each held file is logged to
+    `scenebook.seed`, and is in the result too.
+
+    Args:
+        url: A database URL or an engine. The default is $SCENEBOOK_URL, or else ./scenebook.db.
+        *sources: Folders of scene files, single files, or `pack:NAME`.
+        force: The scenes whose file must replace a change made in the database.
+        keep: The scenes whose change in the database must stay, in place of the file.
+        allow_breaking: Go on even if running code could fail, as when a variable is newly required.
+        trust_usage: Go on if counted calls show that callers already pass each new variable.
+        dry_run: Only plan. Nothing is written or created.
+        syntax: The template syntax of files that name none.
+        source: A name for these folders, to tell them from others that are called the same.
+        prune: Disable the scenes of this `source` whose files are gone.
+        actor: Who to credit in the history.
+        note: A note for the history.
+
+    Returns:
+        The result for each scene and alias.
+
+    Raises:
+        TemplateError: A file is invalid.
+        BreakingChangeError: Running code could fail after the seed.
+        StoreError: The database cannot be used.
     """
     seed = Seed.of(sources, force, keep, syntax, source, prune)
     writer = ReleaseWriter(actor, note, dry_run=dry_run)

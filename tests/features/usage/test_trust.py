@@ -22,7 +22,7 @@ def refusal(registry, scene="greet", text=TONE, **options):
 def test_a_name_that_every_call_passed_is_accepted_on_request(counting):
     assert "counted" not in refusal(counting, trust_usage=True)
     call(counting, 99, tone="warm")
-    assert "(99 in all, and it takes 100)" in refusal(counting, trust_usage=True)
+    assert "(only 99 in all; 100 are needed)" in refusal(counting, trust_usage=True)
     call(counting, 1, tone="warm")
     said = refusal(counting)
     assert "Every counted call of 'greet' in the last 7 days passed 'tone' (100 in all)" in said

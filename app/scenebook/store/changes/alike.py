@@ -17,7 +17,7 @@ _INCLUDE = re.compile(r"<<#include.*?>>", re.DOTALL)
 
 
 class AlikeVariants:
-    """The variants for which another one stands while a proposal is assessed.
+    """Groups of variants, in each of which the first is assessed for all.
 
     Only a change to one served scene is grouped: among several changes, another one may treat the
     variants differently. `reached` are the names that the change may reach.
@@ -39,9 +39,10 @@ class AlikeVariants:
             self._gains_includes = any(_uses(each) - _uses(old.active) for each in arriving)
 
     def skipped(self, base: str) -> Collection[str]:
-        """Return the base's variants that need no look.
+        """Return the base's variants that need no assessment, since another stands for them.
 
-        Where a scene gains an include, its reviewer must be shown every variant that comes with it.
+        None is skipped where a scene gains an include, as its reviewer must see every variant of
+        that.
         """
         if base not in self._skipped:
             is_bystander = not self._gains_includes and base not in self._reached
@@ -49,6 +50,7 @@ class AlikeVariants:
         return self._skipped[base]
 
     def _grouped(self, base: str) -> dict[str, list[str]]:
+        """Group a base's variants by shape and settings. Map each group's first to the rest."""
         groups: dict[object, list[str]] = {}
         for name in sorted(self._proposal.variants_of(base)):
             entry = self._proposal.entry(name) or Entry()
@@ -61,6 +63,7 @@ class AlikeVariants:
 
 
 def _uses(definition: Definition) -> set[str]:
+    """Return the include tags of a version, as written."""
     return {*_INCLUDE.findall(searched_text(definition.content))}
 
 

@@ -1,6 +1,9 @@
-"""Works out a proposal's impact. The work follows what the change reaches, not the registry."""
+"""Works out how a proposal changes what callers get, and which of those changes break callers.
 
-from collections.abc import Iterable, Iterator, Sequence
+The work grows with the names that the change reaches, and not with the registry.
+"""
+
+from collections.abc import Iterator
 from functools import cached_property, partial
 from operator import attrgetter
 
@@ -14,6 +17,7 @@ from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
 from scenebook.prompts.variant_index import Selector, sharing_callers
 from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.alike import AlikeVariants
+from scenebook.store.changes.dependents import callers_concerned, dependents
 from scenebook.store.changes.impact import Effect, Versions, same_effect_on
 from scenebook.store.changes.model_fit import (
     Version,
@@ -26,14 +30,20 @@ from scenebook.store.changes.served import IncludeChoice, Resolved, Served, Serv
 from scenebook.store.schema.tables import changes
 from scenebook.template.requirements import Requirement
 
-_Pair = tuple[Resolved | None, Resolved | None]
+_Pair = tuple[Resolved | None, Resolved | None]  # what a reference serves before, and after
 
 
 class Assessment:
-    """What a proposal does to each served reference.
+    """Compares every reference that a proposal may affect, before and after the proposal.
 
-    `effects` are those of the impact, and `refused` is what each breaking name would ask. Of a
-    group of variants that are alike, only the first is among the `assessed` effects.
+    With `excuse_all`, as for an undo or a migration, nothing counts as breaking.
+
+    Attributes:
+        effects: One `Effect` for each reference whose resolved prompt changes.
+        assessed: The same, with only the first of each group of variants that are alike.
+        refused: The inputs that each name newly requires, where that breaks its callers.
+        broken: The versions in use that would no longer compile.
+        before, after: What is served on either side of the proposal.
     """
 
     def __init__(self, proposal: Proposal, *, excuse_all: bool = False) -> None:
@@ -42,7 +52,7 @@ class Assessment:
         self.broken: list[Definition] = []
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
         self.unsendable: dict[str, str] = {}  # why the model would refuse requests, by reference
-        self._callers = callers = _callers_concerned(proposal)
+        self._callers = callers = callers_concerned(proposal)
         names = dependents(proposal, proposal.changed, callers)
         self._alike = AlikeVariants(proposal, names)
         skipped = set[str]().union(*self._alike.groups.values())
@@ -69,7 +79,7 @@ class Assessment:
         return [name, *self._alike.groups.get(name, ())]
 
     def _on_alike(self, effect: Effect) -> Iterator[Effect]:
-        """Yield the effects on the variants that this one stands for, and note their refusals."""
+        """Yield the same effect for each variant that is alike, and copy any refusal to them."""
         for name in self._alike.groups.get(effect.ref, ()):
             if effect.ref in self.refused:
                 self.refused[name] = self.refused[effect.ref]
@@ -79,15 +89,20 @@ class Assessment:
                 yield same_effect_on(variant, effect, partial(self._versions, variant))
 
     def _versions(self, unchanged: Definition) -> Versions:
+        """Link a version that the proposal leaves as it is, before and after the proposal."""
         return self.before.link(unchanged), self.after.link(unchanged)
 
     @property
     def new_cycles(self) -> list[list[str]]:
-        """Those that were there already, by raw SQL, must not stop every change nearby."""
+        """The include cycles that the proposal creates, each as a list of scenes.
+
+        A cycle that raw SQL made earlier is left out, or it would stop every change near it.
+        """
         old = set[str]().union(*self.before.cycles)
         return [scenes for key, scenes in self.after.cycles.items() if not key <= old]
 
     def _pairs(self, name: str) -> dict[Served, _Pair]:
+        """Return the before and after of each reference that is served under a name."""
         states = self.before, self.after
         # What changes under a disabled base is checked now, since enabling the base only warns.
         dormant = all(is_disabled_with_base(each.state, name) for each in states)
@@ -97,6 +112,10 @@ class Assessment:
     def _effect(
         self, name: str, served: Served, old: Resolved | None, new: Resolved | None
     ) -> Effect | None:
+        """Return the effect on one reference, or None if every caller gets the same as before.
+
+        Any way in which the reference breaks is noted on this assessment.
+        """
         is_same = _is_same(old, new)
         if is_same and not self._selectors:  # as for a draft, so its includes need no look
             return None
@@ -115,7 +134,7 @@ class Assessment:
         if refused:
             self.refused.setdefault(name, set()).update(refused)
         brought_in = self._brought_in(name, old, new) if new else frozenset()
-        breaks_requests = bool(new) and self._check_model(name, served, (old, new), brought_in)
+        breaks_requests = self._check_model(name, served, (old, new), brought_in)
         return Effect(
             served.ref,
             next(each.kind for each in (new, old) if each),
@@ -158,7 +177,10 @@ class Assessment:
         return frozenset(part for part in parts if part.ref not in usual)
 
     def served_until_now(self, name: str, old: LinkedVersion | None) -> LinkedVersion | None:
-        """Return what a reference's callers got: its own version, its scene's or its base's."""
+        """Return the version that a name's callers got before the proposal.
+
+        That is `old`, or else the last working version of the scene, or else of a variant's base.
+        """
         if linked := old or self.before.last_working(name):
             return linked
         base, selector = split_variant(name)
@@ -167,7 +189,10 @@ class Assessment:
     def _check_model(
         self, name: str, served: Served, pair: _Pair, brought_in: frozenset[LinkedVersion]
     ) -> bool:
-        """Note it if the model would newly refuse requests. Return whether that is refused too."""
+        """Return whether a reference breaks because its model would newly refuse its requests.
+
+        The model's reason goes into `unsendable` even where the change is allowed, for a warning.
+        """
         old, new = pair
         if new is None or new.linked is None:
             return False
@@ -192,27 +217,42 @@ class Assessment:
         return new_refusal(version, earlier, alternatives) is not None
 
     def _check_moved_alias(self, name: str) -> None:
+        """Note an alias that no longer serves anything as `stranded`, if the proposal moved it."""
         old, new = (each.entry(name) or Entry() for each in (self.proposal.before, self.proposal))
         if new.target not in (None, old.target):
             self.stranded.append(name)
 
     def _where_it_differs(self, choices: frozenset[IncludeChoice]) -> tuple[str, ...] | None:
-        """The selectors of the changed variants among its includes; () for any caller."""
+        """Return the selectors of the callers for whom one of these includes changes.
+
+        () means any caller, as when a rollout's candidate changes. None means no caller.
+        """
         if choices not in self._where:
             found = {each for choice in choices for each in self._selectors.get(choice, ())}
-            self._where[choices] = None if not found else () if "" in found else (*sorted(found),)
+            if not found:
+                self._where[choices] = None
+            elif "" in found:
+                self._where[choices] = ()
+            else:
+                self._where[choices] = tuple(sorted(found))
         return self._where[choices]
 
     def _newly_asked(
         self, name: str, served: Served, old: Resolved | None, new: Resolved
     ) -> set[Requirement]:
-        """What it asks beyond everything that the same calls were already served with."""
-        earlier = [(self.before, old.linked if old else None)]
+        """Return the inputs that this reference newly requires.
+
+        An input is not new if any version that the same callers already get requires it. Those are
+        the scene's last working version, a running rollout's candidate, and a variant's base.
+        """
+        is_running_candidate = old and old.percent and _is_same_version(old, new)
+        earlier: list[tuple[ServedState, LinkedVersion | None]] = []
+        if old and (new.kind == "label" or is_running_candidate):
+            earlier.append((self.before, old.linked))
         last = None
         if new.kind != "label":
             last = self.before.last_working(name) or self.proposal.withdrawn.get(name)
-            is_running = old and old.percent and _is_same_version(old, new)
-            earlier = [*earlier[: bool(is_running)], (self.before, last)]
+            earlier.append((self.before, last))
             if base_of(self.proposal, name):
                 earlier.append((self.after, self.after.last_working(split_variant(name)[0])))
         elif base := self._base_at_label(name, served):
@@ -225,6 +265,7 @@ class Assessment:
         return asked
 
     def _base_at_label(self, name: str, served: Served) -> LinkedVersion | None:
+        """Return the version of a variant's base that has the same label as this reference."""
         return self.after.base_at(name, served.ref.partition("@")[2])
 
     def _not_excused(
@@ -235,9 +276,11 @@ class Assessment:
         new: Resolved,
         asked: set[Requirement],
     ) -> set[Requirement]:
-        """Return what is refused. Going back only warns, and so does moving a scene's label.
+        """Return those of the newly required inputs for which the change is refused.
 
-        A variant's label is refused, since the callers of its base's label get it unawares.
+        Going back to a version that was served before only warns, and so does moving a scene's
+        label. Moving a variant's label is refused, since the callers of its base's label get it
+        unawares.
         """
         moves_label = new.kind == "label" and not (old and _is_same_version(old, new))
         if self._excuse_all or (moves_label and not self._base_at_label(name, served)):
@@ -251,13 +294,14 @@ class Assessment:
         return asked
 
     def _beyond_gone_back(self, name: str, new: Resolved, back: LinkedVersion) -> set[Requirement]:
+        """Return the inputs that `new` requires beyond `back`, which was served in the past."""
         is_moved = new.kind == "alias" and back.definition.scene != new.definition.scene
         versions = self.after.stand_ins(name) if is_moved else [new.linked]
         return set().union(*(self._beyond(each, self._gone_back, back) for each in versions))
 
     @cached_property
     def _gone_back(self) -> ServedState:
-        """The registry with only those changes that return to what was served before."""
+        """The registry with only the proposed changes that return to an earlier state."""
         proposal, back = self.proposal, Proposal(self.proposal.before)
 
         def was_served(definition: Definition) -> bool:
@@ -278,7 +322,11 @@ class Assessment:
     def _beyond(
         self, new: LinkedVersion | None, state: ServedState, old: LinkedVersion
     ) -> set[Requirement]:
-        """What one variant asks assures nothing of other callers, so both views are compared."""
+        """Return the inputs that `new` requires and that `old`, in its `state`, did not.
+
+        They are compared twice: for a caller who gives no `where`, and over all variants of their
+        includes. That one variant required an input says nothing of the other callers.
+        """
         if new is None:
             return set()
         usual = self.after.requirements(new).beyond(state.requirements(old))
@@ -287,80 +335,11 @@ class Assessment:
         return usual | self.after.union(new).requirements.beyond(state.union(old).requirements)
 
 
-def _callers_concerned(proposal: Proposal) -> Selector:
-    """Return the selector of the only callers who can notice the change, or () for any caller.
-
-    A change to one tenant's variants is assessed without reading the other tenants'. That is not
-    enough for a variant that gains an include, which could close a cycle with one of theirs, or
-    that asks something new of an optional value, which only one of theirs may show to be in use.
-    """
-    selectors = {tuple(split_variant(name)[1].items()) for name in proposal.changed}
-    if len(selectors) != 1 or not (selector := selectors.pop()):
-        return ()
-    before, after = ServedState(proposal.before, selector), ServedState(proposal, selector)
-    for name in proposal.changed:
-        base, earlier = split_variant(name)[0], before.served(name, even_dormant=True)
-        for served, now in after.served(name, even_dormant=True).items():
-            was = earlier[served].linked if served in earlier else None
-            if now.linked is None or now.linked.links.keys() - {base, *(was.links if was else ())}:
-                return ()
-            known = {
-                d
-                for each in (was, after.last_working(base))
-                if each
-                for d in after.requirements(each)
-            }
-            if any(each.only_with and each not in known for each in after.requirements(now.linked)):
-                return ()
-    return selector
-
-
-def dependents(proposal: Proposal, changed: Iterable[str], callers: Selector = ()) -> set[str]:
-    """Return the changed names, their variants, and each alias or includer that leads to one.
-
-    With a selector as `callers`, variants that none of its callers can get are left out.
-    """
-    found = set(changed)
-    proposal.stored.load(found)
-    found.update(*_variants_of(proposal, found, callers).values())
-    names: set[str] = set()
-    while found:
-        includable: set[str] = set()
-        while found:  # aliases first, so that one search of the texts serves them all
-            names |= found
-            found |= {split_variant(name)[0] for name in found}
-            includable |= found
-            found = proposal.aliases_of(found).keys() - names
-        found = {*sharing_callers([*proposal.includers(includable) - names], callers)}
-        proposal.stored.load(found)
-        found |= _heirs(proposal, found, callers) - names
-    proposal.stored.load(names)
-    return names
-
-
-def _variants_of(
-    proposal: Proposal, names: Iterable[str], callers: Selector
-) -> dict[str, Sequence[str]]:
-    bases = [name for name in names if not split_variant(name)[1]]
-    proposal.stored.load_variants(bases, callers)
-    return {base: proposal.variants_of(base, callers) for base in bases}
-
-
-def _heirs(proposal: Proposal, names: Iterable[str], callers: Selector) -> set[str]:
-    """Return the variants that may get an include or shared settings through one of the names."""
-    heirs: set[str] = set()
-    for base, variants in _variants_of(proposal, names, callers).items():
-        active = (proposal.entry(base) or Entry()).active
-        shares_settings = active and active.content.settings_scene() is not None
-        for name in variants:
-            live = (proposal.entry(name) or Entry()).live()
-            if shares_settings or any(each.may_include() for each in live):
-                heirs.add(name)
-    return heirs
-
-
 def _changed_alternatives(pairs: dict[str, dict[Served, _Pair]]) -> dict[IncludeChoice, list[str]]:
-    """The selectors under which an include now gets another variant or candidate."""
+    """Map each kind of include to the selectors for which it gets something else.
+
+    The selector "" stands for every caller of that include.
+    """
     selectors: dict[IncludeChoice, list[str]] = {}
     for name, own in pairs.items():
         base, selector = split_variant(name)
@@ -368,23 +347,27 @@ def _changed_alternatives(pairs: dict[str, dict[Served, _Pair]]) -> dict[Include
         for served, (old, new) in own.items():
             label = served.ref.partition("@")[2] or None
             if (selector or served.is_candidate) and not _is_same(old, new):
-                for choice in (IncludeChoice(base, True, label), IncludeChoice(name, False, label)):
-                    selectors.setdefault(choice, []).append(written * (choice.scene == base))
+                # An include of the base changes for the variant's callers alone, and an include
+                # of this very name changes for everyone.
+                selectors.setdefault(IncludeChoice(base, True, label), []).append(written)
+                selectors.setdefault(IncludeChoice(name, False, label), []).append("")
     return selectors
 
 
 def _include_choices(state: ServedState, resolved: Resolved | None) -> frozenset[IncludeChoice]:
+    """Return the includes of a reference, at any depth, that can differ between callers."""
     if resolved is None or resolved.linked is None or not resolved.linked.includes:
         return frozenset()
     return state.union(resolved.linked).choices
 
 
 def _share_callers(name: str, other: str) -> bool:
+    """Return whether one caller can match the selectors of both names."""
     return fit_together(split_variant(name)[1], split_variant(other)[1])
 
 
 def _is_same(old: Resolved | None, new: Resolved | None) -> bool:
-    """For a caller who gives no `where` and no key."""
+    """Return whether a caller who gives no `where` and no rollout key gets the same prompt."""
     if old is None or new is None or old.percent != new.percent:
         return False
     if old.linked is None or new.linked is None:
@@ -398,6 +381,7 @@ def _is_same(old: Resolved | None, new: Resolved | None) -> bool:
 
 
 def _scenes_in(linked: LinkedVersion) -> set[tuple[str, str]]:
+    """Return (reference as written, scene) for each include, and ("", scene) for the version."""
     return {("", linked.definition.scene)} | {
         (written, included.definition.scene)
         for part in (linked.parts() if linked.includes else ())
@@ -410,7 +394,7 @@ def _is_same_version(old: Resolved, new: Resolved) -> bool:
 
 
 def _has_pointed_at(proposal: Proposal, alias: str, target: str) -> bool:
-    """Whether it did at the end of some release."""
+    """Return whether the alias pointed at the target at the end of some release."""
     last = select(func.max(changes.c.id)).filter_by(action="alias", scene=alias)
     ends = changes.c.id.in_(last.group_by(changes.c.release))
     return bool(proposal.stored.rows(select(changes.c.id).where(ends).filter_by(target=target)))

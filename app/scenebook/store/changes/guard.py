@@ -1,4 +1,4 @@
-"""The checks that a change must pass: it compiles, and it breaks nothing that works now."""
+"""The guard: the checks that a change compiles, and breaks nothing that works now."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,7 +43,10 @@ class Refusal(NamedTuple):
 
 
 def invalid_proposal(proposal: Proposal, *, replaying: bool) -> list[Refusal]:
-    """Refuse a text that does not compile, and a name that would lead nowhere."""
+    """Return the refusals for a text that does not compile, or a name that would lead nowhere.
+
+    With `replaying`, as for a migration, a text that can be served is only warned about.
+    """
     return _refusals(
         lambda: _check_texts(proposal, replaying),
         lambda: check_aliases(proposal),
@@ -53,7 +56,7 @@ def invalid_proposal(proposal: Proposal, *, replaying: bool) -> list[Refusal]:
 
 
 def broken_includes(assessment: Assessment) -> list[Refusal]:
-    """Refuse a change after which some other version in use would not compile."""
+    """Return the refusals for an include cycle, or a version in use that would stop compiling."""
     return _refusals(
         lambda: check_no_new_cycle(assessment.new_cycles),
         lambda: check_still_compiling(assessment.proposal, assessment.broken),
@@ -61,7 +64,7 @@ def broken_includes(assessment: Assessment) -> list[Refusal]:
 
 
 def broken_callers(assessment: Assessment, impact: Impact) -> list[Refusal]:
-    """Refuse a change that asks more of running code, or after which its calls would fail."""
+    """Return the refusals for a change after which running code's calls could fail."""
     refusals = []
     for alias in assessment.stranded:
         reason = (
@@ -92,7 +95,7 @@ def breaking_names(proposal: Proposal) -> set[str]:
 
 
 def _refusals(*checks: Callable[[], None]) -> list[Refusal]:
-    """Run every check, and collect what they raise."""
+    """Run every check, and return the errors that they raise as refusals."""
     refusals = []
     for check in checks:
         try:
@@ -113,7 +116,7 @@ def _check_texts(proposal: Proposal, replaying: bool) -> None:
 
 
 def compile_problems(proposal: Proposal) -> list[TemplateError]:
-    """The faults of each version that the proposal stores or puts to use."""
+    """Return the compile errors of the versions that the proposal stores or puts to use."""
     definitions = {each.ref: each for each in _written(proposal)}
     for name, entry in proposal.changed.items():
         was = proposal.before.entry(name) or Entry()
@@ -123,7 +126,7 @@ def compile_problems(proposal: Proposal) -> list[TemplateError]:
             if promoted or definition.ref not in in_use:
                 definitions[definition.ref] = definition
     linker = Linker(proposal)
-    problems: dict[str, TemplateError] = {}  # an included fault is met once for each includer
+    problems: dict[str, TemplateError] = {}  # an include's error is met once for each includer
     for definition in definitions.values():
         try:
             is_written = proposal.is_new(definition) and definition not in proposal.copied
@@ -140,7 +143,10 @@ def compile_problems(proposal: Proposal) -> list[TemplateError]:
 
 
 def content_problems(proposal: Proposal) -> Iterator[TemplateError]:
-    """What only a new version is refused for. Those stored already can be gone back to."""
+    """Yield the errors for which only a new version is refused.
+
+    A version that is stored already can be gone back to in spite of them.
+    """
     linker = Linker(proposal)
     for definition in _written(proposal):
         try:
@@ -151,8 +157,10 @@ def content_problems(proposal: Proposal) -> Iterator[TemplateError]:
 
 
 def check_aliases(proposal: Proposal) -> None:
+    """Raise if an alias would lead nowhere, or would share its name with a scene."""
     gone = [name for name, entry in proposal.changed.items() if entry is None]
-    for alias, target in proposal.aliases_of(gone).items() if gone else ():
+    if gone and (dangling := proposal.aliases_of(gone)):
+        alias, target = next(iter(dangling.items()))
         raise ConflictError(
             f"The alias {alias!r} points at {target!r}. Point it elsewhere or remove it first."
         )
@@ -175,6 +183,7 @@ def check_aliases(proposal: Proposal) -> None:
 
 
 def check_bases(proposal: Proposal) -> None:
+    """Raise if a variant would have no base scene, or an alias would point at a variant."""
     for name, entry in proposal.changed.items():
         base, selector = split_variant(name)
         if selector and name in proposal.added and base_of(proposal, name) is None:
@@ -187,26 +196,29 @@ def check_bases(proposal: Proposal) -> None:
                     f"An alias points at a base, and `where` chooses the variant. Point {name!r} "
                     f"at {split_variant(entry.target)[0]!r}."
                 )
-            for variant in Variants(proposal, proposal.variants_of).of(name):
+            if variant := next(iter(Variants(proposal, proposal.variants_of).of(name)), None):
                 raise ConflictError(
                     f"{name!r} cannot become an alias while it is the base of {variant!r}. "
                     "Disable its variants first, and seed them under the new name."
                 )
 
 
-def check_no_new_cycle(cycles: Iterable[Sequence[str]]) -> None:
-    """A cycle that only some `where` or rollout key would meet is a cycle all the same."""
-    for scenes in cycles:
-        raise TemplateError(cycle_reason(scenes), scene=scenes[0])
+def check_no_new_cycle(cycles: Sequence[Sequence[str]]) -> None:
+    """Raise for the first include cycle, even one that only some `where` or key would meet."""
+    if cycles:
+        raise TemplateError(cycle_reason(cycles[0]), scene=cycles[0][0])
 
 
 def check_removed(proposal: Proposal) -> None:
+    """Raise if a version that is to be removed is active, labelled or being rolled out."""
     for (scene, number), definition in proposal.removed.items():
         entry = proposal.entry(scene) or Entry()
         labels = [label for label, each in entry.labels.items() if each.version == number]
         uses = [f"labelled {label!r}" for label in labels]
-        uses += ["active"] * (number_of(entry.active) == number)
-        uses += ["being rolled out"] * bool(entry.rollout and entry.rollout[0].version == number)
+        if number_of(entry.active) == number:
+            uses.append("active")
+        if entry.rollout and entry.rollout.candidate.version == number:
+            uses.append("being rolled out")
         if uses:
             raise ConflictError(
                 f"{definition.ref!r} is in use: it is {' and '.join(uses)}. "
@@ -215,6 +227,7 @@ def check_removed(proposal: Proposal) -> None:
 
 
 def check_still_compiling(proposal: Proposal, broken: Iterable[Definition]) -> None:
+    """Raise for the first of the `broken` versions, with the error that it would have."""
     for definition in broken:
         try:
             Linker(proposal).link(definition)
@@ -227,33 +240,38 @@ def check_still_compiling(proposal: Proposal, broken: Iterable[Definition]) -> N
 def _breaking_error(
     impact: Impact, requirements: set[Requirement], evidence: UsageEvidence
 ) -> BreakingChangeError:
+    """Return the error that names each newly required input, and the ways to go on."""
     refs: dict[str, list[str]] = defaultdict(list)
     for effect in (each for each in impact.effects if each.breaking and each.newly_asks):
         through = " through an include" if effect.before == effect.after else ""
         through += " or its base" if through and effect.kind == "variant" else ""
         share = " in its rollout" if effect.kind == "rollout" else ""
         refs[f"{', '.join(effect.newly_asks)}{through}{share}"].append(effect.ref)
-    faults = (
-        f"Scene{'s' * (len(named) > 1)} {some_of(named)} would newly require {asks}."
+    problems = (
+        f"{'Scenes' if len(named) > 1 else 'Scene'} {some_of(named)} would newly require {asks}."
         for asks, named in refs.items()
     )
     remarks = (*_alias_moves(impact), evidence.text, _advice(requirements, evidence))
     return BreakingChangeError(
-        " ".join(filter(None, (*faults, *remarks))),
+        " ".join(filter(None, (*problems, *remarks))),
         names=sorted({each.path[0] for each in requirements if each.path}),
         impact=impact,
     )
 
 
 def _alias_moves(impact: Impact) -> Iterator[str]:
-    """A file moves an alias by naming it, which its author may not have noticed."""
+    """Yield a sentence for each alias that breaks by moving to another scene.
+
+    A file moves an alias by naming it, which its author may not have noticed.
+    """
     for effect in (each for each in impact.effects if each.breaking and each.kind == "alias"):
-        before, after = (ref and ref.partition("@")[0] for ref in (effect.before, effect.after))
+        before, after = ((ref or "").partition("@")[0] for ref in (effect.before, effect.after))
         if before and before not in (after, effect.ref):
             yield f"The alias {effect.ref!r} would move from {before!r} to {after!r}."
 
 
 def _advice(requirements: set[Requirement], evidence: UsageEvidence) -> str:
+    """Return the sentence that tells how to get past a refusal for these new requirements."""
     allow = "use allow_breaking=True (--allow-breaking)."
     if not any(each.path for each in requirements):
         return (
@@ -280,5 +298,6 @@ def _advice(requirements: set[Requirement], evidence: UsageEvidence) -> str:
 
 
 def _written(proposal: Proposal) -> Iterator[Definition]:
+    """Yield the versions that the proposal adds, less copies of ones stored before."""
     added = (each for versions in proposal.added.values() for each in versions.values())
     return (each for each in added if each not in proposal.copied)

@@ -1,4 +1,4 @@
-"""What a change does to running code: the served references that it reaches, and what they ask."""
+"""`Impact` and `Effect`, which describe what a change does to running code."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -17,12 +17,20 @@ Versions = tuple[LinkedVersion | None, LinkedVersion | None]
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """One served reference that means something else after a change.
+    """One reference that serves something else after a change.
 
-    `ref` is what code asks for; with the kind `rollout`, for the keys that get the candidate.
-    `before` and `after` are the versions that it stands for, and are the same when only an include
-    differs. `newly_asks` is what callers may not meet yet, and `breaking` whether that is refused.
-    If only variants of an include differ, `where` has their selectors, such as `tenant=acme`.
+    Attributes:
+        ref: The reference that code asks for, such as `greet` or `greet@canary`.
+        kind: What the reference is. `rollout` stands for the rollout keys that get the candidate.
+        before: The version that was served, such as `greet@2`, or None if there was none.
+        after: The version that will be served, or None. It equals `before` if only an include
+            differs.
+        percent_before: The rollout's percentage before the change.
+        percent_after: The rollout's percentage after the change.
+        newly_asks: The inputs that are newly required, which callers may not pass yet.
+        breaking: Whether the change is refused for this reference, unless `allow_breaking` is
+            given.
+        where: If only some variants of an include differ, their selectors, such as `tenant=acme`.
     """
 
     ref: str
@@ -41,35 +49,38 @@ class Effect:
 
     @property
     def asked_before(self) -> tuple[str, ...]:
+        """The inputs that the reference required before the change."""
         return _asks(versions_of(self)[0])
 
     @property
     def asks_after(self) -> tuple[str, ...]:
+        """The inputs that the reference requires after the change."""
         return _asks(versions_of(self)[1])
 
     @property
     def summary(self) -> str:
-        """What changes, in a few words."""
-        before, after = (
-            ref and (ref if percent is None else f"{ref} to {percent:g}%")
-            for ref, percent in (
-                (self.before, self.percent_before),
-                (self.after, self.percent_after),
-            )
-        )
+        """The effect in a few words, such as `greet@3 (was greet@2)`."""
+        before = _with_percent(self.before, self.percent_before)
+        after = _with_percent(self.after, self.percent_after)
         if after is None:
             return f"no longer served (was {before})"
         if before == after:
-            some = f" for {'; '.join(self.where[:3])}{' and more' * (len(self.where) > 3)}"
-            return (
-                f"still {after}, with {_changed_within(self)} changed{some if self.where else ''}"
-            )
+            text = f"still {after}, with {_changed_within(self)} changed"
+            if self.where:
+                text += f" for {'; '.join(self.where[:3])}"
+            return f"{text} and more" if len(self.where) > 3 else text
         return f"{after} (was {before})" if before else f"{after} (new)"
 
 
 @dataclass(frozen=True, slots=True)
 class Impact:
-    """`effects` is empty for a change that no running code can notice, such as a draft."""
+    """What a change does to running code.
+
+    Attributes:
+        effects: One for each reference that serves something else afterwards. It is empty for a
+            change that no running code can notice, such as a draft.
+        warnings: What is allowed, but may not be meant.
+    """
 
     effects: tuple[Effect, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -79,8 +90,8 @@ class Impact:
     def fingerprint(self) -> str:
         """A hash that is equal for two changes only if they do the same.
 
-        That is, they take the same references from and to the same content, and bring the same
-        variants and rollout candidates into use, and lose the same lines of other people's changes.
+        That is, they take the same references from and to the same content, bring the same variants
+        and rollout candidates into use, and lose the same lines of other people's changes.
         """
         new_parts = set[LinkedVersion]().union(*map(brought_in, self.effects))
         texts = {(each.definition.scene, each.definition.content.digest()) for each in new_parts}
@@ -101,16 +112,17 @@ def _short_hash(facts: object) -> str:
 
 
 def losses_of(impact: Impact) -> tuple[str, ...]:
-    """Return the warnings about changes that a new text lacks. Each goes on with their lines."""
+    """Return the warnings that a new text lacks a later change, each with the lost lines."""
     return impact._losses
 
 
 def name_of(effect: Effect) -> str:
+    """Return the effect's reference without its label."""
     return effect.ref.partition("@")[0]
 
 
 def names_of(effect: Effect) -> list[str]:
-    """Where only variants of an include differ, the name under each of their selectors."""
+    """Return the effect's name, narrowed to each selector in its `where`, as `greet[tenant=a]`."""
     selectors = (split_variant(f"_[{written}]")[1] for written in effect.where)
     return [narrowed(name_of(effect), each) for each in selectors] or [name_of(effect)]
 
@@ -121,7 +133,7 @@ def versions_of(effect: Effect) -> Versions:
 
 
 def same_effect_on(variant: Definition, effect: Effect, versions: Callable[[], Versions]) -> Effect:
-    """Return an effect on one variant as that on another, which is linked only if it is read."""
+    """Return a copy of an effect for another variant. `versions` links that one on demand."""
     return Effect(
         variant.scene,
         effect.kind,
@@ -172,7 +184,7 @@ def _followed_by(first: Effect, second: Effect) -> Effect:
 
 
 def impact_data(impact: Impact) -> dict[str, Any]:
-    """As JSON data, the same for the commands and the HTTP API."""
+    """Return an impact as JSON data, for the commands and the HTTP API."""
     names = (
         *("ref", "kind", "summary", "before", "after", "percent_before", "percent_after"),
         *("asked_before", "asks_after", "newly_asks", "breaking", "where"),
@@ -184,8 +196,12 @@ def impact_data(impact: Impact) -> dict[str, Any]:
     }
 
 
+def _with_percent(ref: str | None, percent: float | None) -> str | None:
+    return ref if ref is None or percent is None else f"{ref} to {percent:g}%"
+
+
 def _changed_within(effect: Effect) -> str:
-    """What differs in a version that stays. A variant's content holds what it inherits."""
+    """Return words for what changed within a version that stays, such as "an include"."""
     old, new = versions_of(effect)
     if old is None or new is None or old.definition.content == new.definition.content:
         return "an include"

@@ -15,7 +15,10 @@ from scenebook.store.read.view import TransactionView
 
 
 class Placed(NamedTuple):
-    """With `doubt`, the name is that of a scene which may have nothing to do with the file."""
+    """The scene and the source that a file is taken to belong to.
+
+    `doubt` says why the stored scene of that name may have nothing to do with the file.
+    """
 
     scene: str
     source: str
@@ -23,7 +26,11 @@ class Placed(NamedTuple):
 
 
 def place_file(state: State, records: dict[str, SeedRecord], path: Path) -> Placed:
-    """prompts/sales/refund.md is `sales/refund` if a folder called `prompts` has been seeded."""
+    """Work out a file's scene and source from its path and the folders seeded before.
+
+    prompts/sales/refund.md is `sales/refund` if a folder called `prompts` has been seeded. Failing
+    that, it is the longest such name that exists, or else `refund`.
+    """
     whole = Path(os.path.abspath(path))  # noqa: PTH100  (resolving would follow links)
     readings = [
         Placed(_name(whole.relative_to(folder)), folder_name(folder)) for folder in whole.parents
@@ -58,6 +65,7 @@ def place_file(state: State, records: dict[str, SeedRecord], path: Path) -> Plac
 
 
 def scene_of_file(stored: TransactionView, path: Path) -> str:
+    """Return the scene that a file is, or raise if that is in doubt."""
     scene, _, doubt = place_file(stored, read_records(stored), path)
     if doubt:
         raise ConflictError(

@@ -21,6 +21,7 @@ class Version(NamedTuple):
 
 
 def uses_shared_settings(linked: LinkedVersion) -> bool:
+    """Return whether a version, or any part of it, takes model settings from another scene."""
     return bool(linked.links) and any(part.own.parsed().settings for part in linked.parts())
 
 
@@ -62,7 +63,7 @@ def _choices(alternatives: Iterable[LinkedVersion]) -> list[LinkedVersion | None
 
 
 def _refusal(version: Version, part: LinkedVersion | None) -> ModelRefusal | None:
-    """Judge the version as it is served to the callers who would get `part`."""
+    """Return why the model would refuse the version, as served to the callers who get `part`."""
     state, linked = version
     if part is not None:
         where = ranked(split_variant(part.definition.scene)[1])

@@ -46,7 +46,10 @@ _EXPECT = _described("Refuse unless this version is active; 0: none.")
 
 
 class Operation:
-    """One change. With `chooses_version`, its result is the version that it stores or activates."""
+    """The base of every operation.
+
+    With `chooses_version`, `propose` returns the version that it stores or activates.
+    """
 
     __pydantic_config__: ClassVar = {"extra": "forbid"}
     chooses_version: ClassVar = False
@@ -83,9 +86,9 @@ class Publish(Operation):
     )
 
     def propose(self, proposal: Proposal) -> Definition:
-        for unknown in self.content.keys() - Content._fields:
+        if unknown := sorted(self.content.keys() - Content._fields):
             raise ScenebookError(
-                f"Content has no field {unknown[:100]!r}. It has {', '.join(Content._fields)}."
+                f"Content has no field {unknown[0][:100]!r}. It has {', '.join(Content._fields)}."
             )
         scene = checked_name(self.scene)
         definition = propose_publish(proposal, scene, self.content, self.activate, self.expect)
@@ -126,8 +129,9 @@ class PublishFile(Operation):
         )
         base = self.base or seeded_base(proposal.stored, self.path, definition.scene, file.content)
         _note_base(proposal, definition, base)
-        for alias in file.aliases if self.activate else ():
-            proposal.set_alias(alias, definition.scene)
+        if self.activate:
+            for alias in file.aliases:
+                proposal.set_alias(alias, definition.scene)
         return definition
 
 
@@ -436,6 +440,7 @@ class Seed(Operation):
 
 
 def _note_base(proposal: Proposal, definition: Definition, ref: str | None) -> None:
+    """Record the version that a new text was written from, if its writer named one."""
     if ref is not None and proposal.is_new(definition):
         proposal.bases[definition] = read_base(proposal.stored, definition.scene, ref)
 

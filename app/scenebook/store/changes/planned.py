@@ -22,7 +22,7 @@ from scenebook.store.read.bases import base_of_version, overtaken
 
 @dataclass(frozen=True, slots=True)
 class Consent:
-    """What the caller has agreed to. With a `fingerprint`, only to the change that has it."""
+    """The refusals that the caller waives. With a `fingerprint`, only for that exact change."""
 
     allow_breaking: bool = False
     trust_usage: bool = False
@@ -33,6 +33,7 @@ class Consent:
         return refusal.is_breaking and (self.allow_breaking or is_vouched_for)
 
     def check_fingerprint(self, impact: Impact) -> None:
+        """Raise if a fingerprint was given, and the impact now has another."""
         if self.fingerprint is not None and self.fingerprint != impact.fingerprint:
             raise ConflictError(
                 "The registry has changed since this was shown, and it would now do something "
@@ -41,7 +42,7 @@ class Consent:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PlannedStep:
     """One proposal, with its impact and the guard's refusals."""
 
     proposal: Proposal
@@ -63,23 +64,24 @@ class Step:
         return impact
 
 
-def assess(proposal: Proposal, *, replaying: bool = False) -> Step:
-    """Put a proposal through the guard.
+def assess(proposal: Proposal, *, replaying: bool = False) -> PlannedStep:
+    """Put a proposal through the guard, and return it with its impact and refusals.
 
-    A migration is `replaying`: a host's history must always run, so what can be served only warns.
+    A migration is `replaying`. An application's history must always run, so anything that can be
+    served only warns.
     """
     if refusals := guard.invalid_proposal(proposal, replaying=replaying):
-        return Step(proposal, Impact(), refusals)
+        return PlannedStep(proposal, Impact(), refusals)
     assessment = Assessment(proposal, excuse_all=replaying)
     if refusals := guard.broken_includes(assessment):
-        return Step(proposal, Impact(), refusals)
+        return PlannedStep(proposal, Impact(), refusals)
     losses = tuple(_losses(proposal))
     impact = Impact(tuple(assessment.effects), (*losses, *warnings_of(assessment)), losses)
-    return Step(proposal, impact, guard.broken_callers(assessment, impact))
+    return PlannedStep(proposal, impact, guard.broken_callers(assessment, impact))
 
 
 def _losses(proposal: Proposal) -> Iterator[str]:
-    """Return a warning, with the lines, for each new text that lacks a change made since its base.
+    """Yield a warning, with the lines, for each new text that lacks a change made since its base.
 
     A version that was served before is a way back, and so loses nothing.
     """
@@ -111,6 +113,7 @@ class EarlierSteps:
     withdrawn: dict[str, LinkedVersion] = field(default_factory=dict)
 
     def add(self, impact: Impact) -> None:
+        """Remember what one more step activated or withdrew."""
         for effect in impact.effects:
             if effect.after and effect.kind in ("scene", "variant"):
                 self.accepted.add(effect.after)
@@ -119,13 +122,13 @@ class EarlierSteps:
 
 
 class PlannedChange:
-    """What a list of operations would do, each seeing those before it.
+    """The plan for a list of operations, each of which sees those before it.
 
     `before` and `after` are the registry on either side, and can be read, or rendered from, until
     the transaction ends or the change is applied. `results` are what the operations returned.
 
-    An operation that makes no sense, such as one that names an unknown scene, raises at once. What
-    the guard objects to is in `refusals`, and planning stops at one that no consent can waive.
+    An operation that makes no sense, such as one that names an unknown scene, raises at once. The
+    guard's objections are in `refusals`, and planning stops at one that no consent can waive.
     """
 
     def __init__(
@@ -134,7 +137,7 @@ class PlannedChange:
         self.before = self.after = before
         self.stored = before.stored if isinstance(before, Proposal) else before
         self.operations = tuple(operations)
-        self.steps: list[Step] = []
+        self.steps: list[PlannedStep] = []
         self.results: list[Any] = []
         self.version: Definition | None = None  # the last one that is stored or activated
         earlier = earlier or EarlierSteps()
@@ -144,8 +147,10 @@ class PlannedChange:
                 earlier.add(self.steps[-1].impact)
             self.after = proposal = Proposal(self.after)
             proposal.accepted, proposal.withdrawn = earlier.accepted, earlier.withdrawn
-            self.results.append(result := operation.propose(proposal))
-            self.steps.append(step := assess(proposal))
+            result = operation.propose(proposal)
+            step = assess(proposal)
+            self.results.append(result)
+            self.steps.append(step)
             if operation.chooses_version:
                 self.version = result
             if not all(refusal.is_breaking for refusal in step.refusals):
@@ -182,7 +187,7 @@ class PlannedChange:
 
     @cached_property
     def texts(self) -> list[tuple[Definition | None, Definition]]:
-        """For a reviewer: each version that comes into use, after the one whose place it takes."""
+        """An (old, new) pair for each version that comes into use, for a reviewer to compare."""
         own: dict[str, tuple[Definition | None, Definition]] = {}
         for old, new in self._replacements():
             own.setdefault(new.ref, (old, new))
@@ -191,6 +196,7 @@ class PlannedChange:
         return [*own.values(), *((None, included[ref]) for ref in sorted(included))]
 
     def _replacements(self) -> Iterator[tuple[Definition | None, Definition]]:
+        """Yield (old, new) for each effect that brings its own version into use."""
         for effect in sorted(self.impact.effects, key=lambda each: each.kind == "alias"):
             old, new = versions_of(effect)
             if new and new in brought_in(effect):

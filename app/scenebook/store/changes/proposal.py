@@ -22,9 +22,10 @@ from scenebook.store.schema.upgrades import require_table
 
 
 class Proposal:
-    """A `Source` that shows the registry as it would be.
+    """A `Source` that shows the registry as it would be, and collects the changes to write.
 
-    `before` is what is stored or, in a dry run, the proposal of the step before.
+    `before` is the stored registry, or the proposal of an earlier step that is not written yet. The
+    reading methods answer as those of `TransactionView` do.
     """
 
     def __init__(self, before: "TransactionView | Proposal") -> None:
@@ -72,7 +73,8 @@ class Proposal:
         return added[number] if number > (number_of(found) or 0) else found
 
     def names(self) -> Iterable[str]:
-        return [name for name in {*self.before.names(), *self.changed} if self.changed.get(name, 1)]
+        removed = {name for name, entry in self.changed.items() if entry is None}
+        return list({*self.before.names(), *self.changed} - removed)
 
     def equal_version(self, scene: str, content: Content) -> Definition | None:
         proposed = self._by_digest.setdefault(scene, {})
@@ -108,7 +110,10 @@ class Proposal:
         return [*dict.fromkeys([*stored, *added])] if added else stored
 
     def includers(self, names: Collection[str]) -> set[str]:
-        """Of the versions that were there before. Those of this proposal are among `changed`."""
+        """Return the scenes that may include one of the names, among versions from before.
+
+        The scenes of this proposal's own versions are in `changed`.
+        """
         if not isinstance(self.before, Proposal):
             return includers(self.before, names)
         added = (each for versions in self.before.added.values() for each in versions.values())
@@ -116,24 +121,28 @@ class Proposal:
         return self.before.includers(names) | including(texts, names)
 
     def is_new(self, definition: Definition) -> bool:
+        """Return whether this proposal adds the version."""
         return definition.version in self.added.get(definition.scene, ())
 
     def put_to_use(self) -> Iterator[Definition]:
-        """Return the versions that become active, or a rollout's candidate."""
+        """Yield the versions that become active, or a rollout's candidate."""
         for scene, changed in self.changed.items():
             old, new = self.before.entry(scene) or Entry(), changed or Entry()
             if new.active and number_of(new.active) != number_of(old.active):
                 yield new.active
-            if new.rollout and not (old.rollout and old.rollout[0].ref == new.rollout[0].ref):
+            if new.rollout and not (
+                old.rollout and old.rollout.candidate.ref == new.rollout.candidate.ref
+            ):
                 yield new.rollout.candidate
 
     def add(self, scene: str, content: Content, origin: Origin | None = None) -> Definition:
-        """A new version, not yet active."""
+        """Add the content as the scene's next version, not yet active, and return that version."""
         return self.put(Definition(scene, self.last_number(scene) + 1, content, origin=origin))
 
     def add_or_reuse(
         self, scene: str, content: Content, origin: Origin | None = None
     ) -> Definition:
+        """Return the scene's version that has this content, adding one if there is none."""
         found = self.equal_version(scene, content)
         if found is None:
             return self.add(scene, content, origin)
@@ -142,7 +151,10 @@ class Proposal:
         return found
 
     def put(self, definition: Definition, **authorship: Any) -> Definition:
-        """A version under the number it has; `authorship` is `created_by` and `created_at`."""
+        """Add a version under the number that it has, and return it.
+
+        `authorship` is `created_by` and `created_at`, for a version that keeps its original ones.
+        """
         scene, number = definition.scene, definition.version or 0
         self._last_numbers[scene] = max(self.last_number(scene), number)
         self.added.setdefault(scene, {})[number] = definition
@@ -154,7 +166,7 @@ class Proposal:
         return definition
 
     def put_copy(self, definition: Definition, **authorship: Any) -> Definition:
-        """A version that this registry has had, and which is therefore taken as it is."""
+        """Add a version whose content was stored before, and so skips the checks for new text."""
         self.copied.add(definition)
         return self.put(definition, **authorship)
 
@@ -163,7 +175,10 @@ class Proposal:
         self._change(definition.scene)
 
     def activate(self, scene: str, definition: Definition | None) -> None:
-        """None disables. Either way a rollout ends, unless nothing changes."""
+        """Make a version the active one, or disable the scene with None.
+
+        Any rollout ends, unless the active version stays the same.
+        """
         if number_of((self.entry(scene) or Entry()).active) != number_of(definition):
             self._change(scene, active=definition, rollout=None)
 
@@ -178,7 +193,7 @@ class Proposal:
         self._change(scene, rollout=rollout)
 
     def last_guard(self, scene: str) -> Guard:
-        """Return the guard of the scene's last rollout, running or ended."""
+        """Return the guard metrics of the scene's last rollout, running or ended."""
         if scene in self.guards:
             return self.guards[scene]
         if isinstance(self.before, Proposal):
@@ -186,7 +201,7 @@ class Proposal:
         return read_guard(self.stored.connection, scene)
 
     def set_guard(self, scene: str, guard: Guard) -> None:
-        """For the rollout that was just set."""
+        """Set the guard metrics of the rollout that was just proposed."""
         if guard:
             require_table(self.stored.connection, guards, "Guarding a rollout")
         self.guards[scene] = guard
@@ -210,4 +225,5 @@ def is_active(state: State, definition: Definition) -> bool:
 
 
 def number_of(definition: Definition | None) -> int | None:
+    """Return a version's number, or None for no version."""
     return definition.version if definition else None

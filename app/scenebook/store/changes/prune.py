@@ -1,4 +1,4 @@
-"""What a seed does about the scenes and aliases whose files are gone."""
+"""Reports or prunes the scenes and aliases whose files are gone."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +19,7 @@ from scenebook.store.schema.tables import migrations
 
 
 def source_to_prune(prune: bool, source: str | None) -> str | None:
+    """Return the source to prune, or None without `prune`. Raise if the source has no name."""
     if prune and not source:
         raise ScenebookError(
             "Pruning needs a name for these folders, because another service may have one that "
@@ -28,7 +29,7 @@ def source_to_prune(prune: bool, source: str | None) -> str | None:
 
 
 class GoneFiles:
-    """What an earlier seed of the same folders brought, and is still in service."""
+    """The scenes and aliases that these folders once seeded, that are served but have no file."""
 
     def __init__(self, proposal: Proposal, memory: SeedMemory, files: Sequence[SceneFile]) -> None:
         self._proposal, self._memory = proposal, memory
@@ -63,13 +64,18 @@ class GoneFiles:
         ]
 
     def of_source(self, source: str | None) -> set[str]:
+        """Return the names, among those whose files are gone, that this source seeded."""
         gone = self._gone.items()
         return {name for name, (record, _) in gone if source and record.source == source}
 
     def settle(
         self, source: str | None, force: Collection[str], keep: Collection[str]
     ) -> Iterator[ScenePlan | AliasPlan]:
-        """Prunes those of `source`, and reports the rest."""
+        """Prune the names that `source` seeded, and yield a result for each name that has no file.
+
+        A name is held, and not pruned, if it was changed in the database or something still uses
+        it.
+        """
         wanted = self.of_source(source)
         going = {name for name in wanted if name not in keep}
         if source in self._doubted and len(unasked := going - set(force)) > 1:
@@ -78,10 +84,14 @@ class GoneFiles:
                 f"scenes instead, and pruning would take {some_of(sorted(unasked))} out of "
                 "service. If it is the right folder, seed it once without `--prune`."
             )
-        reasons = {name: why for name in going if name not in force and (why := self._edit(name))}
+        reasons = {
+            name: why for name in going if name not in force and (why := self._why_edited(name))
+        }
         going -= reasons.keys()
         users = self._users(going)
-        while used := {name: why for name in going if (why := _use(name, users[name], going))}:
+        while used := {
+            name: why for name in going if (why := _why_still_used(name, users[name], going))
+        }:
             reasons |= used
             going -= used.keys()
         for name, (record, entry) in self._gone.items():
@@ -110,14 +120,18 @@ class GoneFiles:
             self._proposal.activate(name, None)
             self._memory.remember_pruned(name)
 
-    def _edit(self, name: str) -> str | None:
+    def _why_edited(self, name: str) -> str | None:
+        """Return the reason to hold a name that was changed in the database, or None."""
         record, entry = self._gone[name]
         seeded = self._proposal.version(name, record.version) if record.version else None
-        is_as_seeded = (
-            seeded and entry.active.content.same_as(seeded.content) and not entry.rollout
-            if entry.active
-            else entry.target == record.target
-        )
+        if entry.active:
+            is_as_seeded = (
+                seeded is not None
+                and entry.active.content.same_as(seeded.content)
+                and not entry.rollout
+            )
+        else:
+            is_as_seeded = entry.target == record.target
         if is_as_seeded:
             return None
         return (
@@ -126,7 +140,7 @@ class GoneFiles:
         )
 
     def _users(self, names: set[str]) -> dict[str, list[tuple[str, str]]]:
-        """For each name, what would stop working without it, and why."""
+        """Return the users of each name, as (user, words such as "is included by")."""
         proposal = self._proposal
         users: dict[str, list[tuple[str, str]]] = {name: [] for name in names}
         if not names:
@@ -147,13 +161,17 @@ class GoneFiles:
         return users
 
 
-def _use(name: str, users: list[tuple[str, str]], going: set[str]) -> str | None:
-    for user, how in (each for each in users if each[0] not in going):
-        return f"{name!r} has no file, but {how} {user!r}, so it is not pruned. Change that first."
-    return None
+def _why_still_used(name: str, users: list[tuple[str, str]], going: set[str]) -> str | None:
+    """Return the reason to hold a name that has a user which is not `going` too, or None."""
+    staying = [(user, how) for user, how in users if user not in going]
+    if not staying:
+        return None
+    user, how = staying[0]
+    return f"{name!r} has no file, but {how} {user!r}, so it is not pruned. Change that first."
 
 
 def _included(definition: Definition) -> set[str]:
+    """Return the names that a version includes directly."""
     with suppress(ScenebookError):  # what does not compile includes nothing
         if definition.may_include():
             return {parse_reference(node.ref).scene for node in definition.parsed().includes}

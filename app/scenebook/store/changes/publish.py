@@ -23,6 +23,10 @@ def propose_publish(
     expect: int | None,
     origin: Origin | None = None,
 ) -> Definition:
+    """Add a version made of these fields, and return it. Fields left out carry over.
+
+    If the content equals the active version's, nothing is added, and that version is returned.
+    """
     entry = proposal.entry(scene)
     if entry and entry.target is not None:
         scene, entry = follow_aliases(proposal, scene)
@@ -35,10 +39,8 @@ def propose_publish(
             raise TemplateError("A new scene needs a system_prompt or a user_prompt_template.")
     except TemplateError as error:
         raise locate(error, scene, None) from None
-    rewritten = base and (content.texts, content.syntax) != (
-        base.content.texts,
-        base.content.syntax,
-    )
+    wording = content.texts, content.syntax
+    rewritten = base is not None and wording != (base.content.texts, base.content.syntax)
     # A draft in the default syntax gets only the warning that a new scene would.
     is_plain_draft = not activate and content.syntax == "angle"
     if base and rewritten and "syntax" not in fields and not is_plain_draft:
@@ -58,7 +60,7 @@ def propose_publish(
 
 
 def check_expected(state: State, scene: str, expect: int | None) -> None:
-    """`expect` is the version that the caller believes active, or 0 for none."""
+    """Raise unless version `expect` is active. 0 expects none, and None checks nothing."""
     active = number_of((state.entry(scene) or Entry()).active)
     if expect is not None and expect != (active or 0):
         now = f"version {active} is active" if active else "no version is active"
@@ -69,7 +71,7 @@ def check_expected(state: State, scene: str, expect: int | None) -> None:
 
 
 def _needs_no_text(scene: str, content: Content) -> bool:
-    """Whether a version holds model settings, or takes its text from a parent."""
+    """Return whether a version holds model settings, or takes its text from a parent."""
     return bool(content.model) or Definition(scene, None, content).extends
 
 
@@ -103,6 +105,7 @@ def _refuse_purged(
 
 
 def _check_inherited_syntax(definition: Definition, base: Definition) -> None:
+    """Raise if a new text has placeholders that the syntax inherited from `base` would not fill."""
     if found := meant_for_another_syntax(definition, base):
         syntax = base.content.syntax
         raise TemplateError(
@@ -114,12 +117,16 @@ def _check_inherited_syntax(definition: Definition, base: Definition) -> None:
 
 
 def _inherited_from(proposal: Proposal, scene: str) -> Definition | None:
-    """The version last active, as for an INSERT; for a scene of drafts alone, the newest."""
+    """Return the version from which a scene with no active one inherits fields.
+
+    That is the version last active, as for an INSERT, or else the newest draft.
+    """
     numbers = (*proposal.activations(scene).newest_first(), None)
     return next(filter(None, (proposal.version(scene, number) for number in numbers)), None)
 
 
 def _without_unused_declarations(proposal: Proposal, definition: Definition) -> Definition:
+    """Return the version without the inherited declarations of variables that it no longer uses."""
     if malformed_tags(definition):  # one of them may be the use, and be mended in the next version
         return definition
     used = Linker(proposal).link(definition).variables

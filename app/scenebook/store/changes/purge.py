@@ -24,7 +24,10 @@ _DELETED = (
 
 
 def propose_purge(proposal: Proposal, reference: Reference) -> tuple[str, int]:
-    """The scene and number to erase, which a DELETE may already have taken from the table."""
+    """Propose to erase a version, and return its scene and number.
+
+    A DELETE may already have moved the version to prompt_deleted, and it is erased there too.
+    """
     scene, number = reference.scene, reference.selector
     if not isinstance(number, int):
         raise ScenebookError(
@@ -32,7 +35,8 @@ def propose_purge(proposal: Proposal, reference: Reference) -> tuple[str, int]:
         )
     kept = proposal.stored.rows(_DELETED, {"scene": scene, "number": number})
     if (proposal.entry(scene) or Entry()).target is not None:  # it may have been renamed
-        proposal.purged += [(scene, number)] * bool(kept)
+        if kept:
+            proposal.purged.append((scene, number))
         scene, _ = follow_aliases(proposal, scene)
         kept = [*kept, *proposal.stored.rows(_DELETED, {"scene": scene, "number": number})]
     contents = [Content._make(row) for row in kept]
@@ -45,7 +49,8 @@ def propose_purge(proposal: Proposal, reference: Reference) -> tuple[str, int]:
         contents.append(definition.content)
         proposal.remove(definition)
         guard.check_removed(proposal)
-        for effect in Assessment(proposal).effects:
+        if effects := Assessment(proposal).effects:
+            effect = effects[0]
             raise ConflictError(
                 f"Purging {definition.ref!r} would break {effect.before!r}, which is in use and "
                 "includes it. Put another version in its place first."
@@ -57,7 +62,10 @@ def propose_purge(proposal: Proposal, reference: Reference) -> tuple[str, int]:
 
 
 def _follow_copies(proposal: Proposal, content: Content) -> None:
-    """Name the versions that hold the same text, and erase each text of which none is left."""
+    """Warn of other versions and notes that hold the purged text.
+
+    A text of which no copy is left is noted as purged, and erased from closed requests.
+    """
     with_a_key: set[tuple[str, int]] = set()
     gone = []
     for field, text in traces_of(content):
@@ -89,11 +97,13 @@ def _follow_copies(proposal: Proposal, content: Content) -> None:
 
 def _notes_holding(proposal: Proposal, texts: list[str]) -> list[str]:
     """Return the releases and requests whose note or reason holds one of the texts."""
+    if not texts:
+        return []
     places = [("release", changes.c.release, [changes.c.note])]
     if has_table(proposal.stored.connection, requests):
         places.append(("request", requests.c.number, [requests.c.note, requests.c.reason]))
     found: list[str] = []
-    for kind, number, columns in places if texts else ():
+    for kind, number, columns in places:
         holds = or_(*(each.contains(text, autoescape=True) for each in columns for text in texts))
         rows = proposal.stored.rows(select(number).where(holds).distinct().order_by(number))
         found += (f"{kind} {each}" for (each,) in rows)
@@ -121,10 +131,12 @@ def _erase_from_requests(proposal: Proposal, texts: list[str]) -> None:
 
 
 def _holds(proposed: str, text: str) -> bool:
+    """Return whether a proposed string is the text, or contains a text that is long enough."""
     return proposed == text or (len(text) >= _SHORTEST_PART and text in proposed)
 
 
 def _strings_in(data: object) -> Iterator[str]:
+    """Yield every string value in JSON data, at any depth."""
     if isinstance(data, str):
         yield data
     elif isinstance(data, dict | list):
@@ -133,6 +145,10 @@ def _strings_in(data: object) -> Iterator[str]:
 
 
 def _holding(proposal: Proposal, text: str, *, whole: bool) -> set[tuple[str, int]]:
+    """Return the versions, stored or deleted, that hold a text and are not being purged.
+
+    With `whole`, a message must equal the text. Otherwise any field may contain it.
+    """
     found = set()
     for table in (templates, deleted):
         columns = [

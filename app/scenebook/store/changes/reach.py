@@ -1,4 +1,4 @@
-"""The one answer to "what does this change reach?", for a planned change and for a past release."""
+"""Finds the names that a change reaches, for a planned change and for a past release alike."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ from scenebook.store.read.usage import read_guard
 
 
 class Pointers(NamedTuple):
-    """What a name leads to, by version number."""
+    """The target of an alias, or a scene's active, labelled and candidate version numbers."""
 
     target: str | None
     active: int | None
@@ -27,7 +27,8 @@ class Pointers(NamedTuple):
     def of(cls, entry: Entry | None) -> "Pointers":
         entry = entry or Entry()
         labels = {label: each.version for label, each in entry.labels.items()}
-        rollout = entry.rollout and (entry.rollout.candidate.version, entry.rollout.percent)
+        running = entry.rollout
+        rollout = (running.candidate.version, running.percent) if running else None
         return cls(entry.target, number_of(entry.active), labels, rollout)
 
 
@@ -70,7 +71,7 @@ class Reach:
 
     @cached_property
     def served(self) -> set[str]:
-        """Every name under which some caller gets something else. Protection looks at these."""
+        """The names whose resolved prompt changes for some caller. Protection looks at these."""
         displaced = {*self._displaced_variants(), *self._extending_variants()}
         names = self._changed | displaced | set(map(name_of, self._effects))
         for base, selector in (split_variant(name) for name in self.moved | displaced):
@@ -82,7 +83,7 @@ class Reach:
 
     @cached_property
     def scenes(self) -> list[str]:
-        """What a user's scopes must cover. An alias that only follows its scene is left out."""
+        """The names that a user's scopes must cover, less aliases that only follow their scene."""
         bases = {name: split_variant(name)[0] for name in self._changed}
         self._after.stored.load(set(bases.values()))
         own = (name for name in bases if not (self._before.entry(bases[name]) or Entry()).target)

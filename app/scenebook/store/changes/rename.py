@@ -11,9 +11,9 @@ from scenebook.store.schema.tables import templates
 
 
 def alias_into_scene(proposal: Proposal, alias: str) -> str:
-    """The versions keep their numbers and labels, so `alias@2` still means what it did.
+    """Turn an alias into a copy of the scene that it leads to, and return that scene's name.
 
-    Returns the scene that they were copied from.
+    The versions keep their numbers and labels, so `alias@2` still means what it did.
     """
     scene, entry = follow_aliases(proposal, alias)
     made = select(templates.c.version, templates.c.created_by, templates.c.created_at)
@@ -56,7 +56,7 @@ def replace_with_alias(proposal: Proposal, scene: str, target: str) -> None:
 
 
 def scene_into_alias(proposal: Proposal, scene: str, target: str) -> None:
-    """Remove the scene's versions, also those that an earlier step has not written yet."""
+    """Remove all of a scene's versions, even unwritten ones, and point its name at `target`."""
     definition = proposal.version(scene, None)
     while definition:
         proposal.remove(definition)

@@ -44,9 +44,13 @@ def propose_seed(
     keep: Collection[str] = (),
     prune: str | None = None,
 ) -> Plan:
-    """`force` names the scenes whose file must win, and `keep` those whose edit must.
+    """Propose the changes that bring the files into the registry, and return their plan.
 
-    `prune` is the source whose scenes are disabled once their files are gone.
+    `force` names the scenes whose file must win, and `keep` those whose edit must. `prune` is the
+    source whose scenes are disabled once their files are gone.
+
+    A file that would break callers only because another file is held is held too, so the seed is
+    planned again until no more such files are found.
     """
     forced, kept = _names(force), _names(keep)
     waiting: set[str] = set()
@@ -54,11 +58,13 @@ def propose_seed(
         plan = _Seeding(proposal, loaded, forced, kept, waiting).plan(prune)
         held = {each.scene for each in plan if each.result == "held" and each.version}
         changed = {*plan.changed} - forced - waiting if held else set()
-        if not (changed and (failing := changed & guard.breaking_names(proposal))):
+        failing = changed & guard.breaking_names(proposal) if changed else set()
+        if not failing:
             return plan
         as_written = Proposal(proposal.before)
         _Seeding(as_written, loaded, forced | held, kept - held, set()).plan(prune)
-        if not (failing := failing - guard.breaking_names(as_written)):
+        failing -= guard.breaking_names(as_written)
+        if not failing:
             return plan
         waiting |= failing
         proposal.clear()
@@ -79,6 +85,7 @@ class _Seeding:
         self._files = sorted(map(self._placed, loaded.files), key=lambda file: file.scene)
 
     def plan(self, prune: str | None) -> Plan:
+        """Propose each file's scene and aliases, settle those whose files are gone, and report."""
         proposal, files, force, keep = self._proposal, self._files, self._force, self._keep
         names = {name for file in files for name in (file.scene, *file.aliases)}
         proposal.stored.load(names)
@@ -92,10 +99,11 @@ class _Seeding:
         ]
         if self._problems:
             raise_problems(self._problems + guard.compile_problems(proposal))
-        for name in sorted(force & keep):
-            raise ScenebookError(f"{name!r} cannot be both forced and kept. Choose one.")
+        if both := force & keep:
+            raise ScenebookError(f"{min(both)!r} cannot be both forced and kept. Choose one.")
         gone = GoneFiles(proposal, self._memory, files)
-        for name in sorted((force | keep) - names - gone.of_source(prune)):
+        if unknown := (force | keep) - names - gone.of_source(prune):
+            name = min(unknown)
             raise ScenebookError(
                 f"Cannot {'force' if name in force else 'keep'} {name!r}: no file of this seed "
                 f"has that name.{did_you_mean(name, names)}"
@@ -109,13 +117,16 @@ class _Seeding:
         return Plan(tuple(scenes), tuple(aliases), () if prune else tuple(gone.warnings))
 
     def _placed(self, file: SceneFile) -> SceneFile:
+        """Return the file with its scene and source filled in, if it was named without a folder."""
         if file.lone_path is None:
             return file
         scene, source, doubt = place_file(self._proposal, self._records, file.lone_path)
-        self._doubts |= {scene: doubt} if doubt and not file.group else {}
+        if doubt and not file.group:
+            self._doubts[scene] = doubt
         return replace(file, scene=checked_name(scene), group=file.group or source)
 
     def _plan_scene(self, file: SceneFile) -> ScenePlan | None:
+        """Propose what one file does to its scene, and return the result, such as held."""
         proposal, name = self._proposal, file.scene
         record, old_name = self._records.get(name), name
         if (target := (proposal.entry(name) or Entry()).target) is not None:
@@ -186,7 +197,8 @@ class _Seeding:
             result = "updated"
         if result == "updated" and name in self._force:
             lost = lost_edit_warning(proposal.stored, self._records, name, file.content)
-            proposal.warnings += [lost] if lost else []
+            if lost:
+                proposal.warnings.append(lost)
         if result in ("created", "updated"):
             proposal.activate(name, definition)
         if result in ("created", "updated") or not rival:  # else it stays its own source's
@@ -209,7 +221,10 @@ class _Seeding:
         )
 
     def _keep_latest_right(self, scene: str) -> None:
-        """To an includer of `@latest`, a held file would be live and a reverted one would not."""
+        """Add a copy of the right version on top, if a scene is included as `@latest`.
+
+        Otherwise its includers would get a file that is held, and would miss one that was reverted.
+        """
         if scene not in self._followed:
             return
         proposal = self._proposal
@@ -221,6 +236,7 @@ class _Seeding:
 
     @cached_property
     def _followed(self) -> set[str]:
+        """The scenes that some version includes as `@latest`."""
         return followed_as_latest(self._proposal.stored)
 
     def _replace_alias(self, file: SceneFile) -> tuple[str, SeedRecord | None]:
@@ -229,7 +245,9 @@ class _Seeding:
         record = self._records.get(old_name)
         if old_name in file.aliases:
             scene_into_alias(self._proposal, old_name, file.scene)
-        return old_name, record and record._replace(held=self._memory.is_held(old_name, record))
+        if record:
+            record = record._replace(held=self._memory.is_held(old_name, record))
+        return old_name, record
 
     def _why_held(self, file: SceneFile, rival: str | None, stored_name: str) -> str | None:
         """Return the reason to hold a changed file back, or None if it can be activated."""
@@ -245,24 +263,31 @@ class _Seeding:
         return None
 
     def _is_merged(self, file: SceneFile) -> bool:
-        """Whether the active version has the file's change already, along with its own."""
+        """Return whether the active version already has the file's change, along with its own."""
         stored = self._proposal.stored
         active = (stored.entry(file.scene) or Entry()).active
         return contains_change(active, last_seeded(stored, self._records, file.scene), file.content)
 
     def _purged_field(self, file: SceneFile) -> str | None:
+        """Return the file's field that holds purged text, unless an equal version is stored."""
         field = purged_field(self._purges, file.content)
         return None if field and self._proposal.equal_version(file.scene, file.content) else field
 
     def _rival(self, file: SceneFile, record: SeedRecord | None) -> str | None:
-        """Why this file may be another's scene of the same name. Anything may replace a pack's."""
+        """Return why the stored scene of this name may be another folder's, or None.
+
+        A scene that came from a pack has no such claim, so any file may replace it.
+        """
         owner = record.source if record else None
         if owner and owner != file.group and not is_pack(owner):
             return f"was seeded from {owner!r}, and this file is from {file.group or 'elsewhere'!r}"
         return self._doubts.get(file.scene)
 
     def _import_versions(self, file: SceneFile) -> None:
-        """A label that the scene already had moves only to a version that is new."""
+        """Store the earlier versions that an imported file brings, with their labels.
+
+        A label that the scene has had before moves only to a version that is new.
+        """
         proposal = self._proposal
         for content, labels in file.versions:
             if self._purged_field(replace(file, content=content)):
@@ -274,6 +299,7 @@ class _Seeding:
                     proposal.set_label(file.scene, label, definition)
 
     def _plan_alias(self, name: str, file: SceneFile) -> AliasPlan | None:
+        """Decide what becomes of one alias that a file names, and propose it."""
         scene = self._proposal.entry(file.scene)
         if scene is None or scene.deleted or scene.target is not None:
             return None  # its file was held back, and not stored
@@ -311,14 +337,17 @@ class _Seeding:
 
 
 def _names(given: Collection[str]) -> set[str]:
+    """Return the names as a set. A single string is one name."""
     return {given} if isinstance(given, str) else set(given)
 
 
 def _has(version: Definition | None, other: SceneFile | Definition) -> bool:
+    """Return whether the version exists and has the same content as `other`."""
     return version is not None and version.content.same_as(other.content)
 
 
 def _hold_reason(name: str, rival: str | None, *, can_merge: bool = False) -> str:
+    """Return the message for a held file, with the ways to settle the hold."""
     if rival:
         return (
             f"{name!r} {rival}, so the file is held back. Rename it if it is another scene, or "

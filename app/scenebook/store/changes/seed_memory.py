@@ -1,4 +1,4 @@
-"""Reads what earlier seeds remember, and proposes what this one will."""
+"""Reads the records of earlier seeds, and proposes the records of this one."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +19,7 @@ from scenebook.store.read.seeds import (
 
 
 class SeedMemory:
-    """`records` stays as it was before this seed."""
+    """One seed's access to prompt_seeds. `records` stays as it was before this seed."""
 
     def __init__(self, proposal: Proposal) -> None:
         self._proposal, self._stored = proposal, proposal.stored
@@ -27,6 +27,7 @@ class SeedMemory:
         self._last_release = self._stored.last_release()
 
     def is_held(self, name: str, record: SeedRecord) -> bool:
+        """Return whether a record's hold still stands. A record made by this seed is trusted."""
         is_stored = self.records.get(name) is record
         return record.held and (not is_stored or is_held(self._stored, self.records, name))
 
@@ -34,6 +35,7 @@ class SeedMemory:
         return prune_key(name) in self.records
 
     def remember(self, name: str, record: SeedRecord) -> None:
+        """Propose a name's record, and add or drop the notes that go with a hold."""
         old = self.records.get(name)
         self._set(name, record)
         self._set(prune_key(name), None)
@@ -47,7 +49,10 @@ class SeedMemory:
                 self._set(base_key(name), SeedRecord(number_of(base)))
 
     def remember_folders(self, files: Iterable[SceneFile]) -> None:
-        """So that a file named alone is still known to be from a folder with a `--source`."""
+        """Note the folder of each source that `--source` gave another name.
+
+        A file of that folder is then recognised when it is seeded alone.
+        """
         whole = {file.group: file for file in files if file.origin and not file.lone_path}
         for source, file in whole.items():
             if source and file.origin and ":" not in source:
@@ -57,7 +62,10 @@ class SeedMemory:
                 self._set(folder_key(source), named)
 
     def remember_pruned(self, name: str) -> None:
-        """It is no source's any more, so whoever enables it again is not overruled."""
+        """Note that a scene was pruned.
+
+        It then belongs to no source, so the next seed does not overrule someone who enables it.
+        """
         self.remember(name, SeedRecord(self.records[name].version))
         self._set(prune_key(name), SeedRecord())
 
@@ -66,5 +74,6 @@ class SeedMemory:
             self._set(key, None)
 
     def _set(self, key: str, record: SeedRecord | None) -> None:
+        """Propose a record, or its removal with None, unless that is what is stored."""
         if self.records.get(key) != record or key in self._proposal.seed_records:
             self._proposal.seed_records[key] = record

@@ -1,4 +1,4 @@
-"""What a seed or a promotion did, or would do."""
+"""`Plan`, the report of what a seed or a promotion did, or would do."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -13,9 +13,16 @@ Result = Literal["created", "updated", "unchanged", "held", "kept", "missing", "
 
 @dataclass(frozen=True, slots=True)
 class ScenePlan:
-    """`version` holds the file's content, and `previous_version` was active before the seed.
+    """What a seed did with one scene.
 
-    `reason` explains a hold, and how to settle it.
+    Attributes:
+        scene: The scene's name.
+        result: `held` if the file was not activated, as it would undo a change in the database.
+            `kept` if that change was chosen over the file. `missing` or `pruned` if the file is
+            gone.
+        version: The version that holds the file's content.
+        previous_version: The version that was active before the seed.
+        reason: Why the file was held, and how to settle that.
     """
 
     scene: str
@@ -28,7 +35,7 @@ class ScenePlan:
 
     @property
     def diff(self) -> str:
-        """A unified diff from what was active to the file; empty for an unchanged scene."""
+        """A unified diff from the previous version to the file; empty for an unchanged scene."""
         if self._after is None:
             return ""
         before = f"{self.scene}@{self.previous_version}" if self._before else "(nothing)"
@@ -38,6 +45,16 @@ class ScenePlan:
 
 @dataclass(frozen=True, slots=True)
 class AliasPlan:
+    """What a seed did with one alias.
+
+    Attributes:
+        alias: The alias's name.
+        result: As for a `ScenePlan`.
+        target: The scene that the files point the alias at.
+        previous_target: The name that the alias pointed at before the seed.
+        reason: Why the change was held, and how to settle that.
+    """
+
     alias: str
     result: Result
     target: str | None
@@ -47,7 +64,14 @@ class AliasPlan:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """Iterating gives the scenes, by name."""
+    """What a seed or a promotion did, or in a dry run would do. Iterating gives `scenes`.
+
+    Attributes:
+        scenes: The result for each scene.
+        aliases: The result for each alias.
+        warnings: What is allowed, but may not be meant.
+        impact: What the changes do to running code.
+    """
 
     scenes: tuple[ScenePlan, ...] = ()
     aliases: tuple[AliasPlan, ...] = ()
@@ -59,19 +83,18 @@ class Plan:
 
     @property
     def changed(self) -> tuple[str, ...]:
-        """The names that now serve something else."""
+        """The names of the scenes and aliases that now serve something else."""
         moved = ("created", "updated", "pruned")
+        scenes = (each for each in self.scenes if each.version != each.previous_version)
+        aliases = (each for each in self.aliases if each.target != each.previous_target)
         return (
-            *(
-                s.scene
-                for s in self.scenes
-                if s.result in moved and s.version != s.previous_version
-            ),
-            *(a.alias for a in self.aliases if a.result in moved and a.target != a.previous_target),
+            *(each.scene for each in scenes if each.result in moved),
+            *(each.alias for each in aliases if each.result in moved),
         )
 
     @property
     def held(self) -> tuple[str, ...]:
+        """The names of the scenes and aliases whose change was held back."""
         return (
             *(each.scene for each in self.scenes if each.result == "held"),
             *(each.alias for each in self.aliases if each.result == "held"),
@@ -79,7 +102,7 @@ class Plan:
 
 
 def differing(plan: Plan) -> list[str]:
-    """The names that, before the seed, were not served as the files have them."""
+    """Return the names that, before the seed, were not served as the files have them."""
     states = [(s.scene, s.result, s.version == s.previous_version) for s in plan]
     states += ((a.alias, a.result, a.target == a.previous_target) for a in plan.aliases)
     return [name for name, result, same in states if not same or result in ("held", "missing")]
@@ -93,4 +116,5 @@ def unsettled(plan: Plan) -> list[str]:
 
 
 def with_impact(plan: Plan, impact: Impact) -> Plan:
+    """Return the plan with this impact, and with the impact's warnings after its own."""
     return replace(plan, warnings=(*plan.warnings, *impact.warnings), impact=impact)

@@ -1,4 +1,4 @@
-"""What one state of the registry serves, under any `where` and any rollout key."""
+"""Resolves what one state of the registry serves, under any `where` and any rollout key."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -21,14 +21,17 @@ from scenebook.template.requirements import TextRequirements
 
 
 class Served(NamedTuple):
-    """A served reference, and whether it is that of the keys in a rollout."""
+    """A reference that callers use.
+
+    `is_candidate` means the rollout keys that get the candidate.
+    """
 
     ref: str
     is_candidate: bool = False
 
 
 class Resolved(NamedTuple):
-    """What a served reference stands for. `linked` is None if that does not compile."""
+    """The version that a served reference stands for. `linked` is None if it does not compile."""
 
     kind: Kind
     definition: Definition
@@ -37,10 +40,10 @@ class Resolved(NamedTuple):
 
 
 class IncludeChoice(NamedTuple):
-    """What an include of a scene may get.
+    """The set of versions that an include of a scene may get, depending on the caller.
 
-    With `by_variant`, that is any of its variants too. With a `label`, it is the version that has
-    the label, and otherwise the active version or the rollout's candidate.
+    With `by_variant`, the scene's variants are among them. With a `label`, each is the version that
+    has the label, and otherwise the active version or the rollout's candidate.
     """
 
     scene: str
@@ -49,15 +52,19 @@ class IncludeChoice(NamedTuple):
 
 
 class Union(NamedTuple):
-    """A version with every variant and candidate that its includes could be, at any depth."""
+    """What a version requires over every variant and candidate of its includes, at any depth.
+
+    `choices` are the includes that can differ between callers.
+    """
 
     requirements: Requirements
     choices: frozenset[IncludeChoice]
 
 
 class ServedState:
-    """Each alternative is looked at once, however many combinations they make.
+    """Answers what callers get from one state of the registry, and caches the answers.
 
+    Each variant or candidate of an include is looked at once, however many combinations they make.
     With a selector as `callers`, variants that none of its callers can get are left out. So are
     those for which an `alike` variant stands.
     """
@@ -80,7 +87,10 @@ class ServedState:
         self._included: dict[object, tuple[TextRequirements, frozenset[IncludeChoice]]] = {}
 
     def served(self, name: str, *, even_dormant: bool = False) -> dict[Served, Resolved]:
-        """A variant is dormant while its base is disabled."""
+        """Return what is served under a name: its labels, active version and rollout candidate.
+
+        A variant is dormant while its base is disabled, and then only its labels are served.
+        """
         own = self.state.entry(name) or Entry(deleted=True)
         entry = own if own.target is None else self._scene(name)[1]
         found: dict[Served, tuple[Kind, Definition, float | None]] = {
@@ -97,7 +107,7 @@ class ServedState:
         }
 
     def last_working(self, name: str) -> LinkedVersion | None:
-        """What callers were last given, even if the scene is disabled or its version is broken."""
+        """Return the version that callers last got, even if the scene is now disabled or broken."""
         scene, entry = self._scene(name)
         if entry.active and (linked := self.link(entry.active)):
             return linked
@@ -107,7 +117,10 @@ class ServedState:
         return next(filter(None, map(link, earlier)), None)
 
     def _link_as_disabled(self, definition: Definition) -> LinkedVersion | None:
-        """Its includes may have changed since, unguarded, as nothing was being served."""
+        """Link a disabled scene's version with its includes as they were when it was disabled.
+
+        They may have changed since without passing the guard, as nothing was being served.
+        """
         if not definition.may_include():
             return self.link(definition)
         stored = self.state.stored if isinstance(self.state, Proposal) else self.state
@@ -118,7 +131,7 @@ class ServedState:
         return self.link(definition)
 
     def stand_ins(self, name: str) -> list[LinkedVersion]:
-        """All that a call for this name may be given."""
+        """Return every version that a call for this name may get: active, candidate or variant."""
         return self._alternatives(IncludeChoice(self._scene(name)[0], by_variant=True))
 
     def base_at(self, variant: str, label: str) -> LinkedVersion | None:
@@ -127,7 +140,10 @@ class ServedState:
         return self.link(labelled) if labelled else None
 
     def link(self, definition: Definition, label: str | None = None) -> LinkedVersion | None:
-        """Return None if it does not compile. A variant that extends gets its base at the label."""
+        """Return a version with its includes resolved, or None if it does not compile.
+
+        A variant that extends its base gets the base's version at `label`.
+        """
         if (key := (definition, label)) not in self._linked:
             try:
                 self._linked[key] = self._linker.link(definition, ancestry=Ancestry(label))
@@ -136,10 +152,14 @@ class ServedState:
         return self._linked[key]
 
     def requirements(self, linked: LinkedVersion) -> Requirements:
-        """Of a caller who gives no `where` and no key."""
+        """Return the inputs required of a caller who gives no `where` and no rollout key."""
         return requirements_of(linked, self._requirements)
 
     def union(self, linked: LinkedVersion, includers: tuple[LinkedVersion, ...] = ()) -> Union:
+        """Return what a version requires of any caller, and note any include cycle in `cycles`.
+
+        `includers` is the chain of versions through which this one was reached.
+        """
         if not linked.includes:
             return Union(self.requirements(linked), frozenset())
         if linked in includers or len(includers) > limits.DEPTH:
@@ -163,7 +183,7 @@ class ServedState:
         return self._unions[linked]
 
     def alternatives(self, linked: LinkedVersion) -> frozenset[LinkedVersion]:
-        """Each version that some `where` or key makes a part of it."""
+        """Return each version that some `where` or rollout key makes a part of this one."""
         choices = self.union(linked).choices if linked.includes else frozenset()
         if choices not in self._parts:
             versions = (each for choice in choices for each in self._alternatives(choice))
@@ -171,11 +191,13 @@ class ServedState:
         return self._parts[choices]
 
     def every_part(self, linked: LinkedVersion) -> frozenset[LinkedVersion]:
+        """Return the version's usual parts together with their alternatives."""
         return self.alternatives(linked).union(linked.parts())
 
     def _include(
         self, ref: str, includers: tuple[LinkedVersion, ...]
     ) -> tuple[TextRequirements, frozenset[IncludeChoice]]:
+        """Return the requirements and choices of one include in the last of the `includers`."""
         usual, reference = includers[-1].links[ref], parse_reference(ref)
         scene = usual.definition.scene
         by_variant = is_chosen(reference, scene, includers[-1].definition)
@@ -190,6 +212,7 @@ class ServedState:
         return self._included[key]
 
     def _alternatives(self, choice: IncludeChoice) -> list[LinkedVersion]:
+        """Return the versions that an include may get, less any that do not compile."""
         scene, by_variant, label = choice
         names = [scene, *(self.variants.of(scene, label) if by_variant else ())]
         entries = [self.state.entry(name) or Entry() for name in names]
@@ -198,6 +221,7 @@ class ServedState:
         return list(filter(None, (self.link(each, label) for each in versions if each)))
 
     def _scene(self, name: str) -> tuple[str, Entry]:
+        """Return the scene that a name leads to, and its entry: `deleted` if there is none."""
         if self.state.entry(name):
             with suppress(SceneNotFoundError):
                 return follow_aliases(self.state, name)
@@ -205,4 +229,5 @@ class ServedState:
 
 
 def _joined(sets: list[frozenset[IncludeChoice]]) -> frozenset[IncludeChoice]:
+    """Return the union of the sets, reusing a single one so that its hash stays cached."""
     return sets[0] if len(sets) == 1 else frozenset().union(*sets)

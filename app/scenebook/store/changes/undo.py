@@ -1,4 +1,4 @@
-"""Proposes the reverse of one release, or of all since one."""
+"""Proposes the reverse of one release, or of all releases since one."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.references import LATEST, parse_reference
 from scenebook.prompts.source import Entry, Rollout
-from scenebook.store.changes.assessment import dependents
+from scenebook.store.changes.dependents import dependents
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.history import undone_by
@@ -27,6 +27,7 @@ _ORDER = ("delete", "activate", "label", "rollout", "alias")
 
 
 def find_release(stored: TransactionView, release: int | None, lowest: int = 1) -> int:
+    """Return the number of an existing release, or of the last for None. Raise otherwise."""
     last = stored.last_release()
     if release is None and last:
         return last
@@ -37,6 +38,7 @@ def find_release(stored: TransactionView, release: int | None, lowest: int = 1) 
 
 
 def propose_undo(proposal: Proposal, release: int) -> None:
+    """Propose the reverse of one release, unless a later one changed the same things."""
     rows = _changes_from(proposal.stored, release)
     own = [row for row in rows if row.release == release]
     _refuse_if_overtaken(release, own, [row for row in rows if row.release > release])
@@ -49,12 +51,13 @@ def propose_undo(proposal: Proposal, release: int) -> None:
 
 
 def propose_undo_to(proposal: Proposal, release: int) -> None:
+    """Propose the reverse of every release after this one."""
     rows = _changes_from(proposal.stored, release + 1)
     _Reversal(proposal, rows, f"There is no way back to release {release}", whole=False)
 
 
 def stands_whole(stored: TransactionView, release: int) -> bool:
-    """Whether a release did more than store drafts, and none of its names has moved since."""
+    """Return whether a release did more than store drafts, and none of its names moved since."""
     moves = select(changes.c.scene).where(changes.c.action != "create")
     own = moves.filter_by(release=release)
     later = moves.where(changes.c.release > release, changes.c.scene.in_(own))
@@ -86,10 +89,10 @@ def undoable(stored: TransactionView, releases: Collection[int]) -> dict[int, se
 
 
 class _Reversal:
-    """Puts each thing back as its first change found it.
+    """Proposes to put everything that some changes touched back as it was before the first.
 
     Versions that were created stay stored, unless that alone would keep them served. With `whole`,
-    a purged version is a refusal even where nothing would use it.
+    a purged version is a refusal even where nothing would use it. `refusal` begins each error.
     """
 
     def __init__(
@@ -109,6 +112,7 @@ class _Reversal:
                 proposal.remove(definition)
 
     def _reverse(self, row: Row[Any]) -> None:
+        """Propose the reverse of one row of the history."""
         proposal = self._proposal
         if row.action == "delete":
             self._restore(row)
@@ -132,6 +136,7 @@ class _Reversal:
             proposal.changed[row.scene] = entry._replace(target=None) if is_a_scene_again else None
 
     def _previous_version(self, row: Row[Any]) -> Definition | None:
+        """Return the version that a change replaced, or raise if that has been deleted."""
         number = row.previous_version or _disabled_in_passing(self._proposal.stored, row)
         found = self._proposal.version(row.scene, number) if number else None
         if number and not found:
@@ -142,6 +147,7 @@ class _Reversal:
         return found
 
     def _restore(self, row: Row[Any]) -> None:
+        """Propose to bring back a deleted version, under its old number."""
         stored, ref = self._proposal.stored, f"{row.scene}@{row.version}"
         found = stored.rows(_DELETED, {"change": row.id})
         if not found:
@@ -162,7 +168,7 @@ class _Reversal:
         self._proposal.put_copy(definition, **stored.rows(authorship)[0]._asdict())
 
     def _served_as_latest(self) -> Iterator[Definition]:
-        """The created versions that something served includes as `@latest`."""
+        """Yield the created versions that something served includes as `@latest`."""
         proposal = self._proposal
         names = dependents(proposal, {scene for scene, _ in self._created})
         linker, seen = Linker(proposal), set[LinkedVersion]()
@@ -187,8 +193,9 @@ def _changes_from(stored: TransactionView, release: int) -> Sequence[Row[Any]]:
 
 
 def _disabled_in_passing(stored: TransactionView, row: Row[Any]) -> int | None:
-    """On SQLite, `SET enabled = (version = 2)` can be two releases: a disabling, then this one.
+    """Return the version that the same SQL statement disabled just before this activation.
 
+    On SQLite, `SET enabled = (version = 2)` can be two releases: a disabling, then the activation.
     They share their time, since SQLite's clock stands still during a statement.
     """
     if row.action != "activate" or row.cause:
@@ -199,14 +206,20 @@ def _disabled_in_passing(stored: TransactionView, row: Row[Any]) -> int | None:
 
 
 def _subject(row: Row[Any]) -> tuple[Any, ...]:
-    """The thing that a change touched. Activating and rolling out both decide what is served."""
+    """Return a key for the thing that a change touched.
+
+    An activation and a rollout of one scene have the same key, as both decide what is served.
+    """
     if row.action in ("create", "delete"):
         return "version", row.scene, row.version
     return "served" if row.action in ("activate", "rollout") else row.action, row.scene, row.label
 
 
 def _refuse_if_overtaken(release: int, own: list[Row[Any]], later: list[Row[Any]]) -> None:
-    """A later release does not count once it has been undone itself, nor does that undoing."""
+    """Raise if a later release changed something that this one changed.
+
+    A later release that has been undone does not count, and nor does its undo.
+    """
     undone = undone_by((row.release, row.cause) for row in later)
     undoings = {by for number, by in undone.items() if number > release}
     undoings -= {by for number, by in undone.items() if number <= release}

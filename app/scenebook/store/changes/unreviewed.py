@@ -79,6 +79,7 @@ def unmarked_releases(stored: TransactionView, most: int | None = None) -> list[
 
 
 def _stored_marks(stored: TransactionView, releases: Collection[int]) -> dict[int, bool]:
+    """Return the stored marks in the span of these releases. True means unreviewed."""
     if not (releases and has_table(stored.connection, release_marks)):
         return {}
     within = release_marks.c.release.between(min(releases), max(releases))

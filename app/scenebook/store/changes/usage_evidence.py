@@ -1,10 +1,10 @@
-"""What usage says about a change: the names that callers pass, and the metrics that they record."""
+"""Checks a change against usage: the names that callers pass, and the metrics they record."""
 
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from scenebook.errors import ScenebookError, SceneNotFoundError, some_of
+from scenebook.errors import ScenebookError, SceneNotFoundError, plural, some_of
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry, base_of, follow_aliases
 from scenebook.store.changes.assessment import Assessment
@@ -18,18 +18,25 @@ FEWEST_CALLS = 100
 
 _MOST_SENTENCES = 4
 _MOST_INCLUDERS = 200
-_LIKELY_SLIP = 0.8  # difflib's measure of likeness
+_LIKELY_MISSPELLING = 0.8  # difflib's measure of likeness
 
 
 class UsageEvidence(NamedTuple):
-    """With `vouches`, the counts answer for all that is newly asked. `text` says what they show."""
+    """What the counted calls say about a change that requires new inputs.
+
+    `vouches` is true if enough calls were counted, and all passed those inputs. `text` gives the
+    figures.
+    """
 
     vouches: bool = False
     text: str = ""
 
 
 def evidence_of(assessment: Assessment) -> UsageEvidence:
-    """Counts know names and not values, so they cannot vouch for a field, a list or a type."""
+    """Return whether the counted calls already pass the inputs that a change newly requires.
+
+    Counts know names and not values, so they cannot vouch for a field, a list or a type.
+    """
     proposal, stored = assessment.proposal, assessment.proposal.stored
     if isinstance(stored, EmptyView) or not has_counts(stored.connection):
         return UsageEvidence()
@@ -42,7 +49,9 @@ def evidence_of(assessment: Assessment) -> UsageEvidence:
         if not calls.total:
             uncounted.append(name)
             continue
-        names = {d.path[0] for d in requirements if d == Requirement(d.path[:1], "given")}
+        names = {
+            each.path[0] for each in requirements if each == Requirement(each.path[:1], "given")
+        }
         for is_assured, sentence in _findings(scenes[0], calls, sorted(names)):
             (assurances if is_assured else doubts)[sentence] = None
         if requirements - {
@@ -71,7 +80,8 @@ def check_metric_names(proposal: Proposal, scene: str, metrics: Collection[str])
     recorded = read_metric_names(proposal.stored.connection, scenes)
     folded = {name.casefold(): name for name in sorted(recorded)}
     for metric in sorted({*metrics} - recorded):
-        for near in get_close_matches(metric.casefold(), folded, 1, _LIKELY_SLIP):
+        if matches := get_close_matches(metric.casefold(), folded, 1, _LIKELY_MISSPELLING):
+            near = matches[0]
             raise ScenebookError(
                 f"{metric!r} has never been recorded for {scene!r}, so it would guard nothing. Did "
                 f"you mean {folded[near]!r}? If {metric!r} is a new metric, record it once first."
@@ -79,19 +89,22 @@ def check_metric_names(proposal: Proposal, scene: str, metrics: Collection[str])
 
 
 def _findings(scene: str, calls: Calls, names: list[str]) -> Iterator[tuple[bool, str]]:
+    """Yield for each name whether enough calls all passed it, and a sentence with the figures."""
     period = f"of {scene!r} in the last {DAYS} days"
     for name in names:
         if lacking := calls.total - calls.passed[name]:
-            counted = f"{calls.total:,} counted call{'s' * (calls.total > 1)}"
+            counted = plural(calls.total, "counted call")
             yield False, f"Of {counted} {period}, {lacking:,} did not pass {name!r}."
         else:
             is_enough = calls.total >= FEWEST_CALLS
-            size = f"{calls.total:,} in all" + f", and it takes {FEWEST_CALLS}" * (not is_enough)
+            size = f"{calls.total:,} in all"
+            if not is_enough:
+                size = f"only {size}; {FEWEST_CALLS} are needed"
             yield is_enough, f"Every counted call {period} passed {name!r} ({size})."
 
 
 def _called_scenes(proposal: Proposal, name: str) -> list[str]:
-    """Where the calls were counted that would get this name's new meaning."""
+    """Return the scenes under which the calls were counted that this name will now serve."""
     before = proposal.before
     entry = before.entry(name) or Entry()
     if entry.target is not None:

@@ -1,4 +1,4 @@
-"""What a change does that is allowed, yet may not be meant."""
+"""Warns of what a change does that is allowed, yet may not be meant."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -29,10 +29,11 @@ from scenebook.store.schema.tables import templates
 
 
 def warnings_of(assessment: Assessment) -> Iterator[str]:
+    """Yield every warning about an assessed proposal."""
     proposal, effects = assessment.proposal, assessment.assessed
     yield from proposal.warnings
     yield from _found_worse(proposal)
-    yield from _slips(proposal)
+    yield from _unfilled_placeholders(proposal)
     refs: dict[str, list[str]] = defaultdict(list)
     has_langfuse_callers = cache(lambda: may_have_client(proposal.stored, "langfuse"))
     for effect in effects:
@@ -53,13 +54,16 @@ def warnings_of(assessment: Assessment) -> Iterator[str]:
 
 
 def _newest_written(proposal: Proposal) -> Iterator[Definition]:
-    """An import brings a scene's whole history, and its old slips are of no interest."""
+    """Yield the newest version that the proposal writes for each scene.
+
+    An import brings a scene's whole history, and the mistakes of old versions are of no interest.
+    """
     newest = (added[max(added)] for added in proposal.added.values())
     return (each for each in newest if each not in proposal.copied)
 
 
-def _slips(proposal: Proposal) -> Iterator[str]:
-    """Placeholders that would go out unfilled, in each text that has not been served yet."""
+def _unfilled_placeholders(proposal: Proposal) -> Iterator[str]:
+    """Warn of placeholders that would go out unfilled, in each text not served before."""
     texts = {each.ref: each for each in (*_newest_written(proposal), *proposal.put_to_use())}
     for each in texts.values():
         active = (proposal.before.entry(each.scene) or Entry()).active
@@ -75,7 +79,10 @@ def _wording(definition: Definition) -> tuple[str, ...]:
 
 
 def _unused_by_drafts(proposal: Proposal) -> Iterator[str]:
-    """A draft is no effect, yet it is where a variable's declaration is dropped."""
+    """Warn of each draft that no longer uses a variable of the active version.
+
+    A draft has no effect, yet it is where the variable's declaration is dropped.
+    """
     linker = Linker(proposal)
     for draft in _newest_written(proposal):
         entry = proposal.entry(draft.scene) or Entry()
@@ -86,7 +93,7 @@ def _unused_by_drafts(proposal: Proposal) -> Iterator[str]:
 
 
 def _found_worse(proposal: Proposal) -> Iterator[str]:
-    """Warn of each text that comes into use although a guard has ended its rollout."""
+    """Warn of each text that comes into use although guard metrics have ended its rollout."""
     used = list(proposal.put_to_use())
     ended = ended_rollouts(proposal.stored) if used else {}
     for each in used:
@@ -98,6 +105,7 @@ def _found_worse(proposal: Proposal) -> Iterator[str]:
 
 
 def _warnings_about(effect: Effect, has_langfuse_callers: Callable[[], bool]) -> Iterator[str]:
+    """Warn of changes in a reference's inputs, its reply's fields and its use from Langfuse."""
     if effect.newly_asks and not effect.breaking:
         yield f"callers must now pass {', '.join(effect.newly_asks)}, or fail."
     old, new = versions_of(effect)
@@ -128,6 +136,7 @@ def _about_requests(assessment: Assessment, effect: Effect) -> Iterator[str]:
 
 
 def _reply_fields_lost(old: LinkedVersion, new: LinkedVersion) -> list[str]:
+    """Return the fields that the old output schema guarantees, and the new one does not."""
     before, after = old.definition.content, new.definition.content
     if before.output_schema != after.output_schema:
         with suppress(TemplateError):  # SQL wrote a schema that is not JSON
@@ -136,7 +145,10 @@ def _reply_fields_lost(old: LinkedVersion, new: LinkedVersion) -> list[str]:
 
 
 def _unlike_its_base(assessment: Assessment, effect: Effect) -> Iterator[str]:
-    """A new variant has no past of its own: its callers were given the base until now."""
+    """Warn if a new variant drops a variable or a reply field of its base.
+
+    A new variant has no past of its own: its callers were given the base until now.
+    """
     old, new = versions_of(effect)
     if effect.kind != "variant" or old or not new:
         return
@@ -152,7 +164,7 @@ def _lacks_reply_fields(fields: list[str]) -> str:
 
 
 def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
-    """The variants that a change to their base does not reach, or that still need what it drops."""
+    """Warn of variants that keep old text, inputs or reply fields when their base changes."""
     (old, new), after = versions_of(base), assessment.after
     if old is None or new is None or not (names := after.variants.of(base.ref)):
         return
@@ -180,7 +192,7 @@ def _left_behind(assessment: Assessment, base: Effect) -> Iterator[str]:
 
 
 def _lost_by_a_move(assessment: Assessment, effect: Effect) -> Iterator[str]:
-    """The labels and variants that a name had through the scene which it no longer leads to."""
+    """Warn of the labels and variants that a name loses by leading to another scene."""
     old, new = versions_of(effect)
     if old is None or new is None or old.definition.scene == new.definition.scene:
         return
@@ -196,6 +208,7 @@ def _lost_by_a_move(assessment: Assessment, effect: Effect) -> Iterator[str]:
 
 
 def _unfit_for_langfuse(linked: LinkedVersion) -> str | None:
+    """Return why a version cannot be given to Langfuse's SDKs, or None if it can."""
     try:
         langfuse_messages(linked)
     except NotExpressibleError as error:
@@ -204,6 +217,7 @@ def _unfit_for_langfuse(linked: LinkedVersion) -> str | None:
 
 
 def _ended_rollouts(proposal: Proposal) -> Iterator[str]:
+    """Warn of each rollout that ends because another version is activated or rolled out."""
     for scene, changed in proposal.changed.items():
         old, new = proposal.before.entry(scene) or Entry(), changed or Entry()
         if old.rollout is None:
@@ -218,6 +232,7 @@ def _ended_rollouts(proposal: Proposal) -> Iterator[str]:
 
 
 def _awkward_names(proposal: Proposal) -> Iterator[str]:
+    """Warn of each new scene whose name cannot be a file name on every system."""
     new = [scene for scene in proposal.added if proposal.before.entry(scene) is None]
     if not new:
         return
@@ -229,9 +244,9 @@ def _awkward_names(proposal: Proposal) -> Iterator[str]:
     taken = {folded_path(name): name for (name,) in proposal.stored.rows(query)}
     for name in new:
         other = taken.setdefault(folded_path(name), name)
-        clash = other != name and f"it differs from {other!r} only in letter case"
-        if fault := path_problem(name) or clash:
+        clash = None if other == name else f"it differs from {other!r} only in letter case"
+        if problem := path_problem(name) or clash:
             yield (
                 f"{name!r} is not a file name on every system, so `export` will pass over it: "
-                f"{fault.rstrip('.')}."
+                f"{problem.rstrip('.')}."
             )

@@ -22,23 +22,23 @@ markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 
 nav:
-  - Start:
+  - The four core uses:
       - Overview and install: index.md
       - tutorial.md
-      - concepts.md
-      - comparison.md
-  - Guides:
-      - The four core uses: [deploying.md, lookup.md, migrations.md, sql.md]
-      - Change prompts: [changing.md, variants.md, console.md, review.md, git.md]
-      - In your application: [replies.md, frameworks.md, testing.md, context.md]
-      - Try and measure: [models.md, evaluation.md, usage.md, calls.md, cost.md, agents.md]
-      - Move in: [hard-coded-prompts.md, langfuse.md, moving-in.md]
+      - deploying.md
+      - lookup.md
+      - migrations.md
+      - sql.md
+  - Working as a team:
+      - team.md
+      - Change prompts: [changing.md, git.md, console.md, review.md, variants.md]
+      - Try and measure: [calls.md, evaluation.md, usage.md, cost.md]
+      - In your application: [replies.md, models.md, frameworks.md, testing.md]
       - Operate: [postgres.md, operations.md, server.md]
   - Reference:
-      - Writing prompts: [language.md, scene-files.md, packs.md]
+      - concepts.md
+      - Writing prompts: [language.md, scene-files.md, guard.md]
       - Interfaces: [commands.md, api.md, schema.md]
-      - Rules and formats: [guard.md, payloads.md, workspace.md, cases.md, agent-rules.md, formats.md]
-  - About:
-      - guarantees.md
-      - performance.md
-      - architecture.md
+      - Moving in: [hard-coded-prompts.md, moving-in.md, formats.md]
+      - Optional parts: [workspace.md, agents.md]
+      - About: [comparison.md, guarantees.md, performance.md, statistics.md, architecture.md]

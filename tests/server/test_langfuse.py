@@ -131,7 +131,7 @@ def test_the_manuals_script_saves_every_version(server, cli, tmp_path, needs_lis
     assert cli("purge", f"{names[0]}@2", "--db", server.database_url).code == 0
     keys = {"LANGFUSE_PUBLIC_KEY": "any", "LANGFUSE_SECRET_KEY": server.reader_token}
     place = {"LANGFUSE_BASE_URL": server.url, "no_proxy": "127.0.0.1"}
-    python(example_in_docs("langfuse.md", "list_v3"), cwd=tmp_path, env=os.environ | keys | place)
+    python(example_in_docs("moving-in.md", "list_v3"), cwd=tmp_path, env=os.environ | keys | place)
     saved, copy = tmp_path / "langfuse.jsonl", f"sqlite:///{tmp_path}/copy.db"
     assert len(saved.read_text("utf-8").splitlines()) == 12
     assert cli("import", saved, "--db", copy).code == 0

@@ -1,6 +1,6 @@
 """Compares two arms with confidence sequences: intervals that hold however often one looks.
 
-Both methods need only running sums. docs/usage.md names their sources and assumptions.
+Both methods need only running sums. docs/statistics.md names their sources and assumptions.
 """
 
 from collections.abc import Sequence

@@ -14,7 +14,6 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.requirements import describe_requirements
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
-from scenebook.prompts.variant_index import Selector, sharing_callers
 from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.alike import AlikeVariants
 from scenebook.store.changes.dependents import callers_concerned, dependents

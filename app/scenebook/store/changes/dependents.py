@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry
+from scenebook.prompts.variant_index import Selector, sharing_callers
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.served import ServedState
-from scenebook.store.read.view import Selector, sharing_callers
 
 
 def callers_concerned(proposal: Proposal) -> Selector:

@@ -3,7 +3,7 @@
 import pytest
 
 from scenebook.formats.discovery import FORMATS
-from tests.support import write_files
+from tests.support import sql, write_files
 
 GOOD = {"a.prompty": "user:\nHi {{name}}", "b.prompt": "Bye {{name}}"}
 
@@ -112,3 +112,18 @@ def test_a_name_that_cannot_be_a_scene_is_mended_and_reported(imports):
 def test_the_help_names_every_format(cli):
     shown = cli("import", "--help").out
     assert [name for name in FORMATS if name not in shown] == []
+
+
+def test_a_file_of_the_same_name_in_another_package_replaces_no_scene(cli, url, tmp_path):
+    program = 'SYSTEM_PROMPT = "You are a helpful assistant for {}. Answer briefly and kindly."\n'
+    for package in ("billing", "sales"):
+        write_files(tmp_path, {f"{package}/prompts.py": program.format(package)})
+    (first,) = cli("import", tmp_path / "billing/prompts.py", "--db", url, "--json").json["scenes"]
+    (second,) = cli("import", tmp_path / "sales/prompts.py", "--db", url, "--json").json["scenes"]
+    assert (second["scene"], second["result"]) == (first["scene"], "held")
+    assert "billing" in cli("render", first["scene"], "--db", url).out
+
+    sql(url, "UPDATE prompt_seeds SET source = 'python:prompts.py' WHERE source IS NOT NULL")
+    write_files(tmp_path, {"billing/prompts.py": program.format("invoices")})
+    (again,) = cli("import", tmp_path / "billing/prompts.py", "--db", url, "--json").json["scenes"]
+    assert again["result"] == "updated"  # 0.2 stored the file's name alone

@@ -1,5 +1,6 @@
 """The formats, and which files under a path belong to which."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -109,12 +110,23 @@ def discover(
         stem = relative[: len(relative) - len(ending)]
         if _is_agents_folder(root, chosen):
             stem = stem.partition("/")[2] or stem
-        # A folder of scene files is the group that seeding it would be.
-        group = ("" if name == "scene" else f"{name}:") + (root if folder else file).absolute().name
+        group = _group_of(name, root if folder else file, is_folder=folder)
         kind = FORMATS[name]
         if name in ("format", "jinja") and file.suffix.lower() == ".py":
             kind = kind._replace(read=partial(python.read, language=name))
         yield kind, Source(str(file), root, stem, options, notes, group=group, in_folder=folder)
+
+
+def _group_of(format_name: str, path: Path, *, is_folder: bool) -> str:
+    """Return the name under which the registry remembers where imported scenes came from.
+
+    A folder of scene files has the name that seeding gives it. A lone file is named with its
+    folder, as in `python:billing/prompts.py`, since other packages have a `prompts.py` too.
+    """
+    path = Path(os.path.abspath(path))  # noqa: PTH100  (resolving would follow links)
+    if format_name == "scene":
+        return path.name
+    return f"{format_name}:{path.name if is_folder else f'{path.parent.name}/{path.name}'}"
 
 
 def _format_of_place(path: Path) -> str | None:

@@ -1,5 +1,6 @@
 """Three-way seeding: compares each file with what was last seeded and with what is active."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -279,7 +280,8 @@ class _Seeding:
         A scene that came from a pack has no such claim, so any file may replace it.
         """
         owner = record.source if record else None
-        if owner and owner != file.group and not is_pack(owner):
+        without_folder = re.sub(":.*/", ":", file.group or "")  # as 0.2 stored a lone file's
+        if owner and owner not in (file.group, without_folder) and not is_pack(owner):
             return f"was seeded from {owner!r}, and this file is from {file.group or 'elsewhere'!r}"
         return self._doubts.get(file.scene)
 

@@ -17,7 +17,7 @@ from scenebook.errors import InjectionError, did_you_mean
 from scenebook.prompts.injection import Fetched, Injector
 from scenebook.template import limits
 from scenebook.template.messages import size_of
-from scenebook.template.output import Request
+from scenebook.template.output import InjectionRequest
 
 if TYPE_CHECKING:
     from scenebook.context.command import Command
@@ -30,7 +30,7 @@ Job = Callable[[], InjectionResult]
 class _Question(NamedTuple):
     """A command that needs approval, and why `allow` does not cover it."""
 
-    request: Request
+    request: InjectionRequest
     command: "Command"
     objection: str
 
@@ -62,14 +62,14 @@ class Fetcher:
         """Return the counts since the Workspace was made, for `Registry.health()`."""
         return self._counters.read()
 
-    def answer(self, requests: Sequence[Request]) -> Fetched:
+    def answer(self, requests: Sequence[InjectionRequest]) -> Fetched:
         """Return the content of every request, or raise InjectionError."""
         return self._fetch(requests, Batch())
 
-    async def answer_async(self, requests: Sequence[Request]) -> Fetched:
+    async def answer_async(self, requests: Sequence[InjectionRequest]) -> Fetched:
         return await Batch.off_loop(partial(self._fetch, requests))
 
-    def _fetch(self, requests: Sequence[Request], batch: Batch) -> Fetched:
+    def _fetch(self, requests: Sequence[InjectionRequest], batch: Batch) -> Fetched:
         """Check all the requests, ask once for any approvals, and only then run them."""
         started = time.perf_counter()
         try:
@@ -89,7 +89,9 @@ class Fetcher:
             seconds = time.perf_counter() - started
             self._counters.add(injections=len(requests), injection_seconds=seconds)
 
-    def _prepare_job(self, request: Request, batch: Batch, questions: list[_Question]) -> Job:
+    def _prepare_job(
+        self, request: InjectionRequest, batch: Batch, questions: list[_Question]
+    ) -> Job:
         """Check a request without reading or running anything, and return the job to run.
 
         A command that needs approval is added to `questions`.
@@ -147,7 +149,9 @@ class Fetcher:
             self._outputs.put(command.identity, (now + self.cache_seconds, result), size)
         return result
 
-    def _gather(self, requests: Sequence[Request], results: Iterator[InjectionResult]) -> Fetched:
+    def _gather(
+        self, requests: Sequence[InjectionRequest], results: Iterator[InjectionResult]
+    ) -> Fetched:
         """Collect the jobs' content and notices, enforcing the size limit and `strict`."""
         contents = []
         notices: list[str] = []
@@ -189,7 +193,7 @@ def _inject(injector: Injector, argument: str, batch: Batch) -> InjectionResult:
 
 
 @contextmanager
-def _locating_refusals(request: Request, verb: str = "is refused") -> Iterator[None]:
+def _locating_refusals(request: InjectionRequest, verb: str = "is refused") -> Iterator[None]:
     """Add the scene, the place and the tag to a refusal."""
     try:
         yield

@@ -8,7 +8,7 @@ from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.receipts import Assignment
 
 
-class Counter(Protocol):
+class UsageCounter(Protocol):
     """The buffer of a Registry that counts usage. `origin` identifies its database in receipts."""
 
     origin: int
@@ -37,7 +37,7 @@ class VersionCounter(NamedTuple):
     Each count is credited to all the `versions`: this one, and those it includes.
     """
 
-    counter: Counter
+    counter: UsageCounter
     versions: tuple[tuple[str, int], ...]
     required: frozenset[str]
     ticks: dict[object, Iterator[int]]
@@ -51,7 +51,7 @@ class VersionCounter(NamedTuple):
         self.counter.count(self, (None, *values), values, True)
 
 
-def version_counter_of(linked: LinkedVersion, counter: Counter) -> VersionCounter:
+def version_counter_of(linked: LinkedVersion, counter: UsageCounter) -> VersionCounter:
     """Return a new VersionCounter for a version and the stored versions that it includes."""
     stored = ((part.definition.scene, part.definition.version) for part in linked.parts())
     versions = {(scene, number) for scene, number in stored if number is not None}

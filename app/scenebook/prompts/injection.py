@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from scenebook.template.output import Injected, Request
+from scenebook.template.output import Injected, InjectionRequest
 
 
 class Injector(Protocol):
@@ -36,10 +36,10 @@ class Injections(Protocol):
     They come together, so that none runs before all are known to be allowed.
     """
 
-    def answer(self, requests: Sequence[Request]) -> Fetched:
+    def answer(self, requests: Sequence[InjectionRequest]) -> Fetched:
         """Return the content for the requests, or raise InjectionError if one is refused."""
 
-    async def answer_async(self, requests: Sequence[Request]) -> Fetched:
+    async def answer_async(self, requests: Sequence[InjectionRequest]) -> Fetched:
         """The async form of `answer`."""
 
     def totals(self) -> Mapping[str, float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from scenebook.errors import SceneNotFoundError, TemplateError, quoted
-from scenebook.prompts.counting import Counter, version_counter_of
+from scenebook.prompts.counting import UsageCounter, version_counter_of
 from scenebook.prompts.definition import Definition, included_ref
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import NOTHING, LinkedVersion
@@ -100,11 +100,11 @@ class Linker:
         source: Source,
         injections: Injections | None = None,
         choice: Choice | None = None,
-        counter: Counter | None = None,
+        counter: UsageCounter | None = None,
     ) -> None:
         self.source = source
         self.choice = choice
-        self.faults: dict[Reference, str] = {}  # why each broken version was passed over
+        self.problems: dict[Reference, str] = {}  # why each broken version was passed over
         self._injections = injections
         self._counter = counter
         self._included: dict[tuple[str, str | None], LinkedVersion] = {}
@@ -229,7 +229,7 @@ class Linker:
                 try:
                     return self._entered(candidate, rollout.candidate, chain, ancestry)
                 except TemplateError as error:  # put there by raw SQL; the active one stands in
-                    self.faults[candidate] = str(error)
+                    self.problems[candidate] = str(error)
         return self._entered(reference, definition, chain, ancestry)
 
     def _entered(

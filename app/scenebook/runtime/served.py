@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from scenebook.errors import ScenebookError, SceneNotFoundError, TemplateError
-from scenebook.prompts.counting import Counter
+from scenebook.prompts.counting import UsageCounter
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.injection import Injections
 from scenebook.prompts.linked import LinkedVersion
@@ -69,7 +69,7 @@ class _LastGoodLinker(Linker):
         source: Source,
         injections: Injections | None,
         last_good: LastGood,
-        counter: Counter | None,
+        counter: UsageCounter | None,
         choice: Choice | None = None,
         *,
         keeps_last_good: bool = False,
@@ -96,7 +96,7 @@ class _LastGoodLinker(Linker):
         try:
             prompt = self.link(definition, includers, ancestry)
         except TemplateError as error:
-            self.faults[key] = str(error)
+            self.problems[key] = str(error)
             if (earlier := last_good.prompts.get(key)) is None:
                 raise
             if last_good.reported.get(key) != str(error):
@@ -291,17 +291,17 @@ class ServedPrompts:
                     if (entry := self.source.entry(name)) and entry.active:
                         linker.serve(Reference(name), entry.active)
             self._surveyed = True
-        return {str(key): fault for key, fault in linker.faults.copy().items()}
+        return {str(key): problem for key, problem in linker.problems.copy().items()}
 
     @cached_property
     def _choices(self) -> ChosenPrompts:
         # Not through self: a cycle would keep an old state alive until the next collection.
         source, injections, counter = self.source, self._injections, self._counter
-        last_good, faults = self._linker.last_good, self._linker.faults
+        last_good, problems = self._linker.last_good, self._linker.problems
 
         def link(ref: str, choice: Choice) -> Prompt:
             linker = _LastGoodLinker(source, injections, last_good, counter, choice)
-            linker.faults = faults
+            linker.problems = problems
             return linker.get(ref)
 
         return ChosenPrompts(self._variants, link, last_good.counters or collections.Counter())

@@ -19,7 +19,7 @@ class Filled(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class InjectionRequest:
     """An injection that a render reached, with its placeholders filled."""
 
     tag: Inject
@@ -33,7 +33,7 @@ class _UnjoinedMessage(NamedTuple):
     """A finished message that holds images or injection requests, and so is not joined yet."""
 
     role: str
-    pieces: list[str | Part | Request]
+    pieces: list[str | Part | InjectionRequest]
 
 
 class _Place(NamedTuple):
@@ -78,7 +78,7 @@ class Output:
         size: int = 0,
     ) -> None:
         self.notices: tuple[str, ...] = ()
-        self.requests: list[Request] = []
+        self.requests: list[InjectionRequest] = []
         self.turns: list[_UnjoinedMessage | Message] = turns or []
         self.role = role
         self._pieces: list[Any] = []
@@ -108,14 +108,14 @@ class Output:
         """Add a template's literal text to the current message."""
         self.write(node.text, not node.text.isspace(), node.line_break)
 
-    def write_value(self, piece: str | Part | Request) -> None:
+    def write_value(self, piece: str | Part | InjectionRequest) -> None:
         """Add a value's text, an image or an injection request to the current message."""
         if isinstance(piece, str):
             self.write(piece, True, 0)
             return
         self._pieces.append(piece)
         self._line_break, self._not_layout, self._only_text = 0, True, False
-        if isinstance(piece, Request):
+        if isinstance(piece, InjectionRequest):
             self.requests.append(piece)
             self.grow(
                 sum(len(each if isinstance(each, str) else each.text) for each in piece.argument)
@@ -175,7 +175,9 @@ class Output:
         answers = dict(zip(map(id, self.requests), injected, strict=True))
 
         def content(pieces: list[Any]) -> str | list[Part]:
-            return _content(pieces, (answers[id(p)] for p in pieces if isinstance(p, Request)))
+            return _content(
+                pieces, (answers[id(p)] for p in pieces if isinstance(p, InjectionRequest))
+            )
 
         marks = []
         for place in self._marks:
@@ -241,14 +243,16 @@ def check_bytes(characters: int, texts: Iterable[str]) -> None:
         raise limits.TooLargeError
 
 
-def _content(pieces: list[str | Part | Request], results: Iterator[Injected]) -> str | list[Part]:
+def _content(
+    pieces: list[str | Part | InjectionRequest], results: Iterator[Injected]
+) -> str | list[Part]:
     """Join a message's pieces, replacing each request with the next of `results`.
 
     Returns a string if all are text, and otherwise a list of content parts.
     """
     flat: list[str | Part] = []
     for piece in pieces:
-        if isinstance(piece, Request):
+        if isinstance(piece, InjectionRequest):
             flat += next(results)
         else:
             flat.append(piece)

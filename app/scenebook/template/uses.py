@@ -16,7 +16,7 @@ from scenebook.template.filters import chained
 from scenebook.template.history import as_messages
 from scenebook.template.messages import Message, NestedMessage, Part, image_part, text_of
 from scenebook.template.nodes import Branch, For, Image, Inject, Messages, Text, Value
-from scenebook.template.output import Filled, Output, Request
+from scenebook.template.output import Filled, InjectionRequest, Output
 from scenebook.template.paths import PLAIN_TYPES, read_step
 from scenebook.template.values import (
     MISSING,
@@ -292,7 +292,7 @@ def _is_nothing(value: object) -> bool:
 
 def request(
     node: Inject, variables: Sequence[Any], uses: Sequence[Use], gaps: Gaps | None
-) -> Request:
+) -> InjectionRequest:
     """Return an injection's request, with the placeholders in its argument filled.
 
     Absent values at the end are dropped, so that a command gets no empty argument for them. One
@@ -312,4 +312,4 @@ def request(
         if written or not is_absent(_find(variable, use)):
             given = len(pieces)
     later = (each for each in pieces[given:] if isinstance(each, str))
-    return Request(node, (*pieces[:given], *later))
+    return InjectionRequest(node, (*pieces[:given], *later))

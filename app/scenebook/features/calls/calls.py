@@ -36,7 +36,7 @@ from scenebook.store.read.past import PastView
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.upgrades import require_table
 from scenebook.store.transaction import read
-from scenebook.template.output import Filled, Request
+from scenebook.template.output import Filled, InjectionRequest
 from scenebook.template.values import to_text
 
 FEATURE = "Keeping calls"
@@ -387,16 +387,16 @@ def user_key_of(call: Call) -> str | None:
 class ShownInjections:
     """Answers each injection with its own tag, so that looking at a call runs nothing."""
 
-    def answer(self, requests: Sequence[Request]) -> Fetched:
+    def answer(self, requests: Sequence[InjectionRequest]) -> Fetched:
         return Fetched([[self._shown(request)] for request in requests])
 
-    async def answer_async(self, requests: Sequence[Request]) -> Fetched:
+    async def answer_async(self, requests: Sequence[InjectionRequest]) -> Fetched:
         return self.answer(requests)
 
     def totals(self) -> Mapping[str, float]:
         return {}
 
-    def _shown(self, request: Request) -> str:
+    def _shown(self, request: InjectionRequest) -> str:
         pieces = (each.text if isinstance(each, Filled) else each for each in request.argument)
         return f"[#{request.tag.kind} {''.join(pieces)}]"
 

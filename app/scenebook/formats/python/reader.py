@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from scenebook.errors import some_of
-from scenebook.files import lint_warnings as slips
+from scenebook.files import lint_warnings
 from scenebook.files.scene_file import SceneFile
 from scenebook.formats.core.calls import Arguments, PythonFile, Replacement, Span, last_name
 from scenebook.formats.core.format_strings import (
@@ -536,7 +536,7 @@ def _strings_in(node: ast.expr) -> list[str]:
 
 def _note_unfilled(place: Source, text: str) -> None:
     """Note the first placeholder in a text that the scene will not fill."""
-    if field := min(slips.placeholders(text), key=lambda each: each.offset, default=None):
+    if field := min(lint_warnings.placeholders(text), key=lambda each: each.offset, default=None):
         place.note(
             f"{field.written} stays as text. If other code fills it, it can fill the call's result."
         )

@@ -24,7 +24,7 @@ from scenebook.prompts.variants import Variants, parse_where
 from scenebook.server.console.draft import SETTINGS, TITLES, Typed, content_from, typed_in
 from scenebook.server.console.settings_fields import MODEL_TITLES, control_for
 from scenebook.template.messages import text_of
-from scenebook.template.output import Request
+from scenebook.template.output import InjectionRequest
 
 SAMPLE = "sample:"  # before a variable's name, in a form
 _MOST_CHARACTERS = 200_000
@@ -172,12 +172,12 @@ class _Alone(Entries):
 class _StandIns:
     """Says where outside content would go. It reads nothing and runs nothing."""
 
-    def answer(self, requests: Sequence[Request]) -> Fetched:
+    def answer(self, requests: Sequence[InjectionRequest]) -> Fetched:
         return Fetched(
             [[f"[{each.tag.written} is filled in by your application]"] for each in requests]
         )
 
-    async def answer_async(self, requests: Sequence[Request]) -> Fetched:
+    async def answer_async(self, requests: Sequence[InjectionRequest]) -> Fetched:
         return self.answer(requests)
 
     def totals(self) -> Mapping[str, float]:

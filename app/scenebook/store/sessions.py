@@ -67,7 +67,8 @@ def check_one_schema(session: Session, connection: Connection) -> None:
     if connection.dialect.name == "sqlite":
         return
     session = session() if isinstance(session, scoped_session) else session
-    if not session.dispatch.do_orm_execute or _ONE_SCHEMA in session.info:
+    has_listener = len(session.dispatch.do_orm_execute) > 1  # one is scenebook's own
+    if not has_listener or _ONE_SCHEMA in session.info:
         return
     with session.execute(select(literal(1)), bind_arguments={"mapper": PromptTemplate}) as result:
         options = result.context.execution_options if isinstance(result, CursorResult) else {}

@@ -10,7 +10,13 @@ from hypothesis import strategies as st
 from scenebook import KeepCalls, Registry, ScenebookError
 from scenebook.features.browsing import reading
 from scenebook.features.calls import replay as replaying
-from scenebook.features.candidates import OpenRequest, StoredVersion, UnsavedText, load_sides
+from scenebook.features.candidates import (
+    OpenRequest,
+    SceneFolder,
+    StoredVersion,
+    UnsavedText,
+    load_sides,
+)
 from scenebook.features.changes import SetRollout
 from scenebook.features.evaluation.plan import Plan
 from scenebook.features.evaluation.stored_cases import save_cases
@@ -18,6 +24,7 @@ from scenebook.features.evaluation.workflow import Job, run_evaluation
 from scenebook.features.review.changes import make_change
 from scenebook.features.review.decisions import approve
 from scenebook.features.review.users import User
+from scenebook.files.scene_file import format_scene_file
 from scenebook.llm import Case, Client
 from scenebook.prompts.content import Content
 from scenebook.prompts.references import split_variant
@@ -27,12 +34,18 @@ from scenebook.server.console.draft import shown
 from scenebook.server.console.preview import SAMPLE, preview
 from tests.conftest import ENGINES
 from tests.llm.server import model_server  # noqa: F401
+from tests.support import write_files
 
 ED = User("ed", "editor")
-KINDS = ["unsaved", "draft", "request", "rollout"]
+KINDS = ["folder", "unsaved", "draft", "request", "rollout"]
 SELECTORS = ["", "[locale=de]", "[tenant=a]", "[locale=de,tenant=a]"]
 ORDERS = [{}, {"locale": "de"}, {"tenant": "a"}, {"locale": "fr", "tenant": "b"}]
 ORDERS += [{"locale": "de-AT", "tenant": "a"}, {"tenant": "a", "locale": ["fr", "de"]}]
+FIRST_FILES = {
+    "models.md": "---\nmodel: {name: first}\n---\n",
+    "tone.md": "Kind <<q>>",
+    "answer.md": "---\nmodel: {use: models}\n---\n<<#include tone>>?",
+}
 
 
 @st.composite
@@ -75,8 +88,16 @@ def _listed(value):
     return value if isinstance(value, list) else [value]
 
 
-def as_change(prompts, kind, name, content):
+def seeded(prompts, folder):
+    with prompts.edit() as repo:
+        repo.seed(folder, allow_breaking=True)
+
+
+def as_change(prompts, folder, kind, name, content):
     """Give the change to try, and a function that makes it."""
+    if kind == "folder":  # the seed holds this file back if the scene has been edited since
+        (folder / f"{name}.md").write_text(format_scene_file(content))
+        return SceneFolder(folder), lambda: seeded(prompts, folder)
     if kind == "unsaved":
         return UnsavedText(name, content), lambda: published(prompts, name, content)
     if kind == "request":
@@ -104,10 +125,10 @@ def replayed(monkeypatch):
     return found
 
 
-def try_and_make(prompts, client, replayed, kind, name, content):
+def try_and_make(prompts, client, replayed, folder, kind, name, content):
     """Try one change in every way, make it, and compare. Give how many callers it changed."""
     try:
-        change, make = as_change(prompts, kind, name, content)
+        change, make = as_change(prompts, folder, kind, name, content)
         sides = load_sides(prompts, change)
     except ScenebookError:  # such as a rollout of a variant that has no active version
         return 0
@@ -129,6 +150,8 @@ def try_and_make(prompts, client, replayed, kind, name, content):
         assert old == new or (result and new["messages"] in replayed)
     differing = sum(old != new for old, new in zip(before, after, strict=True))
     assert sum(each.differs for each in replay.scenes if each.scene == "answer") == differing
+    if kind == "folder":  # the editor shows no file
+        return differing
     base, selector = split_variant(name)
     for typed, seen in zip(ORDERS, previews, strict=True):
         where = typed or selector  # as the editor takes an empty box
@@ -142,7 +165,7 @@ def try_and_make(prompts, client, replayed, kind, name, content):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_preview_a_replay_and_an_evaluation_show_what_is_then_served(
-    engine, new_database, request, replayed
+    engine, new_database, request, replayed, tmp_path_factory
 ):
     model, changed = request.getfixturevalue("model_server"), Counter()
     model.default = lambda body: json.dumps({key: body[key] for key in ("messages", "model")})
@@ -152,17 +175,15 @@ def test_a_preview_a_replay_and_an_evaluation_show_what_is_then_served(
     @example([], [("tone", Content("", f"{kind} <<q>>")) for kind in KINDS])
     def check(history, changes):
         with Registry(new_database(engine), max_staleness=0, keep_calls=KeepCalls()) as prompts:
-            with prompts.edit() as repo:
-                repo.publish("models", model={"name": "first"})
-                repo.publish("tone", user_prompt_template="Kind <<q>>")
-                text = "<<#include tone>>?"
-                repo.publish("answer", user_prompt_template=text, model={"use": "models"})
+            folder = tmp_path_factory.mktemp("prompts")
+            write_files(folder, FIRST_FILES)
+            seeded(prompts, folder)
             for each in history:
                 published(prompts, *each)
             cases = [Case(str(n), {"q": "Hi"}, {}, "answer", (), w) for n, w in enumerate(ORDERS)]
             save_cases(prompts, cases)
             for kind, version in zip(KINDS, changes, strict=True):
-                changed[kind] += try_and_make(prompts, client, replayed, kind, *version)
+                changed[kind] += try_and_make(prompts, client, replayed, folder, kind, *version)
 
     with Client() as client:
         check()

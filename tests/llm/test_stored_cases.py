@@ -7,17 +7,21 @@ import pytest
 
 from scenebook import Registry, ScenebookError
 from scenebook.errors import RunNotFoundError
-from scenebook.features.candidates import OpenRequest, StoredVersion, planning
+from scenebook.features.candidates import OpenRequest, StoredVersion, UnsavedText, planning
 from scenebook.features.changes import SetLabel, SetRollout
 from scenebook.features.evaluation import runs, tables
 from scenebook.features.evaluation.cases import Cell
+from scenebook.features.evaluation.plan import Plan
 from scenebook.features.evaluation.scores import sign_test
 from scenebook.features.evaluation.stored_cases import edit_case, read_cases, save_cases
+from scenebook.features.evaluation.workflow import Job, run_evaluation
 from scenebook.features.review.changes import make_change
 from scenebook.features.review.users import User
-from scenebook.llm import Case, load_cases
+from scenebook.llm import Case, Client, load_cases
+from scenebook.prompts.content import Content
 from scenebook.runtime.registry import database_of
 from scenebook.store.transaction import write
+from tests.features.calls.asking import everything_stored
 from tests.llm.server import Status, echo
 from tests.support import insert, write_files
 
@@ -309,3 +313,40 @@ def test_a_tenant_reads_nothing_of_another_in_a_run(cli, prompts):
     assert "Only for A" in repr(runs.read_run(prompts, run, PAT))
     with pytest.raises(RunNotFoundError):
         runs.read_run(prompts, run, tenant)
+
+
+KEY = "sk4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c"
+
+
+@pytest.mark.parametrize("how", ["quoted", "reworded", "unsaved and unfinished"])
+def test_a_purge_takes_the_runs_that_used_the_text(cli, prompts, url, model_server, how):
+    cli("cases", "import", "cases")
+    other = cli("eval", "--change", "tone@2", "--json").json["run"]
+    with prompts.edit() as repo:
+        repo.publish("tone", user_prompt_template=f"Use {KEY}.", activate=False)
+    if how == "unsaved and unfinished":
+        model_server.default = Status(401)
+        unsaved = UnsavedText("tone", Content("", f"Nearly the same: {KEY}"))
+        with pytest.raises(ScenebookError):
+            run_evaluation(prompts, Job(change=unsaved), Plan(Client()))
+    else:
+        model_server.default = echo if how == "quoted" else KEY.upper()
+        cli("eval", "--change", "tone@3")
+    assert cli("purge", "tone@3").code == 0
+    assert KEY not in everything_stored(url).lower()
+    assert [each.id for each in runs.recent_runs(prompts, "tone")] == [other]
+
+
+def test_a_reply_that_arrives_after_a_purge_is_not_stored(cli, prompts, url, model_server):
+    def purge_then_echo(request):
+        if KEY in echo(request):
+            with prompts.edit() as repo:
+                repo.purge("tone@3")
+        return echo(request)
+
+    cli("cases", "import", "cases")
+    with prompts.edit() as repo:
+        repo.publish("tone", user_prompt_template=f"Use {KEY}.", activate=False)
+    model_server.default = purge_then_echo
+    assert "cancelled" in cli("eval", "--change", "tone@3").err
+    assert KEY not in everything_stored(url)

@@ -31,6 +31,7 @@ from scenebook.features.evaluation.stored_cases import (
     still_stored,
 )
 from scenebook.features.evaluation.tables import run_cases, run_replies, runs
+from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.variants import Where, frozen
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
@@ -100,7 +101,8 @@ class StoredRun:
     def add(self, key: str, answer: Answer) -> None:
         case_id = case_id_in(key)
         with self._writing() as connection:
-            if case_id in self._erased(connection, [case_id]):
+            is_purged = connection.scalar(select(runs.c.id).filter_by(id=self.id)) is None
+            if is_purged or case_id in self._erased(connection, [case_id]):
                 return
             connection.execute(delete(run_replies).filter_by(run=self.id, request=key))
             row = {
@@ -189,11 +191,14 @@ class StoredRun:
             **case.where,
             **{k: v for k, v in self._subject.where.items() if k not in case.where},
         }
+        prompts = [each and _prompt_or_none(each, case) for each in sides]
+        parts = (part for each in prompts if each for part in linked_of(each).parts())
         served = {
             "where": frozen(where) or {},
             "names": [each and each.name for each in sides],
             "refs": [each and (each.ref or each.scene) for each in sides],
-            "digests": [each and _digest(each, case) for each in sides],
+            "digests": [each and each.digest for each in prompts],
+            "contents": sorted({part.own.content.digest() for part in parts}),  # for `purge`
         }
         return {
             "run": self.id,
@@ -250,13 +255,13 @@ class StoredRun:
 
 
 def _holds_text(change: Any) -> bool:
-    """Whether it holds a new version's text, which `purge` could not reach here."""
+    """Return whether a change holds unsaved text, which is kept only to resume a run."""
     return any(each["op"] == "publish" for each in (change or {}).get("operations", ()))
 
 
-def _digest(column: Column, case: Case) -> str | None:
+def _prompt_or_none(column: Column, case: Case) -> Prompt | None:
     try:
-        return prompt_for(column, case).digest
+        return prompt_for(column, case)
     except ScenebookError:
         return None
 

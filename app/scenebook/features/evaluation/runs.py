@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, delete, select
+from sqlalchemy import Connection, Row, select
 
 from scenebook.errors import ConflictError, RunNotFoundError, ScenebookError, some_of
 from scenebook.features.candidates import Sides, sides_of
@@ -17,7 +17,7 @@ from scenebook.features.evaluation.comparison import untested_among
 from scenebook.features.evaluation.differences import States, served
 from scenebook.features.evaluation.scores import Outcome, Preference, Verdict, Winner
 from scenebook.features.evaluation.stored_cases import FEATURE, case_in, may_see
-from scenebook.features.evaluation.tables import run_cases, run_replies, runs
+from scenebook.features.evaluation.tables import delete_run, run_cases, run_replies, runs
 from scenebook.features.review.changes import require_writer
 from scenebook.features.review.users import User, can_write
 from scenebook.llm.reply import Usage
@@ -216,9 +216,7 @@ def drop_old_runs(database: Database) -> Iterator[str]:
     """Delete the runs that have expired, each in a transaction of its own."""
     for run_id in (expired := _expired(database)):
         with write(database, overwrite=True) as connection:
-            for table in (run_replies, run_cases):
-                connection.execute(delete(table).filter_by(run=run_id))
-            connection.execute(delete(runs).filter_by(id=run_id))
+            delete_run(connection, run_id)
     if expired:
         yield f"Dropped {len(expired)} old run{'s' * (len(expired) > 1)} of cases."
 

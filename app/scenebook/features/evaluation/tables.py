@@ -1,8 +1,21 @@
 """The tables of stored cases and of their runs."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Index, Integer, LargeBinary, Text
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Connection,
+    Index,
+    Integer,
+    LargeBinary,
+    Text,
+    delete,
+    false,
+    select,
+)
 
 from scenebook.store.schema.columns import UtcTime
 from scenebook.store.schema.tables import metadata, templates
@@ -86,7 +99,7 @@ run_cases = metadata.add_table(
     Column("picked_by", Text),
     Column("replies_hash", Text),
     Column("padding", LargeBinary),
-    Column("served", Text, nullable=False),  # its `where`, and each side's reference and digest
+    Column("served", Text, nullable=False),  # its `where`, and each side's reference and digests
     Column("record", Text, nullable=False),
     Column("outcomes", Text),
     Index("prompt_run_cases_by_case", "case_id"),
@@ -111,3 +124,34 @@ run_replies = metadata.add_table(
     dumped=False,
     secret=True,
 )
+
+
+def delete_run(connection: Connection, run_id: str) -> None:
+    """Delete a run with its cases and replies."""
+    for table in (run_replies, run_cases):
+        connection.execute(delete(table).filter_by(run=run_id))
+    connection.execute(delete(runs).filter_by(id=run_id))
+
+
+def delete_runs_holding(connection: Connection, traces: Sequence[str]) -> None:
+    """Delete each run that holds one of the texts, or that sent content with one of the digests.
+
+    A model may repeat a secret in other words, so a run that sent it goes whatever its replies say.
+    """
+    # A Postgres role that may not write these rows sees none of them. It must fail, not succeed.
+    connection.execute(delete(runs).where(false()))
+    spellings = {*traces, *(json.dumps(text)[1:-1] for text in traces)}
+    found = set()
+    for query in (
+        select(*runs.c["id", "change", "notices", "error"]),
+        select(*run_cases.c["run", "served", "outcomes"]),
+        select(*run_replies.c["run", "answer"]),
+    ):
+        for run_id, *texts in connection.execute(query.execution_options(yield_per=100)):
+            if any(spelling in text for text in texts if text for spelling in spellings):
+                found.add(run_id)
+    for run_id in sorted(found):
+        delete_run(connection, run_id)
+
+
+runs.info["erase_purged"] = delete_runs_holding

@@ -46,6 +46,7 @@ class Proposal:
         self.copied: set[Definition] = set()
         self.purged: list[tuple[str, int]] = []
         self.purged_requests: set[int] = set()  # closed ones, whose operations hold purged text
+        self.purged_traces: list[str] = []  # texts, keys and digests, for `erase_from_features`
         self.seed_records: dict[str, SeedRecord | None] = {}
         self.guards: dict[str, Guard] = {}  # of the rollouts that these scenes will have
         self.warnings: list[str] = []

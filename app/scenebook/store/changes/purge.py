@@ -1,8 +1,8 @@
 """Proposes to erase a version's text from every table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Text, cast, or_, select
+from sqlalchemy import Connection, Text, cast, or_, select
 
 from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, quoted
 from scenebook.prompts.content import TEXT_FIELDS, Content
@@ -13,7 +13,8 @@ from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.seeds import SeedRecord, purge_key, traces_of
-from scenebook.store.schema.tables import changes, deleted, requests, templates
+from scenebook.store.schema.rules import REVISIONS
+from scenebook.store.schema.tables import changes, deleted, metadata, requests, templates
 from scenebook.store.schema.upgrades import has_table
 
 _SHORTEST_PART = 16  # a shorter text is found inside another by chance
@@ -87,12 +88,24 @@ def _follow_copies(proposal: Proposal, content: Content) -> None:
             "Purge each of them too."
         )
     _erase_from_requests(proposal, gone)
+    proposal.purged_traces += gone
     keys = [text for field, text in traces_of(content) if field != "content"]
     if noted := _notes_holding(proposal, [key for key in keys if len(key) >= _SHORTEST_PART]):
         proposal.warnings.append(
             f"Text from this version is also in the notes of {', '.join(noted)}, which are never "
             "erased. Replace the secret."
         )
+
+
+def erase_from_features(connection: Connection, traces: Sequence[str]) -> None:
+    """Have each feature erase the rows that hold a purged text, key or content digest.
+
+    A feature offers this by putting a function under `erase_purged` in its table's `info`.
+    """
+    telling = [text for text in traces if len(text) >= _SHORTEST_PART]
+    for table in metadata.tables_of(*REVISIONS):
+        if "erase_purged" in table.info and has_table(connection, table):
+            table.info["erase_purged"](connection, telling)
 
 
 def _notes_holding(proposal: Proposal, texts: list[str]) -> list[str]:

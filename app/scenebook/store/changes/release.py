@@ -10,6 +10,7 @@ from scenebook.store.changes.impact import Impact, combined
 from scenebook.store.changes.operations import Operation
 from scenebook.store.changes.planned import Consent, EarlierSteps, PlannedChange
 from scenebook.store.changes.proposal import Proposal, State
+from scenebook.store.changes.purge import erase_from_features
 from scenebook.store.changes.unreviewed import keep_marks
 from scenebook.store.db.lock import clear_cause, open_release
 from scenebook.store.read.view import EmptyView, TransactionView
@@ -74,5 +75,7 @@ class ReleaseWriter:
         if proposal.cause.verb:
             open_release(connection, self.actor, self.note, str(proposal.cause))
         statements.write(proposal, self.actor)
+        if proposal.purged:
+            erase_from_features(connection, proposal.purged_traces)
         if proposal.cause.verb:
             clear_cause(connection)

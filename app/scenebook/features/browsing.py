@@ -58,7 +58,10 @@ class VersionPage(NamedTuple):
 
 
 class ShownVersion(NamedTuple):
-    """The version that a caller gets, and why. If it does not compile, `error` says why not."""
+    """The version that a caller gets, with `parts` that explain how each piece was chosen.
+
+    If it does not compile, `prompt` is None and `error` says why.
+    """
 
     row: PromptTemplate
     content: Content
@@ -69,9 +72,10 @@ class ShownVersion(NamedTuple):
 
 
 class HeldAlias(NamedTuple):
-    """An alias that a deploy would point at `wanted`, or remove, and that now leads to `current`.
+    """A change to an alias that a deploy held back, because the alias was edited in the database.
 
-    `scenes` are the scenes at the end of both.
+    The deploy would point it at `wanted`, or remove it if that is None. It now points at `current`.
+    `scenes` are the scenes that those two lead to.
     """
 
     name: str
@@ -81,27 +85,31 @@ class HeldAlias(NamedTuple):
 
 
 class Records:
-    """The registry as one transaction sees it. Open it with `reading`."""
+    """The queries of pages and commands, over one transaction. Open it with `reading`."""
 
     def __init__(self, stored: TransactionView) -> None:
         self.stored = stored
 
     def scene_of(self, name: str) -> str:
-        """The scene that a name or an alias leads to. SQL can make names that we would refuse."""
+        """Return the scene that a name or an alias leads to.
+
+        A stored name is accepted even if it is invalid, since SQL can write one.
+        """
         is_stored = "\0" not in name and self.stored.entry(name)
         return follow_aliases(self.stored, name if is_stored else checked_name(name))[0]
 
     def is_deleted(self, name: str) -> bool:
-        """Whether only its history is left."""
+        """Return whether a name has a history, but no versions and no alias any more."""
         if "\0" in name or ((entry := self.stored.entry(name)) and not entry.deleted):
             return False
         return bool(last_releases(self.stored, frozenset([name]), 1, None))
 
     def is_deleted_version(self, scene: str, number: int) -> bool:
+        """Return whether the scene once had a version of this number, and no longer does."""
         return not self.stored.version(scene, number) and number <= self.stored.last_number(scene)
 
     def active(self, scene: str) -> int:
-        """0 when no version is active."""
+        """Return the number of the scene's active version, or 0 if it has none."""
         entry = self.stored.entry(scene)
         return (number_of(entry.active) if entry else None) or 0
 
@@ -113,10 +121,14 @@ class Records:
         return resolve(self.stored, Reference(scene, number)).content
 
     def prompt(self, scene: str, number: int) -> Prompt:
+        """Return a version with its includes, ready to render."""
         return Prompt(Linker(self.stored).link(resolve(self.stored, Reference(scene, number))))
 
     def fault(self, scene: str, number: int) -> str | None:
-        """Why a version does not compile: SQL wrote it, or what it includes has gone."""
+        """Return why a version does not compile, or None if it does.
+
+        Raw SQL can store such a version, and an included scene can go away.
+        """
         try:
             self.prompt(scene, number)
         except TemplateError as error:
@@ -130,10 +142,14 @@ class Records:
             return list(session.scalars(query.order_by(PromptTemplate.version)))
 
     def newest(self, scene: str) -> int:
+        """Return the scene's highest version number."""
         return read_numbers(self.stored, scene, 0, 1)[0]
 
     def numbers_near(self, scene: str, number: int, *others: int | None) -> list[int]:
-        """Versions to choose from, newest first: this one's neighbours, the newest, and others."""
+        """Return version numbers for a menu, newest first.
+
+        They are the neighbours of `number`, the newest and the active version, and `others`.
+        """
         skip = max(count_newer(self.stored, scene, number) - _NEARBY, 0)
         nearby = read_numbers(self.stored, scene, skip, 2 * _NEARBY + 1)
         chosen = {*nearby, self.newest(scene), self.active(scene), *others}
@@ -144,12 +160,12 @@ class Records:
         return read_scenes(self.stored, names, live) if names else []
 
     def version_page(self, scene: str, number: int, size: int) -> VersionPage:
-        """Return the page of the scene's versions that has this one."""
+        """Return the page of `size` versions that holds version `number`."""
         position = count_newer(self.stored, scene, number)
         start = position - position % size
         listed = read_numbers(self.stored, scene, max(start - 1, 0), size + 2)
         newer = listed.pop(0) if start else None
-        older = next(iter(listed[size:]), None)
+        older = listed[size] if len(listed) > size else None
         return VersionPage(read_versions(self.stored, scene, listed[:size]), newer, older)
 
     def draft_note(self, scene: str, number: int) -> str | None:
@@ -170,22 +186,23 @@ class Records:
             error = raised
         definition = self.version(prompt.ref if prompt else ref)
         parts = explain(ref, linked_of(prompt), self.stored, variants) if prompt else []
-        row, has_variants = (
-            row_of(definition, self.stored, None),
-            bool(variants.of(definition.scene)),
-        )
+        row = row_of(definition, self.stored, None)
+        has_variants = bool(variants.of(definition.scene))
         return ShownVersion(row, definition.content, prompt, parts, has_variants, error)
 
     def protected_patterns(self) -> list[str]:
         return list(read_protections(self.stored.connection))
 
     def holds(self) -> dict[str, SeedRecord]:
-        """Return what a deploy has held back, by the name of each scene or alias."""
+        """Return the changes that deploys have held back, by the name of the scene or alias."""
         return holds(self.stored)
 
     def held_aliases(self) -> list[HeldAlias]:
+        """Return the changes to aliases that deploys have held back."""
         found = []
-        for name, held in ((n, each) for n, each in self.holds().items() if not each.version):
+        for name, held in self.holds().items():
+            if held.version:  # a scene, not an alias
+                continue
             current, scenes = (self.stored.entry(name) or Entry()).target, set()
             for target in filter(None, (held.target, current)):
                 with suppress(SceneNotFoundError):
@@ -194,26 +211,31 @@ class Records:
         return found
 
     def ended_rollouts(self) -> dict[str, dict[int, EndedRollout]]:
-        """Return the rollouts that a guard has ended, by scene and version."""
+        """Return the rollouts that were ended for their guard metrics, by scene and version."""
         return ended_rollouts(self.stored)
 
     def guard(self, scene: str) -> Guard:
-        """Return the guard of the scene's last rollout, which the next one keeps."""
+        """Return the guard metrics of the scene's last rollout, which the next one keeps."""
         return read_guard(self.stored.connection, scene)
 
     def last_activation(self, scene: str) -> Change | None:
+        """Return the change that last made a version of the scene active."""
         return last_activation(self.stored, scene)
 
     def releases(self, scene: str | None, most: int, before: int | None) -> list[Release]:
-        """Return the releases that changed a scene, or any, newest first."""
+        """Return up to `most` releases that changed a scene, or any scene, newest first."""
         names = names_in_history(self.stored, scene)
         return read_releases(self.stored, names, last_releases(self.stored, names, most, before))
 
     def rollback_target(self, scene: str) -> int | None:
+        """Return the number of the version that a rollback would activate, if any."""
         return number_of(rollback_target(self.stored, scene))
 
     def latest_release(self, number: int | None, scene: str | None) -> Release | None:
-        """That release, unless a later one has changed the scene; or, with None, anything."""
+        """Return release `number`, or None if a later release has changed the scene.
+
+        With no `scene`, any later release counts.
+        """
         names = frozenset([scene]) if scene else None
         if not number or last_releases(self.stored, names, 1, None) > [number]:
             return None
@@ -221,7 +243,7 @@ class Records:
 
 
 def name_fault(scene: str) -> str | None:
-    """Why the library would not store a version under this name."""
+    """Return why a version cannot be stored under this name, or None if it can."""
     try:
         usual = checked_name(scene)
     except ScenebookError as error:
@@ -231,5 +253,6 @@ def name_fault(scene: str) -> str | None:
 
 @contextmanager
 def reading(prompts: Registry) -> Iterator[Records]:
+    """Open a read transaction on the Registry's database, and yield its Records."""
     with read(database_of(prompts, "Browsing")) as stored:
         yield Records(stored)

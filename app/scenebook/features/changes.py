@@ -79,11 +79,11 @@ __all__ = [
 
 @dataclass(frozen=True, slots=True)
 class DirectChange:
-    """What a direct change did, or in a dry run would do.
+    """The result of a direct change, or in a dry run the result that it would have.
 
-    `result` is what the operation returned. `is_active` tells whether the version that it stored
-    or activated is now active. `protected` are the protected names that it reached. `release` is
-    None if nothing was written.
+    `result` is the operation's own return value. `is_active` tells whether the version that it
+    stored or activated is now active. `protected` are the protected names that it reached.
+    `release` is None if nothing was written.
     """
 
     result: Any
@@ -104,7 +104,7 @@ def make_direct_change(
 ) -> DirectChange:
     """Apply one operation as a release of its own."""
     writer = ReleaseWriter(actor, note, dry_run=dry_run)
-    verdicts = rollout_warnings(registry, [operation])
+    warnings_of_rollouts = rollout_warnings(registry, [operation])
     with changing(registry) as connection:
         planned = writer.plan(connection, [operation])
         planned.check_valid()
@@ -112,14 +112,14 @@ def make_direct_change(
         impact, release = apply_planned(writer, planned, consent)
     active = planned.version is not None and is_active(planned.after, planned.version)
     return DirectChange(
-        planned.results[0], active, with_warnings(impact, verdicts), protected, release
+        planned.results[0], active, with_warnings(impact, warnings_of_rollouts), protected, release
     )
 
 
 def rollout_warnings(
     source: Registry | Connection, operations: Iterable[Operation]
 ) -> tuple[str, ...]:
-    """Return a warning for each version that these would serve, if its rollout shows it is worse.
+    """Return a warning for each version to be served whose rollout shows it to be worse.
 
     A plan cannot say so itself, since reading the outcomes must not hold the writers' lock.
     """
@@ -130,6 +130,7 @@ def rollout_warnings(
 
 
 def with_warnings(impact: Impact, warnings: tuple[str, ...]) -> Impact:
+    """Return the impact with these warnings put before its own."""
     return replace(impact, warnings=(*warnings, *impact.warnings))
 
 

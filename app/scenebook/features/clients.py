@@ -14,7 +14,10 @@ logger = logging.getLogger("scenebook")
 
 
 def record_client(database: Database, kind: str) -> None:
-    """Store that such a client has called. A failure is logged, since it must not fail a read."""
+    """Record that a `kind` of client, such as Langfuse's SDK, has fetched a prompt.
+
+    A failure is only logged, since it must not fail the fetch.
+    """
     try:
         with read(database) as stored:
             if may_have_client(stored, kind):

@@ -1,4 +1,4 @@
-"""Examines a database for what would trouble the registry. It only reads."""
+"""The checks of `scenebook doctor`, which look for problems in a database and only read it."""
 
 import os
 from collections import defaultdict
@@ -14,6 +14,7 @@ from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quot
 from scenebook.features.backup.dump import scenes_enabled_twice
 from scenebook.features.usage.rollouts import silent_guards
 from scenebook.files.lint import foreign_placeholders, malformed_tags, meant_for_another_syntax
+from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.providers.models import retirement_date
 from scenebook.prompts.setting_names import model_name
@@ -58,6 +59,8 @@ _EXPOSED = text(f"""
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One result of the check named `check`. `detail` gives the problem and the way out, if any."""
+
     check: str
     status: Status
     detail: str
@@ -87,6 +90,7 @@ def _examine(database: Database) -> list[Finding]:
 
 
 def _connection(connection: Connection, database: Database) -> Finding:
+    """Describe the database's engine, and say if this user may only read it."""
     if connection.dialect.name == "sqlite":
         check_sqlite_version(connection)
         query = text("SELECT sqlite_version(), count(*) FROM sqlite_master")
@@ -100,6 +104,7 @@ def _connection(connection: Connection, database: Database) -> Finding:
 
 
 def _schema(connection: Connection) -> Finding:
+    """Report the tables' revision, or raise StoreError if they are missing or incomplete."""
     upgrades.check_ownership(connection)
     revision = upgrades.current_revision(connection)
     if revision is None:
@@ -111,10 +116,11 @@ def _schema(connection: Connection) -> Finding:
 
 
 def _contents(connection: Connection) -> Iterator[Finding]:
+    """Yield the findings of every check after the schema's: its problems, or one "ok"."""
     stored = TransactionView(connection)
     stored.load()
     entries = {name: stored.entry(name) or Entry() for name in sorted(stored.names())}
-    in_use = len({each.ref for entry in entries.values() for each in entry.live()})
+    in_use = len({each.ref for each in _versions_in_use(entries)})
     checks: list[tuple[str, Status, Iterator[str], str]] = [
         ("triggers", "failed", _missing_rules(connection), "all present"),
         ("history", "failed", _unrecorded(connection), "agrees with what is active"),
@@ -133,8 +139,8 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         ("models", "warning", _retiring(stored, entries), "none with a known retirement date"),
         ("seeds", "warning", _held(stored), "none held"),
     ]
-    for check, status, faults, healthy in checks:
-        found = [Finding(check, status, fault) for fault in dict.fromkeys(faults)]
+    for check, status, problems, healthy in checks:
+        found = [Finding(check, status, problem) for problem in dict.fromkeys(problems)]
         yield from found or [Finding(check, "ok", healthy)]
     if connection.dialect.name != "sqlite":
         yield _access(connection)
@@ -143,12 +149,19 @@ def _contents(connection: Connection) -> Iterator[Finding]:
         yield _autogenerate(connection)
 
 
+def _versions_in_use(entries: dict[str, Entry]) -> list[Definition]:
+    """Return the versions that are active, labelled or in a rollout."""
+    return [each for entry in entries.values() for each in entry.live()]
+
+
 def _created(connection: Connection, kind: str) -> list[str]:
+    """Return the names of the objects of one kind, such as FUNCTION, that the revisions made."""
     dialect, revisions = connection.dialect.name, applied_revisions(connection)
     return [name for each in revisions for name in rules.created_names(dialect, each, kind)]
 
 
 def _access(connection: Connection) -> Finding:
+    """Check that Supabase's web roles have no rights on the tables."""
     relations = metadata.names_of(connection.dialect.name, *applied_revisions(connection))
     exposed = connection.execute(_EXPOSED, {"names": relations}).all()
     if not exposed:
@@ -167,7 +180,10 @@ def _access(connection: Connection) -> Finding:
 
 
 def _autogenerate(connection: Connection) -> Finding:
-    """Run Alembic's own comparison, for an application with no models and the fewest plugins."""
+    """Check that Alembic's autogenerate would not drop the tables.
+
+    It runs Alembic's own comparison, for an application with no models and the fewest plugins.
+    """
     from alembic.autogenerate import compare_metadata  # slow to import
     from alembic.runtime.migration import MigrationContext
 
@@ -186,6 +202,7 @@ def _autogenerate(connection: Connection) -> Finding:
 
 
 def _lock(connection: Connection) -> Finding:
+    """Check whether a session is holding the writers' lock."""
     if (holder := lock_holder(connection)) is None:
         return Finding("lock", "ok", "no writer has to wait")
     status: Status = "failed" if (holder.seconds or 0) > WAIT_SECONDS else "warning"
@@ -193,6 +210,7 @@ def _lock(connection: Connection) -> Finding:
 
 
 def _missing_rules(connection: Connection) -> Iterator[str]:
+    """Yield a problem if any trigger, function, view or policy is missing or disabled."""
     if missing := [rule.name for rule in repair.missing_rules(connection)]:
         yield (
             f"Triggers, functions, views or policies are missing or switched off: {quoted(missing)}"
@@ -201,6 +219,10 @@ def _missing_rules(connection: Connection) -> Iterator[str]:
 
 
 def _unrecorded(connection: Connection) -> Iterator[str]:
+    """Yield a problem for each scene whose history disagrees with its active version.
+
+    A release that an interrupted script left open is a problem too.
+    """
     for scene in sorted({*connection.scalars(_UNRECORDED), *scenes_enabled_twice(connection)}):
         yield (
             f"Scene {scene!r} was switched while the triggers were off, so running processes may "
@@ -211,8 +233,9 @@ def _unrecorded(connection: Connection) -> Iterator[str]:
 
 
 def _broken(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """Yield the error of each version in use that does not compile."""
     linker = Linker(stored)
-    for definition in (each for entry in entries.values() for each in entry.live()):
+    for definition in _versions_in_use(entries):
         try:
             definition.content.values()
             linker.link(definition)
@@ -221,11 +244,11 @@ def _broken(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]
 
 
 def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
-    """Name the placeholders in use that reach the model unfilled.
+    """Yield a warning for each placeholder in use that reaches the model unfilled.
 
     A seed only warns of them, and an INSERT, which inherits the syntax, is not checked at all.
     """
-    for definition in (each for entry in entries.values() for each in entry.live()):
+    for definition in _versions_in_use(entries):
         number = definition.version or 0
         earlier = stored.version(definition.scene, number - 1) if number > 1 else None
         if found := meant_for_another_syntax(definition, earlier):
@@ -239,9 +262,9 @@ def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[st
 
 
 def _retiring(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
-    """Name the versions in use whose model, their own or a shared one, has a retirement date."""
+    """Yield a warning for each model in use, shared or not, that has a retirement date."""
     linker, users = Linker(stored), defaultdict(list)
-    for definition in (each for entry in entries.values() for each in entry.live()):
+    for definition in _versions_in_use(entries):
         with suppress(TemplateError):  # `rows` reports it
             name = model_name(linker.link(definition).definition.content.value("model") or {})
             if name and (day := retirement_date(name)):
@@ -252,6 +275,7 @@ def _retiring(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[st
 
 
 def _dangling(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """Yield the error of each alias that leads to no scene."""
     for name in (name for name, entry in entries.items() if entry.target is not None):
         try:
             follow_aliases(stored, name)
@@ -260,24 +284,28 @@ def _dangling(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[st
 
 
 def _unreachable(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
+    """Yield a warning for each active variant that no `where` can choose."""
     for name in (name for name, entry in entries.items() if entry.active):
         if reason := never_chosen(stored, name):
             yield f"Scene {name!r}: {reason}"
 
 
 def _lossy_variants(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
-    """Name the variants that lose part of their base, and do not say whether that is meant."""
+    """Yield a warning for each variant that drops part of its base and lacks `extends`."""
     linker = Linker(stored)
-    for definition in (each for entry in entries.values() for each in entry.live()):
+    for definition in _versions_in_use(entries):
         try:
             check_extends_is_stated(linker, definition)
         except TemplateError as error:
-            if error.field is None:  # any other is a fault in its text, which `rows` reports
+            if error.field is None:  # any other is a mistake in its text, which `rows` reports
                 yield str(error)
 
 
 def _included_rollouts(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[str]:
-    """In scenebook 0.1 such a rollout served no includer, so it may have been forgotten."""
+    """Yield a warning for each rollout of a scene that other scenes include.
+
+    In scenebook 0.1 such a rollout served no includer, so it may have been forgotten.
+    """
     for info in read_scenes(stored, [name for name, entry in entries.items() if entry.rollout]):
         if info.included_by:
             yield (
@@ -288,4 +316,5 @@ def _included_rollouts(stored: TransactionView, entries: dict[str, Entry]) -> It
 
 
 def _held(stored: TransactionView) -> Iterator[str]:
+    """Yield a warning for each change that a deploy has held back."""
     return (describe_hold(*each) for each in holds(stored).items())

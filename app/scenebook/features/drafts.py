@@ -28,7 +28,7 @@ from scenebook.store.transaction import read, write
 
 
 class Text(NamedTuple):
-    """A text of a scene. `base` is the version that its writer opened, as `Publish` takes it."""
+    """A scene's proposed content. `base` is the version that its writer opened, as `greet@3`."""
 
     scene: str
     content: Content
@@ -36,7 +36,7 @@ class Text(NamedTuple):
 
 
 class Replacement(NamedTuple):
-    """A text that a request brings, and the version whose place it was to take."""
+    """Content that a change request brings (`new`), and the version that it replaces (`old`)."""
 
     title: str
     old: Definition | None
@@ -44,27 +44,27 @@ class Replacement(NamedTuple):
 
 
 def overtaken_by(stored: TransactionView, text: Text) -> Overtaken | None:
-    """Return the text with the version that has become active since its base, if one has."""
+    """Return the text paired with the active version, or None if its base is still current."""
     base = read_base(stored, text.scene, text.base)
     return overtaken(stored, Definition(text.scene, None, text.content), base)
 
 
 def lacks_changes(stored: TransactionView, text: Text) -> bool:
-    """Whether making the text live would lose a change that was made since its base."""
+    """Return whether making the text live would lose a change made since its base."""
     found = overtaken_by(stored, text)
     return bool(found and found.lost())
 
 
 def loses_changes(impact: Impact) -> bool:
-    """Whether a planned change brings a text that lacks a change made since its base."""
+    """Return whether a planned change brings a text that lacks a change made since its base."""
     return bool(losses_of(impact))
 
 
-def editable_text(stored: TransactionView, asked: RequestPayload) -> Text | None:
-    """Return a request's text, if the request is one that the editor could have made."""
-    match asked.operations:
+def editable_text(stored: TransactionView, payload: RequestPayload) -> Text | None:
+    """Return a request's text if it only publishes or activates one version, and else None."""
+    match payload.operations:
         case [{"op": "publish", "labels": []} as step]:
-            ((scene, old, content),) = _new_texts(stored, asked)
+            ((scene, old, content),) = _new_texts(stored, payload)
             return Text(scene, content, step.get("base") or (old.ref if old else f"{scene}@0"))
         case [{"op": "activate", "ref": ref}] if ref.rpartition("@")[2].isdecimal():
             if found := _version_at(stored, ref):
@@ -72,28 +72,33 @@ def editable_text(stored: TransactionView, asked: RequestPayload) -> Text | None
     return None
 
 
-def is_mergeable(stored: TransactionView, asked: RequestPayload) -> bool:
-    """Whether a request's text should be merged with the active version, and asked for again."""
-    text = editable_text(stored, asked)
+def is_mergeable(stored: TransactionView, payload: RequestPayload) -> bool:
+    """Return whether a request's text needs merging with a version activated since."""
+    text = editable_text(stored, payload)
     if text is None or not lacks_changes(stored, text):
         return False
     was_served = stored.activations(text.scene).was_served(int(text.base.rpartition("@")[2]))
-    return not (asked.operations[0]["op"] == "activate" and was_served)  # going back is no loss
+    return not (payload.operations[0]["op"] == "activate" and was_served)  # going back is no loss
 
 
 def base_to_compare(source: Source, scene: str, content: Content) -> Definition | None:
-    """Return the active version of a variant's base, less the fields that the variant inherits."""
+    """Return the active version of a variant's base, prepared for a diff with `content`.
+
+    Fields and keys that the variant inherits are made equal on both sides, so that the diff shows
+    only the variant's own changes. Returns None if the scene is not a variant of an active base.
+    """
     base = base_of(source, scene)
     if not (base and base.active):
         return None
     extends = Definition(scene, None, content).extends
-    inherited = [
-        name
-        for name in (*JSON_FIELDS, "description", *(TEXT_FIELDS if extends else ()))
-        if not getattr(content, name) or name == "meta"
-    ]
+    inheritable = [*JSON_FIELDS, "description"]
+    inherited_by_key = []
+    if extends:
+        inheritable += TEXT_FIELDS
+        inherited_by_key = ["model", "variables"]
+    inherited = [name for name in inheritable if not getattr(content, name) or name == "meta"]
     shown = base.active.content._replace(**{name: getattr(content, name) for name in inherited})
-    for name in ("model", "variables") if extends else ():  # these are inherited key by key
+    for name in inherited_by_key:
         with suppress(TemplateError):  # SQL wrote what is not JSON
             own, of_base = content.value(name), shown.value(name)
             if isinstance(own, dict) and isinstance(of_base, dict):
@@ -109,9 +114,10 @@ def close_shipped_requests(database: Database) -> Iterator[str]:
         with write(database) as connection:
             lock_writers(connection)
             request = read_request(connection, request.number)
-            if not (
-                request.is_open and (change := _shipped_by(TransactionView(connection), request))
-            ):
+            if not request.is_open:
+                continue
+            change = _shipped_by(TransactionView(connection), request)
+            if not change:
                 continue
             reason = f"Its text went live in release {change.release}."
             close_request(
@@ -121,28 +127,35 @@ def close_shipped_requests(database: Database) -> Iterator[str]:
 
 
 def shipped_requests_due(database: Database) -> Iterator[str]:
+    """Yield a sentence for each request that `close_shipped_requests` would close now."""
     for request, change in _shipped_requests(database):
         yield f"Would close request {request.number}: release {change.release} has its text."
 
 
 def _shipped_requests(database: Database) -> list[tuple[ChangeRequest, Change]]:
+    """Return each open request whose text is live, with the activation that made it so."""
     with read(database) as stored:
         waiting = read_requests(stored.connection, closed=False)
         return [(each, change) for each in waiting if (change := _shipped_by(stored, each))]
 
 
 def _shipped_by(stored: TransactionView, request: ChangeRequest) -> Change | None:
-    """Return the activation since which all that a request asks for is being served, if any."""
-    asked = read_payload(stored.connection, request.number)
-    text = editable_text(stored, asked)
-    active = text and (stored.entry(text.scene) or Entry()).active
-    if not (text and active and asked.operations[0].get("activate", True)):
+    """Return the activation that made a request's text live in another way, or None.
+
+    The text counts as live if the active version equals it, or holds every edit that it made.
+    """
+    payload = read_payload(stored.connection, request.number)
+    text = editable_text(stored, payload)
+    if text is None:
         return None
-    own = (each for each in asked.impact["effects"] if each["ref"] == text.scene)
+    active = (stored.entry(text.scene) or Entry()).active
+    if not (active and payload.operations[0].get("activate", True)):
+        return None
+    own = (each for each in payload.impact["effects"] if each["ref"] == text.scene)
     if all(each["before"] == active.ref for each in own):
         return None
     is_shipped = active.content.same_as(text.content)
-    if not is_shipped and asked.operations[0]["op"] == "publish":
+    if not is_shipped and payload.operations[0]["op"] == "publish":
         base = _version_at(stored, text.base)
         if base and base.scene == text.scene and not base.content.same_as(text.content):
             is_shipped = not lost_changes(active.content, base.content, text.content)
@@ -150,24 +163,26 @@ def _shipped_by(stored: TransactionView, request: ChangeRequest) -> Change | Non
 
 
 def past_texts(
-    stored: TransactionView, request: ChangeRequest, asked: RequestPayload
+    stored: TransactionView, request: ChangeRequest, payload: RequestPayload
 ) -> Iterator[Replacement]:
-    """Return the texts of a request that is closed, or that can no longer be planned."""
-    written = list(_new_texts(stored, asked))
+    """Yield the texts of a request that is closed, or that can no longer be planned."""
+    written = list(_new_texts(stored, payload))
     yield from written
-    moves = {(each["before"], each["after"]) for each in asked.impact["effects"]}
+    moves = {(each["before"], each["after"]) for each in payload.impact["effects"]}
     # Unless it was approved, the number that a new version would have had may now be another's.
-    are_stored = request.release or (asked.operations and not written)
-    for before, after in sorted(moves, key=str) if are_stored else ():
+    are_stored = request.release or (payload.operations and not written)
+    if not are_stored:
+        return
+    for before, after in sorted(moves, key=str):
         old, new = (_version_at(stored, ref) for ref in (before, after))
         if new and before != after:
             yield Replacement(new.ref, old, new.content)
 
 
-def _new_texts(stored: TransactionView, asked: RequestPayload) -> Iterator[Replacement]:
-    """Return the texts that only the request holds, each under its scene's name."""
-    own = {each["ref"]: each for each in asked.impact["effects"] if each["kind"] != "rollout"}
-    for step in (each for each in asked.operations if each["op"] == "publish"):
+def _new_texts(stored: TransactionView, payload: RequestPayload) -> Iterator[Replacement]:
+    """Yield each text that a request would publish, titled with its scene's name."""
+    own = {each["ref"]: each for each in payload.impact["effects"] if each["kind"] != "rollout"}
+    for step in (each for each in payload.operations if each["op"] == "publish"):
         scene, old = step["scene"], (stored.entry(step["scene"]) or Entry()).active
         if (effect := own.get(scene)) and effect["after"]:  # the name may be an alias
             scene, old = effect["after"].rpartition("@")[0], _version_at(stored, effect["before"])
@@ -177,5 +192,6 @@ def _new_texts(stored: TransactionView, asked: RequestPayload) -> Iterator[Repla
 
 
 def _version_at(stored: TransactionView, ref: str | None) -> Definition | None:
+    """Return the version that a reference such as `greet@3` names, or None."""
     scene, _, number = (ref or "").rpartition("@")
     return stored.version(scene, int(number)) if ref else None

@@ -66,7 +66,12 @@ def history_page(
 
 
 class Release(NamedTuple):
-    """`scenes` holds the first changes to each scene, in the order made. `totals` counts all."""
+    """One release, as a page of history shows it.
+
+    `head` is a change that carries the release's actor, note and time. `scenes` groups its first
+    changes by scene, in the order made, and `totals` counts all of them. `undone_by` is the release
+    that undid it, if any.
+    """
 
     head: Change
     scenes: dict[str, list[Change]]
@@ -79,10 +84,12 @@ class Release(NamedTuple):
 
     @property
     def is_cut(self) -> bool:
+        """Whether the release has more changes than `scenes` holds."""
         return self.totals.changes > _MOST_CHANGES
 
     @property
     def is_unreviewed(self) -> bool:
+        """Whether it changed a protected scene without a second person's approval."""
         return self.head.unreviewed
 
     @property
@@ -92,6 +99,7 @@ class Release(NamedTuple):
 
     @property
     def undoes(self) -> int | None:
+        """The number of the release that this one undid, if it undid exactly one."""
         undone = Cause.read(self.head.cause).undone(self.number)
         return undone[0] if len(undone) == 1 else None
 
@@ -99,7 +107,7 @@ class Release(NamedTuple):
 def read_releases(
     stored: TransactionView, names: frozenset[str] | None, numbers: Iterable[int]
 ) -> list[Release]:
-    """Return those of the releases that changed any of the names."""
+    """Return the releases with these numbers that changed any of `names` (None for all)."""
     found = [read_release(stored, names, number, _MOST_CHANGES) for number in numbers]
     undone = undone_by((each.release, each.cause) for changes, _ in found for each in changes)
     marked = iter(mark_unreviewed(stored, [each for changes, _ in found for each in changes]))
@@ -115,7 +123,7 @@ def read_releases(
 
 
 def statement_of(stored: TransactionView, release: Release) -> range:
-    """Return the releases that the SQL statement which made this one made, itself included.
+    """Return the numbers of all the releases made by the same SQL statement as this one.
 
     SQLite makes a release for each row, and its clock stands still during a statement.
     """
@@ -131,9 +139,10 @@ def statement_of(stored: TransactionView, release: Release) -> range:
 
 
 def what_changed(planned: PlannedChange, since: datetime, scenes: Iterable[str] = ()) -> str:
-    """Return sentences on who has changed what a plan rests on, each with a space before it.
+    """Return sentences on who has changed, since a time, the scenes that a plan depends on.
 
-    `scenes` are further names to look at.
+    Each sentence has a space before it, for appending to a message. `scenes` are more names to look
+    at.
     """
     sides = (side for effect in planned.impact.effects for side in versions_of(effect) if side)
     names = {*scenes, *planned.reach.scenes}
@@ -148,11 +157,11 @@ def what_changed(planned: PlannedChange, since: datetime, scenes: Iterable[str] 
         f"{each.summary}."
         for each in reversed(news[:_MOST_TOLD])
     )
-    return "".join(said) + (" The history has more." if news[_MOST_TOLD:] else "")
+    return "".join(said) + (" The history has more." if len(news) > _MOST_TOLD else "")
 
 
 def store_marks(database: Database) -> Iterator[str]:
-    """Maintenance: store which releases were unreviewed, so that reading need not work it out."""
+    """Maintenance: record which releases were unreviewed, so that reads need not work it out."""
     while _has_unmarked_releases(database):
         with write(database) as connection:
             lock_writers(connection)

@@ -16,10 +16,11 @@ logger = logging.getLogger("scenebook.maintenance")
 
 
 class Job(NamedTuple):
-    """`run` yields a sentence for each thing that it did, and raises for what it could not do.
+    """One kind of maintenance.
 
-    It must be safe to run from many places at once, and do nothing where its tables are missing.
-    `watching` repeats it after `seconds`. `due` says what it would do now.
+    `run` does the work, yields a sentence for each thing done, and raises for a failure. It must be
+    safe to run from many places at once, and do nothing if its tables are missing. `due` yields
+    sentences on what `run` would do now. `watching` repeats the job every `seconds`.
     """
 
     run: Callable[["Database"], Iterable[str]]
@@ -29,14 +30,22 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Maintenance:
-    """One sentence for each thing that was done, and for each that failed and will be retried."""
+    """The result of one round of maintenance.
+
+    Attributes:
+        done: A sentence for each thing that was done.
+        failed: A sentence for each thing that failed, and that a later round tries again.
+    """
 
     done: tuple[str, ...] = ()
     failed: tuple[str, ...] = ()
 
 
 def all_jobs() -> list[Job]:
-    """In the order that they run. Their modules load here, since rendering needs none of them."""
+    """Return every job, in running order.
+
+    Their modules load here, since rendering needs none of them.
+    """
     from scenebook.features import drafts, history
     from scenebook.features.calls import erasing
     from scenebook.features.evaluation import runs
@@ -55,11 +64,12 @@ def all_jobs() -> list[Job]:
 
 
 def work_due(database: "Database") -> list[str]:
+    """Return a sentence for each thing that maintenance would do now."""
     return [line for job in all_jobs() for line in job.due(database)]
 
 
 def run_jobs(database: "Database", jobs: Iterable[Job]) -> Maintenance:
-    """One job's failure does not stop the next."""
+    """Run each job once and return the results. One job's failure does not stop the next."""
     done: list[str] = []
     failed: list[str] = []
     for job in jobs:
@@ -74,7 +84,9 @@ def run_jobs(database: "Database", jobs: Iterable[Job]) -> Maintenance:
 def watching(database: "Database") -> Iterator[None]:
     """Repeat the jobs during the block. Each has a thread, so a slow one delays no other."""
     stop = Event()
-    threads = [Thread(target=_repeat, args=(database, j, stop), daemon=True) for j in all_jobs()]
+    threads = [
+        Thread(target=_repeat, args=(database, job, stop), daemon=True) for job in all_jobs()
+    ]
     for thread in threads:
         thread.start()
     try:
@@ -86,12 +98,12 @@ def watching(database: "Database") -> Iterator[None]:
 
 
 def _repeat(database: "Database", job: Job, stop: Event) -> None:
-    """A failure that lasts is logged once."""
+    """Run a job at its interval until `stop` is set. A failure that lasts is logged once."""
     reported: tuple[str, ...] = ()
     while not stop.is_set():
         try:
             result = run_jobs(database, [job])
-        except Exception:  # a fault in one run must not end the job for good
+        except Exception:  # an error in one run must not end the job for good
             logger.exception("A maintenance job failed.")
             result = Maintenance()
         for line in result.done:

@@ -30,7 +30,14 @@ from scenebook.store.transaction import read, write
 
 
 class TestedVersions:
-    """What each reference must mean at the destination, for the prompts to render as tested."""
+    """The versions to promote and everything that they include, read from the source.
+
+    Attributes:
+        versions: The version that each reference must mean at the destination.
+        aliases: The aliases that those references go through, with their targets.
+        digests: The digest of each scene that was asked for, which the destination must reproduce.
+        variants_left: The content of those scenes' variants that are not being promoted.
+    """
 
     def __init__(self, stored: TransactionView, refs: Sequence[str]) -> None:
         self.versions: dict[Reference, Definition] = {}
@@ -55,11 +62,11 @@ class TestedVersions:
         self.variants_left = {name: resolve(stored, Reference(name)).content for name in others}
 
     def number_of(self, scene: str, content: Content) -> int:
-        """The newest version with this content that was ever served where they were tested."""
+        """Return the newest version with this content that the source ever served, or 0."""
         return self._numbers.get((scene, content.digest()), 0)
 
     def _take(self, reference: Reference, definition: Definition, where: Ranked) -> None:
-        """Take a version, with all that the callers who give this `where` get as part of it."""
+        """Add a version, and all that it includes for the callers who give this `where`."""
         name = reference.scene
         while target := (self._stored.entry(name) or Entry()).target:
             self.aliases[name], name = target, target
@@ -84,7 +91,10 @@ class TestedVersions:
     def _stand_ins(
         self, included: Reference, scene: str, includer: Definition, where: Ranked
     ) -> list[str]:
-        """Return the variant that an include is chosen as, or the includer's parent, if any."""
+        """Return a list of the one variant that is served for an include, or an empty list.
+
+        For a variant's include of its own base, that is its parent: the next less specific variant.
+        """
         if is_chosen(included, scene, includer):
             return self._variants.fitting(scene, where, included.label)[:1]
         if scene == includer.parsed().base and included.selector is None:
@@ -120,7 +130,8 @@ def promote(
     with Database(source) as database, read(database, consistent=True) as stored:
         tested = TestedVersions(stored, refs)
     names = {*(reference.scene for reference in tested.versions), *tested.aliases}
-    for name in sorted({*force} - names):
+    if unknown := {*force} - names:
+        name = min(unknown)
         raise ScenebookError(
             f"Cannot force {name!r}: it is not among what is promoted.{did_you_mean(name, names)}"
         )
@@ -133,7 +144,11 @@ def promote(
 
 
 class _Promotion:
-    """Like a seed, it compares what was tested, what was last deployed and what is served."""
+    """Fills in the proposal for a promotion, and leaves a report of it in `plan`.
+
+    Like a seed, it compares three things: the tested version, the last deployed one and the one
+    that is served.
+    """
 
     def __init__(self, proposal: Proposal, tested: TestedVersions, force: Collection[str]) -> None:
         self._proposal, self._tested, self._force = proposal, tested, force
@@ -143,16 +158,8 @@ class _Promotion:
         aliases = [self._plan_alias(*each) for each in sorted(tested.aliases.items())]
         self._refuse_purged()
         check_bases(proposal)  # or a missing base would be taken for a differing include
-        linker = Linker(proposal)
-        for scene, digest in () if self._kept else tested.digests.items():
-            if linker.get(scene).digest != digest:
-                advice = "Include by label, not by number or @latest."
-                if base_of(proposal, scene):
-                    advice = f"If it inherits from a base that differs, promote that too. {advice}"
-                raise ConflictError(
-                    f"{scene!r} would not render as it was tested: a part of it means another "
-                    f"version at the destination. {advice}"
-                )
+        if not self._kept:
+            self._check_digests()
         warnings = tuple(
             f"{name!r} was changed at the destination, and that edit stays, so what includes it "
             f"is not quite as tested. Replace it with `--force {quote(name.partition('@')[0])}`."
@@ -163,11 +170,26 @@ class _Promotion:
             warnings += (f"{some_of(left)}: the variant differs at the destination. {advice}",)
         self.plan = Plan(tuple(sorted(scenes, key=lambda each: each.scene)), (*aliases,), warnings)
 
+    def _check_digests(self) -> None:
+        """Raise ConflictError unless each scene asked for would render exactly as tested."""
+        linker = Linker(self._proposal)
+        for scene, digest in self._tested.digests.items():
+            if linker.get(scene).digest != digest:
+                advice = "Include by label, not by number or @latest."
+                if base_of(self._proposal, scene):
+                    advice = f"If it inherits from a base that differs, promote that too. {advice}"
+                raise ConflictError(
+                    f"{scene!r} would not render as it was tested: a part of it means another "
+                    f"version at the destination. {advice}"
+                )
+
     def _differs(self, variant: str) -> bool:
+        """Return whether a variant that is not promoted has other content at the destination."""
         there = (self._proposal.entry(variant) or Entry()).active
         return not (there and there.content.same_as(self._tested.variants_left[variant]))
 
     def _plan_version(self, reference: Reference, tested: Definition) -> ScenePlan:
+        """Make a reference mean the tested content, unless an edit there stays. Say which."""
         proposal, (scene, selector) = self._proposal, reference
         entry = proposal.before.entry(scene) or Entry(deleted=True)
         if entry.target is not None:
@@ -188,11 +210,13 @@ class _Promotion:
         return ScenePlan(str(reference), result, after.version, number_of(before), *shown)
 
     def _point(self, reference: Reference, content: Content) -> Definition:
+        """Point a scene, a label or `@latest` at this content, adding a version if needed."""
         proposal, (scene, selector) = self._proposal, reference
         if selector == LATEST:
             highest = proposal.version(scene, None)
-            is_there = highest and highest.content.same_as(content)
-            return highest if highest and is_there else proposal.add(scene, content)
+            if highest and highest.content.same_as(content):
+                return highest
+            return proposal.add(scene, content)
         definition = proposal.add_or_reuse(scene, content)
         if selector is None:
             proposal.activate(scene, definition)
@@ -240,6 +264,7 @@ class _Promotion:
         return self._keep(str(reference), is_unchanged_here, is_named, describe_lost(lost))
 
     def _plan_alias(self, alias: str, target: str) -> AliasPlan:
+        """Point an alias at its tested target, unless an edit there stays. Say which."""
         now = (self._proposal.before.entry(alias) or Entry()).target
         steps = self._history(alias, None, "alias")
         deployed = (each for _, each, cause in steps if Cause.read(cause).is_deploy)
@@ -252,6 +277,11 @@ class _Promotion:
         return AliasPlan(alias, _result(now, target), target, now)
 
     def _keep(self, ref: str, is_unchanged_here: bool, is_named: bool, lost: str = "") -> bool:
+        """Record that an edit at the destination stays, and return True.
+
+        Raises ConflictError instead if the source has changed too, or if the user asked for this
+        very scene. `lost` describes the edit.
+        """
         if is_named or not is_unchanged_here:
             raise ConflictError(
                 f"{ref!r} was changed at the destination, and this would replace that edit. "
@@ -264,17 +294,23 @@ class _Promotion:
     def _history(
         self, name: str, selector: int | str | None, action: str = "activate"
     ) -> list[tuple[int | None, str | None, str | None]]:
-        """Where the reference has pointed at the destination, and why, newest first."""
-        action = "create" if selector == LATEST else "label" if selector else action
+        """Return the version, target and cause of each move of a reference, newest first."""
+        if selector == LATEST:
+            action = "create"
+        elif selector:
+            action = "label"
         label = selector if action == "label" else None
         query = select(changes.c.version, changes.c.target, changes.c.cause)
         query = query.filter_by(action=action, scene=name, label=label)
         return [row[:] for row in self._proposal.stored.rows(query.order_by(changes.c.id.desc()))]
 
     def _refuse_purged(self) -> None:
+        """Raise ConflictError if a new version would bring back text that was purged."""
         purges = read_purges(self._proposal.stored)
         for scene, added in self._proposal.added.items():
-            for definition in () if scene in self._force else added.values():
+            if scene in self._force:
+                continue
+            for definition in added.values():
                 if field := purged_field(purges, definition.content):
                     raise ConflictError(
                         f"The {field} of {scene!r} holds text that was purged at the destination. "
@@ -283,20 +319,21 @@ class _Promotion:
 
 
 def _served_ever(stored: TransactionView, scene: str) -> list[Definition]:
+    """Return the scene's versions that have ever been active or labelled."""
     used = select(changes.c.version).where(changes.c.action.in_(("activate", "label")))
     numbers = {number for (number,) in stored.rows(used.filter_by(scene=scene))}
     return [each for each in stored.versions(scene) if each.version in numbers]
 
 
 def _promotion_order(reference: Reference) -> tuple[int, int]:
-    """Fixed numbers go first, while they are free, and whatever must be the highest goes last."""
+    """Return a sort key: fixed numbers first, while they are free, and `@latest` last."""
     if isinstance(reference.selector, int):
         return 0, reference.selector
     return 1, reference.selector == LATEST
 
 
 def _pin(proposal: Proposal, tested: Definition) -> Definition:
-    """An include names this version by number, so it must keep that number."""
+    """Store a version under its own number, because an include names it by that number."""
     scene, number = tested.scene, tested.version or 0
     there = proposal.version(scene, number)
     if there and there.content.same_as(tested.content):
@@ -310,4 +347,7 @@ def _pin(proposal: Proposal, tested: Definition) -> Definition:
 
 
 def _result(before: object, after: object) -> Result:
-    return "created" if before is None else "unchanged" if before == after else "updated"
+    """Return "created", "unchanged" or "updated" for a pointer's old and new values."""
+    if before is None:
+        return "created"
+    return "unchanged" if before == after else "updated"

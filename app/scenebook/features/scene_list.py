@@ -1,4 +1,7 @@
-"""Lists every scene. Unless one may be held or behind its base, SQLAlchemy is not imported."""
+"""Lists every scene for `scenebook list`, which starts fast because SQLAlchemy is not imported.
+
+It is imported only if a scene may have a held change, or be a variant that is behind its base.
+"""
 
 from scenebook.prompts.include_search import active_texts
 from scenebook.prompts.source import SceneInfo, list_scenes
@@ -8,7 +11,7 @@ from scenebook.store.read.scene_facts import LAST_ACTIVATIONS, may_have_pending,
 
 
 def all_scenes(registry: Registry) -> list[SceneInfo]:
-    """Return what `PromptRepository.scenes` does."""
+    """Return a summary of every scene, the same as `PromptRepository.scenes` gives."""
     fetch = fetch_of(registry, "Listing scenes")
     live = Catalog.load(fetch)
     activations = fetch(LAST_ACTIVATIONS.format("true"), {})

@@ -26,11 +26,11 @@ _NEW_IN_TEXTS = {
 
 @dataclass(frozen=True, slots=True)
 class SchemaMove:
-    """What `move_schema` did, or would do.
+    """The result of `move_schema`, or in a dry run the result that it would have.
 
     `previous` is None for new tables. `lost_rows` counts the rows of each dropped table, and
-    `restored` names the triggers, functions, views and policies that were put back. `to_undo` says
-    what the database uses that the scenebook of an earlier revision would get wrong.
+    `restored` names the triggers, functions, views and policies that were put back. `to_undo` has a
+    warning for each thing in use that an earlier scenebook would get wrong.
     """
 
     database: str
@@ -62,6 +62,7 @@ def move_schema(
 
 
 def _plan(connection: Connection, name: str, revision: str | None) -> SchemaMove:
+    """Work out a move to `revision` without making it. `name` describes the database."""
     current, wanted = upgrades.plan_move(connection, revision)
     if current is None:
         return SchemaMove(name, wanted)
@@ -77,6 +78,7 @@ def _plan(connection: Connection, name: str, revision: str | None) -> SchemaMove
 
 
 def _unreadable_versions(connection: Connection) -> Iterator[str]:
+    """Yield a warning for each version in use that needs a feature that 0.2 lacks."""
     stored = TransactionView(connection)
     stored.load()
     for name in sorted(stored.names()):
@@ -90,7 +92,7 @@ def _unreadable_versions(connection: Connection) -> Iterator[str]:
 
 
 def _new_in(definition: Definition) -> Iterator[str]:
-    """Yield what this version uses of the things that came after 0.2."""
+    """Yield the name of each feature that this version uses and that came after 0.2."""
     content = definition.content
     with suppress(TemplateError):  # JSON that raw SQL wrote badly, which `doctor` reports
         if (content.value("meta") or {}).get("extends") is True:
@@ -103,7 +105,7 @@ def _new_in(definition: Definition) -> Iterator[str]:
 
 
 def _widened_tokens(connection: Connection) -> Iterator[str]:
-    """Yield what to do about the tokens to which 0.2 would allow more."""
+    """Yield warnings about the tokens whose expiry or scopes 0.2 would not enforce."""
     found = [each for each in read_tokens(connection).values() if not each.revoked_at]
     if names := sorted(each.name for each in found if each.expires_at):
         yield (

@@ -41,7 +41,11 @@ _PLAIN_NUMBER = re.compile(r"[1-9][0-9]{0,8}")
 
 @dataclass(frozen=True, slots=True)
 class Adopted:
-    """`version` is what the table had active, and `original_version` what it called that."""
+    """The result of adopting one scene.
+
+    `version` is the registry's number for the row that the table had active, and `original_version`
+    the table's own name for it.
+    """
 
     scene: str
     result: Literal["created", "unchanged", "held", "alias"]
@@ -69,7 +73,10 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Adoption:
-    """What became of a table. `columns` says where each field was found."""
+    """The result of adopting a table.
+
+    `columns` maps each field to the column that held it, and `left_out` names the other columns.
+    """
 
     scenes: list[Adopted]
     warnings: tuple[str, ...]
@@ -79,7 +86,7 @@ class Adoption:
 
 
 class _Copying:
-    """Fills in the proposal. `scenes` says what becomes of each."""
+    """Adds a table's rows to a proposal when it is made, and leaves the results in `scenes`."""
 
     def __init__(self, proposal: Proposal, table: LegacyTable, syntax: str | None) -> None:
         if syntax is not None and syntax not in SYNTAXES:
@@ -93,6 +100,7 @@ class _Copying:
         self.scenes = [self._adopt(scene, rows) for scene, rows in sorted(table.scenes.items())]
 
     def _adopt(self, scene: str, rows: list[LegacyRow]) -> Adopted:
+        """Add one scene's rows as versions. A new scene serves its highest enabled row."""
         proposal = self.proposal
         entry = proposal.before.entry(scene)
         if entry and entry.target is not None:
@@ -107,12 +115,12 @@ class _Copying:
         numbered = distinct and all(_PLAIN_NUMBER.fullmatch(row.version or "") for row in rows)
         if not distinct:
             self.warnings.append(f"{scene!r} repeats a version, so its rows are numbered anew.")
-        if winner and winner.enabled and enabled[1:]:
+        if winner and winner.enabled and len(enabled) > 1:
             self.warnings.append(
                 f"{scene!r} has {len(enabled)} enabled rows. The highest"
                 f"{f', {winner.version},' if winner.version else ''} wins."
             )
-        elif enabled[1:] and not written:
+        elif len(enabled) > 1 and not written:
             self.warnings.append(
                 f"{scene!r} has {len(rows)} rows, with no version and none marked enabled. The "
                 "last, by created_at or else by primary key, wins."
@@ -145,9 +153,14 @@ class _Copying:
                 f"The registry already has {scene!r}, and keeps serving what it has. To take the "
                 f"table's, run `scenebook activate {active.ref}`."
             )
-        return Adopted(scene, result, len(rows), number_of(active), winner and winner.version)
+        original_version = winner.version if winner else None
+        return Adopted(scene, result, len(rows), number_of(active), original_version)
 
     def _content(self, scene: str, row: LegacyRow, *, keep_version: bool, in_use: bool) -> Content:
+        """Return a row's content. With `keep_version`, the row's own version goes into `meta`.
+
+        A row that is not `in_use` and does not parse is kept as literal text.
+        """
         syntax = row.fields.get("syntax") or self._syntax or _syntax_of([row], self._usual_syntax)
         content = Content().replacing(**{**row.fields, "syntax": syntax})
         if keep_version and row.version is not None:
@@ -157,7 +170,7 @@ class _Copying:
         try:
             definition.parsed()
         except TemplateError as error:
-            if not in_use:  # an old slip should not stop the move; the guard refuses a live one
+            if not in_use:  # an old mistake must not stop the move; the guard refuses a live one
                 self.warnings.append(f"{error} It is not enabled, and is kept as literal text.")
                 return content._replace(syntax="literal")
         else:
@@ -166,6 +179,7 @@ class _Copying:
         return content
 
     def _warn_of_unfilled(self, definition: Definition) -> None:
+        """Warn if the text holds a `{name}` that its syntax leaves as it is."""
         if found := _FORMAT_FIELD.search(" ".join(definition.content.texts)):
             self.warnings.append(
                 f"{definition.scene!r} holds {found[0]}, which stays as text. If your code fills "
@@ -207,7 +221,7 @@ def adopt_table(
         if request.rename_to and not in_the_way:
             raise _nothing_to_rename()
         if dry_run:
-            return _tried(database, legacy, request, request.rename_to, in_the_way)
+            return _dry_run(database, legacy, request, request.rename_to, in_the_way)
         if in_the_way:
             _refuse_rename_outside_history(database)
         new_name = _new_name(database, request) if in_the_way else None
@@ -223,14 +237,17 @@ def adopt_table(
 
 
 def preview(database: Database, request: Request) -> Adoption:
-    """Work out what a revision would do here. The table may have been renamed already."""
+    """Return the result that an adopting Alembic revision would have, without writing.
+
+    The table may have been renamed already.
+    """
     in_the_way = _is_in_the_way(database, request.table)
     if request.rename_to and not _has_our_name(request.table):
         raise _nothing_to_rename()
     table = request.table if in_the_way else request.rename_to or request.table
     legacy = _read(database, table, request)
     new_name = _new_name(database, request) if in_the_way else request.rename_to
-    return _tried(database, legacy, request, new_name, in_the_way)
+    return _dry_run(database, legacy, request, new_name, in_the_way)
 
 
 def take_in(
@@ -258,18 +275,19 @@ def take_in(
 
 
 def _served(state: State, scene: str) -> Content | None:
-    """Return the active content, less what only describes it."""
+    """Return a scene's active content without its description and meta, or None."""
     active = (state.entry(scene) or Entry()).active
     return active.content._replace(description=None, meta=None) if active else None
 
 
 def _is_copy(state: State, scene: str, of: str) -> bool:
+    """Return whether `scene` serves the same content as the other scene, `of`."""
     served = _served(state, scene)
     return served is not None and scene != of and served == _served(state, of)
 
 
 def _about_copies(state: State, scenes: Iterable[str], aliases: Mapping[str, str]) -> Iterator[str]:
-    """Offer an alias for each copy, and say where one that was asked for would change a prompt."""
+    """Yield warnings that offer an alias for each copy, or say why one cannot be made."""
     first: dict[Content | None, str] = {}
     for scene in sorted(scenes, reverse=True):
         if scene in aliases:
@@ -278,9 +296,12 @@ def _about_copies(state: State, scenes: Iterable[str], aliases: Mapping[str, str
                     f"{scene!r} differs from {target!r} here, so it stays a scene. To drop its "
                     f"text, run `scenebook alias {scene} {target} --replace`."
                 )
-        elif (served := _served(state, scene)) and (
-            same := first.setdefault(served, scene)
-        ) != scene:
+            continue
+        served = _served(state, scene)
+        if served is None:
+            continue
+        same = first.setdefault(served, scene)
+        if same != scene:
             yield (
                 f"{scene!r} has the same text as {same!r}. To keep one text under both names, add "
                 f"--alias {scene}={same}, or later run `scenebook alias {scene} {same} --replace`."
@@ -288,6 +309,7 @@ def _about_copies(state: State, scenes: Iterable[str], aliases: Mapping[str, str
 
 
 def _read(source: Database, table: str, request: Request) -> LegacyTable:
+    """Read the table to adopt, and check that it has every scene that `--alias` names."""
     if source.lacks_file:
         raise StoreError(
             f"{source.path} does not exist. Name your application's database with --db or, if the "
@@ -300,19 +322,21 @@ def _read(source: Database, table: str, request: Request) -> LegacyTable:
                 "prompts between registries with `scenebook promote` or `scenebook dump`."
             )
         legacy = read_table(connection, table, request.columns)
-    for name in sorted({*request.aliases, *request.aliases.values()} - legacy.scenes.keys()):
+    if unknown := {*request.aliases, *request.aliases.values()} - legacy.scenes.keys():
+        name = min(unknown)
         hint = did_you_mean(name, legacy.scenes)
         raise ScenebookError(f"--alias names {name!r}, which is not in {table}.{hint}")
     return legacy
 
 
-def _tried(
+def _dry_run(
     database: Database,
     legacy: LegacyTable,
     request: Request,
     new_name: str | None,
     in_the_way: bool,
 ) -> Adoption:
+    """Return the result of adopting the table in a dry run."""
     writer = ReleaseWriter(dry_run=True)
     with nullcontext() if in_the_way else connect_if_created(database) as connection:
         scenes = take_in(connection, writer, legacy, request.syntax, request.aliases)
@@ -337,6 +361,7 @@ def _nothing_to_rename() -> ConflictError:
 
 
 def _refuse_rename_outside_history(database: Database) -> None:
+    """Raise ConflictError if Alembic keeps the database, so a rename needs a revision."""
     with connect(database) as connection:
         if table_exists(connection, "alembic_version"):
             raise ConflictError(
@@ -347,6 +372,7 @@ def _refuse_rename_outside_history(database: Database) -> None:
 
 
 def _new_name(database: Database, request: Request) -> str:
+    """Return the free name that the user chose for their table, or raise ConflictError."""
     name = request.rename_to or request.ask_new_name()
     if not name:
         raise ConflictError(
@@ -360,7 +386,9 @@ def _new_name(database: Database, request: Request) -> str:
 
 
 def _syntax_of(rows: Iterable[LegacyRow], otherwise: str = "angle") -> str:
-    """The spelling of placeholders that more of these rows use."""
+    """Return "angle" or "braces", whichever more of the rows use, or `otherwise` on a tie."""
     texts = [" ".join(row.fields.get(name) or "" for name in TEXT_FIELDS) for row in rows]
     angle, braces = (sum(map(bool, map(each.search, texts))) for each in _PLACEHOLDERS.values())
-    return otherwise if angle == braces else "angle" if angle > braces else "braces"
+    if angle == braces:
+        return otherwise
+    return "angle" if angle > braces else "braces"

@@ -51,7 +51,11 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 class LegacyRow(NamedTuple):
-    """`fields` is the content, as `publish` takes it. `enabled` is None if nothing says so."""
+    """One row of a team's table.
+
+    `fields` is its content, as `publish` takes it. `enabled` is None if no column says.
+    `authorship` holds its `created_by` and `created_at`, if it has them.
+    """
 
     version: str | None
     enabled: bool | None
@@ -60,7 +64,10 @@ class LegacyRow(NamedTuple):
 
 
 class LegacyTable(NamedTuple):
-    """Each scene's rows are in the natural order of their versions, then oldest first."""
+    """A team's table, as rows by scene, in the natural order of versions and then oldest first.
+
+    `columns` maps each field to the column that held it, and `left_out` names the other columns.
+    """
 
     scenes: dict[str, list[LegacyRow]]
     columns: dict[str, str]
@@ -68,7 +75,11 @@ class LegacyTable(NamedTuple):
 
 
 def read_table(connection: Connection, name: str, chosen: Mapping[str, str]) -> LegacyTable:
-    """`chosen` maps a field to its column, or to nothing to leave the field out."""
+    """Read a table or a view of prompts.
+
+    `chosen` maps a field to its column, or to "" to leave the field out. The other fields are found
+    by their usual names.
+    """
     inspector = inspect(connection)
     namespace, _, bare = ("", "", name) if inspector.has_table(name) else name.rpartition(".")
     if connection.dialect.name == "sqlite":  # it ignores case, and SQLAlchemy's reflection does not
@@ -105,6 +116,7 @@ def read_table(connection: Connection, name: str, chosen: Mapping[str, str]) -> 
 
 
 def _map_columns(present: list[str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """Return the column for each field, or raise ScenebookError where that would be a guess."""
     by_folded = {name.casefold(): name for name in present}
     columns = {}
     for field, name in chosen.items():
@@ -122,7 +134,7 @@ def _map_columns(present: list[str], chosen: Mapping[str, str]) -> dict[str, str
         found = [name for name in found if name not in columns.values()]
         if field in chosen or not found:
             continue
-        if found[1:] and found[0].casefold() != field:
+        if len(found) > 1 and found[0].casefold() != field:
             raise ScenebookError(
                 f"Any of {quoted(found)} could hold the {field}. "
                 f"Say which, as in --column {field}={found[0]}."
@@ -138,26 +150,31 @@ def _map_columns(present: list[str], chosen: Mapping[str, str]) -> dict[str, str
                     f"{columns.get('enabled', '')}"
                 )
     text = "system_prompt" if "system_prompt" in columns else "user_prompt_template"
-    for field in (field for field in ("scene", text) if field not in columns):
-        raise ScenebookError(
-            f"Cannot tell which column holds the {field}. Say so with --column {field}=COLUMN; "
-            f"the table has {quoted(present)}."
-        )
+    for field in ("scene", text):
+        if field not in columns:
+            raise ScenebookError(
+                f"Cannot tell which column holds the {field}. Say so with --column {field}=COLUMN; "
+                f"the table has {quoted(present)}."
+            )
     return {field: columns[field] for field in _USUAL_NAMES if field in columns}
 
 
 def _row(values: dict[str, Any], columns: dict[str, str]) -> LegacyRow:
-    def fault(field: str, kind: str) -> ScenebookError:
+    """Convert a row's values, keyed by field. `columns` gives the names to use in errors."""
+
+    def error_in(field: str, kind: str) -> ScenebookError:
         return ScenebookError(
             f"{columns[field]} is {str(values[field])[:80]!r}, which is not {kind}. Correct it, "
             f"or leave the column out with --column {field}="
         )
 
     enabled = None
-    for field in filter(values.__contains__, ["enabled", "status"]):
+    for field in ("enabled", "status"):
+        if field not in values:
+            continue
         said = str(values[field]).strip().lower()
         if said not in _YES + _NO:
-            raise fault(field, "true or false" if field == "enabled" else "known as live or not")
+            raise error_in(field, "true or false" if field == "enabled" else "known as live or not")
         enabled = enabled is not False and said in _YES
     if str(values.get("deleted")).strip().lower() not in ("0", "false", "f", "no", "n", "", "none"):
         enabled = False
@@ -166,7 +183,7 @@ def _row(values: dict[str, Any], columns: dict[str, str]) -> LegacyRow:
         try:
             fields[field] = json.loads(fields[field] or "null")
         except (ValueError, RecursionError):
-            raise fault(field, "JSON") from None
+            raise error_in(field, "JSON") from None
     Content().replacing(**fields)  # refuses what cannot be stored, while the row is still known
     authorship: dict[str, Any] = {}
     if values.get("created_by") is not None:
@@ -175,14 +192,14 @@ def _row(values: dict[str, Any], columns: dict[str, str]) -> LegacyRow:
         try:
             moment = datetime.fromisoformat(str(values["created_at"]))
         except ValueError:
-            raise fault("created_at", "a time in ISO 8601") from None
+            raise error_in("created_at", "a time in ISO 8601") from None
         authorship["created_at"] = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     version = None if values.get("version") is None else str(values["version"])
     return LegacyRow(version, enabled, fields, authorship)
 
 
 def _natural(version: str) -> list[tuple[int, str]]:
-    """1.9 before 1.10, v2 before V10, and 2.0-beta or 2.0rc1 before 2.0."""
+    """Return a sort key: 1.9 before 1.10, v2 before V10, and 2.0-beta or 2.0rc1 before 2.0."""
     parts = _DIGITS.split(version.strip().casefold().removeprefix("v"))
     key = [
         (len(part.lstrip("0")) + 1, part.lstrip("0")) if index % 2 else (0, part)

@@ -16,7 +16,13 @@ from sqlalchemy import Column, Connection, Table, Text, cast, func, select, text
 from sqlalchemy.exc import DataError, IntegrityError
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError
-from scenebook.features.backup.dump_format import FIRST_COLUMNS, FORMAT, Line, Reader, Writer
+from scenebook.features.backup.dump_format import (
+    FIRST_COLUMNS,
+    FORMAT,
+    DumpReader,
+    DumpWriter,
+    Line,
+)
 from scenebook.prompts.content import Content
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe
@@ -51,6 +57,7 @@ def dump(url: Target, to: Path | IO[bytes], *, force: bool = False) -> Dumped:
 
 
 def _to_stream(database: Database, stream: IO[bytes]) -> Dumped:
+    """Write the dump from one consistent transaction."""
     if not stream.seekable():
         # A pipe may be read slowly, and on SQLite an open read holds up everyone behind a writer.
         with TemporaryFile() as spool:
@@ -67,10 +74,12 @@ def _to_stream(database: Database, stream: IO[bytes]) -> Dumped:
             for table in _dumped_tables(connection)
             if table.name in FIRST_COLUMNS or _has_rows(connection, table)
         ]
-        writer = Writer(stream, {table.name: table.c.keys() for table in tables})
+        writer = DumpWriter(stream, {table.name: table.c.keys() for table in tables})
         for table in tables:
             # JSON travels as the text that was stored, spacing and all.
-            columns = (cast(c, Text).label(c.name) if _is_json(c) else c for c in table.c)
+            columns = (
+                cast(each, Text).label(each.name) if _is_json(each) else each for each in table.c
+            )
             query = select(*columns).order_by(*table.primary_key)
             try:
                 for row in connection.execute(query.execution_options(yield_per=50)).mappings():
@@ -81,13 +90,16 @@ def _to_stream(database: Database, stream: IO[bytes]) -> Dumped:
                 ) from None
         writer.finish()
         stored = upgrades.stored_rows(connection, applied_revisions(connection))
-        return Dumped(
-            writer.counts, {n: rows for n, rows in stored.items() if n not in writer.counts}
-        )
+        left_out = {name: rows for name, rows in stored.items() if name not in writer.counts}
+        return Dumped(writer.counts, left_out)
 
 
 def _to_file(database: Database, file: Path, force: bool) -> Dumped:
-    """An earlier dump gives way only to a whole, later one, and any other file not at all."""
+    """Write the dump to a file atomically.
+
+    An existing file is replaced only if it is a dump and, without `force`, holds no history that
+    the registry lacks.
+    """
     file = file.resolve() if file.is_symlink() else file
     if file.exists() and not file.is_file():
         raise ScenebookError(f"{file} is not a plain file. Name one, or write to stdout with -.")
@@ -96,7 +108,7 @@ def _to_file(database: Database, file: Path, force: bool) -> Dumped:
             if FORMAT.encode() not in existing.read(40):
                 raise ScenebookError(f"{file} exists and is not a dump. Choose another name.")
             existing.seek(0)
-            if not (force or _supersedes(database, Reader(existing, str(file)))):
+            if not (force or _supersedes(database, DumpReader(existing, str(file)))):
                 raise ScenebookError(
                     f"{file} holds history that {describe(database.url)} lacks, so it is kept. "
                     "Check the database, choose another name, or replace it with --force."
@@ -113,8 +125,8 @@ def _to_file(database: Database, file: Path, force: bool) -> Dumped:
     return dumped
 
 
-def _supersedes(database: Database, earlier: Reader) -> bool:
-    """Whether the registry has all the history of an earlier dump, or of what is left of one."""
+def _supersedes(database: Database, earlier: DumpReader) -> bool:
+    """Return whether the registry has all the history in an earlier dump, even a cut one."""
     last = None
     with suppress(ScenebookError):
         for line in earlier:
@@ -132,10 +144,10 @@ def restore(url: Target, stream: BinaryIO, name: str, *, dry_run: bool = False) 
     `name` is what errors call the dump. Returns the number of rows in each table.
     """
     with Database(url) as database:
-        return _restore(database, Reader(stream, name), dry_run)
+        return _restore(database, DumpReader(stream, name), dry_run)
 
 
-def _restore(database: Database, reader: Reader, dry_run: bool) -> dict[str, int]:
+def _restore(database: Database, reader: DumpReader, dry_run: bool) -> dict[str, int]:
     load_feature_tables()
     for name, columns in reader.columns.items():
         known = metadata.tables.get(name)
@@ -163,8 +175,9 @@ def _restore(database: Database, reader: Reader, dry_run: bool) -> dict[str, int
             for _, lines in groupby(reader, key=lambda line: line.table):
                 for batch in _batches(lines):
                     _insert(connection, reader, batch)
-        for scene in scenes_enabled_twice(connection):
-            raise reader.error(None, f"Scene {scene!r} has several enabled versions.", "Keep one.")
+        if scenes := scenes_enabled_twice(connection):
+            reason = f"Scene {scenes[0]!r} has several enabled versions."
+            raise reader.error(None, reason, "Keep one.")
         if connection.dialect.name != "sqlite" and not dry_run:  # a sequence is never rolled back
             for table in tables:
                 _continue_numbering(connection, table)
@@ -186,19 +199,24 @@ def _has_rows(connection: Connection, table: Table) -> bool:
 
 
 def _continue_numbering(connection: Connection, table: Table) -> None:
+    """Move a Postgres table's sequence past the highest restored id."""
     if (column := table.autoincrement_column) is not None:
         sequence = func.pg_get_serial_sequence(table.name, column.name)
         connection.execute(select(func.setval(sequence, func.max(column))))
 
 
 def scenes_enabled_twice(connection: Connection) -> list[str]:
+    """Return the scenes that have more than one enabled version."""
     enabled = select(templates.c.scene).where(templates.c.enabled).group_by(templates.c.scene)
     return list(connection.scalars(enabled.having(func.count() > 1)))
 
 
 @contextmanager
 def _without_triggers(connection: Connection, names: Collection[str]) -> Iterator[None]:
-    """They would write a new history over the old. After an error, the rollback returns them."""
+    """Turn off these tables' triggers during the block, or they would write a new history.
+
+    After an error, the rollback brings them back.
+    """
     if connection.dialect.name == "sqlite":
         found = [row for row in connection.execute(_SQLITE_TRIGGERS) if row.tbl_name in names]
         quote = connection.dialect.identifier_preparer.quote
@@ -214,6 +232,7 @@ def _without_triggers(connection: Connection, names: Collection[str]) -> Iterato
 
 
 def _batches(lines: Iterator[Line]) -> Iterator[list[Line]]:
+    """Group lines into lists that are limited in both rows and characters."""
     batch: list[Line] = []
     size = 0
     for line in lines:
@@ -226,7 +245,8 @@ def _batches(lines: Iterator[Line]) -> Iterator[list[Line]]:
         yield batch
 
 
-def _insert(connection: Connection, reader: Reader, batch: list[Line]) -> None:
+def _insert(connection: Connection, reader: DumpReader, batch: list[Line]) -> None:
+    """Insert a batch of one table's rows, or raise an error that names the dump's line."""
     table = metadata.tables[batch[0].table]
     strict = connection.dialect.name != "sqlite"
     rows: list[dict[str, Any]] = []
@@ -248,7 +268,10 @@ def _insert(connection: Connection, reader: Reader, batch: list[Line]) -> None:
 
 
 def _parameter(column: Column[Any], value: Any, strict: bool) -> Any:
-    """SQLite takes NUL characters and malformed JSON, which a `strict` database does not."""
+    """Convert a dumped value for its column, or raise ValueError or TypeError.
+
+    SQLite takes NUL characters and malformed JSON, which a `strict` database does not.
+    """
     if value is None:
         return None
     if isinstance(column.type, UtcTime):

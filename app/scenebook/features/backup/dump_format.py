@@ -40,13 +40,15 @@ FIRST_COLUMNS = {
 
 
 class Line(NamedTuple):
+    """One row of a dump, with its line number and its table's name."""
+
     number: int
     table: str
     row: dict[str, Any]
 
 
-class Writer:
-    """Writes the oldest version that can hold these columns, for earlier releases to restore."""
+class DumpWriter:
+    """Writes a dump, in the oldest format that holds its columns, so old releases can read it."""
 
     def __init__(self, stream: IO[bytes], columns: Columns) -> None:
         self.counts = dict.fromkeys(columns, 0)
@@ -66,8 +68,8 @@ class Writer:
         self._stream.write(written.encode() + b"\n")
 
 
-class Reader:
-    """Checks the header at once, and at the end that nothing is missing."""
+class DumpReader:
+    """Yields a dump's rows. It checks the header at once, and at the end that no row is missing."""
 
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self.name = name
@@ -94,8 +96,8 @@ class Reader:
             if "end" in line:
                 if line["end"] != self.counts:
                     raise self.error(number, "Rows were lost or added since this count was made.")
-                for number, _ in self._lines:
-                    raise self.error(number, "There is more after the dump's last line.")
+                if extra := next(self._lines, None):
+                    raise self.error(extra[0], "There is more after the dump's last line.")
                 return
             table, row = str(line.get("table")), line.get("row")
             if not (isinstance(row, dict) and row.keys() == self.columns.get(table)):
@@ -105,11 +107,13 @@ class Reader:
         raise self.error(None, "The dump is cut short: its last line is missing.")
 
     def error(self, number: int | None, reason: str, advice: str = "Dump again.") -> ScenebookError:
+        """Return the error for a problem at line `number`, or with None in the whole dump."""
         place = f"{self.name}:{number}" if number else self.name
         return ScenebookError(f"{place}: {reason} Nothing was restored. {advice}")
 
     @staticmethod
     def _parse(stream: BinaryIO) -> Iterator[tuple[int, dict[str, Any] | None]]:
+        """Yield the number and the JSON object of each line that is not blank. None is damage."""
         for number, written in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
             if written.strip():
                 try:

@@ -18,7 +18,11 @@ from scenebook.store.transaction import read
 def export_database(
     url: Target, folder: Path, names: Collection[str], *, force: bool, dry_run: bool
 ) -> tuple[list[Exported], list[str]]:
-    """The named scenes, or all. Gives a result for each, and warnings."""
+    """Write the active version of the named scenes, or of all, as files in `folder`.
+
+    Returns a result for each scene, and warnings. Without `force`, a file is overwritten only if
+    the database has a version with its content.
+    """
     with Database(url) as database, read(database, consistent=True) as stored:
         stored.load()
         wanted = {resolve(stored, Reference(name)).scene for name in names}
@@ -43,6 +47,7 @@ def export_database(
 
 
 def _has_had(stored: TransactionView, file: SceneFile | None) -> bool:
+    """Return whether the database has stored a file's content and each of its aliases."""
     if file is None or not stored.equal_version(file.scene, file.content):
         return False
     aliases = select(changes.c.id).filter_by(action="alias").limit(1)

@@ -20,7 +20,11 @@ Result = Literal["created", "updated", "merged", "conflict", "skipped"]
 
 @dataclass(frozen=True, slots=True)
 class Pulled:
-    """`before` and `after` are the file's text. `reason` says what is left for the user to do."""
+    """The result of pulling one scene into its file.
+
+    `before` and `after` are the file's text, and `edits` the database's changes. `reason` says what
+    is left for the user to do.
+    """
 
     scene: str
     result: Result
@@ -34,7 +38,7 @@ class Pulled:
 def pull_scenes(
     scenes: Sequence[Comparison], folder: Path, *, syntax: str | None = None, dry_run: bool = False
 ) -> list[Pulled]:
-    """One result for each scene in which the database is ahead."""
+    """Write the database's edits into the files, and return a result for each such scene."""
     places = FilePlaces(folder)
     texts: dict[Path, bytes] = {}
     results = []
@@ -69,6 +73,7 @@ def pull_scenes(
 def _merge(
     scene: Comparison, file: Content, active: Content, text: str, syntax: str | None
 ) -> tuple[Result, str]:
+    """Merge the active version into a file's `text`. Return the result and the new text."""
     merged = merge_contents(scene.base.content if scene.base else None, file, active)
 
     def rewritten(content: Content) -> str:
@@ -80,6 +85,7 @@ def _merge(
 
 
 def _new_file(scene: Comparison, content: Content, syntax: str | None) -> bytes:
+    """Return the bytes of a file for a scene that only the database has."""
     file = SceneFile(scene.scene, content, scene.aliases)
     data = new_file_bytes(file)
     # A new file leaves out the default syntax, which `syntax` would then replace.

@@ -39,9 +39,11 @@ _STATES: dict[tuple[bool, bool], State] = {
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """One scene. `edits` are the database's changes that the file lacks, oldest first.
+    """How one scene's file compares with its active version.
 
-    `aliases` are those that the file should list. `obstacle` says what cannot be pulled.
+    `base` is the version that both last shared. `edits` are the database's changes that the file
+    lacks, oldest first. `aliases` are the aliases that the file should list. `obstacle` says why
+    something cannot be pulled.
     """
 
     scene: str
@@ -55,7 +57,7 @@ class Comparison:
 
     @property
     def file_was_deleted(self) -> bool:
-        """As against a scene that was made, or edited since, in the database."""
+        """Whether the file is gone, while the database still has the content last seeded."""
         base, active = self.base, self.active
         return not self.file and bool(base and active and base.content.same_as(active.content))
 
@@ -75,6 +77,10 @@ class Status(NamedTuple):
 def compare_folder(
     url: Target, folder: Path, *, source: str | None = None, syntax: str | None = None
 ) -> Status:
+    """Compare every scene of a folder with the database.
+
+    `source` is the name under which the folder is seeded. By default it is worked out.
+    """
     if not folder.is_dir():
         raise ScenebookError(f"{str(folder)!r} is not a folder. Give the one that you seed.")
     files, problems = load_sources([folder], syntax, may_be_empty=True)
@@ -87,18 +93,24 @@ def compare_folder(
 
 
 def _source_of(files: list[SceneFile], records: dict[str, SeedRecord]) -> str | None:
-    """The name under which most of these files were seeded."""
+    """Return the source name under which most of these files were seeded, or None."""
     sources = Counter(records.get(file.scene, SeedRecord()).source for file in files)
     del sources[None]
-    for source, count in sources.most_common(1):
-        if source and not is_pack(source) and count > len(files) / 2:
-            return source
+    if not sources:
+        return None
+    source, count = sources.most_common(1)[0]
+    if source and not is_pack(source) and count > len(files) / 2:
+        return source
     return None
 
 
 @dataclass
 class _AliasChanges:
-    """Those of one scene."""
+    """The differences in one scene's aliases.
+
+    `merged` are the aliases that its file should list. `in_file` says whether the file changed any,
+    and `in_database` names those that the database changed.
+    """
 
     merged: list[str] = field(default_factory=list)
     in_file: bool = False
@@ -107,6 +119,8 @@ class _AliasChanges:
 
 
 class _Comparing:
+    """Compares the files of one source with the database. `status` gives the result."""
+
     def __init__(
         self,
         stored: TransactionView,
@@ -141,6 +155,7 @@ class _Comparing:
         return Status(sorted(scenes, key=lambda each: each.scene), elsewhere, held)
 
     def _with_file(self, file: SceneFile) -> Comparison:
+        """Compare a scene that has a file."""
         name, aliases = file.scene, self._aliases[file.scene]
         entry = self._entries.get(name)
         active = entry.active if entry else None
@@ -165,30 +180,34 @@ class _Comparing:
         return Comparison(name, state, file, active, base, tuple(aliases.merged), edits, obstacle)
 
     def _without_file(self, name: str, active: Definition) -> Comparison:
+        """Describe an active scene that has no file."""
         is_ours = self._records.get(name, SeedRecord()).source == self._source
         base = last_seeded(self._stored, self._records, name) if is_ours else None
         aliases = self._stored.aliases_of([name]).keys() - {*self._listed, *self._files}
         owner = self._listed.get(name)
-        obstacle = owner and f"The file of {owner!r} has that name as an alias."
+        obstacle = f"The file of {owner!r} has that name as an alias." if owner else None
         edits = self._edits(name, base)
         return Comparison(
             name, "database only", None, active, base, tuple(sorted(aliases)), edits, obstacle
         )
 
     def _compare_alias(self, alias: str) -> None:
-        """Three ways, like a scene, where each side is the scene that it points at."""
+        """Compare an alias's target in the files, in the database and as last seeded."""
         file, database = self._listed.get(alias), self._entries.get(alias, Entry()).target
         seeded = self._records.get(alias, SeedRecord()).target
         with suppress(SceneNotFoundError):  # a file lists an alias of an alias as its own
             if file and database and follow_aliases(self._stored, alias)[0] == file:
                 database = file
         merged = file
-        is_disputed = file and is_held(self._stored, self._records, alias)
-        is_disputed = is_disputed or (file and seeded not in (file, database))
+        is_disputed = file is not None and (
+            is_held(self._stored, self._records, alias) or seeded not in (file, database)
+        )
         if file != database and (file or not self._other_source(alias)):
             for changes in (self._aliases[scene] for scene in {file, database}):
-                changes.in_file |= bool(is_disputed) or database == seeded
-                changes.in_database += [alias] * bool(is_disputed or database != seeded)
+                if is_disputed or database == seeded:
+                    changes.in_file = True
+                if is_disputed or database != seeded:
+                    changes.in_database.append(alias)
                 if is_disputed:
                     changes.obstacle = (
                         f"The alias {alias!r} was changed on both sides. Change it in the file, "
@@ -198,17 +217,21 @@ class _Comparing:
         self._aliases[merged].merged.append(alias)
 
     def _other_source(self, name: str) -> str | None:
+        """Return the source that seeded a name, or None if that is this folder or nothing."""
         source = self._records.get(name, SeedRecord()).source
         return source if source != self._source else None
 
     def _edits(self, scene: str, base: Definition | None) -> tuple[Change, ...]:
+        """Return the scene's activations and disablings since `base`, oldest first."""
         edits = []
         for change in read_page(self._stored, ChangeRange(frozenset([scene])))[0]:
             if change.action == "activate" and base and change.version == base.version:
                 break
-            edits += [change] * (change.action in ("activate", "disable"))
+            if change.action in ("activate", "disable"):
+                edits.append(change)
         return tuple(reversed(edits))
 
     def _alias_edits(self, aliases: _AliasChanges) -> Iterator[Change]:
+        """Yield the last change to each alias that was changed in the database."""
         for alias in aliases.in_database:
             yield from read_page(self._stored, ChangeRange(frozenset([alias])), 1)[0]

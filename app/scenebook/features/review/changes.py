@@ -55,11 +55,15 @@ _EDITED = "It went live with an edit."
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What became of a change, or in a dry run what would.
+    """The result of a change made as a user, or in a dry run the result that it would have.
 
-    If it `needs_review`, nothing was applied and `request` is what was asked. Otherwise `release`
-    is the one that it made, if anything changed. `protected` are the protected names that it
-    reaches. `version` is the last one that it stores or activates.
+    Attributes:
+        impact: The change's effect on the prompts that callers get, with its warnings.
+        needs_review: Whether the change waits for approval, in which case nothing was applied.
+        protected: The protected names that the change reaches.
+        version: The last version that the change stores or activates.
+        release: The release that was made, or None if nothing changed.
+        request: The change request that was stored, if it needs review.
     """
 
     impact: Impact
@@ -85,55 +89,57 @@ def make_change(
 ) -> Outcome:
     """Apply the operations as one release, store them as a request, or raise ForbiddenError.
 
-    `replaces` is the request whose text this one mends. Its author keeps the credit, and it is
-    closed if the user could have closed it.
+    `replaces` is the number of a request whose text this change corrects. That request's author
+    keeps the credit, and it is closed if the user may close it.
 
-    `proceed` is shown what would happen, before anything is written. If it returns False, nothing
-    is: so a page can ask its user, or go ahead, on a single plan.
+    `proceed` is called with the expected outcome before anything is written, and stops the change
+    by returning False. So a page can ask its user, or go ahead, on a single plan.
     """
     require_writer(user)
     steps = read_operations(list(operations))
     consent = Consent(allow_breaking, trust_usage, fingerprint)
-    verdicts = rollout_warnings(registry, steps)
+    warnings_of_rollouts = rollout_warnings(registry, steps)
     with changing(registry) as connection:
-        earlier = _mended_request(connection, replaces, steps)
+        earlier = _replaced_request(connection, replaces, steps)
         actor = credit(connection, earlier, user.name) if earlier else user.name
         writer = ReleaseWriter(actor, note, dry_run=dry_run)
         planned = writer.plan(connection, steps)
-        outcome = _foreseen(planned, user)
-        outcome = replace(outcome, impact=with_warnings(outcome.impact, verdicts))
+        outcome = _expected_outcome(planned, user)
+        outcome = replace(outcome, impact=with_warnings(outcome.impact, warnings_of_rollouts))
         if proceed and not proceed(outcome, planned):
             return outcome
-        outcome = replace(outcome, impact=with_warnings(planned.check(consent), verdicts))
+        outcome = replace(
+            outcome, impact=with_warnings(planned.check(consent), warnings_of_rollouts)
+        )
         if dry_run:
             return outcome
         if outcome.needs_review:
             request = add_request(user.name, steps, planned, note, replaces if earlier else None)
             if earlier and earlier.number != request.number:
-                _close_mended(connection, user, earlier, f"Replaced by request {request.number}.")
+                _close_replaced(connection, user, earlier, f"Replaced by request {request.number}.")
             return replace(outcome, request=request)
         goes_live = bool(planned.reach.served)
         impact, release = apply_planned(writer, planned, consent)
-        if earlier and goes_live and _close_mended(connection, user, earlier, _EDITED, release):
+        if earlier and goes_live and _close_replaced(connection, user, earlier, _EDITED, release):
             keep_impact(connection, earlier.number, impact)
             erase_operations(connection, earlier.number)
         row = row_of(planned.version, planned.after, actor) if planned.version else None
         return replace(outcome, version=row, release=release)
 
 
-def _mended_request(
+def _replaced_request(
     connection: Connection, number: int | None, steps: Sequence[JsonOperation]
 ) -> ChangeRequest | None:
-    """Return that request, if the steps are a new text for its scene and it was not approved."""
+    """Return request `number` if it was not approved and `steps` only publish its scenes."""
     if not number:
         return None
     lock_writers(connection)
     request = read_request(connection, number)
-    is_its_scene = all(isinstance(s, Publish) and s.scene in request.scenes for s in steps)
+    is_its_scene = all(isinstance(step, Publish) and step.scene in request.scenes for step in steps)
     return request if is_its_scene and request.state != "approved" else None
 
 
-def _close_mended(
+def _close_replaced(
     connection: Connection,
     user: User,
     request: ChangeRequest,
@@ -150,8 +156,11 @@ def _close_mended(
     return True
 
 
-def _foreseen(planned: PlannedChange, user: User) -> Outcome:
-    """Return what would become of the change, given every consent. Raises if it is out of scope."""
+def _expected_outcome(planned: PlannedChange, user: User) -> Outcome:
+    """Return the outcome that a change would have with every consent, without applying it.
+
+    Raises ForbiddenError if the change is outside the user's scopes.
+    """
     impact = planned.check(Consent(allow_breaking=True))
     require_scope(user, planned.reach.scenes)
     _require_readable(user, planned)
@@ -179,7 +188,7 @@ def _require_readable(user: User, planned: PlannedChange) -> None:
 
 
 def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:
-    """Tell whether the change only ends rollouts, goes back one version, or withdraws a variant.
+    """Return whether the change only ends rollouts, goes back a version or withdraws a variant.
 
     An editor may do that alone in an emergency, if it returns the `protected` names to text that
     they have served.
@@ -204,20 +213,26 @@ def _is_way_back(planned: PlannedChange, protected: set[str]) -> bool:
             return False
         releases.add(last.until)
     # The old version may include a fragment that has been changed since, with nobody looking.
-    guarded = [e for e in planned.impact.effects if {name_of(e), *names_of(e)} & protected]
-    unseen = {part.ref for effect in guarded for part in brought_in(effect)}
-    for release in releases if unseen else ():
+    protected_effects = [
+        each for each in planned.impact.effects if {name_of(each), *names_of(each)} & protected
+    ]
+    unseen = {part.ref for effect in protected_effects for part in brought_in(effect)}
+    if not unseen:
+        return True
+    for release in releases:
         past = ServedState(PastView(planned.stored, release))
-        meanings = (each for name in map(name_of, guarded) for each in past.served(name).values())
+        meanings = (
+            each for name in map(name_of, protected_effects) for each in past.served(name).values()
+        )
         for linked in filter(None, (each.linked for each in meanings)):
             unseen -= {part.ref for part in past.every_part(linked)}
     return not unseen
 
 
 def _returns_to_reviewed_text(planned: PlannedChange, variant: str, release: int) -> bool:
-    """Tell whether a variant's callers would get only what they had at that release.
+    """Return whether, without a variant, its callers get only text that they had at `release`.
 
-    A version that has come since counts too, if its scene is protected.
+    A newer version of a protected scene is accepted too, since it has been reviewed.
     """
     base, selector = split_variant(variant)
     patterns = read_protections(planned.stored.connection)
@@ -234,6 +249,7 @@ def _returns_to_reviewed_text(planned: PlannedChange, variant: str, release: int
 
 
 def require_writer(user: User) -> None:
+    """Raise ForbiddenError unless the user is an author or an editor."""
     if not can_write(user):
         raise ForbiddenError(
             f"{user.name!r} may read but not change prompts. That takes an author or an editor."
@@ -241,6 +257,7 @@ def require_writer(user: User) -> None:
 
 
 def require_scope(user: User, scenes: Iterable[str]) -> None:
+    """Raise ForbiddenError unless the user's scopes cover every one of the scenes."""
     if outside := [scene for scene in scenes if not in_scope(user, scene)]:
         raise ForbiddenError(
             f"{user.name!r} may change only {quoted(user.scopes, ' and ')}, and this reaches "

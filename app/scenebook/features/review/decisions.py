@@ -62,6 +62,7 @@ def approve(
 def decline(
     registry: Registry, user: User, number: int, reason: str | None, *, dry_run: bool = False
 ) -> ChangeRequest:
+    """Close someone else's request without applying it. The reason is required."""
     with _deciding(registry, number, reason, dry_run=dry_run) as (connection, request):
         require_reviewer(user, request)
         if not (reason and reason.strip()):
@@ -72,13 +73,17 @@ def decline(
 def withdraw(
     registry: Registry, user: User, number: int, reason: str | None = None, *, dry_run: bool = False
 ) -> ChangeRequest:
+    """Close one's own request without applying it."""
     with _deciding(registry, number, reason, dry_run=dry_run) as (connection, request):
         _require_own(user, request)
         return close_request(connection, number, "withdrawn", user.name, reason)
 
 
 def ask_again(registry: Registry, user: User, number: int, fingerprint: str) -> ChangeRequest:
-    """Replace one's own request by one for what it would do now, which has this fingerprint."""
+    """Replace one's own out-of-date request with a new one for the same operations.
+
+    `fingerprint` is that of the plan that the user was shown, and must still be current.
+    """
     with _deciding(registry, number, None) as (connection, request):
         _require_own(user, request)
         operations = read_operations(read_payload(connection, number).operations)
@@ -108,18 +113,19 @@ class Examined(NamedTuple):
 
     @property
     def impact(self) -> Impact | None:
-        """What approving it would do now."""
+        """The impact that approving the request would have now, if it can be planned."""
         return self.planned.check(_AS_ASKED) if self.planned else None
 
 
 @contextmanager
 def examining(registry: Registry, number: int) -> Iterator[Examined]:
-    """Examine a request. Its planned change can be read until the block ends."""
+    """Yield a request with its plan made afresh. The plan can be read until the block ends."""
     with read(database_of(registry, "Review")) as stored:
         yield examine(stored.connection, number)
 
 
 def examine(connection: Connection, number: int) -> Examined:
+    """Return a request, planned against today's registry if it is still open."""
     request, asked = read_request(connection, number), read_payload(connection, number)
     if not request.is_open:
         return Examined(request, asked, None, None)
@@ -138,7 +144,10 @@ def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
 def _plan_again(
     writer: ReleaseWriter, connection: Connection, request: ChangeRequest, asked: RequestPayload
 ) -> tuple[PlannedChange | None, str | None]:
-    """Return what a request would do now, and why that is not what was asked for, if it is not."""
+    """Return a request's plan as of now, and the reason if it is out of date.
+
+    The plan is None if the operations are no longer valid.
+    """
     try:
         planned = writer.plan(connection, read_operations(asked.operations))
         planned.check_valid()
@@ -153,6 +162,7 @@ def _plan_again(
 
 
 def is_own(user: User, request: ChangeRequest) -> bool:
+    """Return whether the user asked for this request, and still has a role that writes."""
     return can_write(user) and same_person(user.name, request.asked_by)
 
 
@@ -165,6 +175,7 @@ def _require_own(user: User, request: ChangeRequest) -> None:
 
 
 def require_reviewer(user: User, request: ChangeRequest) -> None:
+    """Raise ForbiddenError unless the user is another editor whose scopes cover the request."""
     if not user.can_edit:
         raise ForbiddenError(f"It takes an editor to approve or decline, and {user.name!r} is not.")
     if is_own(user, request):

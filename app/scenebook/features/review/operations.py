@@ -31,7 +31,10 @@ _OPERATIONS: TypeAdapter[list[JsonOperation]] = TypeAdapter(JsonOperations)
 
 
 def read_operations(given: Any) -> list[JsonOperation]:
-    """Check a list of operations, or of mappings such as `{"op": "activate", "ref": "a@2"}`."""
+    """Return the operations in a list of mappings such as `{"op": "activate", "ref": "a@2"}`.
+
+    Operation objects are accepted too. Raises ScenebookError for an invalid one.
+    """
     try:
         found = _OPERATIONS.validate_python(given)
     except ValidationError as error:
@@ -39,7 +42,9 @@ def read_operations(given: Any) -> list[JsonOperation]:
         place = ".".join(map(str, ("operations", *first["loc"])))
         raise ScenebookError(f"{place}: {first['msg']}.") from None
     # An undo is worked out from history, which does not hold the operations before it yet.
-    if found[1:] and any(isinstance(each, operations.Undo | operations.UndoTo) for each in found):
+    if len(found) > 1 and any(
+        isinstance(each, operations.Undo | operations.UndoTo) for each in found
+    ):
         raise ScenebookError("An undo is a release of its own. Send the other operations apart.")
     return found
 

@@ -14,7 +14,7 @@ from scenebook.store.transaction import read
 
 
 def protect(registry: Registry, pattern: str, *, dry_run: bool = False) -> list[str]:
-    """Protect the names that fit a pattern, now and to come, and return those that there are."""
+    """Protect every present and future name that fits a pattern. Return the present ones."""
     pattern = checked_pattern(pattern)
     with changing(registry, dry_run=dry_run) as connection:
         lock_writers(connection)

@@ -50,6 +50,7 @@ def declined_lately(registry: Registry, user: User) -> list[ChangeRequest]:
 
 
 def count_waiting(registry: Registry) -> int:
+    """Return the number of open requests that the current user may see."""
     with read(database_of(registry, "Review")) as stored:
         return count_open(stored.connection)
 
@@ -85,7 +86,7 @@ def _when_asked(stored: TransactionView, request: ChangeRequest) -> _Verdict | N
 
 
 def _is_unaffected(stored: TransactionView, request: ChangeRequest, since: _Verdict) -> bool:
-    """Whether all that has changed since is for other tenants than the request's."""
+    """Return whether every change since a verdict was to variants for other tenants."""
     names = names_changed_after(stored, since.release, _MOST_NAMES)
     own = {tuple(split_variant(scene)[1].items()) for scene in request.scenes}
     return 0 < len(names) < _MOST_NAMES and not any(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Table, func, select
+from sqlalchemy import Connection, Executable, Row, Table, func, select
 
 from scenebook.errors import RequestNotFoundError
 from scenebook.features.review.operations import JsonOperation, stored_form
@@ -26,9 +26,20 @@ _DECLINE_IS_NEWS = timedelta(days=14)
 
 @dataclass(frozen=True, slots=True)
 class ChangeRequest:
-    """A change that waits for an editor other than the one who asked, or that once did.
+    """A change that needs the approval of an editor other than the person who asked for it.
 
-    `scenes` are those that it acts on or reaches, and `release` is the one that its approval made.
+    Attributes:
+        number: The request's number, counted from 1.
+        state: "open", "approved", "declined" or "withdrawn".
+        summary: The request's operations, in words.
+        scenes: The scenes that the change acts on or reaches.
+        note: The note for the release.
+        asked_by: The name of the user who asked.
+        asked_at: When the request was made.
+        decided_by: The name of the user who closed it, or None while it is open.
+        decided_at: When it was closed.
+        reason: The reason that was given for closing it.
+        release: The release that its approval made.
     """
 
     number: int
@@ -45,12 +56,13 @@ class ChangeRequest:
 
     @property
     def is_open(self) -> bool:
+        """Whether the request still waits for a decision."""
         return self.state == "open"
 
 
 @dataclass(frozen=True, slots=True)
 class RequestPayload:
-    """A request's operations as data, and `impact_data` of the impact that they had then."""
+    """A request's operations as JSON data, with their impact and fingerprint when it was made."""
 
     operations: list[dict[str, Any]]
     impact: dict[str, Any]
@@ -68,11 +80,11 @@ def add_request(
     note: str | None,
     replaces: int | None = None,
 ) -> ChangeRequest:
-    """Store a request for a planned change.
+    """Store and return a request by the user `name` for a planned change.
 
-    Asked for twice, as by a double click, it is stored once. An outdated one is replaced.
-    It is linked to the request that it `replaces`, or else to its asker's own declined one for
-    the same scenes.
+    The same request made twice, as by a double click, is stored once, and an out-of-date copy is
+    withdrawn. The new request is linked to the one that it `replaces`, or else to the user's own
+    declined request for the same scenes.
     """
     connection = planned.stored.connection
     require_table(connection, requests, "Asking for a change")
@@ -95,9 +107,12 @@ def add_request(
             replaces = replaces or number
     if replaces is None:
         declined = unanswered_declines(connection, name)
-        replaces = next((d.number for d in declined if [*d.scenes] == planned.reach.scenes), None)
+        replaces = next(
+            (each.number for each in declined if [*each.scenes] == planned.reach.scenes), None
+        )
+    number = _next_number(connection, requests)
     row = {
-        "number": (number := _next_number(connection, requests)),
+        "number": number,
         "state": "open",
         "summary": summary,
         "scenes": planned.reach.scenes,
@@ -124,6 +139,7 @@ def close_request(
     reason: str | None,
     release: int | None = None,
 ) -> ChangeRequest:
+    """Record that the user `name` has put a request in a final `state`, and return it."""
     decision = {"decided_by": name, "decided_at": datetime.now(UTC), "reason": reason}
     closing = requests.update().filter_by(number=number)
     connection.execute(closing.values(state=state, release=release, **decision))
@@ -132,28 +148,32 @@ def close_request(
 
 
 def keep_impact(connection: Connection, number: int, impact: Impact) -> None:
-    """An approval's own, since drafts saved meanwhile give a new version another number."""
+    """Replace a request's stored impact with the one that its approval had.
+
+    They can differ, since drafts saved meanwhile give a new version another number.
+    """
     updating = requests.update().filter_by(number=number)
     connection.execute(updating.values(impact=_stored_impact(impact)))
 
 
 def erase_operations(connection: Connection, number: int) -> None:
-    """They hold the text of any new version."""
+    """Erase a request's operations, which hold the text of any new version."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("PRAGMA secure_delete = ON")
     connection.execute(requests.update().filter_by(number=number).values(operations=[]))
 
 
 def read_request(connection: Connection, number: int) -> ChangeRequest:
+    """Return a request, or raise RequestNotFoundError if it is missing or hidden from the user."""
     if 0 < number <= _HIGHEST_NUMBER and has_table(connection, requests):
-        for row in connection.execute(_LISTED.filter_by(number=number)).all():
-            if _is_visible(found := _request_of(row)):
-                return found
+        found = _visible_requests(connection, _LISTED.filter_by(number=number))
+        if found:
+            return found[0]
     raise RequestNotFoundError(f"There is no request {number}. `scenebook request list` has them.")
 
 
 def read_payload(connection: Connection, number: int) -> RequestPayload:
-    """Return what a request asks for. Its text gets the base that scenebook 0.2 did not store."""
+    """Return a request's operations and impact. A publish that 0.2 stored is given its `base`."""
     query = select(*requests.c["operations", "impact", "fingerprint"]).filter_by(number=number)
     operations, impact, fingerprint = connection.execute(query).one()
     asked = RequestPayload(operations, impact, fingerprint, impact.pop(_AFTER_RELEASE, None))
@@ -168,26 +188,26 @@ def read_payload(connection: Connection, number: int) -> RequestPayload:
 def read_requests(
     connection: Connection, *, closed: bool, limit: int | None = None, before: int | None = None
 ) -> list[ChangeRequest]:
-    """Newest first."""
+    """Return the open or the closed requests that the user may see, newest first."""
     if not has_table(connection, requests):
         return []
     query = _LISTED.where(requests.c.state != "open" if closed else requests.c.state == "open")
     if before is not None:
         query = query.where(requests.c.number < min(before, _HIGHEST_NUMBER))
     query = query.order_by(requests.c.number.desc()).limit(None if current_read_scope() else limit)
-    return [*filter(_is_visible, map(_request_of, connection.execute(query)))][:limit]
+    return _visible_requests(connection, query)[:limit]
 
 
 def earlier_requests(connection: Connection, number: int) -> list[ChangeRequest]:
-    """Return the request that this one replaces, the one that that replaces, and so on."""
+    """Return the chain of requests that this one replaces, the most recent first."""
     found: list[ChangeRequest] = []
     while has_table(connection, request_links):
         link = select(request_links.c.replaces).filter_by(request=number)
         if (earlier := connection.scalar(link.where(request_links.c.replaces < number))) is None:
             break
-        found += map(_request_of, connection.execute(_LISTED.filter_by(number=earlier)))
+        found += _visible_requests(connection, _LISTED.filter_by(number=earlier))
         number = earlier
-    return [*filter(_is_visible, found)]
+    return found
 
 
 def later_requests(connection: Connection, number: int) -> list[ChangeRequest]:
@@ -196,11 +216,11 @@ def later_requests(connection: Connection, number: int) -> list[ChangeRequest]:
         return []
     later = select(request_links.c.request).filter_by(replaces=number)
     query = _LISTED.where(requests.c.number.in_(later)).order_by(requests.c.number)
-    return [*filter(_is_visible, map(_request_of, connection.execute(query)))]
+    return _visible_requests(connection, query)
 
 
 def credit(connection: Connection, request: ChangeRequest, editor: str | None = None) -> str:
-    """Return who wrote a request's text, as in "ann, edited by bo". `editor` has edited it too."""
+    """Return who wrote a request's text, as in "ann, edited by bo". `editor` is one more name."""
     chain = [*reversed(earlier_requests(connection, request.number)), request]
     first, *others = dict.fromkeys(filter(None, [*(each.asked_by for each in chain), editor]))
     return f"{first}, edited by {' and '.join(others)}" if others else first
@@ -214,7 +234,7 @@ def unanswered_declines(connection: Connection, name: str) -> list[ChangeRequest
     query = query.where(requests.c.decided_at > datetime.now(UTC) - _DECLINE_IS_NEWS)
     if has_table(connection, request_links):
         query = query.where(requests.c.number.not_in(select(request_links.c.replaces)))
-    return [*filter(_is_visible, map(_request_of, connection.execute(query)))]
+    return _visible_requests(connection, query)
 
 
 def count_open(connection: Connection) -> int:
@@ -226,8 +246,17 @@ def count_open(connection: Connection) -> int:
     return connection.execute(query).scalar_one()
 
 
+def _visible_requests(connection: Connection, query: Executable) -> list[ChangeRequest]:
+    """Run a query for requests, and return those that the current user may see."""
+    found = (_request_of(row) for row in connection.execute(query))
+    return [request for request in found if _is_visible(request)]
+
+
 def _is_visible(request: ChangeRequest) -> bool:
-    """A tenant sees only requests within its scope, since a base's impact names every variant."""
+    """Return whether the current user may see a request.
+
+    A tenant sees only requests within its scope, since a base's impact names every variant.
+    """
     scope = current_read_scope()
     return scope is None or all(covers(scope.scopes, scene) for scene in request.scenes)
 
@@ -247,6 +276,7 @@ def _request_of(row: Row[Any]) -> ChangeRequest:
 
 
 def _add_event(connection: Connection, request: int, state: State) -> None:
+    """Record a request's new state, for webhooks to report."""
     number = _next_number(connection, request_events)
     connection.execute(request_events.insert().values(number=number, request=request, state=state))
 

@@ -50,6 +50,7 @@ def undo_offers(
 
 
 def _is_in_scope(stored: TransactionView, user: User, release: int, names: set[str]) -> bool:
+    """Return whether the user's scopes cover a release's own `names` and all that it reached."""
     if not user.scopes:
         return True
     # The names rule out most releases, and working out a reach takes far longer.

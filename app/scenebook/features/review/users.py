@@ -16,11 +16,17 @@ Role = Literal["reader", "author", "editor"]
 
 @dataclass(frozen=True, slots=True)
 class User:
-    """History credits their changes to `name`.
+    """A person or program that makes changes, with a role and optional scopes.
 
-    An author saves drafts and asks for changes; an editor also makes and approves them. `scopes`
-    are patterns such as `support/*`, which limit the scenes that they may change. A pattern
-    with a selector, such as `*[tenant=b]`, also hides the variants of other tenants.
+    Attributes:
+        name: The name under which the history credits their changes.
+        role: A "reader" only reads. An "author" saves drafts and asks for changes. An "editor" also
+            makes and approves them.
+        scopes: Patterns such as `support/*`, which limit the scenes that they may change. A pattern
+            with a selector, such as `*[tenant=b]`, also hides the variants of other tenants.
+
+    Raises:
+        ScenebookError: The role or a scope is invalid.
     """
 
     name: str
@@ -35,10 +41,12 @@ class User:
 
     @property
     def can_edit(self) -> bool:
+        """Whether the user is an editor."""
         return self.role == "editor"
 
 
 def can_write(user: User) -> bool:
+    """Return whether the user is an author or an editor."""
     return user.role != "reader"
 
 
@@ -52,11 +60,16 @@ def check_scopes(user: User) -> None:
 
 
 def in_scope(user: User, scene: str) -> bool:
+    """Return whether the user's scopes cover a scene. No scopes means every scene."""
     return not user.scopes or covers(user.scopes, scene)
 
 
 def covers_call(user: User, served: str, where: Mapping[str, Any]) -> bool:
-    """Return whether a scope covers the scene that was served, and its selector fits `where`."""
+    """Return whether one of the user's scopes covers a call to the scene `served`.
+
+    A scope's selector must fit the call: `*[tenant=b]` covers a call to any scene with
+    `where={"tenant": "b"}`.
+    """
     scene, own = split_variant(served)
     # Of a list of values, the first says whose call it is. The others are only fallbacks.
     first = {key: each[:1] if isinstance(each, list) else each for key, each in where.items()}
@@ -69,7 +82,7 @@ def covers_call(user: User, served: str, where: Mapping[str, Any]) -> bool:
 
 
 def same_person(name: str, other: str) -> bool:
-    """`Ann` cannot approve what `ann` asked for."""
+    """Return whether two names are equal apart from case and spacing, as `Ann` and `ann` are."""
     first, second = (unicodedata.normalize("NFKC", each).casefold() for each in (name, other))
     return first.split() == second.split()
 
@@ -78,4 +91,6 @@ def strongest(users: Sequence[User]) -> User:
     """Return one person's rights as a single user: the highest role, with all of its scopes."""
     role = max((each.role for each in users), key=get_args(Role).index)
     scopes = [each.scopes for each in users if each.role == role]
-    return User(users[0].name, role, [s for own in scopes for s in own] if all(scopes) else ())
+    if not all(scopes):  # one of them has no limit
+        return User(users[0].name, role)
+    return User(users[0].name, role, [scope for own in scopes for scope in own])

@@ -17,7 +17,10 @@ _FEATURE = "Sign-in with OpenID Connect"
 
 
 class Session(NamedTuple):
-    """It holds groups and not rights, so that a change to a group's rights applies at once."""
+    """A signed-in person's name and groups.
+
+    It holds groups and not rights, so that a change to a group's rights applies at once.
+    """
 
     name: str
     groups: list[str]

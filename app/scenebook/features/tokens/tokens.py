@@ -121,10 +121,12 @@ class Tokens:
 
 
 def _in_use(found: dict[str, TokenInfo]) -> dict[str, TokenInfo]:
+    """Return the tokens that are neither revoked nor expired."""
     return {key: each for key, each in found.items() if not (each.revoked_at or each.has_expired)}
 
 
 def _revoke(connection: Connection, name: str) -> int:
+    """Revoke the tokens with this name, and return how many there were."""
     revoking = tokens.update().where(tokens.c.revoked_at.is_(None), tokens.c.name == name)
     return connection.execute(revoking.values(revoked_at=datetime.now(UTC))).rowcount
 

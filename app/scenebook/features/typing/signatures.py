@@ -36,7 +36,11 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """`names` are the scene and its aliases. `for_system` is what `render_system` requires."""
+    """The variables that a scene takes.
+
+    `names` are the scene and its aliases. `for_system` names the variables that `render_system`
+    requires.
+    """
 
     names: tuple[str, ...]
     description: str | None
@@ -45,7 +49,10 @@ class Signature(NamedTuple):
 
 
 def read_signatures(sources: Iterable[Location], syntax: str | None = None) -> list[Signature]:
-    """By name. A variant is not called by its own name, so it only adds to its base's."""
+    """Return the signature of each scene in these files or folders, sorted by name.
+
+    A variant is not called by its own name, so it only adds parameters to its base's signature.
+    """
     files, problems = load_sources(sources, syntax)
     raise_problems(problems)
     entries = entries_of(files, "override")  # so that a file stands in for a pinned include
@@ -78,6 +85,7 @@ def _parameters(
     variants: Mapping[str, list[LinkedVersion]],
     known: dict[LinkedVersion, Requirements],
 ) -> tuple[Parameter, ...]:
+    """Return a scene's variables with their types, and as optional ones those of variants."""
     required = set(_required(own))
     parameters: dict[str, Parameter] = {}
     for linked, replaced in _choices(own, variants):
@@ -96,7 +104,7 @@ def _parameters(
 def _choices(
     own: LinkedVersion, variants: Mapping[str, list[LinkedVersion]]
 ) -> Iterator[tuple[LinkedVersion, LinkedVersion | None]]:
-    """The scene, and then each variant that `where` could bring in, with the part it replaces."""
+    """Yield the scene, then each variant that `where` could bring in and the part it replaces."""
     yield own, None
     waiting, seen = own.parts(), set()
     for part in waiting:
@@ -112,6 +120,7 @@ def _required(linked: LinkedVersion) -> Iterator[str]:
 
 
 def _annotation(declared: Mapping[str, Any]) -> str | None:
+    """Return the Python type for a variable's declared schema, or None if it gives no type."""
     if choices := declared.get("enum"):
         if any(isinstance(choice, float) for choice in choices):  # Literal takes no float
             return " | ".join(dict.fromkeys(type(choice).__name__ for choice in choices))

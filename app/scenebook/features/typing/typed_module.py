@@ -81,7 +81,10 @@ _NO_OVERLAP_CHECK = """\
 
 
 def typed_module(signatures: Sequence[Signature]) -> str:
-    """Users' names and descriptions are only ever written as literals or checked identifiers."""
+    """Return the source of the module that types these scenes.
+
+    Users' names and descriptions are only ever written as literals or checked identifiers.
+    """
     module = _Module()
     prompts = [module.prompt_class(each) for each in signatures]
     methods = []
@@ -95,15 +98,17 @@ def typed_module(signatures: Sequence[Signature]) -> str:
             gets.append(f"{prefix}get(self, ref: {scene}, {_OPTIONS}) -> {prompt}: {body}")
         methods += [*_overloaded(renders), *_overloaded(gets)]
     lines = [*module.definitions, "", "class _Scenes(Protocol):", *_indented(methods or ["..."])]
-    skip = _NO_OVERLAP_CHECK * (len(signatures) > _MOST_OVERLOADS)
+    skip = _NO_OVERLAP_CHECK if len(signatures) > _MOST_OVERLOADS else ""
     return f"{_TITLE}\n\n{skip}{_OPENING}" + "\n".join([*_indented(lines), _CLOSING])
 
 
 def is_current(path: Path, text: str) -> bool:
+    """Return whether the file exists and holds exactly this text."""
     return path.is_file() and read_text(path, limits.RENDERED_BYTES) == text
 
 
 def save_module(path: Path, text: str) -> None:
+    """Write the module, or raise ScenebookError if the file there is not a generated one."""
     present = read_text(path, limits.RENDERED_BYTES) if path.exists() else ""
     if present.strip() and _TITLE not in present:
         raise ScenebookError(
@@ -121,6 +126,7 @@ class _Module:
         self._names: dict[object, str] = {}
 
     def prompt_class(self, signature: Signature) -> str:
+        """Return the name of a Prompt subclass with this signature, defining it if needed."""
         parameters, key = signature.parameters, (signature.parameters, signature.for_system)
         if key not in self._names:
             whole = self.arguments(parameters)
@@ -140,12 +146,15 @@ class _Module:
         return self._names[key]
 
     def arguments(self, parameters: Sequence[Parameter], scene: str | None = None) -> str:
+        """Return a method's parameter list. `scene` is the type of a leading `ref` parameter."""
         taken = {each.name for each in parameters}
-        written = [_unused("self", taken), *([f"{_unused('ref', taken)}: {scene}"] * bool(scene))]
+        written = [_unused("self", taken)]
+        if scene:
+            written.append(f"{_unused('ref', taken)}: {scene}")
         if not all(map(_can_be_argument, taken)):
             keywords = [f"**{_unused('variables', taken)}: Unpack[{self._mapping(parameters)}]"]
         else:
-            keywords = ["*"] * bool(parameters)
+            keywords = ["*"] if parameters else []
             keywords += (
                 f"{name}: {annotation}{'' if required else ' = ...'}"
                 for name, annotation, required in parameters
@@ -153,7 +162,7 @@ class _Module:
         return ", ".join([*written, "/", *keywords])
 
     def _mapping(self, parameters: Sequence[Parameter]) -> str:
-        """Its keys may be any text, such as `class`."""
+        """Return the name of a TypedDict of the parameters, whose keys may be such as `class`."""
         if (key := tuple(parameters)) not in self._names:
             name = self._names[key] = f"_Variables{len(self._names)}"
             fields = ", ".join(
@@ -172,21 +181,26 @@ def _with_options(parameters: Sequence[Parameter]) -> list[Parameter]:
 
 
 def _overloaded(methods: list[str]) -> Iterator[str]:
+    """Yield the methods' lines, each after `@overload` if there are several."""
     for method in methods:
-        yield from ("@overload", method) if len(methods) > 1 else (method,)
+        if len(methods) > 1:
+            yield "@overload"
+        yield method
 
 
 def _can_be_argument(name: str) -> bool:
+    """Return whether a variable's name can be written as a keyword parameter."""
     # Python reads µ in a name as μ, and changes names that start with two underscores.
     is_as_written = unicodedata.normalize("NFKC", name) == name and not name.startswith("__")
     return name.isidentifier() and is_as_written and not keyword.iskeyword(name)
 
 
 def _unused(name: str, taken: set[str]) -> str:
+    """Return `name`, with underscores added until it is not in `taken`."""
     while name in taken:
         name += "_"
     return name
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [line and f"    {line}" for line in lines]
+    return [f"    {line}" if line else "" for line in lines]

@@ -137,7 +137,7 @@ def unused_scenes(database: Database, name: str | None, since: date) -> list[Unu
     """Return the active scenes that nothing has used since that day.
 
     A base is in use while one of its variants is, since disabling it would disable them. Raises
-    ConflictError if nothing at all was counted, or a script could disable everything.
+    ConflictError if nothing at all was counted, because every scene would then look unused.
     """
     scenes = _scenes_named(database, name)
     counted = [each for part in slices.scene_slices(database, render_counts) for each in part]
@@ -213,18 +213,20 @@ def scene_use(database: Database, scene: str, days: int) -> SceneUse | None:
 def scene_totals(database: Database) -> dict[str, Total]:
     """Return each scene's total. Before revision 0003, that means adding up all its days."""
     with read(database) as stored:
-        kept = [
-            each for each in (render_totals, render_counts) if has_table(stored.connection, each)
-        ]
+        if has_table(stored.connection, render_totals):
+            table = render_totals
+        elif has_table(stored.connection, render_counts):
+            table = render_counts
+        else:
+            return {}
     totals: dict[str, Total] = {}
-    for table in kept[:1]:
-        sums = select(table.c.scene, func.sum(table.c.renders), func.sum(table.c.errors))
-        for part in slices.row_slices(database, table):
-            with read(database) as stored:
-                rows = stored.connection.execute(sums.where(part).group_by(table.c.scene)).all()
-            for scene, renders, errors in rows:
-                earlier = totals.get(scene, Total(0, 0))
-                totals[scene] = Total(earlier.renders + int(renders), earlier.errors + int(errors))
+    sums = select(table.c.scene, func.sum(table.c.renders), func.sum(table.c.errors))
+    for part in slices.row_slices(database, table):
+        with read(database) as stored:
+            rows = stored.connection.execute(sums.where(part).group_by(table.c.scene)).all()
+        for scene, renders, errors in rows:
+            earlier = totals.get(scene, Total(0, 0))
+            totals[scene] = Total(earlier.renders + int(renders), earlier.errors + int(errors))
     return totals
 
 
@@ -248,6 +250,7 @@ def costliest_first(versions: Iterable[VersionUsage]) -> list[VersionUsage]:
 
 
 def _cached_share(totals: Mapping[str, float]) -> float | None:
+    """Return the share of input tokens that were read from a provider's cache, if known."""
     cached, sent = totals.get("cached_tokens"), totals.get("input_tokens")
     return cached / sent if sent and cached is not None else None
 
@@ -264,13 +267,15 @@ def _scenes_named(database: Database, name: str | None) -> list[str] | None:
 
 
 def _in_slices(scenes: list[str]) -> Iterator[list[str]]:
+    """Yield the names in groups that are small enough for one short query."""
     size = slices.SCENES_A_SLICE
     return (scenes[start : start + size] for start in range(0, len(scenes), size))
 
 
 def _version_usage(database: Database, scenes: list[str] | None, since: date) -> list[VersionUsage]:
-    """Name the scenes in each query, so that the index skips the days before `since`."""
+    """Return each version's use since a day, for these scenes or, with None, for all."""
 
+    # Each query names its scenes, so that the index skips the days before `since`.
     def in_table(table: Table) -> set[str]:
         return {each for part in slices.scene_slices(database, table) for each in part}
 
@@ -283,6 +288,7 @@ def _version_usage(database: Database, scenes: list[str] | None, since: date) ->
 
 
 def _read_versions(connection: Connection, scenes: list[str], since: date) -> list[VersionUsage]:
+    """Read the renders and outcomes of each version of a few scenes, since a day."""
     counts = select(_COUNTS.scene, _COUNTS.version, *_SUMS, func.max(_COUNTS.day))
     counts = counts.where(_COUNTS.scene.in_(scenes), _COUNTS.day >= since)
     rows = connection.execute(counts.group_by(_COUNTS.scene, _COUNTS.version))

@@ -28,13 +28,15 @@ _LONGEST_PAUSE_SECONDS = 0.1
 
 
 class _EndWorseRollout(RemoveRollout):
+    """Removes a rollout, and records in the history that its guard metrics were the cause."""
+
     def propose(self, proposal: Proposal) -> str:
         proposal.cause = Cause("guard")
         return super().propose(proposal)
 
 
 def end_worse_rollouts(database: Database) -> Iterator[str]:
-    """End each guarded rollout whose candidate is worse, and yield the release's note.
+    """End each rollout that is worse on its guard metrics, and yield the release's note.
 
     Outcomes are read before the lock is taken, so that no writer waits for a report.
     """
@@ -50,11 +52,12 @@ def end_worse_rollouts(database: Database) -> Iterator[str]:
 
 
 def rollouts_due(database: Database) -> Iterator[str]:
+    """Yield a sentence for each rollout that `end_worse_rollouts` would end now."""
     return (f"Would end {_with_evidence(report)}" for report in _worse_rollouts(database))
 
 
 def drop_old_outcomes(database: Database) -> Iterator[str]:
-    """Delete the outcomes that are over 90 days old, and the marks of writers as old."""
+    """Delete the outcomes, and the records of flushed buffers, that are over 90 days old."""
     has_dropped = False
     for table, old in _old_rows(database, outcomes, key_outcomes, flushes):
         began = monotonic()
@@ -68,6 +71,7 @@ def drop_old_outcomes(database: Database) -> Iterator[str]:
 
 
 def outcomes_due(database: Database) -> Iterator[str]:
+    """Yield a sentence if `drop_old_outcomes` would delete anything now."""
     if next(_old_rows(database, outcomes, key_outcomes), None):
         yield f"Would drop the outcomes from before {days_ago(KEPT_DAYS)}."
 
@@ -86,6 +90,7 @@ def _old_rows(database: Database, *tables: Table) -> Iterator[tuple[Table, Colum
 
 
 def _worse_rollouts(database: Database) -> Iterator[Report]:
+    """Yield the report of each rollout that has guard metrics and is judged worse."""
     with read(database, consistent=True) as stored:
         scenes = guarded_scenes(stored.connection)
     for scene in scenes:
@@ -96,7 +101,7 @@ def _worse_rollouts(database: Database) -> Iterator[Report]:
 
 
 def _still_holds(connection: Connection, report: Report) -> bool:
-    """Return whether the rollout is running as it was judged, with the same start and guard."""
+    """Return whether the rollout is still running as judged: same start, same guard metrics."""
     start = read_start(connection, report.scene)
     judged = {each.metric: each.better for each in report.metrics}
     return (
@@ -108,6 +113,7 @@ def _still_holds(connection: Connection, report: Report) -> bool:
 
 
 def _with_evidence(report: Report) -> str:
+    """Return the words that name a worse rollout and give its figures."""
     return (
         f"the rollout of {report.scene}@{report.candidate}, which is worse than "
         f"v{report.active}: {report.evidence}."

@@ -1,4 +1,8 @@
-"""Compares the two arms of a running rollout, and says what that shows."""
+"""Compares the two arms of a running rollout, and gives a verdict.
+
+An arm is the set of rollout keys that get one version: the active one, or the candidate. The guard
+metrics are the metrics on which a worse candidate ends the rollout.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +27,7 @@ from scenebook.store.schema.upgrades import require_table
 
 Verdict: TypeAlias = Literal["worse", "better", "higher", "lower", "too early to say"]
 
-ALPHA = 0.05  # shared among a guard's metrics
+ALPHA = 0.05  # shared among the guard metrics
 
 _ROWS = key_outcomes.c
 _MOST_METRICS = 1000
@@ -61,6 +65,7 @@ class Comparison:
 
     @property
     def evidence(self) -> str:
+        """The two arms' means and their difference, in words."""
         active, candidate = self.active, self.candidate
         return (
             f"{self.metric} is {figure(candidate.mean)} over {candidate.keys:,} keys, against "
@@ -84,6 +89,7 @@ class FailedRenders:
 
     @property
     def evidence(self) -> str:
+        """The two arms' counts, in words."""
         return (
             f"renders failed for {self.candidate_keys:,} of its keys, against {self.active_keys:,}"
         )
@@ -128,7 +134,10 @@ class Report:
 
 
 class Sums(NamedTuple):
-    """Sums of the mean of each key in an arm. `unbounded` is false if all values are 0 or 1."""
+    """Totals over an arm's keys, where each key counts as the mean of its outcomes.
+
+    `unbounded` is false if all values are 0 or 1.
+    """
 
     keys: int = 0
     total: float = 0.0
@@ -147,7 +156,7 @@ class Sums(NamedTuple):
 
 
 class Split(NamedTuple):
-    """One metric while the rollout stood at one percentage. `share` is that, from 0 to 1."""
+    """One metric's sums while the rollout stood at one percentage, which is `share` (0 to 1)."""
 
     share: float
     active: Sums
@@ -155,6 +164,8 @@ class Split(NamedTuple):
 
 
 class Judgement(NamedTuple):
+    """The verdict on one metric, and the statistical test that gave it."""
+
     verdict: Verdict
     test: BetaMixture | NormalMixture
 
@@ -162,7 +173,7 @@ class Judgement(NamedTuple):
 def rollout_report(database: slices.Readable, name: str, *, guard_only: bool = False) -> Report:
     """Return the report on a scene's rollout, or raise ConflictError if it has none.
 
-    With `guard_only`, the metrics that the guard does not watch are not read.
+    With `guard_only`, only the guard metrics are read.
     """
     with slices.reading(database, consistent=True) as stored:
         connection, scene = stored.connection, scene_of(stored, name)
@@ -195,7 +206,9 @@ def rollout_report(database: slices.Readable, name: str, *, guard_only: bool = F
         blind = f"At {percent:g}% there is one arm, so nothing new is compared."
         summary = f"{summary} {blind}" if splits else blind
     if failed.verdict != "worse":
-        summary += _imbalance({m: splits.get(m, ()) for m in guard} or splits, active, candidate)
+        summary += _imbalance(
+            {name: splits.get(name, ()) for name in guard} or splits, active, candidate
+        )
     return Report(
         scene,
         active,
@@ -208,7 +221,7 @@ def rollout_report(database: slices.Readable, name: str, *, guard_only: bool = F
         failed,
         verdict,
         summary,
-        any(each[1:] for each in splits.values()),
+        any(len(each) > 1 for each in splits.values()),
     )
 
 
@@ -231,7 +244,8 @@ def worse_warnings(database: slices.Readable, refs: Iterable[str]) -> tuple[str,
         with suppress(ScenebookError), slices.reading(database) as stored:  # planning will refuse
             named = resolve(stored, parse_reference(ref))
             rollout = (stored.entry(named.scene) or Entry()).rollout
-            candidates += [named] if rollout and rollout.candidate.ref == named.ref else []
+            if rollout and rollout.candidate.ref == named.ref:
+                candidates.append(named)
     warnings = []
     for candidate in candidates:
         with suppress(ConflictError):  # it has ended meanwhile, or the tables count nothing
@@ -245,13 +259,13 @@ def worse_warnings(database: slices.Readable, refs: Iterable[str]) -> tuple[str,
 
 
 def guarded_scenes(connection: Connection) -> list[str]:
-    """Return the scenes whose running rollout has a guard."""
+    """Return the scenes whose running rollout has guard metrics."""
     scenes = connection.scalars(select(rollouts.c.scene).order_by(rollouts.c.scene)).all()
     return [scene for scene in scenes if read_guard(connection, scene)]
 
 
 def silent_guards(connection: Connection) -> Iterator[str]:
-    """Yield a warning for each metric of a running rollout's guard that has never arrived."""
+    """Yield a warning for each guard metric of a running rollout that has no outcome yet."""
     for scene in guarded_scenes(connection):
         start = read_start(connection, scene)
         recorded = _recorded_metrics(connection, start.id) if start else []
@@ -264,7 +278,7 @@ def silent_guards(connection: Connection) -> Iterator[str]:
 
 
 def judge(splits: Mapping[str, Sequence[Split]], guard: Guard) -> dict[str, Judgement]:
-    """Return the verdict on each metric. The guard's come first, with or without outcomes."""
+    """Return the verdict on each metric. Guard metrics come first, with or without outcomes."""
     judged = {}
     for metric in (*guard, *sorted(splits.keys() - guard.keys())):
         test = _test_of(splits.get(metric, ()), ALPHA / (len(guard) or 1))
@@ -326,6 +340,7 @@ def _read_shares(connection: Connection, scene: str, rollout: int) -> dict[int, 
 
 
 def _recorded_metrics(connection: Connection, rollout: int) -> list[str]:
+    """Return the names of the metrics that have outcomes in a rollout."""
     return slices.next_values(connection, _ROWS.metric, "", _MOST_METRICS, _ROWS.rollout == rollout)
 
 
@@ -356,7 +371,10 @@ def _read_splits(
 
 
 def _test_of(splits: Sequence[Split], alpha: float) -> BetaMixture | NormalMixture:
-    """Choose the test. Keys are compared only with those that met the same percentage."""
+    """Return the statistical test that suits a metric: exact for 0 or 1, and else normal.
+
+    Keys are compared only with those that met the same percentage.
+    """
     both = [each for each in splits if each.active.keys and each.candidate.keys]
     pairs = [(Arm(*each.active[:3]), Arm(*each.candidate[:3])) for each in both]
     arms = [arm for each in splits for arm in (each.active, each.candidate)]
@@ -377,6 +395,7 @@ def _test_of(splits: Sequence[Split], alpha: float) -> BetaMixture | NormalMixtu
 def _comparison(
     metric: str, better: Direction | None, splits: Sequence[Split], judgement: Judgement
 ) -> Comparison:
+    """Return the figures of one metric for a report."""
     verdict, test = judgement
     means = test.means()
     active = _result([each.active for each in splits], means[0] if means else None)
@@ -392,6 +411,7 @@ def _comparison(
 
 
 def _result(arm: Sequence[Sums], weighted_mean: float | None) -> ArmResult:
+    """Return one arm's totals over all percentages, with the test's mean if it has one."""
     keys, mean = sum(each.keys for each in arm), weighted_mean
     if mean is None and keys:
         mean = sum(each.total for each in arm) / keys
@@ -399,6 +419,7 @@ def _result(arm: Sequence[Sums], weighted_mean: float | None) -> ArmResult:
 
 
 def _excess_arm(splits: Iterable[Split]) -> str | None:
+    """Return the arm that has more keys than chance explains, or None."""
     return excess_arm([(each.share, each.active.keys, each.candidate.keys) for each in splits])
 
 
@@ -425,7 +446,10 @@ def _conclusion(
     unguarded = "There is no guard, so nothing will end this rollout."
     silent = [each.metric for each in guarded if not (each.active.keys or each.candidate.keys)]
     unheard = f" The guard has had no outcome for {' or '.join(silent)}." if silent else ""
-    if worse := [*named("worse"), *["failed renders"] * (failed.verdict == "worse")]:
+    worse = named("worse")
+    if failed.verdict == "worse":
+        worse.append("failed renders")
+    if worse:
         ending = "End the rollout, or maintenance will." if guarded else unguarded
         return "worse", f"{candidate} is worse on {' and '.join(worse)}. {ending}"
     if len(silent) == len(metrics):

@@ -44,11 +44,12 @@ class BetaMixture(NamedTuple):
     alpha: float
 
     def means(self) -> tuple[float, float] | None:
+        """Return the active and the candidate arm's means, or None if an arm is empty."""
         active, candidate = self.active, self.candidate
         return (active.mean, candidate.mean) if active.keys and candidate.keys else None
 
     def differs(self) -> bool:
-        """Whether `interval` leaves out zero. The likeliest equal means are the pooled one."""
+        """Return whether `interval` leaves out zero, by testing the pooled mean in both arms."""
         active, candidate = self.active, self.candidate
         if not (active.keys and candidate.keys):
             return False
@@ -56,11 +57,13 @@ class BetaMixture(NamedTuple):
         return not self._is_plausible(pooled, pooled)
 
     def interval(self) -> tuple[float, float] | None:
+        """Return the bounds of the candidate's mean less the active one's, if both have keys."""
         if not (self.active.keys and self.candidate.keys):
             return None
         return self._farthest(-1), self._farthest(1)
 
     def _is_plausible(self, active: float, candidate: float) -> bool:
+        """Return whether the outcomes so far leave this pair of true means possible."""
         evidence = _log_evidence(self.active, active) + _log_evidence(self.candidate, candidate)
         return evidence < -log(self.alpha)
 
@@ -68,7 +71,8 @@ class BetaMixture(NamedTuple):
         """Return one end of the interval, where the arms' likelihoods fall equally steeply."""
         low, high = -20.0, 40.0
         for _ in range(_BISECTIONS):
-            slope = sign * exp(middle := (low + high) / 2)
+            middle = (low + high) / 2
+            slope = sign * exp(middle)
             means = _mean_at(self.active, -slope), _mean_at(self.candidate, slope)
             low, high = (middle, high) if self._is_plausible(*means) else (low, middle)
         return means[1] - means[0]
@@ -79,12 +83,15 @@ def _log_evidence(arm: Arm, mean: float) -> float:
     ones, zeros = arm.total, max(arm.keys - arm.total, 0.0)
     if (ones and mean <= 0) or (zeros and mean >= 1):
         return inf
-    likelihood = (ones and ones * log(mean)) + (zeros and zeros * log(1 - mean))
+    likelihood = (ones * log(mean) if ones else 0) + (zeros * log(1 - mean) if zeros else 0)
     return lgamma(ones + 1) + lgamma(zeros + 1) - lgamma(arm.keys + 2) - likelihood
 
 
 def _mean_at(arm: Arm, slope: float) -> float:
-    """Solves keys * (p - mean) = slope * p * (1 - p), in a form that loses no digits."""
+    """Return the rate p at which an arm's log-likelihood falls with this slope.
+
+    It solves keys * (p - mean) = slope * p * (1 - p), in a form that loses no digits.
+    """
     if slope > 0:
         return 1 - _mean_at(Arm(arm.keys, arm.keys - arm.total), -slope)
     linear = arm.keys - slope
@@ -103,18 +110,22 @@ class NormalMixture(NamedTuple):
     unseen: float = 0.0
 
     def means(self) -> tuple[float, float] | None:
+        """Return the active and the candidate arm's weighted means, or None with no pairs."""
         size = active = candidate = 0.0
         for pair in self.pairs:
-            size += (weight := _size_of(*pair))
+            weight = _size_of(*pair)
+            size += weight
             active += weight * pair[0].mean
             candidate += weight * pair[1].mean
         return (active / size, candidate / size) if size else None
 
     def differs(self) -> bool:
+        """Return whether `interval` leaves out zero."""
         interval = self.interval()
         return interval is not None and not interval[0] <= 0 <= interval[1]
 
     def interval(self) -> tuple[float, float] | None:
+        """Return the bounds of the candidate's mean less the active one's, given enough keys."""
         pairs, means = self.pairs, self.means()
         freedom = [sum(pair[arm].keys - 1 for pair in pairs) for arm in (0, 1)]
         if not means or min(freedom) < FEWEST_KEYS - 1:

@@ -1,4 +1,4 @@
-"""What a webhook is told of a release or of a change request."""
+"""Builds the message that tells a webhook of a release or of a change request."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -51,17 +51,20 @@ def next_message(stored: TransactionView, webhook: Row[Any]) -> Message | None:
 
 
 def sample_message() -> Message:
+    """Return the message that `scenebook webhook test` sends."""
     lines = ["This is a test of scenebook's webhook. Releases and change requests will come here."]
     return Message(f"test_{token_hex(12)}", "test", datetime.now(UTC), {}, lines, "/", {})
 
 
 def body_of(message: Message, webhook: Row[Any]) -> str:
     """Return the JSON to post, in the webhook's format."""
-    link = webhook.link and webhook.link + message.path
+    link = webhook.link + message.path if webhook.link else None
     if webhook.format == "slack":
         # Escaped, a note cannot ping a channel or pose as a link.
         lines = [escape(line, quote=False) for line in message.lines]
-        return json.dumps({"text": "\n".join([*lines, *([f"<{link}>"] if link else [])])})
+        if link:
+            lines.append(f"<{link}>")
+        return json.dumps({"text": "\n".join(lines)})
     data = {**message.data, "text": "\n".join(message.lines), "link": link}
     return json.dumps(
         {"type": message.type, "timestamp": message.timestamp.isoformat(), "data": data}
@@ -69,6 +72,7 @@ def body_of(message: Message, webhook: Row[Any]) -> str:
 
 
 def _next_release(stored: TransactionView, after: int) -> Message | None:
+    """Return the message about the first release after the change with id `after`, if any."""
     query = select(changes.c.id, changes.c.token, changes.c.release).where(changes.c.id > after)
     found = stored.rows(query.order_by(changes.c.id).limit(1))
     if not found:
@@ -97,12 +101,13 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
         "scene_count": len(scenes),
     }
     by = f" by {head.actor}" if head.actor else ""
+    mark = ", unreviewed" if unreviewed else ""
     lines = [
-        f"Release {release}{by}{', unreviewed' * unreviewed}",
+        f"Release {release}{by}{mark}",
         *(f"• {each.scene}: {each.summary}" for each in made[:_MOST_SAID]),
-        *([f"• and {len(made) - _MOST_SAID} more"] if made[_MOST_SAID:] else []),
-        *_said("Note", head.note),
-        f"Reaches: {_some(scenes)}" if scenes else "Nothing that is served has changed.",
+        *([f"• and {len(made) - _MOST_SAID} more"] if len(made) > _MOST_SAID else []),
+        *_labelled_line("Note", head.note),
+        f"Reaches: {_first_names(scenes)}" if scenes else "Nothing that is served has changed.",
     ]
     path = f"/releases?before={release + 1}"
     sent = {"last_change": last}
@@ -112,6 +117,7 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
 
 
 def _next_event(connection: Connection, after: int) -> Message | None:
+    """Return the message about the first event of a request after event `after`, if any."""
     listed = (each for each in requests.c if each.name not in ("operations", "state"))
     query = select(request_events.c.number.label("event"), request_events.c.state, *listed)
     query = query.join_from(request_events, requests, requests.c.number == request_events.c.request)
@@ -138,9 +144,9 @@ def _next_event(connection: Connection, after: int) -> Message | None:
         f"Request {row.number} by {row.asked_by} "
         + ("waits for an editor" if is_new else f"was {state} by {actor}"),
         f"• {row.summary}",
-        *_said("Note", row.note),
-        *_said("Reason", data["reason"]),
-        f"Reaches: {_some(scenes)}",
+        *_labelled_line("Note", row.note),
+        *_labelled_line("Reason", data["reason"]),
+        f"Reaches: {_first_names(scenes)}",
         *filter(None, [data["evidence"]]),
     ]
     return Message(
@@ -162,7 +168,12 @@ def _stored_names(
     A scene that changes only for some callers is reached as `greet[tenant=acme]`, even if it has
     no such variant. It is then listed as `greet`.
     """
-    return sorted({n if n in changed or source.entry(n) else split_variant(n)[0] for n in reached})
+    return sorted(
+        {
+            name if name in changed or source.entry(name) else split_variant(name)[0]
+            for name in reached
+        }
+    )
 
 
 def _id(kind: str, *facts: object) -> str:
@@ -170,11 +181,15 @@ def _id(kind: str, *facts: object) -> str:
     return f"{kind}_{sha256(repr(facts).encode()).hexdigest()[:24]}"
 
 
-def _said(label: str, text: str | None) -> list[str]:
-    cut = "…" * (len(text or "") > _NOTE_LENGTH)
-    return [f"{label}: {' '.join(text[:_NOTE_LENGTH].split())}{cut}"] if text else []
+def _labelled_line(label: str, text: str | None) -> list[str]:
+    """Return a list of one `label: text` line, cut to length, or an empty list for no text."""
+    if not text:
+        return []
+    cut = "…" if len(text) > _NOTE_LENGTH else ""
+    return [f"{label}: {' '.join(text[:_NOTE_LENGTH].split())}{cut}"]
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_SAID} more" if names[_MOST_SAID:] else ""
+def _first_names(names: list[str]) -> str:
+    """Join the first few names, and count the rest: "a, b, c, d, e and 2 more"."""
+    more = f" and {len(names) - _MOST_SAID} more" if len(names) > _MOST_SAID else ""
     return ", ".join(names[:_MOST_SAID]) + more

@@ -72,6 +72,7 @@ def send(message: Message, webhook: Row[Any]) -> Failure | None:
 
 
 def _signed_request(message: Message, webhook: Row[Any]) -> Request:
+    """Return the POST for a message. A login in the URL becomes an Authorization header."""
     body, now = body_of(message, webhook), datetime.now(UTC)
     headers = {
         "Content-Type": "application/json",
@@ -88,6 +89,7 @@ def _signed_request(message: Message, webhook: Row[Any]) -> Request:
 
 
 def _failure_in(response: HTTPResponse, webhook: Row[Any]) -> Failure | None:
+    """Return the Failure that a response reports, or None for a 2xx status."""
     if 200 <= response.status < 300:
         return None
     reason = f"it answered {response.status} {responses.get(response.status, '')}".strip()
@@ -112,6 +114,7 @@ def _seconds_to_wait(retry_after: str) -> float:
 
 
 def _describe_error(error: Exception) -> str:
+    """Return why a connection failed, without the error's own text, which may hold the URL."""
     match cause := getattr(error, "reason", error):
         case SSLError():
             return f"TLS failed ({cause.reason})"
@@ -153,6 +156,8 @@ def _shut_down(connected: socket) -> None:
 
 
 class _Connection(HTTPConnection):
+    """An HTTP connection that its deadline shuts down."""
+
     deadline: _Deadline
 
     def connect(self) -> None:
@@ -161,7 +166,7 @@ class _Connection(HTTPConnection):
 
 
 class _SecureConnection(HTTPSConnection, _Connection):
-    """With its bases in this order, the deadline covers the TLS handshake too."""
+    """The same for HTTPS. With its bases in this order, the deadline covers the handshake too."""
 
 
 class _Handler(AbstractHTTPHandler):

@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 
 from sqlalchemy import Row, func, select
 
-from scenebook.errors import ConflictError, ScenebookError
+from scenebook.errors import ConflictError, ScenebookError, plural
 from scenebook.features.webhooks import sending
 from scenebook.features.webhooks.messages import Message, next_message, sample_message
 from scenebook.features.webhooks.tables import webhooks
@@ -102,7 +102,7 @@ def add_webhook(
             "url": url,
             "secret": secret,
             "format": format,
-            "link": link and link.rstrip("/"),
+            "link": link.rstrip("/") if link else None,
             "last_change": last_change,
             "last_event": last_event,
             "claim": token_hex(8),
@@ -145,7 +145,10 @@ def deliver_all(database: Database) -> Iterator[str]:
         runs[webhook.number] = Future()
         work = partial(_run, runs[webhook.number], database, webhook.number)
         # Each has a thread, so that one that hangs does not hold up the others.
-        work() if database.in_memory else Thread(target=work, daemon=True).start()
+        if database.in_memory:
+            work()
+        else:
+            Thread(target=work, daemon=True).start()
     failures = []
     for number, run in runs.items():
         count, failure = run.result()
@@ -163,7 +166,7 @@ def deliver_all(database: Database) -> Iterator[str]:
 
 
 def deliveries_due(database: Database) -> Iterator[str]:
-    """Say what `deliver_all` would send now."""
+    """Yield a sentence for each webhook that `deliver_all` would send to now."""
     for webhook in _due_webhooks(database):
         if count := _count_waiting(database, webhook):
             yield f"Would deliver {_messages_to(webhook.number, count)}."
@@ -177,6 +180,7 @@ class _Delivery(NamedTuple):
 
 
 def _run(result: Future[_Delivery], database: Database, number: int) -> None:
+    """Deliver to one webhook, and put the result or the error in a future."""
     try:
         result.set_result(_deliver(database, number))
     except BaseException as error:
@@ -184,6 +188,7 @@ def _run(result: Future[_Delivery], database: Database, number: int) -> None:
 
 
 def _deliver(database: Database, number: int) -> _Delivery:
+    """Send a webhook its waiting messages in order, until one fails or another process has it."""
     count, started = 0, monotonic()
     while waiting := _next_waiting(database, number):
         webhook, message = waiting
@@ -210,10 +215,12 @@ def _deliver(database: Database, number: int) -> _Delivery:
 
 
 def _pause_seconds(webhook: Row[Any]) -> float:
+    """Return the gap to leave between messages, which Slack's rate limit needs."""
     return SLACK_PAUSE_SECONDS if webhook.format == "slack" else 0.0
 
 
 def _retry_at(webhook: Row[Any], failure: sending.Failure) -> datetime:
+    """Return when to try again: after an exponential backoff, or any longer Retry-After."""
     if failure.is_gone:
         return _NEVER
     backoff = min(FIRST_RETRY_SECONDS * 2 ** min(webhook.failures, 20), LONGEST_RETRY_SECONDS)
@@ -226,7 +233,7 @@ def _in_seconds(seconds: float) -> datetime:
 
 
 def _messages_to(number: int, count: int) -> str:
-    return f"{count} message{'s' * (count != 1)} to webhook {number}"
+    return f"{plural(count, 'message')} to webhook {number}"
 
 
 def _update(database: Database, number: int, claim: str, **values: Any) -> str | None:
@@ -267,6 +274,7 @@ def _find_webhook(database: Database, number: int) -> Row[Any]:
 
 
 def _count_waiting(database: Database, webhook: Row[Any]) -> int:
+    """Return the number of releases and request events not yet delivered to a webhook."""
     queries = (
         select(func.count(changes.c.release.distinct())).where(changes.c.id > webhook.last_change),
         select(func.count()).where(request_events.c.number > webhook.last_event),
@@ -291,6 +299,7 @@ def _describe(database: Database, webhook: Row[Any]) -> WebhookInfo:
 
 
 def _check_url(url: str, subject: str, *, plain: bool = False) -> None:
+    """Raise ScenebookError unless `url` is an HTTP URL. A `plain` one has no query or login."""
     try:
         parts = urlsplit(url)
         is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -39,6 +39,7 @@ app = typer.Typer(
 
 
 def _show_version(asked: bool) -> None:
+    """Print the version and exit, if `--version` was given."""
     if asked:
         from importlib.metadata import version
 
@@ -64,7 +65,7 @@ for _module in iter_modules(commands.__path__, f"{commands.__name__}."):
 
 
 def _under_headings(group: Any) -> Any:
-    """Each command is listed by its first sentence."""
+    """Sort the commands under the help's headings, each with its first sentence."""
     places = {name: heading for heading, names in _HEADINGS.items() for name in names.split()}
     for name, command in group.commands.items():
         command.rich_help_panel = places[name]
@@ -74,7 +75,7 @@ def _under_headings(group: Any) -> Any:
 
 
 def _plain_help(command: Any) -> Any:
-    """Typer would write <bool> beside a switch, as if it took a value."""
+    """Remove the <bool> that Typer writes beside a switch, as if the switch took a value."""
     for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
@@ -85,10 +86,12 @@ def _plain_help(command: Any) -> Any:
 
 @cache
 def root_command() -> Any:
+    """Return the `scenebook` command with all its subcommands."""
     return _plain_help(_under_headings(get_command(app)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. An expected error is printed as one message, and exits with 1."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

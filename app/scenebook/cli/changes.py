@@ -47,6 +47,7 @@ def change(
 
 
 def print_effects(impact: "Impact") -> None:
+    """Print a table of each reference that a change reaches, with what it would serve."""
     rows = [
         (each.ref, each.kind, each.summary, ", ".join(each.newly_asks)) for each in impact.effects
     ]

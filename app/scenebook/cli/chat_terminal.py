@@ -1,4 +1,4 @@
-"""The back and forth of `scenebook chat`."""
+"""The terminal of `scenebook chat`: reads messages, and shows an agent's answers and steps."""
 
 import asyncio
 import json
@@ -18,8 +18,10 @@ T = TypeVar("T")
 
 
 class Terminal:
-    """The keyboard is read on the main thread, where Ctrl-C arrives. The agent has an event loop
-    on another, since a browser must be served while its user logs in between two messages.
+    """Connects an agent to the keyboard and the screen.
+
+    The keyboard is read on the main thread, where Ctrl-C arrives. The agent has an event loop on
+    another thread, since a browser must be served while its user logs in between two messages.
     """
 
     def __init__(self, show_steps: bool, as_json: bool) -> None:
@@ -44,12 +46,20 @@ class Terminal:
         self._loop.close()
 
     def enter(self, resource: AbstractAsyncContextManager[Any]) -> None:
+        """Open a resource on the agent's event loop. It is closed with the terminal."""
         self._wait(self._resources.enter_async_context(resource))
 
     def converse(self, run: Callable[..., Coroutine[Any, Any, Run]], only: str | None) -> bool:
-        """Whether all went well. At a prompt, a failure is reported and the chat goes on."""
-        prompted, history, well = only is None and self.interactive, list[dict[str, str]](), True
-        for message in self._messages() if only is None else [only]:
+        """Answer each message with `run`, and return whether the command should exit with 0.
+
+        With `only`, that is the one message. At an interactive prompt, a failure is reported and
+        the chat goes on.
+        """
+        prompted = only is None and self.interactive
+        messages = self._messages() if only is None else [only]
+        history: list[dict[str, str]] = []
+        succeeded = True
+        for message in messages:
             self._streamed = False
             try:
                 result = self._wait(run(message, history=history, on_step=self._step))
@@ -63,17 +73,20 @@ class Terminal:
                     output.fail(str(error))
                 continue
             self._show(result)
-            well &= prompted or result.status in ("done", "needs_user")
+            if not prompted and result.status not in ("done", "needs_user"):
+                succeeded = False
             history.append({"role": "user", "content": message})
             history.append({"role": "assistant", "content": result.answer})
-        return well
+        return succeeded
 
     def stream(self, text: str) -> None:
+        """Print the next piece of an answer."""
         self._streamed, self._line_open = True, not text.endswith("\n")
         output.print_text(text)
         sys.stdout.flush()
 
     async def confirm(self, question: str) -> bool:
+        """Ask the user a yes-or-no question for the agent. With no terminal, the answer is no."""
         if not self.interactive:
             output.warn(f"{question} Declined, with no terminal to ask. --yes allows it.")
             return False
@@ -82,29 +95,32 @@ class Terminal:
         return await asyncio.wrap_future(answer)
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the agent's loop, asking the user its questions until it ends."""
         questions = self._questions = SimpleQueue()
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         future.add_done_callback(lambda _: questions.put(None))
         try:
             for question, answer in iter(questions.get, None):
-                typed = _read(f"{output.visible(question)} [y/N] ") or ""
+                typed = _read_line(f"{output.visible(question)} [y/N] ") or ""
                 answer.set_result(typed.strip().lower() in ("y", "yes"))
             return future.result()
         finally:
             future.cancel()
 
     def _messages(self) -> Iterator[str]:
+        """Yield each message that the user types, or each line of a pipe."""
         if not self.interactive:
             yield from filter(None, (line.removeprefix("\ufeff").strip() for line in sys.stdin))
             return
         with suppress(ImportError):
             import readline  # noqa: F401  (gives input() editing and history)
         output.say("Ctrl-C stops an answer, and Ctrl-D ends the chat.", "dim")
-        while (line := _read("\n> ")) not in (None, "/exit", "/quit"):
+        while (line := _read_line("\n> ")) not in (None, "/exit", "/quit"):
             if line and line.strip():
                 yield line
 
     def _show(self, run: Run) -> None:
+        """Print a finished run's answer, unless it was streamed already."""
         if self._as_json:
             output.print_json(run)
         elif not self._streamed:
@@ -114,6 +130,7 @@ class Terminal:
             output.warn(f"{last.output} Raise it with --set max_tokens=N.")
 
     def _step(self, step: Step) -> None:
+        """Print one line about a finished step, if `--steps` was given."""
         if not self._show_steps:
             return
         self._end_line()
@@ -126,16 +143,19 @@ class Terminal:
             line = f"{step.name} {given[:100]}".strip() + f": {step.error or step.output}"
         line = " ".join(line.split())
         style = "yellow" if step.error or step.kind == "guard" else "dim"
-        output.say(f"  {step.kind:<5} {line[:200]}{'…' * (len(line) > 200)}", style)
+        if len(line) > 200:
+            line = f"{line[:200]}…"
+        output.say(f"  {step.kind:<5} {line}", style)
 
     def _end_line(self) -> None:
+        """Finish the line that a streamed answer has left open."""
         if self._line_open:
             print(flush=True)
         self._line_open = False
 
 
-def _read(prompt: str) -> str | None:
-    """None at the end of input. The prompt stays out of a redirected stdout."""
+def _read_line(prompt: str) -> str | None:
+    """Return a typed line, or None at the end of input. A redirected stdout gets no prompt."""
     try:
         if sys.stdout.isatty():
             return input(prompt)

@@ -2,7 +2,8 @@
 
 import getpass
 import os
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,18 +13,21 @@ from scenebook.errors import ScenebookError
 if TYPE_CHECKING:
     from scenebook import Registry, Workspace
 
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
 
 def example(*commands: str) -> str:
-    """An epilog for a command's help."""
+    """Return the epilog of a command's help, which lists these command lines."""
     return "Example:\n\n" + "\n\n".join(f"`{command}`" for command in commands)
 
 
 def _inherit_database(context: typer.Context, url: str | None) -> str | None:
-    """`--db` may stand before the command or after it."""
+    """Return the value of `--db`, which may stand before the command or after it."""
     return url if url is not None else context.find_root().params.get("db")
 
 
 def _complete_scene(context: typer.Context, incomplete: str) -> list[str]:
+    """Return the scenes and aliases that start with the typed text, for a shell's completion."""
     from scenebook import Registry
 
     try:
@@ -113,7 +117,7 @@ RefArgument = Annotated[
 
 
 def moment_of(written: str | None) -> datetime | int | None:
-    """Read the value of `--at`."""
+    """Return the release number or the time that `--at` gives."""
     if written is None:
         return None
     try:
@@ -124,8 +128,17 @@ def moment_of(written: str | None) -> datetime | int | None:
         ) from None
 
 
+def duration_of(written: str, units: str) -> timedelta | None:
+    """Return the duration in a text such as "12h", or None if the text is not one.
+
+    `units` are the letters allowed: m for minutes, h for hours, d for days and w for weeks.
+    """
+    found = re.fullmatch(rf"(\d{{1,4}}) ?([{units}])", written.strip().lower())
+    return timedelta(**{_UNITS[found[2]]: int(found[1])}) if found else None
+
+
 def actor() -> str | None:
-    """Who the history credits."""
+    """Return the name that the history credits: $SCENEBOOK_ACTOR, or else the login."""
     try:
         return os.environ.get("SCENEBOOK_ACTOR") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -133,7 +146,10 @@ def actor() -> str | None:
 
 
 def open_registry(db: str | None, workspace: "Workspace | None" = None) -> "Registry":
-    """A command reads only once, with nothing older to serve, so it waits for a slow database."""
+    """Open a Registry that waits for a slow database.
+
+    A command reads only once, so it has no older prompts to serve meanwhile.
+    """
     from scenebook import Registry
 
     return Registry(db, workspace=workspace, max_staleness=float("inf"))

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 def exported_data(results: "list[Exported]") -> list[dict[str, str | None]]:
+    """Return the result for each scene, as `--json` prints it."""
     return [
         {"scene": each.scene, "result": each.result, "path": str(each.path) if each.path else None}
         for each in results
@@ -16,11 +17,13 @@ def exported_data(results: "list[Exported]") -> list[dict[str, str | None]]:
 
 
 def print_exported(results: "list[Exported]") -> None:
+    """Print a table of each scene's result and file."""
     rows = [(each.scene, each.result, str(each.path or "")) for each in results]
     output.print_table(("SCENE", "RESULT", "FILE"), rows)
 
 
 def summarize_exported(results: "list[Exported]", *, dry_run: bool) -> None:
+    """Warn of each skipped scene, and say how many files had each result."""
     for each in results:
         if each.result == "skipped":
             output.warn(f"Skipped {each.scene!r}. {each.reason}")

@@ -18,6 +18,7 @@ class _JsonMode(StrEnum):
 
 
 def _option(name: str, help: str, **more: Any) -> Any:
+    """Declare an option that the help lists under "Model"."""
     return typer.Option(name, help=help, rich_help_panel="Model", show_default=False, **more)
 
 
@@ -64,6 +65,10 @@ def open_client(
     json_mode: _JsonMode | None,
     record: "Registry | None" = None,
 ) -> "Client":
+    """Return the model client that the options describe.
+
+    With `record`, the client notes the outcomes of its calls in that Registry.
+    """
     from scenebook.llm import Client
 
     given: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
@@ -79,6 +84,7 @@ def open_client(
 
 
 def _setting(written: str) -> tuple[str, Any]:
+    """Return the name and value of one `--set`. A value that is not JSON is text."""
     name, equals, value = written.partition("=")
     if not (name and equals):
         raise typer.BadParameter("Write it as NAME=VALUE.", param_hint="--set")

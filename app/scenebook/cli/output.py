@@ -1,4 +1,4 @@
-"""Results go to stdout, and messages to stderr. Users' text is never read as markup."""
+"""Prints results to stdout, and messages to stderr. Users' text is never read as markup."""
 
 import dataclasses
 import json
@@ -25,38 +25,49 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Made anew each time, since the streams can be swapped. A pipe has no width to wrap at."""
+    """Return a Rich console for stdout or stderr.
+
+    Made anew each time, since the streams can be swapped. A pipe has no width to wrap at.
+    """
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else 100_000
     return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
 
 
 def visible(text: str) -> str:
-    """Control characters as escapes, so that a stored text cannot drive the terminal."""
+    """Return the text with control characters escaped, so that it cannot drive the terminal."""
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def say(message: str, style: str = "") -> None:
+    """Print a message to stderr."""
     console(stderr=True).print(Text(visible(message), style), soft_wrap=True)
 
 
 def warn(message: str) -> None:
-    _labelled("warning: ", "yellow", message)
+    """Print a warning to stderr."""
+    _say_with_label("warning: ", "yellow", message)
 
 
 def fail(message: str) -> None:
-    _labelled("error: ", "bold red", message)
+    """Print an error to stderr. The caller sets the exit status."""
+    _say_with_label("error: ", "bold red", message)
 
 
-class _Messages(logging.Handler):
+class _MessageHandler(logging.Handler):
+    """Prints log records as the command's own messages and warnings."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            warn(record.getMessage())
+        else:
+            say(record.getMessage())
 
 
 @contextmanager
 def logging_to_stderr(name: str) -> Iterator[None]:
-    """Show what the library tells this logger as the command's own messages."""
-    logger, handler = logging.getLogger(name), _Messages()
+    """Print a logger's records as the command's own messages, until the block ends."""
+    logger, handler = logging.getLogger(name), _MessageHandler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -80,12 +91,12 @@ def not_logging(name: str) -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def _labelled(label: str, style: str, message: str) -> None:
+def _say_with_label(label: str, style: str, message: str) -> None:
     console(stderr=True).print(Text.assemble((label, style), visible(message)), soft_wrap=True)
 
 
 def print_text(text: str) -> None:
-    """Exactly the text for a pipe or a file; for a terminal, with nothing that could drive it."""
+    """Print a text: exactly for a pipe or a file, and with escapes for a terminal."""
     sys.stdout.write(visible(text) if sys.stdout.isatty() else text)
 
 
@@ -103,11 +114,12 @@ def print_messages(messages: Iterable[dict[str, Any]]) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, ensure_ascii=False, indent=2, default=_plain))
+    """Print a value as JSON. It may hold dataclasses, dates and decimals."""
+    print(json.dumps(value, ensure_ascii=False, indent=2, default=_to_json_value))
 
 
 def stream_json(items: Iterable[Mapping[str, Any]]) -> None:
-    """A list of flat objects, as `print_json` would lay it out, written as they come."""
+    """Print a list of flat objects one at a time, laid out as `print_json` would do it."""
     opening = "["
     for item in items:
         sys.stdout.write(opening + orjson.dumps([item], option=orjson.OPT_INDENT_2)[1:-2].decode())
@@ -115,7 +127,8 @@ def stream_json(items: Iterable[Mapping[str, Any]]) -> None:
     print("[]" if opening == "[" else "\n]")
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
+    """Convert a date, decimal, mapping or dataclass to a value that `json` can write."""
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Decimal):
@@ -129,8 +142,13 @@ def _plain(value: Any) -> Any:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, cut_last: bool = False
 ) -> None:
-    """Empty columns are left out. With `cut_last`, the last one gives way on a narrow screen."""
+    """Print rows in aligned columns, leaving out each column that is empty.
+
+    With `cut_last`, the last column is shortened or dropped to fit a narrow screen.
+    """
     cells = [[_cell(value) for value in row] for row in rows]
+    if not cells:
+        return
     shown = [index for index in range(len(headings)) if any(row[index].plain for row in cells)]
     out = console()
     widths = {i: max(len(headings[i]), *(row[i].cell_len for row in cells)) for i in shown}
@@ -141,19 +159,19 @@ def print_table(
         shown = shown if room >= len(headings[-1]) else shown[:-1]
     # Rich's own table breaks names across lines, and takes seconds for a few thousand rows.
     lines = []
-    for row in [[Text(heading, "bold") for heading in headings], *cells] if cells else []:
+    for row in [[Text(heading, "bold") for heading in headings], *cells]:
         for index in shown[:-1]:
             row[index].pad_right(widths[index] - row[index].cell_len)
         lines.append(Text("  ").join(row[index] for index in shown))
         lines[-1].rstrip()
-    if lines and out.is_terminal:
+    if out.is_terminal:
         out.print(Text("\n").join(lines), soft_wrap=True)
-    elif lines:
+    else:
         print("\n".join(line.plain for line in lines))
 
 
 def stream_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """For more rows than should be held. The first of them set the columns' widths."""
+    """Print a table that is too long to hold in memory. Its first rows set the widths."""
     cells = ([_one_line(text) if text else "" for text in row] for row in rows)
     first = [headings, *islice(cells, 1000)]
     widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
@@ -162,20 +180,24 @@ def stream_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None
 
 
 def _padded(text: str, width: int) -> str:
+    """Pad a text to a width in terminal cells, of which a Chinese character takes two."""
     return text.ljust(width) if text.isascii() else text + " " * (width - cell_len(text))
 
 
 def _one_line(text: str) -> str:
+    """Return a text as one printable line, with each run of whitespace as one space."""
     return visible(" ".join(text.split()))
 
 
 def _cell(value: Cell) -> Text:
+    """Return a table's value as a Rich text that is safe to pad and shorten."""
     if isinstance(value, Text):
         return value.copy()
     return Text("" if value is None else _one_line(str(value)))
 
 
 def print_diff(diff: str, *, has_header: bool = True) -> None:
+    """Print a unified diff, in colour if stdout is a terminal."""
     out = console()
     if not out.is_terminal:
         sys.stdout.write(diff)
@@ -186,9 +208,10 @@ def print_diff(diff: str, *, has_header: bool = True) -> None:
 
 
 def local_time(moment: datetime | None) -> str:
+    """Return a time in the local zone, to the minute, or "" for None."""
     return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""
 
 
 def counts_of(results: Iterable[str]) -> str:
-    """Such as "2 created, 1 held"."""
+    """Return how often each result occurs, such as "2 created, 1 held"."""
     return ", ".join(f"{count} {result}" for result, count in Counter(results).items()) or "none"

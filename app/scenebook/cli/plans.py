@@ -18,7 +18,10 @@ _STYLES |= dict.fromkeys(("held", "missing"), "yellow")
 def print_plan(
     plan: "Plan", as_json: bool, *, dry_run: bool = False, more: dict[str, Any] | None = None
 ) -> None:
-    """A dry run shows its diffs too. `more` is added to the JSON."""
+    """Print the result for each scene and alias, and in a dry run the diffs too.
+
+    `more` holds further keys for the JSON.
+    """
     from scenebook.features.changes import impact_data, unsettled
 
     for warning in plan.warnings:
@@ -45,27 +48,34 @@ def print_plan(
             for each in plan.aliases
         ]
         output.print_table(("SCENE", "RESULT", "VERSION"), rows)
-        planned = set(plan.changed)
-        if dry_run and (
-            others := [e for e in plan.impact.effects if e.before and e.ref not in planned]
-        ):
-            print()
-            print_effects(replace(plan.impact, effects=tuple(others)))
-        for scene in plan if dry_run else ():
-            if diff := scene.diff:
-                print()
-                output.print_diff(diff)
+        if dry_run:
+            _print_details(plan)
     for reason in unsettled(plan):
         output.warn(reason)
     summary = output.counts_of(scene.result for scene in plan)
     output.say(f"Scenes: {summary}." + (" Nothing was written." if dry_run else ""))
 
 
+def _print_details(plan: "Plan") -> None:
+    """Print the other references that a plan reaches, and then each scene's diff."""
+    changed = set(plan.changed)
+    others = [each for each in plan.impact.effects if each.before and each.ref not in changed]
+    if others:
+        print()
+        print_effects(replace(plan.impact, effects=tuple(others)))
+    for scene in plan:
+        if diff := scene.diff:
+            print()
+            output.print_diff(diff)
+
+
 def _result(result: str) -> Text:
+    """Return a result such as "held" in its colour."""
     return Text(result, _STYLES.get(result, "dim"))
 
 
 def _versions(version: int | None, previous: int | None, result: str) -> str:
+    """Return the cell that says which version holds the file, and which is or was active."""
     if result == "pruned":
         return f"disabled (was v{previous})"
     if version is None:

@@ -1,4 +1,4 @@
-"""An evaluation as a file for CI: JUnit XML, or Markdown for a pull request."""
+"""Writes an evaluation as a file for CI: JUnit XML, or Markdown for a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,11 @@ _LONGEST_REASON = 300
 
 
 def clear(file: Path, scenes: Path | None) -> None:
-    """Before the run: it may fail, and an older report must not then be taken for its own."""
+    """Check a report's path, and remove the report of an earlier run.
+
+    Call it before the run, which may fail: the older report must not then be taken for its own.
+    `scenes` is the folder of scene files, in which a Markdown report must not lie.
+    """
     if file.suffix.lower() not in (".xml", ".md"):
         raise ScenebookError(f"Name the report .xml for JUnit or .md, not {str(file)!r}.")
     if scenes and file.suffix.lower() == ".md" and scenes.resolve() in file.resolve().parents:
@@ -28,6 +32,10 @@ def clear(file: Path, scenes: Path | None) -> None:
 
 
 def write(file: Path, result: Evaluation, shortfalls: list[str], gated: bool) -> None:
+    """Write the report in the format that the file's suffix names.
+
+    `gated` tells whether the run had a threshold, without which it cannot be said to have passed.
+    """
     if file.suffix.lower() == ".xml":
         text = f'<?xml version="1.0" encoding="utf-8"?>\n{_MARK}\n{_junit(result, shortfalls)}\n'
     else:
@@ -36,17 +44,20 @@ def write(file: Path, result: Evaluation, shortfalls: list[str], gated: bool) ->
 
 
 def _junit(result: Evaluation, shortfalls: list[str]) -> str:
+    """Return the JUnit XML: one suite for the thresholds, and one for each candidate version."""
     root = Element("testsuites", name="scenebook eval")
     gate = SubElement(root, "testsuite", name="gate")
     verdict = SubElement(gate, "testcase", classname="gate", name="thresholds")
     if shortfalls:
         _add_result(verdict, "failure", *shortfalls)
     SubElement(verdict, "system-out").text = "\n".join(scores.change_lines(result))
-    for scene in result.untested if isinstance(result, ChangeEvaluation) else ():
+    untested = result.untested if isinstance(result, ChangeEvaluation) else ()
+    for scene in untested:
         skipped = SubElement(gate, "testcase", classname="gate", name=scene)
         _add_result(skipped, "skipped", "It changed, and has no cases.")
-    for score in (score for score in result.scores if score.candidate):
-        _add_suite(root, score)
+    for score in result.scores:
+        if score.candidate:
+            _add_suite(root, score)
     for suite in (root, *root):
         suite.set("tests", str(len(suite.findall(".//testcase"))))
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -56,6 +67,7 @@ def _junit(result: Evaluation, shortfalls: list[str]) -> str:
 
 
 def _add_suite(root: Element, score: Score) -> None:
+    """Add one version's suite, with a test case for each of its cases."""
     suite = SubElement(root, "testsuite", name=score.ref)
     for each in score.outcomes:
         seconds = f"{each.seconds:.3f}"
@@ -76,6 +88,7 @@ def _add_result(case: Element, tag: str, reason: str, *details: str) -> Element:
 
 
 def _markdown(result: Evaluation, shortfalls: list[str], gated: bool) -> Iterator[str]:
+    """Yield the blocks of the Markdown report."""
     yield f"## Prompt evaluation{': failed' if shortfalls else ': passed' if gated else ''}"
     if shortfalls:
         yield _bullets(map(_code, shortfalls))
@@ -94,18 +107,18 @@ def _markdown(result: Evaluation, shortfalls: list[str], gated: bool) -> Iterato
             rows = [[kind, _code(case), _code(why[:_LONGEST_REASON])] for kind, case, why in cases]
             if left:
                 yield _table(("RESULT", "CASE", "WHY"), rows[:left])
-            if rows[left:]:
-                yield f"{len(rows[left:])} more are not shown."
+            if len(rows) > left:
+                yield f"{len(rows) - left} more are not shown."
             left = max(left - len(rows), 0)
     if result.notices:
         yield _bullets(map(_code, result.notices[:_MOST_ROWS]))
 
 
 def _code(text: str) -> str:
-    """Replies and names stay text: no link, image, HTML or mention."""
+    """Return a text as a code span, in which it cannot be a link, image, HTML or mention."""
     text = " ".join(text.split())
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " * ("`" in text)
+    padding = " " if "`" in text else ""
     return f"{fence}{padding}{text}{padding}{fence}" if text else ""
 
 
@@ -114,7 +127,7 @@ def _bullets(lines: Iterable[str]) -> str:
 
 
 def _table(headings: tuple[str, ...], rows: list[list[str]]) -> str:
-    """Empty columns are left out."""
+    """Return a Markdown table, without the columns that are empty."""
     shown = [number for number in range(len(headings)) if any(row[number] for row in rows)]
     table = [[heading.capitalize() for heading in headings], ["---"] * len(headings), *rows]
     # After a backslash, an escaped bar would end the cell again.
@@ -123,4 +136,5 @@ def _table(headings: tuple[str, ...], rows: list[list[str]]) -> str:
 
 
 def _bar(found: re.Match[str]) -> str:
+    """Return the escape for a vertical bar in a table's cell."""
     return r"\|" if found[0] == "|" else r"\ \|"

@@ -1,4 +1,4 @@
-"""Shows an evaluation. The reports share its rows and sentences."""
+"""Prints an evaluation. The report files share its rows and sentences."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -34,6 +34,10 @@ _Quote = Callable[[str], str]
 
 
 def report(result: Evaluation, shortfalls: list[str], as_json: bool, run: str | None) -> None:
+    """Print an evaluation's scores and failed cases, and then its `shortfalls` as errors.
+
+    `run` is the id under which the evaluation is stored, if it is.
+    """
     for notice in result.notices:
         output.warn(notice)
     if result.resumed:
@@ -61,6 +65,7 @@ def report(result: Evaluation, shortfalls: list[str], as_json: bool, run: str | 
 
 
 def _as_data(result: Evaluation) -> dict[str, Any]:
+    """Return an evaluation as `--json` prints it."""
     data: dict[str, Any] = {"scores": [_score_as_data(score) for score in result.scores]}
     scored = {(score.ref, each.case) for score in result.scores for each in score.outcomes}
     data["pairs"] = [
@@ -83,6 +88,7 @@ def _as_data(result: Evaluation) -> dict[str, Any]:
 
 
 def _score_as_data(score: Score) -> dict[str, Any]:
+    """Return one version's score, with the outcome of each case, as `--json` prints it."""
     names = ("ref", "digest", "passed", "errors", "total", "pass_rate", "interval", "usage")
     compared = ("baseline", "regressions", "fixes", "p_value")
     return {
@@ -93,7 +99,7 @@ def _score_as_data(score: Score) -> dict[str, Any]:
 
 
 def change_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
-    """Each file that differs, with the scenes that it reaches."""
+    """Yield a sentence for each changed scene, which names the other scenes that it reaches."""
     if not isinstance(result, ChangeEvaluation):
         return
     if not result.changes:
@@ -112,7 +118,7 @@ def change_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
 
 
 def pair_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
-    """What became of the cases that have no checks."""
+    """Yield sentences on the cases without checks: the picks, and any that failed to run."""
     for ref, picks in preferences(result).items():
         yield f"{quote(ref)}, without checks: {picks}."
     for each in result.results:
@@ -123,6 +129,7 @@ def pair_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
 
 
 def model_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
+    """Yield a line that names the models that replied, and one for the judge."""
     outcomes = (side for each in result.results for side in (each.old, each.new))
     if models := dict.fromkeys(each.model for each in outcomes if each and each.model):
         yield f"Model: {', '.join(map(quote, models))}"
@@ -131,6 +138,7 @@ def model_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
 
 
 def summary_rows(result: Evaluation) -> list[list[str]]:
+    """Return a table row for each version, and a total if the versions are not being compared."""
     scores = result.scores
     if len(scores) > 1 and not any(score.baseline for score in scores):
         scores = (*scores, Score("all", "", tuple(o for s in scores for o in s.outcomes)))
@@ -138,14 +146,16 @@ def summary_rows(result: Evaluation) -> list[list[str]]:
 
 
 def _summary_row(score: Score) -> list[str]:
+    """Return one version's cells, in the order of HEADINGS."""
     (low, high), usage = score.interval, score.usage
+    approximately = "~" if usage.estimated else ""
     return [
         score.ref,
         f"{score.passed}/{score.total}",
         # Rounded down, so that 100% is never shown with a case failing.
         f"{100 * score.passed // score.total}% ({low * 100:.0f}-{high:.0%})",
         str(score.schema_failures or ""),
-        f"{'~' * usage.estimated}{usage.input_tokens:,}/{usage.output_tokens:,}",
+        f"{approximately}{usage.input_tokens:,}/{usage.output_tokens:,}",
         f"{usage.cached_tokens:,}" if usage.cached_tokens else "",
         "" if usage.cost is None else dollars(usage.cost),
         *("" if t is None else f"{t:.2f} s" for t in (score.latency(), score.latency(95))),
@@ -153,6 +163,7 @@ def _summary_row(score: Score) -> list[str]:
 
 
 def heading(score: Score, quote: _Quote = str) -> str:
+    """Return the heading above a version's cases, as in "a@2 against a@1: 1 fixed..."."""
     text = quote(score.ref)
     if score.baseline:
         text += f" against {quote(score.baseline)}: "
@@ -163,6 +174,7 @@ def heading(score: Score, quote: _Quote = str) -> str:
 
 
 def _print_cases(score: Score) -> None:
+    """Print a version's heading, and the first of its cases that need attention."""
     rows = case_rows(score)
     if not (rows or score.baseline):
         return
@@ -178,24 +190,26 @@ def _print_cases(score: Score) -> None:
 
 
 def case_rows(score: Score) -> list[tuple[str, str, str]]:
-    """The verdict, name and reason of each case worth a look, the worst first."""
+    """Return the verdict, name and reason of each case that needs attention, the worst first."""
     return sorted(_case_rows(score), key=lambda row: list(_STYLES).index(row[0]))
 
 
 def _case_rows(score: Score) -> Iterator[tuple[str, str, str]]:
+    """Yield a row for each case that got no reply, failed, was fixed or passed only at times."""
     fixes, regressions = set(score.fixes), set(score.regressions)
     for each in score.outcomes:
         if each.error:
             yield "no reply", each.case, each.error
         elif each.failures and score.candidate:
-            yield "regressed" if each.case in regressions else "failed", each.case, _why(each)
+            yield "regressed" if each.case in regressions else "failed", each.case, _reason(each)
         elif each.case in fixes:
-            yield "fixed", each.case, _why(each)
+            yield "fixed", each.case, _reason(each)
         elif score.candidate and not all(repeat.passed for repeat in each.repeats):
-            yield "unsteady", each.case, _why(each)
+            yield "unsteady", each.case, _reason(each)
 
 
-def _why(outcome: Outcome) -> str:
+def _reason(outcome: Outcome) -> str:
+    """Return the checks that a case failed, and in how many of its repeats."""
     failed = [each for each in outcome.repeats or [outcome] if each.failures]
     share = f" (in {len(failed)} of {len(outcome.repeats)})" if outcome.repeats else ""
     return "; ".join(failed[0].failures) + share if failed else ""

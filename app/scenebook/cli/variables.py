@@ -1,15 +1,16 @@
-"""The values that `-v` and `--vars` give a prompt."""
+"""Reads the values that `-v` and `--vars` give a prompt, and renders the prompt with them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from scenebook.cli import output
 from scenebook.errors import TemplateError
 from scenebook.template import limits
 
 if TYPE_CHECKING:
-    from scenebook import Prompt
+    from scenebook import Prompt, Rendered
 
 VarOption = Annotated[
     list[str] | None,
@@ -21,10 +22,20 @@ VarsFileOption = Annotated[
 ]
 
 
-def read_variables(
+def render_with_values(
+    prompt: "Prompt", pairs: list[str] | None, files: list[Path] | None
+) -> "Rendered":
+    """Render a prompt with the values of `-v` and `--vars`, and warn of each notice."""
+    rendered = prompt.render(**_read_variables(prompt, pairs, files))
+    for notice in rendered.notices:
+        output.warn(notice)
+    return rendered
+
+
+def _read_variables(
     prompt: "Prompt", pairs: list[str] | None, files: list[Path] | None
 ) -> dict[str, Any]:
-    """The values of `--vars`, and over them those of `-v`."""
+    """Return the values of the `--vars` files, overridden by those of `-v`."""
     from scenebook.prompts.prompt import linked_of
     from scenebook.prompts.text_values import is_yaml_switch, values_from_text, with_switches
 
@@ -42,6 +53,7 @@ def read_variables(
 
 
 def _read_variables_file(file: Path) -> dict[str, Any]:
+    """Return the mapping in a JSON or YAML file."""
     from scenebook.files.json_data import load_json
     from scenebook.files.text import read_text
     from scenebook.files.yaml_data import load_yaml

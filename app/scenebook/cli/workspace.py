@@ -21,7 +21,11 @@ YesOption = Annotated[bool, typer.Option("--yes", help="Run every command, unask
 
 
 def workspace_from(folder: Path | None, allow: list[str] | None, yes: bool) -> "Workspace | None":
-    """Commands that `allow` does not cover are put to a terminal, and refused without one."""
+    """Return the Workspace that the options describe, or None without `--workspace`.
+
+    The user is asked about each command that `allow` does not cover. With no terminal, it is
+    refused.
+    """
     if folder is None:
         if allow or yes:
             option = "--allow" if allow else "--yes"
@@ -36,6 +40,7 @@ def workspace_from(folder: Path | None, allow: list[str] | None, yes: bool) -> "
 
 
 def _ask(commands: list[str]) -> bool:
+    """List the commands that a scene wants to run, and return whether the user allows them."""
     from scenebook.context.disk import printable
 
     # A control character could redraw the line, and hide part of what is being approved.

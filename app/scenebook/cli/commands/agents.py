@@ -1,4 +1,4 @@
-"""`scenebook chat`: talk to one of the three agents."""
+"""The `chat` command, which talks to one of the three agents."""
 
 import os
 import sys
@@ -38,8 +38,8 @@ class _Language(StrEnum):
     zh = "zh"
 
 
-def _for(agent: _Agent, name: str, help: str, **more: Any) -> Any:
-    """An option that only one agent has."""
+def _agent_option(agent: _Agent, name: str, help: str, **more: Any) -> Any:
+    """Declare an option that only one agent has, listed under that agent in the help."""
     panel = f"With --agent {agent}"
     return typer.Option(name, help=help, rich_help_panel=panel, show_default=False, **more)
 
@@ -64,11 +64,13 @@ def chat(
     db: DatabaseOption = None,
     mode: Annotated[
         _Mode | None,
-        _for(_Agent.conversation, "--mode", "In agent mode a draft is checked. Default: normal."),
+        _agent_option(
+            _Agent.conversation, "--mode", "In agent mode a draft is checked. Default: normal."
+        ),
     ] = None,
     tools: Annotated[
         Path | None,
-        _for(
+        _agent_option(
             _Agent.conversation,
             "--tools",
             "A Python file, whose public functions are the tools.",
@@ -79,27 +81,40 @@ def chat(
     ] = None,
     language: Annotated[
         _Language | None,
-        _for(_Agent.conversation, "--language", "Of the built-in pack. Default: from $LANG."),
+        _agent_option(
+            _Agent.conversation, "--language", "Of the built-in pack. Default: from $LANG."
+        ),
     ] = None,
     root: Annotated[
         Path | None,
-        _for(_Agent.react, "--root", "The folder to work in. Default: this one.", metavar="DIR"),
+        _agent_option(
+            _Agent.react, "--root", "The folder to work in. Default: this one.", metavar="DIR"
+        ),
     ] = None,
-    yes: Annotated[bool, _for(_Agent.react, "--yes", "Delete and replace without asking.")] = False,
+    yes: Annotated[
+        bool, _agent_option(_Agent.react, "--yes", "Delete and replace without asking.")
+    ] = False,
     audit_log: Annotated[
         Path | None,
-        _for(_Agent.react, "--audit-log", "Append every step to this file.", metavar="FILE"),
+        _agent_option(
+            _Agent.react, "--audit-log", "Append every step to this file.", metavar="FILE"
+        ),
     ] = None,
     origins: Annotated[
         list[str] | None,
-        _for(_Agent.navigator, "--origin", "A site it may reach. Repeatable.", metavar="URL"),
+        _agent_option(
+            _Agent.navigator, "--origin", "A site it may reach. Repeatable.", metavar="URL"
+        ),
     ] = None,
     window: Annotated[
-        bool, _for(_Agent.navigator, "--window", "Show the browser, so that you can log in.")
+        bool,
+        _agent_option(_Agent.navigator, "--window", "Show the browser, so that you can log in."),
     ] = False,
     screenshots: Annotated[
         bool,
-        _for(_Agent.navigator, "--screenshots", "Send pictures too, to a model that reads them."),
+        _agent_option(
+            _Agent.navigator, "--screenshots", "Send pictures too, to a model that reads them."
+        ),
     ] = False,
     model: model_options.Model = None,
     provider: model_options.Provider = None,
@@ -119,8 +134,9 @@ def chat(
         _Agent.navigator: {"--origin": origins, "--window": window, "--screenshots": screenshots},
     }
     for owner, options in owners.items():
-        for option in (name for name, value in options.items() if value and owner != agent):
-            raise typer.BadParameter(f"it needs --agent {owner}.", param_hint=option)
+        for option, value in options.items():
+            if value and owner != agent:
+                raise typer.BadParameter(f"it needs --agent {owner}.", param_hint=option)
     if agent == _Agent.navigator and not origins:
         raise typer.BadParameter(
             "name a site that it may reach, such as https://example.com, or '*' for any.",
@@ -161,12 +177,14 @@ def chat(
 
 
 def _pack(agent: _Agent, language: _Language | None) -> str:
+    """Return the built-in pack of an agent. The conversation's is Chinese or English, by locale."""
     locale = os.environ.get("LC_ALL") or os.environ.get("LANG", "")
     chinese = (language or locale).startswith("zh")
     return f"pack:{agent}" + ("-en" if agent == _Agent.conversation and not chinese else "")
 
 
 def _open_prompts(db: str | None, pack: str) -> "Registry":
+    """Open the database with the pack as its fallback. With no database, open the pack alone."""
     from scenebook import Registry
 
     built_in = Registry.from_files(pack)
@@ -188,6 +206,7 @@ def _open_prompts(db: str | None, pack: str) -> "Registry":
 
 
 def _load_tools(file: Path) -> list[Callable[..., Any]]:
+    """Run a Python file, and return the public functions that it defines."""
     import inspect
     from importlib.machinery import SourceFileLoader
     from types import ModuleType

@@ -1,8 +1,7 @@
-"""`calls` and `replay`."""
+"""The `calls` and `replay` commands."""
 
 import json
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +14,7 @@ from scenebook.cli.common import (
     DryRunOption,
     JsonOption,
     SyntaxOption,
+    duration_of,
     example,
     open_registry,
 )
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from scenebook.features.calls.calls import Call, CallDetails
     from scenebook.features.calls.replay import Replay
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _EXAMPLE_STYLES = {"fails": "bold red", "differs": "bold", "unknown": "bold yellow"}
 
 
@@ -52,8 +51,9 @@ KeyOption = Annotated[
 
 
 def _since(written: str) -> datetime:
-    if span := re.fullmatch(r"(\d{1,4}) ?([mhdw])", written.strip().lower()):
-        return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})
+    """Return the time that `--since` names: a duration before now, or an ISO time."""
+    if (duration := duration_of(written, "mhdw")) is not None:
+        return datetime.now(UTC) - duration
     try:
         return datetime.fromisoformat(written.strip()).astimezone()
     except (ValueError, OverflowError):
@@ -107,6 +107,7 @@ def list_calls(
 
 
 def _row(call: "Call") -> tuple[str, ...]:
+    """Return a call's cells in the list: short id, time, version, outcomes and values."""
     from scenebook.features.calls.calls import SHORT_ID, main_outcomes, summary_of
 
     when, outcomes = output.local_time(call.made_at), _pairs(main_outcomes(call))
@@ -114,6 +115,7 @@ def _row(call: "Call") -> tuple[str, ...]:
 
 
 def _pairs(mapping: dict[str, Any]) -> str:
+    """Return a mapping as text, such as "thumbs=1, seconds=0.42"."""
     return ", ".join(
         f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in mapping.items()
@@ -134,10 +136,14 @@ def show(
 
     with open_registry(db, workspace_from(workspace, allow, yes)) as registry:
         call = details_of(read_call(registry, receipt), inject=True)
-    output.print_json(call) if as_json else _print_call(call)
+    if as_json:
+        output.print_json(call)
+    else:
+        _print_call(call)
 
 
 def _print_call(call: "CallDetails") -> None:
+    """Print a call's details to stderr, and its values, messages and reply to stdout."""
     from scenebook.features.calls.calls import NOT_EXACT
 
     when = output.local_time(call.made_at)
@@ -215,13 +221,17 @@ def replay(
     candidate = change_named(change, request, syntax)
     with open_registry(db) as registry:
         result = replay_calls(registry, candidate, limit=limit)
-    output.print_json(result) if as_json else _print_replay(result)
+    if as_json:
+        output.print_json(result)
+    else:
+        _print_replay(result)
     if result.fails:
-        output.fail(f"{result.fails:,} recent call{'s' * (result.fails > 1)} would newly fail.")
+        output.fail(f"{plural(result.fails, 'recent call')} would newly fail.")
         raise typer.Exit(1)
 
 
 def _print_replay(result: "Replay") -> None:
+    """Print each scene's counts, and the first example of each kind of difference."""
     rows = (
         (
             *(each.scene, f"{each.calls:,}", f"{each.same:,}", f"{each.differs:,}"),

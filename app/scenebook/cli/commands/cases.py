@@ -162,8 +162,9 @@ def remove(
     with open_registry(db) as registry:
         found = read_cases(registry, [scene])
         known = [case.name for case in found]
-        for name in (name for name in names or () if name not in known):
-            raise ScenebookError(f"{scene!r} has no case {name!r}.{did_you_mean(name, known)}")
+        for name in names or ():
+            if name not in known:
+                raise ScenebookError(f"{scene!r} has no case {name!r}.{did_you_mean(name, known)}")
         chosen = [case for case in found if every or case.name in (names or ())]
         remove_cases(registry, [case.id for case in chosen], dry_run=dry_run)
     if as_json:
@@ -173,10 +174,11 @@ def remove(
 
 
 def _report(saved: list["SavedCase"], dry_run: bool, as_json: bool) -> None:
+    """Print whether each case was added, replaced or left as it was, and the counts."""
     if as_json:
         output.print_json(saved)
         return
     rows = ((each.scene, each.name, each.result) for each in saved)
     output.print_table(("SCENE", "NAME", "RESULT"), rows)
     counts = output.counts_of(each.result for each in saved)
-    output.say(f"Cases: {counts}.{' Nothing was written.' * dry_run}")
+    output.say(f"Cases: {counts}." + (" Nothing was written." if dry_run else ""))

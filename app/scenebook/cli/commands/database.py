@@ -1,4 +1,4 @@
-"""`init` and `doctor`."""
+"""The `init` and `doctor` commands."""
 
 from typing import Annotated
 
@@ -69,9 +69,10 @@ def doctor(db: DatabaseOption = None, as_json: JsonOption = False) -> None:
     findings = examine(db)
     if as_json:
         output.print_json(findings)
-    for finding in () if as_json else findings:
-        status = (f"{finding.status:9}", _STYLES[finding.status])
-        line = Text.assemble(status, f"{finding.check:12}", output.visible(finding.detail))
-        output.console().print(line, soft_wrap=True)
+    else:
+        for finding in findings:
+            status = (f"{finding.status:9}", _STYLES[finding.status])
+            line = Text.assemble(status, f"{finding.check:12}", output.visible(finding.detail))
+            output.console().print(line, soft_wrap=True)
     if any(finding.status == "failed" for finding in findings):
         raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""`dump` and `restore`."""
+"""The `dump` and `restore` commands."""
 
 import sys
 from collections.abc import Iterator
@@ -58,6 +58,7 @@ def restore(
 
 
 def _report(verb: str, counts: dict[str, int], as_json: bool) -> None:
+    """Say how many versions and changes were copied. The JSON has each table's count."""
     if as_json:
         output.print_json(counts)
     versions, changes = (counts.get(name, 0) for name in ("prompt_templates", "prompt_changes"))
@@ -66,6 +67,7 @@ def _report(verb: str, counts: dict[str, int], as_json: bool) -> None:
 
 @contextmanager
 def _file_errors(verb: str, file: Path) -> Iterator[None]:
+    """Turn an OSError into a message such as "Cannot read FILE: reason"."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""eval: cases on a change, on versions, or on the scene files that a branch changes."""
+"""The `eval` command: runs cases on a change, on versions, or on a branch's changed files."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -25,6 +25,7 @@ commands = typer.Typer()
 
 
 def _rate(written: str) -> float:
+    """Return the share from 0 to 1 that a text such as 0.9, 90 or 90% gives."""
     from decimal import Decimal
 
     with suppress(ArithmeticError):
@@ -40,6 +41,7 @@ def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
 
 
 def _require(condition: object, option: str, advice: str) -> None:
+    """Raise a usage error about an option, with this advice, unless the condition holds."""
     if not condition:
         raise typer.BadParameter(advice, param_hint=option)
 
@@ -215,12 +217,14 @@ def evaluate(
         kept.unlink(missing_ok=True)
     if shortfalls:
         raise typer.Exit(1)
-    if not (gated or is_change) and any(s.candidate and s.passed < s.total for s in result.scores):
+    has_failures = any(each.candidate and each.passed < each.total for each in result.scores)
+    if has_failures and not (gated or is_change):
         output.warn("Cases failed. To exit with 1 then, add --min-pass or --no-regressions.")
 
 
 @contextmanager
 def _progress(journal: Path | None) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that updates a progress bar. If the run is cut short, say how to resume."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
     from scenebook.features.evaluation.journal import FileJournal

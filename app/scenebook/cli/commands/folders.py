@@ -1,4 +1,4 @@
-"""`status` and `pull`."""
+"""The commands that keep a folder in step with the database: `status`, `pull` and `export`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +15,7 @@ from scenebook.cli.common import (
     SyntaxOption,
     example,
 )
+from scenebook.cli.exported import exported_data, print_exported, summarize_exported
 
 if TYPE_CHECKING:
     from scenebook import Change
@@ -93,26 +94,66 @@ def pull(
     _say_left_out(found)
     counts = output.counts_of(each.result for each in results)
     summary = f"Files: {counts}." if results else "There is nothing to pull."
-    output.say(summary + " Nothing was written." * bool(dry_run and results))
+    output.say(f"{summary} Nothing was written." if dry_run and results else summary)
     if any(each.result == "conflict" for each in results):
         raise typer.Exit(1)
 
 
+@commands.command(
+    epilog=example("scenebook export prompts/", "scenebook export prompts/ --scene greet")
+)
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Made if it is missing.")],
+    scenes: Annotated[
+        list[str] | None,
+        typer.Option("--scene", metavar="SCENE", help="Only this scene. Repeatable."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also overwrite files with edits that were not seeded.")
+    ] = False,
+    dry_run: DryRunOption = False,
+    db: DatabaseOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write each scene's active version as a file. It seeds back to the same content."""
+    from scenebook.features.git.export import export_database
+
+    results, warnings = export_database(db, folder, scenes or (), force=force, dry_run=dry_run)
+    for warning in warnings:
+        output.warn(warning)
+    if as_json:
+        output.print_json(exported_data(results))
+    else:
+        print_exported(results)
+    held = [each for each in results if each.result == "held"]
+    for each in held:
+        output.warn(
+            f"{each.path} holds something that the database never had, and was left alone. "
+            "Merge the two with `scenebook pull`, or overwrite it with --force."
+        )
+    summarize_exported(results, dry_run=dry_run)
+    if held or (scenes and any(each.result == "skipped" for each in results)):
+        raise typer.Exit(1)
+
+
 def _print_pulled(results: "list[Pulled]", dry_run: bool) -> None:
+    """Print each file's result with the edits that it took in, and in a dry run its diff."""
     rows = []
     for each in results:
         result = Text(
             each.result, {"conflict": "red", "skipped": "yellow"}.get(each.result, "green")
         )
-        first, *others = [_edit(each.scene, change) for change in each.edits] or [""]
+        first, *others = [_describe_edit(each.scene, change) for change in each.edits] or [""]
         rows += [(each.scene, result, first), *(("", Text(), edit) for edit in others)]
     output.print_table(("SCENE", "RESULT", "EDITS"), rows)
-    for diff in filter(None, map(_diff, results)) if dry_run else ():
-        print()
-        output.print_diff(diff)
+    if dry_run:
+        for diff in filter(None, map(_diff, results)):
+            print()
+            output.print_diff(diff)
 
 
 def _diff(pulled: "Pulled") -> str:
+    """Return the diff of a file before and after a pull."""
     from scenebook.files.diff import diff_texts
 
     name = str(pulled.path)
@@ -120,14 +161,16 @@ def _diff(pulled: "Pulled") -> str:
 
 
 def _detail(scene: "Comparison") -> str:
+    """Return the reason why a scene differs: a deleted file, the last edit, or an obstacle."""
     if scene.file_was_deleted:
         return "its file was deleted"
     if scene.edits:
-        return _edit(scene.scene, scene.edits[-1])
+        return _describe_edit(scene.scene, scene.edits[-1])
     return scene.obstacle or ""
 
 
-def _edit(scene: str, change: "Change") -> str:
+def _describe_edit(scene: str, change: "Change") -> str:
+    """Describe one edit of a scene in a line: when, what, by whom and why."""
     what = change.summary if change.scene == scene else f"{change.scene}: {change.summary}"
     who = f" by {change.actor}" if change.actor else ""
     why = f": {change.note}" if change.note else ""
@@ -135,6 +178,7 @@ def _edit(scene: str, change: "Change") -> str:
 
 
 def _status_data(scene: "Comparison", status: "Status") -> dict[str, object]:
+    """Return one scene's status as `--json` prints it."""
     return {
         "scene": scene.scene,
         "status": scene.state,
@@ -146,6 +190,7 @@ def _status_data(scene: "Comparison", status: "Status") -> dict[str, object]:
 
 
 def _pulled_data(pulled: "Pulled") -> dict[str, object]:
+    """Return the result of pulling one scene as `--json` prints it."""
     return {
         "scene": pulled.scene,
         "result": pulled.result,
@@ -157,6 +202,7 @@ def _pulled_data(pulled: "Pulled") -> dict[str, object]:
 
 
 def _say_left_out(status: "Status") -> None:
+    """Say how many scenes were not compared, because another folder seeded them."""
     if status.elsewhere:
         sources = ", ".join(f"{count} from {name!r}" for name, count in status.elsewhere.items())
         output.say(f"Left out, as seeded from elsewhere: {sources}.")

@@ -1,4 +1,4 @@
-"""`maintain`."""
+"""The `maintain` command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +18,7 @@ commands = typer.Typer()
 
 @contextmanager
 def maintaining(registry: "Registry") -> Iterator[None]:
+    """Do maintenance in the background until the block ends, and print what it does."""
     from scenebook.features.maintenance import logger, watching
     from scenebook.runtime.registry import database_of
 
@@ -54,8 +55,10 @@ def maintain(
     if as_json:
         output.print_json(result)
     else:
-        for line in result.done or ([] if result.failed else ["Nothing was due."]):
+        for line in result.done:
             output.say(line)
+        if not (result.done or result.failed):
+            output.say("Nothing was due.")
     for line in result.failed:
         output.fail(line)
     raise typer.Exit(1 if result.failed else 0)

@@ -1,4 +1,4 @@
-"""`migration`."""
+"""The `migration` command."""
 
 import os
 from pathlib import Path
@@ -69,7 +69,7 @@ def migration(
     for warning in written.warnings:
         output.warn(warning)
     if as_json:
-        output.print_json({"path": path and str(path), "changes": steps})
+        output.print_json({"path": str(path) if path else None, "changes": steps})
     elif path:
         print(os.path.relpath(path))
     if path:

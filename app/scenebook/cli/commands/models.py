@@ -1,4 +1,4 @@
-"""run: a prompt on a model."""
+"""The `run` command, which sends a prompt to a model."""
 
 import sys
 from typing import Annotated
@@ -17,7 +17,7 @@ from scenebook.cli.common import (
     moment_of,
     open_registry,
 )
-from scenebook.cli.variables import VarOption, VarsFileOption, read_variables
+from scenebook.cli.variables import VarOption, VarsFileOption, render_with_values
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
 from scenebook.prompts.variants import parse_where
 
@@ -54,16 +54,15 @@ def run(
     with open_registry(db, workspace_from(workspace, allow, yes)) as registry:
         snapshot = registry.snapshot(at=moment_of(at))
         prompt = snapshot.get(ref, where=parse_where(where or ()), rollout_key=rollout_key)
-        rendered = prompt.render(**read_variables(prompt, var, vars_file))
-    for notice in rendered.notices:
-        output.warn(notice)
+        rendered = render_with_values(prompt, var, vars_file)
     later = [{"role": "user", "content": message}] if message else []
     with client, client.stream(rendered, messages=later) as stream:
         last = "\n"
         try:
             for piece in stream:
                 if not as_json:
-                    output.print_text(last := piece)
+                    output.print_text(piece)
+                    last = piece
                     sys.stdout.flush()
         finally:
             if not last.endswith("\n"):

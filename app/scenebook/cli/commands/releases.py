@@ -1,4 +1,4 @@
-"""`history` and `undo`."""
+"""The `history` and `undo` commands."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -53,6 +53,7 @@ def history(
         first, rest = history_page(registry, scene, limit=limit, page_size=size)
 
         def later() -> "Iterator[Change]":
+            """Yield the changes that follow the first page."""
             cursor = rest
             while cursor:  # a transaction a page, so that a slow pipe holds up no writer
                 page, cursor = history_page(
@@ -76,6 +77,7 @@ def history(
 
 
 def _print_changes(changes: "list[Change]", as_json: bool) -> None:
+    """Print a few changes, as a table or as JSON."""
     if as_json:
         _stream_changes(changes, as_json)
     else:
@@ -83,6 +85,7 @@ def _print_changes(changes: "list[Change]", as_json: bool) -> None:
 
 
 def _stream_changes(changes: "Iterable[Change]", as_json: bool) -> None:
+    """Print any number of changes as they are read, as a table or as JSON."""
     from scenebook import Change
 
     names = [*(field.name for field in fields(Change)), "summary"]
@@ -93,6 +96,7 @@ def _stream_changes(changes: "Iterable[Change]", as_json: bool) -> None:
 
 
 def _rows(changes: "Iterable[Change]") -> Iterator[tuple[str, ...]]:
+    """Yield a table row for each change. A release's time, author and note are given only once."""
     above = None
     for each in changes:
         credit = (each.release, each.actor, each.note, each.cause)
@@ -101,7 +105,7 @@ def _rows(changes: "Iterable[Change]") -> Iterator[tuple[str, ...]]:
             when, by = output.local_time(each.changed_at), each.actor or ""
             why = each.note or each.cause or ""
         above = credit
-        what = each.summary + " [unreviewed]" * each.unreviewed
+        what = f"{each.summary} [unreviewed]" if each.unreviewed else each.summary
         yield str(each.release), when, by, each.scene, what, why
 
 
@@ -148,7 +152,10 @@ def undo(
 def _confirmed_undo(
     db: str | None, operation: "Operation", to: int | None
 ) -> tuple["Operation", str]:
-    """Show what would be undone, and ask. The last release may be a colleague's."""
+    """Show what would be undone, and ask, since the last release may be a colleague's.
+
+    Returns the operation that was agreed to, and the fingerprint of its impact.
+    """
     from scenebook import Registry
     from scenebook.features.changes import Consent, Undo, make_direct_change
     from scenebook.features.history import history_page
@@ -159,9 +166,10 @@ def _confirmed_undo(
             operation = Undo(release=last.release)
         impact = make_direct_change(registry, operation, Consent(), dry_run=True).impact
     if last:
-        credit = f" by {last.actor}" * bool(last.actor) + f": {last.note}" * bool(last.note)
+        who = f" by {last.actor}" if last.actor else ""
+        why = f": {last.note}" if last.note else ""
         when = output.local_time(last.changed_at)
-        output.say(f"The last release is {last.release}, {when}{credit}", "bold")
+        output.say(f"The last release is {last.release}, {when}{who}{why}", "bold")
     with redirect_stdout(sys.stderr):
         print_effects(impact)
     if not typer.confirm("Undo it?" if to is None else f"Go back to release {to}?", err=True):

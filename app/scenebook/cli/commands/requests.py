@@ -1,4 +1,4 @@
-"""`protect` and `request`."""
+"""The `protect` and `request` commands."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -151,6 +151,7 @@ def list_requests(
 
 
 def _state(found: "ChangeRequest") -> str:
+    """Return a request's state in words, such as "waiting" or "declined by ann"."""
     return "waiting" if found.is_open else f"{found.state} by {found.decided_by}"
 
 
@@ -164,16 +165,20 @@ def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption
     with open_registry(db) as registry:
         verdicts = rollout_verdicts(registry, number)
         with examining(registry, number) as examined:
-            found, asked, planned, fault = examined
+            found, asked, planned, out_of_date_reason = examined
             texts, evidence = planned.texts if planned else [], evidence_line(planned)
     if as_json:
-        shown = {"operations": asked.operations, "impact": asked.impact, "out_of_date": fault}
+        shown = {
+            "operations": asked.operations,
+            "impact": asked.impact,
+            "out_of_date": out_of_date_reason,
+        }
         output.print_json(asdict(found) | shown | {"evidence": evidence, "warnings": verdicts})
         return
     output.print_heading(f"Request {number}: {found.summary}")
-    output.print_text("".join(f"{line}\n" for line in _account(found)))
-    if fault:
-        output.warn(f"It is out of date, and must be asked for again. {fault}")
+    output.print_text("".join(f"{line}\n" for line in _timeline(found)))
+    if out_of_date_reason:
+        output.warn(f"It is out of date, and must be asked for again. {out_of_date_reason}")
     if impact := examined.impact:
         print()
         print_effects(impact)
@@ -187,7 +192,8 @@ def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption
         output.print_diff(diff_contents(name, content, new.ref, new.content))
 
 
-def _account(found: "ChangeRequest") -> list[str]:
+def _timeline(found: "ChangeRequest") -> list[str]:
+    """Return a line for who asked for a request and, once it is closed, one for who closed it."""
     steps = [("asked", found.asked_by, found.asked_at, found.note)]
     if found.decided_by and found.decided_at:
         steps.append((found.state, found.decided_by, found.decided_at, found.reason))
@@ -212,7 +218,7 @@ def approve(
         closed = decisions.approve(registry, _user("editor"), number, reason, dry_run=dry_run)
     for warning in verdicts:
         output.warn(warning)
-    release = f", as release {closed.release}" * bool(closed.release)
+    release = f", as release {closed.release}" if closed.release else ""
     output.say(f"{'Would approve' if dry_run else 'Approved'} request {number}{release}.")
 
 
@@ -257,6 +263,7 @@ def purge(number: NumberArgument, dry_run: DryRunOption = False, db: DatabaseOpt
 
 
 def _user(role: "Role") -> "User":
+    """Return the person who runs the command, as a user with this role."""
     from scenebook import User
 
     if name := actor():

@@ -1,4 +1,4 @@
-"""`rollout`."""
+"""The `rollout` command."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +18,7 @@ from scenebook.cli.common import (
     example,
     open_registry,
 )
+from scenebook.errors import plural
 
 if TYPE_CHECKING:
     from scenebook.prompts.metrics import Guard
@@ -54,12 +55,13 @@ def rollout(
     """Serve a version to a percentage of users. Your code names each with `rollout_key`."""
     from scenebook.features.changes import RemoveRollout, SetGuardMetrics, SetRollout
 
-    if remove + report + (percent is not None or bool(guard)) != 1:
+    is_setting = percent is not None or bool(guard)
+    if [is_setting, remove, report].count(True) != 1:
         raise typer.BadParameter("give either a PERCENT or --remove or --report.")
     if report:
         _report(db, ref, as_json)
         return
-    ways = _read_guard(guard) if guard else None
+    guard_metrics = _read_guard_metrics(guard) if guard else None
     try:
         share = None if percent is None else float(percent.removesuffix("%"))
     except ValueError:
@@ -70,9 +72,9 @@ def rollout(
         version, said = None, f"{scene} has no rollout."
     else:
         start = (
-            SetGuardMetrics(ref=ref, guard=ways or {})
+            SetGuardMetrics(ref=ref, guard=guard_metrics or {})
             if share is None
-            else SetRollout(ref=ref, percent=share, guard=ways)
+            else SetRollout(ref=ref, percent=share, guard=guard_metrics)
         )
         running = change(db, start, note, dry_run, as_json, allow_breaking, trust_usage).result
         scene, version, share = running.candidate.scene, running.candidate.version, running.percent
@@ -83,7 +85,8 @@ def rollout(
         print(said)
 
 
-def _read_guard(pairs: list[str]) -> "Guard":
+def _read_guard_metrics(pairs: list[str]) -> "Guard":
+    """Return the guard metrics that the `--guard` options give. The word `none` gives none."""
     if pairs == ["none"]:
         return {}
     guard: dict[str, Any] = {}
@@ -98,11 +101,12 @@ def _read_guard(pairs: list[str]) -> "Guard":
 
 
 def _report(db: str | None, scene: str, as_json: bool) -> None:
+    """Print the comparison of the two arms of a scene's rollout."""
     from scenebook.features.usage.rollouts import ArmResult, figure, rollout_report
     from scenebook.runtime.registry import database_of
 
     def keys(number: int) -> str:
-        return f"{number:,} key{'s' * (number != 1)}"
+        return plural(number, "key")
 
     def shown(arm: ArmResult) -> str:
         return f"{figure(arm.mean) or '-'} ({keys(arm.keys)})"

@@ -1,4 +1,4 @@
-"""`list`, `show`, `diff` and `render`."""
+"""The commands that read scenes: `list`, `show`, `diff` and `render`."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ from scenebook.cli.common import (
     moment_of,
     open_registry,
 )
-from scenebook.cli.variables import VarOption, VarsFileOption, read_variables
+from scenebook.cli.variables import VarOption, VarsFileOption, render_with_values
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
 from scenebook.prompts.variants import parse_where
 
@@ -65,12 +65,15 @@ def list_scenes(
 
 
 def _scene_row(info: "SceneInfo", listed: set[str]) -> tuple[output.Cell, ...]:
-    pending = (
-        [f"v{info.rollout_version} to {info.rollout_percent:g}%"] if info.rollout_version else []
-    )
-    pending += [f"v{info.held_version} held"] if info.held_version else []
-    pending += [f"base changed since v{info.base_changed_from}"] if info.base_changed_from else []
-    more = f" and {len(info.included_by) - 2} more" if info.included_by[2:] else ""
+    """Return a scene's cells in the list. A variant is indented if its base is `listed`."""
+    pending = []
+    if info.rollout_version:
+        pending.append(f"v{info.rollout_version} to {info.rollout_percent:g}%")
+    if info.held_version:
+        pending.append(f"v{info.held_version} held")
+    if info.base_changed_from:
+        pending.append(f"base changed since v{info.base_changed_from}")
+    more = f" and {len(info.included_by) - 2} more" if len(info.included_by) > 2 else ""
     return (
         Text(f"  {info.scene.removeprefix(info.base)}")
         if info.base and info.base in listed
@@ -107,7 +110,7 @@ def show(
         )
     if error:
         output.warn(str(error))
-    has_choice = bool(where or rollout_key or parts[1:] or has_variants)
+    has_choice = bool(where or rollout_key or len(parts) > 1 or has_variants)
     variables = list(prompt.variables.values()) if prompt else []
     injections = [tag.written for tag in injections_of(linked_of(prompt))] if prompt else []
     if as_json:
@@ -124,8 +127,9 @@ def show(
     if variables:
         names = (each.name + ("" if each.required else " (optional)") for each in variables)
         output.say(f"Variables: {', '.join(names)}", "dim")
-    for part in parts if has_choice else ():
-        output.say(f"{'  ' * part.depth}{part.asked} is {part.ref}: {part.why}", "dim")
+    if has_choice:
+        for part in parts:
+            output.say(f"{'  ' * part.depth}{part.asked} is {part.ref}: {part.why}", "dim")
     for injection in injections:
         output.say(f"Reads or runs: {injection}", "yellow")
     output.print_text(as_text(content))
@@ -170,9 +174,7 @@ def render(
     with open_registry(db, workspace_from(workspace, allow, yes)) as registry:
         snapshot = registry.snapshot(at=moment_of(at))
         prompt = snapshot.get(ref, where=parse_where(where or ()), rollout_key=rollout_key)
-        rendered = prompt.render(**read_variables(prompt, var, vars_file))
-    for notice in rendered.notices:
-        output.warn(notice)
+        rendered = render_with_values(prompt, var, vars_file)
     if as_json:
         fields = ("scene", "version", "system", "user", "messages")
         output.print_json({name: getattr(rendered, name) for name in fields})

@@ -1,4 +1,4 @@
-"""`serve` and `mcp`."""
+"""The `serve` and `mcp` commands."""
 
 import os
 import re
@@ -20,6 +20,7 @@ commands = typer.Typer()
 
 
 def _oidc_option(metavar: str, help: str) -> Any:
+    """Declare an option that the help lists under sign-in."""
     return typer.Option(metavar=metavar, help=help, rich_help_panel="Sign-in with OpenID Connect")
 
 

@@ -1,4 +1,4 @@
-"""`check` and `types`."""
+"""The `check` and `types` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,6 +7,7 @@ import typer
 
 from scenebook.cli import output
 from scenebook.cli.common import DatabaseOption, JsonOption, SyntaxOption, example, open_registry
+from scenebook.errors import plural
 
 if TYPE_CHECKING:
     from scenebook.errors import TemplateError
@@ -28,17 +29,17 @@ def check(
     db: DatabaseOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find errors and likely slips in scenes. It exits 1 if there are any.
+    """Find errors and likely mistakes in scenes. It exits 1 if there are any.
 
     With both SOURCE and `--db`, included scenes that are in no file come from the database.
     """
     if syntax and not sources:
         raise typer.BadParameter("it applies to files, so name a SOURCE.", param_hint="--syntax")
-    report = _report(sources or [], syntax, db)
+    report = _check(sources or [], syntax, db)
     if as_json:
         output.print_json(_as_data(report))
     else:
-        _print(report)
+        _print_report(report)
     if report.findings:
         raise typer.Exit(1)
 
@@ -74,10 +75,11 @@ def types(
         raise typer.Exit(1)
     else:
         save_module(file, text)
-        output.say(f"Wrote the types of {_counted(len(signatures), 'scene')} to {file}.")
+        output.say(f"Wrote the types of {plural(len(signatures), 'scene')} to {file}.")
 
 
-def _report(sources: list[str], syntax: str | None, db: str | None) -> "Report":
+def _check(sources: list[str], syntax: str | None, db: str | None) -> "Report":
+    """Check the files, the database, or the files with the database's scenes to include."""
     from scenebook.files.lint import check_files, check_source
     from scenebook.runtime.snapshot import source_of
 
@@ -89,7 +91,8 @@ def _report(sources: list[str], syntax: str | None, db: str | None) -> "Report":
         return check_files(sources, syntax, stored) if sources else check_source(stored)
 
 
-def _print(report: "Report") -> None:
+def _print_report(report: "Report") -> None:
+    """Print a check's findings, advice and injections, one a line, and then a summary."""
     from scenebook.prompts.content import IGNORE_KEY
 
     for rule, error in report.findings:
@@ -99,21 +102,19 @@ def _print(report: "Report") -> None:
     for scene, tag in report.accesses:
         verb = {"file": "read", "shell": "run"}.get(tag.kind, "inject")
         _print_line(str(tag.error(f"note: {scene!r} would {verb} {tag.written}")))
-    found = _counted(len(report.findings), "finding") if report.findings else "No findings"
-    output.say(f"{found} in {_counted(report.scenes, 'scene')}.")
+    found = plural(len(report.findings), "finding") if report.findings else "No findings"
+    output.say(f"{found} in {plural(report.scenes, 'scene')}.")
     if rule := next((rule for rule, _ in report.findings if rule != "invalid"), ""):
         output.say(f"Where it is meant, add `{IGNORE_KEY}: [{rule}]` to the scene's front matter.")
 
 
 def _print_line(text: str) -> None:
+    """Print a text on exactly one line, with its line breaks and control characters escaped."""
     print(output.visible(text).replace("\n", "\\n"))
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _as_data(report: "Report") -> dict[str, Any]:
+    """Return a check's report as `--json` prints it."""
     return {
         "scenes": report.scenes,
         "findings": [
@@ -132,4 +133,5 @@ def _as_data(report: "Report") -> dict[str, Any]:
 
 
 def _place(error: "TemplateError") -> dict[str, Any]:
+    """Return the keys that say where in a scene or file an error is."""
     return {name: getattr(error, name) for name in ("scene", "file", "field", "line", "column")}

@@ -1,4 +1,4 @@
-"""`adopt`."""
+"""The `adopt` command."""
 
 import os
 import sys
@@ -71,10 +71,8 @@ def adopt(
     """Copy in the prompts of a table of your own. All their versions come along."""
     from scenebook.features.adoption.adopt import Request, adopt_table
 
-    chosen, copies = (
-        _pairs(columns, "--column", "FIELD=COLUMN"),
-        _pairs(aliases, "--alias", "COPY=SCENE"),
-    )
+    chosen = _pairs(columns, "--column", "FIELD=COLUMN")
+    copies = _pairs(aliases, "--alias", "COPY=SCENE")
     request = Request(table, chosen, syntax, copies, rename_to, _offer_to_rename)
     if migration and source_url:
         raise typer.BadParameter("a revision reads only its own database.", param_hint="--from")
@@ -99,12 +97,18 @@ def adopt(
         output.warn(warning)
     if as_json:
         output.print_json(
-            {"scenes": done.scenes, "warnings": done.warnings, "path": path and str(path)}
+            {"scenes": done.scenes, "warnings": done.warnings, "path": str(path) if path else None}
         )
     else:
         rows = [
-            (s.scene, s.result, s.versions, s.version and f"v{s.version}", s.original_version)
-            for s in done.scenes
+            (
+                each.scene,
+                each.result,
+                each.versions,
+                f"v{each.version}" if each.version else None,
+                each.original_version,
+            )
+            for each in done.scenes
         ]
         output.print_table(("SCENE", "RESULT", "VERSIONS", "ENABLED", "WAS CALLED"), rows)
     new_name = done.renamed_to
@@ -124,6 +128,7 @@ def adopt(
 
 
 def _pairs(written: list[str] | None, option: str, form: str) -> dict[str, str]:
+    """Return the NAME=VALUE texts of a repeated option as a mapping. `form` is for the error."""
     pairs = {}
     for pair in written or ():
         name, equals, value = pair.partition("=")
@@ -134,6 +139,7 @@ def _pairs(written: list[str] | None, option: str, form: str) -> dict[str, str]:
 
 
 def _offer_to_rename() -> str | None:
+    """Ask whether the user's table may be renamed, and return its new name or None."""
     from scenebook.features.adoption.adopt import NAME_IS_NEEDED, USUAL_NEW_NAME
 
     question = f"{NAME_IS_NEEDED} Rename yours to {USUAL_NEW_NAME}?"

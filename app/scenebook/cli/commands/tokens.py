@@ -1,16 +1,22 @@
 """The `token` commands."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scenebook.cli import output
-from scenebook.cli.common import DatabaseOption, DryRunOption, JsonOption, example, open_registry
+from scenebook.cli.common import (
+    DatabaseOption,
+    DryRunOption,
+    JsonOption,
+    duration_of,
+    example,
+    open_registry,
+)
 
 if TYPE_CHECKING:
     from scenebook.features.tokens.tokens import Tokens
@@ -36,6 +42,7 @@ class _Role(StrEnum):
 
 @contextmanager
 def open_tokens(db: str | None) -> Iterator["Tokens"]:
+    """Open the tokens of a database."""
     from scenebook.features.tokens.tokens import Tokens
     from scenebook.runtime.registry import database_of
 
@@ -44,9 +51,9 @@ def open_tokens(db: str | None) -> Iterator["Tokens"]:
 
 
 def _expiry(written: str) -> datetime:
-    if span := re.fullmatch(r"(\d{1,4}) ?([hdw])", written.strip().lower()):
-        hours = int(span[1]) * {"h": 1, "d": 24, "w": 7 * 24}[span[2]]
-        return datetime.now(UTC) + timedelta(hours=hours)
+    """Return the time that `--expires` names: a duration from now, or a date."""
+    if (duration := duration_of(written, "hdw")) is not None:
+        return datetime.now(UTC) + duration
     try:
         return datetime.fromisoformat(written.strip()).astimezone(UTC)
     except (ValueError, OverflowError):

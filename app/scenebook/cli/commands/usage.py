@@ -1,4 +1,4 @@
-"""`usage`."""
+"""The `usage` command."""
 
 import re
 from datetime import date
@@ -19,11 +19,14 @@ _IN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens")
 
 
 class Order(StrEnum):
+    """The values of `--sort`."""
+
     SCENE = "scene"
     COST = "cost"
 
 
 def _first_day(written: str) -> date:
+    """Return the day that `--since` names. A bare number counts days."""
     from scenebook.features.usage.counts import days_ago
 
     if span := re.fullmatch(r"(\d{1,4}) ?([dw]?)", written.strip().lower()):
@@ -65,19 +68,26 @@ def usage(
         if unused:
             idle = unused_scenes(database, scene, first)
             rows = [(each.scene, str(each.last_used or "never")) for each in idle]
-            output.print_json(idle) if as_json else output.print_table(("SCENE", "LAST USED"), rows)
+            if as_json:
+                output.print_json(idle)
+            else:
+                output.print_table(("SCENE", "LAST USED"), rows)
             if not idle:
                 output.say(f"Every active scene was used since {first}.")
             return
         used = usage_of(database, scene, first)
     if sort is Order.COST:
         used = costliest_first(used)
-    output.print_json(used) if as_json else _print_usage(used)
+    if as_json:
+        output.print_json(used)
+    else:
+        _print_usage(used)
     if not used:
         output.say(f"Nothing was counted since {first}. Count with Registry(..., usage=True).")
 
 
 def _print_usage(used: list["VersionUsage"]) -> None:
+    """Print a row for each version, and the total cost and tokens if there are several."""
     from scenebook.features.usage.counts import spending_of
     from scenebook.features.usage.rollouts import figure
 
@@ -95,13 +105,14 @@ def _print_usage(used: list["VersionUsage"]) -> None:
         for each in used
     ]
     # Renders have no total, since a fragment is counted with each scene that includes it.
-    if used[1:] and any(total := _spending_cells(spending_of(*used))):
+    if len(used) > 1 and any(total := _spending_cells(spending_of(*used))):
         rows.append(("Total", "", "", "", "", *total, ""))
     counts = ("SCENE", "VERSION", "RENDERS", "ERRORS", "LAST USED")
     output.print_table((*counts, "COST", "TOKENS IN", "CACHED", "TOKENS OUT", "MEANS"), rows)
 
 
 def _spending_cells(spent: "Spending") -> tuple[str, ...]:
+    """Return the cells for cost, input tokens, cached share and output tokens."""
     from scenebook.llm.reply import dollars
 
     return (

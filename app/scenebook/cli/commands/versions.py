@@ -1,4 +1,4 @@
-"""`publish`, `edit`, `activate`, `rollback`, `disable` and `purge`."""
+"""The commands that store a version or change which one is active, and `purge`."""
 
 import os
 import shlex
@@ -35,10 +35,12 @@ DraftOption = Annotated[bool, typer.Option("--draft", help="Store it without act
 
 
 def _report(made: "DirectChange", as_json: bool) -> None:
+    """Print the version that a change stored or activated."""
     _print_version(made.result.scene, made.result.version, made.is_active, as_json)
 
 
 def _print_version(scene: str, version: int, enabled: bool, as_json: bool) -> None:
+    """Print whether a version is active or a draft."""
     if as_json:
         output.print_json({"scene": scene, "version": version, "enabled": enabled})
     else:
@@ -117,8 +119,12 @@ def edit(
             path.unlink(missing_ok=True)
             raise
         again = ["scenebook", "publish", name, "--scene", row.scene, "--base", row.ref]
-        again += ["--draft"] * draft + (["--note", note] if note else [])
-        again += ["--db", "SAME_URL"] if db else []  # the URL may hold a password
+        if draft:
+            again.append("--draft")
+        if note:
+            again += ["--note", note]
+        if db:
+            again += ["--db", "SAME_URL"]  # the URL may hold a password
         raise ScenebookError(
             f"{error} Your text is kept; to try again, run: {shlex.join(again)}"
         ) from None
@@ -126,6 +132,7 @@ def edit(
 
 
 def _run_editor(path: Path) -> None:
+    """Open a file in $VISUAL or $EDITOR, and wait until the editor closes."""
     default = "notepad" if os.name == "nt" else "vi"
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or default
     try:

@@ -25,6 +25,14 @@ def rename_prompt_table(old: str, new: str) -> None:
 
     On SQLite too, a later failure in the revision takes this back. A `prompt_templates` that
     `scenebook adopt` has renamed already is left as it is.
+
+    Args:
+        old: The table's name.
+        new: Its new name.
+
+    Raises:
+        ConflictError: `old` is scenebook's own table.
+        ScenebookError: Alembic runs with `--sql`.
     """
     runner = Runner()
     connection = _online(runner)
@@ -58,10 +66,19 @@ def adopt_prompts(
     syntax: str | None = None,
     aliases: Mapping[str, str] | None = None,
 ) -> None:
-    """Copy in the prompts that a table of yours holds in this database, as `scenebook adopt` does.
+    """Copy the prompts from a table of yours into the registry, as `scenebook adopt` does.
 
-    `columns` maps fields to columns, and `aliases` maps each copy of a scene to that scene. An
-    empty table adopts nothing. Raises ScenebookError under `--sql`, which cannot read the rows.
+    An empty table adopts nothing.
+
+    Args:
+        table: The name of your table, in the same database.
+        revision: The id of the calling Alembic revision.
+        columns: The column for each field whose column is not found by its name.
+        syntax: The template syntax of the texts.
+        aliases: Each scene that is a copy of another, mapped to that other scene.
+
+    Raises:
+        ScenebookError: Alembic runs with `--sql`, which cannot read the rows.
     """
     runner = Runner()
     connection = _online(runner)
@@ -110,6 +127,7 @@ def write_adoption(
 
 
 def _online(runner: Runner) -> Connection:
+    """Return the migration's connection, or raise under `--sql`."""
     if runner.connection is None:
         raise ScenebookError(
             "Adopting a table means reading its rows, which --sql cannot do. Apply this one "

@@ -19,7 +19,14 @@ from scenebook.store.schema.tables import metadata, schema_version
 
 
 def include_name(name: str | None, type_: str, parent_names: Mapping[Any, str | None]) -> bool:
-    """For `context.configure(include_name=...)`: hides the registry's tables from autogenerate."""
+    """Hide scenebook's tables from Alembic's autogenerate.
+
+    Pass it in env.py, as `context.configure(include_name=include_name)`. Alembic gives the
+    arguments.
+
+    Returns:
+        False for a table of scenebook's, and True for anything else.
+    """
     load_feature_tables()
     table = metadata.tables.get(name or "") if type_ == "table" else None
     if table is None or revision_of(table) == FIRST_REVISION:

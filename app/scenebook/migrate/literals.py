@@ -12,6 +12,7 @@ _MOST_REPLACEMENTS = 12  # SQLite's parser overflows on deeply nested calls
 
 
 def literal(text: str | None, dialect: str, *, ascii_only: bool = False) -> str:
+    """Return the SQL literal for a text, or NULL. With `ascii_only`, escape all other letters."""
     if text is None:
         return "NULL"
     awkward = sorted(
@@ -21,6 +22,7 @@ def literal(text: str | None, dialect: str, *, ascii_only: bool = False) -> str:
 
 
 def _postgres(text: str, awkward: list[str]) -> str:
+    """Return a Postgres literal, with the `awkward` characters escaped and a line for each line."""
     if not awkward and "\\" not in text:
         return _quoted(text)
     escapes = str.maketrans({char: f"\\U{ord(char):08x}" for char in awkward} | _ESCAPES)
@@ -29,7 +31,11 @@ def _postgres(text: str, awkward: list[str]) -> str:
 
 
 def _sqlite(text: str, awkward: list[str]) -> str:
-    """SQLite has no escapes, so a marker such as [U+0009] stands in for each awkward character."""
+    """Return an SQLite expression for a text that has `awkward` characters.
+
+    SQLite has no escapes, so each is written as a marker such as [U+0009], which `replace` turns
+    back.
+    """
     markers = {char: f"[U+{ord(char):04X}]" for char in awkward if char != "\n"}
     if len(markers) > _MOST_REPLACEMENTS or any(marker in text for marker in markers.values()):
         return f"CAST(x'{text.encode().hex()}' AS text)"

@@ -51,13 +51,23 @@ def publish_prompt(
     meta: dict[str, Any] | None = None,
     force: bool = False,
 ) -> None:
-    """Make this content the scene's active version. `revision` is the calling revision's id.
+    """Make this content the scene's active version.
 
-    The content is complete: nothing carries over. An equal version is reused.
+    The content is complete: nothing carries over. An equal version is reused. The content is held
+    (stored, but not activated, with a warning) if it would undo an edit made in the database, end a
+    rollout, or need something else that is held.
 
-    The content is held (stored, but not activated, with a warning) if it would undo an edit made
-    in the database, end a rollout, or need something else that is held. With `force`, it replaces
-    the edit and ends the rollout.
+    Args:
+        scene: The scene's name.
+        revision: The id of the calling Alembic revision.
+        system_prompt, user_prompt_template, syntax: The texts, and their template syntax.
+        description, variables, output_schema, model, meta: As on `PromptTemplate`.
+        force: Replace an edit, and end a rollout.
+
+    Raises:
+        TemplateError: The content is invalid.
+        ConflictError: The text was purged from this database, or would break a scene that includes
+            it.
     """
     scene = checked_name(scene)
     _check_revision(revision)
@@ -131,10 +141,14 @@ def publish_prompt(
 
 
 def rollback_prompt(scene: str, *, revision: str) -> None:
-    """Take back what this revision did to a scene or an alias.
+    """Take back what a revision did to a scene or an alias, in that revision's downgrade.
 
     A first version is left stored and disabled. If the name has been changed since, it is left
     alone, with a warning.
+
+    Args:
+        scene: The name of the scene or the alias.
+        revision: The id of the calling Alembic revision.
     """
     scene = checked_name(scene)
     _check_revision(revision)
@@ -143,9 +157,9 @@ def rollback_prompt(scene: str, *, revision: str) -> None:
     with runner.release(f"Take back the change to {scene}", "downgrade", revision):
         warning = f"The downgrade of revision {revision} leaves {scene!r} alone."
         if runner.connection is not None and (
-            fault := _why_not_reversible(runner.connection, scene, revision)
+            problem := _why_not_reversible(runner.connection, scene, revision)
         ):
-            log.warning("%s %s", warning, fault)
+            log.warning("%s %s", warning, problem)
         else:
             refused = f"NOT {statements.REVERSIBLE}"
             reason = "It was held, has been changed since, or what that revision replaced is gone."
@@ -159,24 +173,44 @@ def rollback_prompt(scene: str, *, revision: str) -> None:
 def set_prompt_alias(
     alias: str, target: str, *, revision: str | None = None, force: bool = False
 ) -> None:
-    """Point an alias at a scene. Given `revision`, `rollback_prompt` can take this back.
+    """Point an alias at a scene.
 
-    The change is held, with a warning, if the alias was moved in the database and `force` is not
-    given, or if another hold makes the change impossible.
+    The change is held, with a warning, if the alias was moved in the database, or if another hold
+    makes the change impossible.
+
+    Args:
+        alias: The alias's name.
+        target: The scene that it will stand for.
+        revision: The id of the calling Alembic revision, so that `rollback_prompt` can take this
+            back.
+        force: Move the alias even if it was moved in the database.
+
+    Raises:
+        ConflictError: `alias` is a scene.
     """
     _point_alias(alias, checked_name(target), revision, force)
 
 
 def remove_prompt_alias(alias: str, *, revision: str | None = None, force: bool = False) -> None:
-    """Remove an alias, if it is there. Given `revision`, `rollback_prompt` can take this back.
+    """Remove an alias, if it is there.
 
-    The removal is held, with a warning, if the alias was moved in the database and `force` is not
-    given, or if an edit made in the database still includes the alias.
+    The removal is held, with a warning, if the alias was moved in the database, or if an edit made
+    in the database still includes the alias.
+
+    Args:
+        alias: The alias's name.
+        revision: The id of the calling Alembic revision, so that `rollback_prompt` can take this
+            back.
+        force: Remove the alias even if it was moved in the database.
+
+    Raises:
+        ConflictError: `alias` is a scene.
     """
     _point_alias(alias, None, revision, force)
 
 
 def _point_alias(alias: str, target: str | None, revision: str | None, force: bool) -> None:
+    """Point an alias at `target`, or remove it for None, unless the change is held."""
     alias = checked_name(alias, "name for an alias")
     if revision is not None:
         _check_revision(revision)
@@ -199,7 +233,9 @@ def _point_alias(alias: str, target: str | None, revision: str | None, force: bo
             statements.SET_ALIAS if target else statements.REMOVE_ALIAS,
         ]
         values = {"target": target, "needs": f"@{target}@", "removed": None if target else alias}
-        for step in [statements.NOTE_BEFORE, *steps, statements.NOTE_AFTER] if revision else steps:
+        if revision:
+            steps = [statements.NOTE_BEFORE, *steps, statements.NOTE_AFTER]
+        for step in steps:
             runner.run(step, scene=alias, revision=revision, **values)
         runner.warn_if(
             statements.IS_HELD,
@@ -210,6 +246,7 @@ def _point_alias(alias: str, target: str | None, revision: str | None, force: bo
 
 
 def _would_lose_edit(stored: TransactionView, scene: str, content: Content) -> bool:
+    """Return whether activating this content would undo a change made in the database."""
     entry, records = stored.entry(scene), records_of(stored, scene)
     if entry is None or entry.deleted:
         return False
@@ -245,7 +282,7 @@ def _warnings_unless_blocked(
 
 
 def _breaks_only_for_a_hold(stored: TransactionView, step: Callable[[Proposal], None]) -> bool:
-    """Whether a step would break callers here, as it would not if the held texts were active."""
+    """Return whether a step breaks callers here, but would not if held texts were active."""
     if not (held := holds(stored)):
         return False
     here, settled = Proposal(stored), Proposal(stored)
@@ -253,10 +290,12 @@ def _breaks_only_for_a_hold(stored: TransactionView, step: Callable[[Proposal], 
     for name, record in held.items():
         if record.version and name not in here.changed:
             settled.activate(name, stored.version(name, record.version))
-    if not (settled.changed and (failing := breaking_names(here))):
+    failing = breaking_names(here) if settled.changed else set()
+    if not failing:
         return False
-    step(then := Proposal(settled))
-    return bool(failing - breaking_names(then))
+    after_settling = Proposal(settled)
+    step(after_settling)
+    return bool(failing - breaking_names(after_settling))
 
 
 def _as_deployed(stored: TransactionView) -> Proposal:
@@ -277,14 +316,17 @@ def _as_deployed(stored: TransactionView) -> Proposal:
 
 
 def _needs(scene: str, content: Content) -> str:
-    """Return the names that must be served before this content can be, as SQL takes them."""
+    """Return the names that this content needs to be served, each between two @, for SQL."""
     base, selector = split_variant(scene)
     includes = Definition(scene, None, content).parsed().includes
-    names = [parse_reference(each.ref).scene for each in includes] + [base] * bool(selector)
+    names = [parse_reference(each.ref).scene for each in includes]
+    if selector:
+        names.append(base)
     return f"@{'@'.join(names)}@"
 
 
 def _reads_values(scene: str, content: Content) -> bool:
+    """Return whether the content has any tag other than an include."""
     parsed = Definition(scene, None, content).parsed()
     return not all(isinstance(node, Text | Include) for node in (*parsed.system, *parsed.user))
 
@@ -311,7 +353,7 @@ def _check_revision(revision: object) -> None:
 
 
 def _compiled(scene: str, **fields: Any) -> Content:
-    """Checks all that can be checked without a database, which leaves out includes."""
+    """Return the fields as content, after every check that needs no database."""
     try:
         content = Content().replacing(**fields)
         definition = Definition(scene, None, content)
@@ -325,7 +367,10 @@ def _compiled(scene: str, **fields: Any) -> Content:
 
 
 def _why_not_reversible(connection: Connection, name: str, revision: str) -> str | None:
-    """Why going back would break a prompt in use, such as a later edit that includes this one."""
+    """Return why taking back a revision's change would break a prompt in use, or None.
+
+    One such prompt is a later edit that includes this scene.
+    """
     noted = connection.execute(select(migrations).filter_by(revision=revision, scene=name)).first()
     proposal = Proposal(TransactionView(connection))
     entry = proposal.entry(name) or Entry()

@@ -10,7 +10,7 @@ _STEP = "    "
 
 
 def call(function: str, *arguments: str, keywords: Mapping[str, Any] | None = None) -> str:
-    """A statement of upgrade() or downgrade(), less the indent of its first line."""
+    """Return the source of a call in upgrade() or downgrade(), less its first line's indent."""
     parts = [*map(string, arguments), "revision=revision"]
     if not keywords:
         return f"{function}({', '.join(parts)})"
@@ -19,17 +19,18 @@ def call(function: str, *arguments: str, keywords: Mapping[str, Any] | None = No
 
 
 def docstring_text(message: str) -> str:
-    """Text that may stand between triple quotes."""
+    """Return a message, escaped so that it can stand between triple quotes."""
     return "".join(
         '\\"' if char == '"' else char if char in "\n'" else repr(char)[1:-1] for char in message
     )
 
 
 def _value(value: Any, indent: str) -> str:
+    """Return the source of a JSON value, on several lines if it is long."""
     if isinstance(value, str):
         # A literal for each line, as editors and formatters alter the inside of triple quotes.
         lines = [string(line) for line in _LINES.findall(value)]
-        return _block("(", lines, ")", indent) if lines[1:] else string(value)
+        return _block("(", lines, ")", indent) if len(lines) > 1 else string(value)
     inner = indent + _STEP
     if isinstance(value, dict):
         opening, closing = "{}"
@@ -50,6 +51,6 @@ def _block(opening: str, lines: list[str], closing: str, indent: str) -> str:
 
 
 def string(text: str) -> str:
-    """Return a literal for the text, in double quotes where it has none."""
+    """Return a literal for the text, in double quotes unless the text has one."""
     written = repr(text)
     return written if '"' in text else f'"{written[1:-1]}"'

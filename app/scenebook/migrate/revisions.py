@@ -52,9 +52,10 @@ _FLASK_MIGRATE_INI = Path("migrations", "alembic.ini")
 
 
 class Difference(NamedTuple):
-    """`steps` gives each name what it should be, after everything that it relies on.
+    """What a revision must do to bring a database into line with the files.
 
-    `warnings` say where the revision will not simply bring a database into line with the files.
+    `steps` has each scene's content and each alias's target, after the names that it relies on.
+    `warnings` say where a database will still differ from the files.
     """
 
     steps: dict[str, Content | str]
@@ -63,7 +64,11 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class WrittenRevision:
-    """`path` is None if nothing was written. `upgrade_command` is how this project applies it."""
+    """The result of writing a revision, or of finding that none is needed.
+
+    `path` is None if nothing was written. `changes` are the names that it changes, `database` is
+    the one compared, and `upgrade_command` is how this project applies it.
+    """
 
     path: Path | None
     changes: list[str]
@@ -102,6 +107,7 @@ def write_revision(
 
 
 def _publishing(name: str, wanted: Content | str, force: bool) -> str:
+    """Return the source of the call that gives a scene this content, or an alias this target."""
     forced = {"force": True} if force else {}
     if isinstance(wanted, str):
         return call("set_prompt_alias", name, wanted, keywords=forced)
@@ -148,7 +154,7 @@ class Host:
         return Database(url if url is not None or "SCENEBOOK_URL" in os.environ else self._url())
 
     def _url(self) -> str | None:
-        """The database that alembic.ini names, unless that is still the stock placeholder."""
+        """Return the URL in alembic.ini, or None if that is still the stock placeholder."""
         try:
             url = self._config.file_config.get("alembic", "sqlalchemy.url", fallback="")
         except configparser.InterpolationError:  # its message can quote the password
@@ -159,7 +165,10 @@ class Host:
         return url if url.startswith(("sqlite", "postgres")) else None
 
     def check_applied(self, database: Database) -> None:
-        """Against a database that is behind, a pending revision would be written a second time."""
+        """Raise if the database lacks a revision that changes prompts.
+
+        Compared with such a database, that revision's changes would be written a second time.
+        """
         applied = set()
         if not database.lacks_file:
             with connect(database) as connection:
@@ -214,7 +223,10 @@ class Host:
         return Path(script.path)
 
     def _applied(self, connection: Connection) -> set[str]:
-        """A version table under another name cannot be found, so our own notes count too."""
+        """Return the ids of the host's revisions that the database has applied.
+
+        Alembic's version table may have another name, so the ids in prompt_migrations count too.
+        """
         noted = inspect(connection).has_table(migrations.name)
         applied = set(connection.scalars(select(migrations.c.revision))) if noted else set()
         heads = MigrationContext.configure(connection).get_current_heads()
@@ -240,8 +252,8 @@ def find_difference(
     def compare(connection: Connection | None) -> Difference:
         proposal, plan = seeded(connection, force)
         unstored = [each for each in plan if each.version is None and each.reason]
-        for scene in (each for each in unstored if not each.diff):
-            raise ConflictError(str(scene.reason))  # its text was purged
+        if purged := [each for each in unstored if not each.diff]:
+            raise ConflictError(str(purged[0].reason))
         waiting = [each.scene for each in unstored]  # for a file that is held
         shipped = _shipped_already(proposal.stored, plan)
         held = [name for name in plan.held if name not in (*shipped, *waiting)]
@@ -296,12 +308,16 @@ def _shipped_already(stored: TransactionView, plan: Plan) -> list[str]:
     names = [each.alias for each in plan.aliases if last.get(each.alias) == (None, each.target)]
     for each in (each for each in plan if each.scene in last):
         held, file = last[each.scene][0], stored.version(each.scene, each.version or 0)
-        names += [each.scene] * bool(held and file and held.content.same_as(file.content))
+        if held and file and held.content.same_as(file.content):
+            names.append(each.scene)
     return names
 
 
 def _check_elsewhere(proposal: Proposal, scenes: Sequence[ScenePlan], trust_usage: bool) -> None:
-    """Other databases still serve what was last seeded, whatever was tried out in this one."""
+    """Raise if the revision would break callers in a database that serves what was last seeded.
+
+    This database may pass only because the new text was already tried out in it.
+    """
     stored, records = proposal.stored, read_records(proposal.stored)
     shipped = {row[:] for row in stored.rows(select(migrations.c.scene, migrations.c.version))}
     elsewhere = Proposal(stored)
@@ -323,6 +339,7 @@ def _check_elsewhere(proposal: Proposal, scenes: Sequence[ScenePlan], trust_usag
 
 
 def _left_alone(stored: TransactionView, plan: Plan) -> Iterator[str]:
+    """Warn of edits whose file is unchanged, and of names in use that have no file."""
     states = [(s.scene, s.result, s.version != s.previous_version) for s in plan]
     states += [(a.alias, a.result, a.target != a.previous_target) for a in plan.aliases]
     for name, result, edited in states:
@@ -334,11 +351,13 @@ def _left_alone(stored: TransactionView, plan: Plan) -> Iterator[str]:
     # A seed notes which folder a name came from; a migration notes only the name.
     known = {each[0] for each in (*stored.rows(select(migrations.c.scene)), *states)}
     known -= {name for name, result, _ in states if result != "missing"}
-    if gone := [n for n in sorted(known) if (e := stored.entry(n)) and (e.active or e.target)]:
+    entries = {name: stored.entry(name) or Entry() for name in sorted(known)}
+    if gone := [name for name, entry in entries.items() if entry.active or entry.target]:
         yield f"In use but not in these files, and so left alone: {quoted(gone)}."
 
 
 def _unportable(proposal: Proposal, names: Iterable[str]) -> Iterator[str]:
+    """Warn of each include by number or label, which may differ between databases."""
     for name in names:
         for reference in _includes(proposal, name):
             if reference.selector not in (None, LATEST):
@@ -349,13 +368,19 @@ def _unportable(proposal: Proposal, names: Iterable[str]) -> Iterator[str]:
 
 
 def _includes(proposal: Proposal, name: str) -> list[Reference]:
+    """Return the references that a scene's active version includes."""
     active = (proposal.entry(name) or Entry()).active
     return [parse_reference(each.ref) for each in active.parsed().includes] if active else []
 
 
 def _in_order(proposal: Proposal, names: Sequence[str]) -> list[str]:
+    """Return the names so that each comes after its includes, its base and its target."""
+
     def waits(reference: Reference) -> bool:
-        """No step publishes a pinned version that is not to be the active one."""
+        """Return whether an include needs its scene's step to come first.
+
+        An include by number or label does so only if it names the version that will be active.
+        """
         if reference.selector is None:
             return True
         pinned = resolve(proposal, reference)
@@ -368,7 +393,10 @@ def _in_order(proposal: Proposal, names: Sequence[str]) -> list[str]:
             target = (proposal.entry(name) or Entry()).target
             needs[name] = [each.scene for each in _includes(proposal, name) if waits(each)]
             base, selector = split_variant(name)
-            needs[name] += [target] if target else [base] if selector else []
+            if target:
+                needs[name].append(target)
+            elif selector:
+                needs[name].append(base)
             waiting += needs[name]
     changed = set(names)
     return [name for name in TopologicalSorter(needs).static_order() if name in changed]
@@ -380,11 +408,12 @@ def _source(script: Script) -> str:
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turn Alembic's errors in the block into `ScenebookError`."""
     try:
         yield
     except configparser.Error:  # its message can quote the database URL
         raise ScenebookError(
-            "Alembic's .ini file cannot be read. `alembic history` shows the fault."
+            "Alembic's .ini file cannot be read. `alembic history` shows the error."
         ) from None
     except (CommandError, ImportError, SyntaxError, OSError) as error:
         advice = " Choose one with --head." if "Multiple heads" in str(error) else ""

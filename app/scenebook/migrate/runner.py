@@ -23,7 +23,10 @@ _PARAMETER = re.compile(r":([a-z_]+)")
 
 
 class Runner:
-    """`connection` is None under `--sql`. Both ways run the same statements."""
+    """Runs statements in the current migration.
+
+    Under `--sql`, `connection` is None and it prints.
+    """
 
     def __init__(self) -> None:
         try:
@@ -47,13 +50,17 @@ class Runner:
             self.print(f"{namespaces.REFUSE_LATER_SCHEMA};")
 
     def run(self, sql: str, **values: str | None) -> CursorResult[tuple[str]] | None:
+        """Run a statement and return its result, or print it with the values filled in."""
         if self.connection is not None:
             return self.connection.execute(text(_PARAMETER.sub(r"CAST(:\1 AS text)", sql)), values)
         self.print(_PARAMETER.sub(lambda found: self._literal(values[found[1]]), sql) + ";")
         return None
 
     def warn_if(self, condition: str, warning: str, **values: str | None) -> None:
-        """Under `--sql` the warning is a row, which psql or sqlite3 prints."""
+        """Log a warning if an SQL condition holds.
+
+        Under `--sql` the warning is a row, which psql or sqlite3 prints.
+        """
         found = self.run(f"SELECT :warning AS warning WHERE {condition}", warning=warning, **values)
         if found is not None and found.all():
             log.warning("%s", warning)
@@ -63,7 +70,7 @@ class Runner:
 
     @contextmanager
     def release(self, title: str, verb: str, revision: str | None) -> Iterator[None]:
-        """Takes the writers' lock, and credits the changes inside to the revision."""
+        """Take the writers' lock, and credit the block's changes to the revision."""
         if self.connection is None:
             self.print(
                 f"-- {title.encode('ascii', 'replace').decode() if self._ascii_only else title}"
@@ -106,7 +113,7 @@ class Runner:
         return literal(value, self.dialect, ascii_only=self._ascii_only)
 
     def message(self, revision: str | None) -> str:
-        """Return the title of one of the host's revisions, or nothing."""
+        """Return the title of one of the host's revisions, or ""."""
         with suppress(CommandError):
             if revision and self.context.script:
                 return self.context.script.get_revision(revision).doc

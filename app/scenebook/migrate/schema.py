@@ -29,9 +29,15 @@ _INSERT = re.compile(r"^INSERT INTO", re.MULTILINE)
 
 
 def upgrade_prompt_schema(revision: str) -> None:
-    """Bring the registry's tables up to one of their own revisions, such as "0003".
+    """Create scenebook's tables, or upgrade them to one of their own revisions.
 
     Tables that are there already, as after `scenebook init`, are left as they are.
+
+    Args:
+        revision: A revision of scenebook's tables, such as "0003", and not one of your own.
+
+    Raises:
+        StoreError: A table of yours has the name of one of scenebook's.
     """
     runner = Runner()
     wanted = _applied_at(revision)
@@ -52,9 +58,15 @@ def upgrade_prompt_schema(revision: str) -> None:
 
 
 def downgrade_prompt_schema(revision: str, *, drop_data: bool = False) -> None:
-    """Take the registry's tables down to a revision; "base" drops them.
+    """Take scenebook's tables down to one of their own revisions.
 
-    It refuses to lose rows without `drop_data`, or `-x drop_data=yes` on Alembic's command line.
+    Args:
+        revision: The revision to keep, such as "0002". "base" drops the tables.
+        drop_data: Allow rows to be lost. `-x drop_data=yes` on Alembic's command line does the
+            same.
+
+    Raises:
+        ConflictError: Rows would be lost, and that was not allowed.
     """
     runner = Runner()
     kept = _applied_at(revision)
@@ -81,13 +93,14 @@ def downgrade_prompt_schema(revision: str, *, drop_data: bool = False) -> None:
 
 
 def has_consent(context: MigrationContext) -> bool:
-    """Whether Alembic's command line says that rows may be lost."""
+    """Return whether Alembic's command line says that rows may be lost."""
     environment = context.environment_context
     arguments = environment.get_x_argument(as_dictionary=True) if environment else {}
     return arguments.get("drop_data", "").lower() in ("yes", "true")
 
 
 def _applied_at(revision: str) -> tuple[str, ...]:
+    """Return the revisions that tables at this revision have applied. "base" has none."""
     if revision not in ("base", *REVISIONS, "head"):
         raise ScenebookError(
             f"scenebook's tables have no revision {revision!r}. Name one of "
@@ -97,11 +110,12 @@ def _applied_at(revision: str) -> tuple[str, ...]:
 
 
 def _before(revision: str) -> str | None:
+    """Return the revision before this one, or None for the first."""
     return None if revision == FIRST_REVISION else up_to(revision)[-2]
 
 
 def _lock_and_read(runner: Runner) -> tuple[str, ...]:
-    """The revisions that the tables have had."""
+    """Take the schema lock, and return the revisions that the tables have applied."""
     assert runner.connection is not None
     upgrades.lock_schema(runner.connection)
     upgrades.check_ownership(runner.connection)
@@ -109,6 +123,7 @@ def _lock_and_read(runner: Runner) -> tuple[str, ...]:
 
 
 def _upgrade(runner: Runner, revision: str) -> None:
+    """Apply one of the registry's own revisions, and stamp the version table."""
     with _own_names(runner):
         if revision == FIRST_REVISION:
             op.execute(CreateTable(schema_version, if_not_exists=True))
@@ -124,6 +139,7 @@ def _upgrade(runner: Runner, revision: str) -> None:
 
 
 def _downgrade(runner: Runner, revision: str) -> None:
+    """Take back one of the registry's own revisions, and stamp the version table."""
     with _own_names(runner):
         script_directory().get_revision(revision).module.downgrade()
     if before := _before(revision):
@@ -133,6 +149,7 @@ def _downgrade(runner: Runner, revision: str) -> None:
 
 
 def _stamp(runner: Runner, old: str, new: str) -> None:
+    """Move the version table from one revision to another."""
     stamping = "UPDATE prompt_schema_version SET version_num = :new WHERE version_num = :old"
     stamped = runner.run(stamping, old=old, new=new)
     if stamped is not None and not stamped.rowcount:
@@ -145,7 +162,10 @@ def _stamp(runner: Runner, old: str, new: str) -> None:
 def _print_guarded(
     runner: Runner, revision: str, step: Callable[[], None], due_at: str | None
 ) -> None:
-    """Printed SQL cannot look first, so it carries the condition under which it applies."""
+    """Print a step's SQL so that it does nothing unless the tables are at revision `due_at`.
+
+    None stands for no tables. Printed SQL cannot look first, so it must carry this condition.
+    """
     with _printed(runner) as buffer:
         step()
     sql = buffer.getvalue().strip()
@@ -159,7 +179,7 @@ def _print_guarded(
 
 
 def _refuse_foreign_names(runner: Runner, revision: str) -> None:
-    """Stops an SQLite script where a name of this revision is in use before the revision."""
+    """Print SQL that stops an SQLite script if a name of this revision is already taken."""
     before = _before(revision)
     is_before = (
         _is_at(before)
@@ -185,6 +205,7 @@ def _is_at(revision: str) -> str:
 
 @contextmanager
 def _printed(runner: Runner) -> Iterator[StringIO]:
+    """Capture the SQL that the block would print."""
     impl = runner.context.impl
     original, impl.output_buffer = impl.output_buffer, (buffer := StringIO())
     try:
@@ -195,7 +216,7 @@ def _printed(runner: Runner) -> Iterator[StringIO]:
 
 @contextmanager
 def _own_names(runner: Runner) -> Iterator[None]:
-    """`op` would rename our constraints by the naming convention of the host's metadata."""
+    """Keep `op` from renaming our constraints by the host's naming convention, for a block."""
     options = runner.context.opts
     hosts, options["target_metadata"] = options.get("target_metadata"), None
     try:

@@ -1,7 +1,7 @@
-"""The SQL of the operations. It decides everything itself, since `--sql` can read nothing.
+"""The SQL of the migration operations. It makes each decision itself, as `--sql` cannot read.
 
-Each operation first notes in prompt_migrations what it finds, and a downgrade puts that back.
-It then writes the name's record in prompt_seeds, which says whether the change is held.
+Each operation first notes in prompt_migrations what it finds, and a downgrade puts that back. It
+then writes the name's record in prompt_seeds, which says whether the change is held.
 """
 
 from scenebook.prompts.content import JSON_FIELDS, Content

@@ -1,1 +1,1 @@
-"""The Registry: what is live, kept in memory and kept fresh."""
+"""The Registry, which keeps the live prompts in memory and up to date."""

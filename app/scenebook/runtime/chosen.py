@@ -15,25 +15,28 @@ from scenebook.prompts.variants import Variants, Where, ranked, ranked_values
 _MOST_CHOICES = 50_000
 _MOST_SPELLINGS = 1024
 _MOST_UNUSED_KEYS = 256
-_LIKELY_SLIP = 0.78  # difflib's measure of likeness, by which tenant_id is close to tenant
+_LIKELY_MISSPELLING = 0.78  # difflib's measure of likeness, by which tenant_id is close to tenant
 
 
 class _Assigned(NamedTuple):
-    """A prompt of a Registry that counts, with the arms that lead to it."""
+    """A prompt with its key's arm in each rollout, for a Registry that counts usage."""
 
     prompt: Prompt
     arms: Arms
 
 
 class _Fork(NamedTuple):
-    """A rollout met on the way, and what follows for the keys outside it and inside."""
+    """A node in a decision tree: a rollout, and what follows for keys outside it and inside."""
 
     rollout: Rollout
     arms: dict[bool, "Prompt | _Assigned | _Fork"]
 
 
 class ChosenPrompts:
-    """Only the values that some variant has are remembered, so other values take no memory."""
+    """A cache of linked prompts, by reference, `where` and the arms that a rollout key takes.
+
+    Only the `where` values that some variant has are part of a cache key, so others take no memory.
+    """
 
     def __init__(
         self, variants: Variants, link: Callable[[str, Choice], Prompt], counters: Counter[str]
@@ -50,6 +53,7 @@ class ChosenPrompts:
         self._paths = 0
 
     def get(self, ref: str, where: Where | None, rollout_key: object) -> Prompt:
+        """Return the prompt for one caller, linking it if no caller has made the same choices."""
         key: object = ref
         if where:
             known = self._values
@@ -77,6 +81,7 @@ class ChosenPrompts:
         return prompt
 
     def notice_near_misses(self, where: Where) -> None:
+        """Log and count each key of `where` that looks like a misspelling of a variant's key."""
         for name in where.keys() - self._values.keys():
             self._notice_near_miss(name, where)
 
@@ -86,13 +91,14 @@ class ChosenPrompts:
             from difflib import get_close_matches
 
             keys = {key.casefold(): key for key in self._values}
-            near = get_close_matches(str(name)[:100].casefold(), keys, 1, _LIKELY_SLIP)
+            near = get_close_matches(str(name)[:100].casefold(), keys, 1, _LIKELY_MISSPELLING)
             self._unused_keys[name] = keys[near[0]] if near else None
         if (meant := self._unused_keys.get(name)) and meant not in where:
             self._counters["where_near_misses"] += 1
             log_once(f"`where` has the key {name!r}, which no variant has. Did you mean {meant!r}?")
 
     def _matched(self, name: str, value: object) -> tuple[str, ...]:
+        """Return the variants' values that a `where` value matches, best first."""
         is_one_locale = name == LOCALE and type(value) is str
         if is_one_locale and value in self._locales:
             return self._locales[value]
@@ -104,6 +110,7 @@ class ChosenPrompts:
     def _follow_rollouts(
         self, key: object, ref: str, where: Where | None, rollout_key: object
     ) -> Prompt:
+        """Return the prompt for a rollout key, by walking the tree of rollouts met before."""
         node: Prompt | _Assigned | _Fork | None = self._forks.get(key)
         while isinstance(node, _Fork):
             node = node.arms.get(node.rollout.takes(rollout_key))
@@ -117,6 +124,7 @@ class ChosenPrompts:
     def _link_for_key(
         self, key: object, ref: str, where: Where | None, rollout_key: object
     ) -> Prompt | _Assigned:
+        """Link the prompt for a rollout key, and add the rollouts that it met to the tree."""
         met: list[tuple[Rollout, bool]] = []
 
         def takes(rollout: Rollout) -> bool:
@@ -153,6 +161,7 @@ def _with_arms(prompt: Prompt, met: list[tuple[Rollout, bool]]) -> Prompt | _Ass
 
 
 def _remember(known: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """Add to a cache, emptying it first if it has `most` entries."""
     if len(known) >= most:
         known.clear()
     known[key] = value

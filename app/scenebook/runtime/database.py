@@ -1,4 +1,4 @@
-"""Follows a database. The one module of the runtime that knows the store."""
+"""Follows a database, as a Registry's upstream."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -23,7 +23,7 @@ FetchForReader = Callable[[Callable[[], Any]], Any]
 
 
 class _Live:
-    """A catalog whose rare fetch of an old version cannot hold a reader for ever."""
+    """A `Source` over a catalog, whose rare fetch of an old version cannot block for ever."""
 
     def __init__(self, catalog: Catalog, fetch: FetchForReader) -> None:
         self.catalog = catalog
@@ -41,6 +41,12 @@ class _Live:
 
 
 class DatabaseUpstream(Upstream):
+    """The upstream of a Registry on a database.
+
+    The Registry sets `fetch_for_reader`, which runs a query on the poller's thread with a time
+    limit.
+    """
+
     fetch_for_reader: FetchForReader
 
     def __init__(
@@ -82,7 +88,11 @@ class DatabaseUpstream(Upstream):
         return isinstance(error, AccessDeniedError)
 
     def past(self, at: datetime | int) -> State:
-        """Reads the whole history, so on a connection of its own, beside the checks."""
+        """Return the state at a time or at the end of a release.
+
+        This reads the whole history, so it has a connection of its own and does not hold up the
+        polls.
+        """
         own = self._reader if self.database.in_memory else ReaderConnection(self.database)
         try:
             revision, entries = read_past(own.fetch, at, sqlite=self.database.is_sqlite)
@@ -92,6 +102,7 @@ class DatabaseUpstream(Upstream):
         return self._state_of(Catalog(self._reader.fetch, revision, entries))
 
     def _live_state(self, catalog: Catalog) -> State:
+        """Return a catalog's state, and have new receipts name the catalog's last change."""
         if self.recorder:
             self.recorder.origin = origin_of(catalog.revision.id, catalog.revision.token)
         return self._state_of(catalog)

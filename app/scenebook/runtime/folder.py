@@ -25,25 +25,32 @@ _SETTLED_NS = 2_000_000_000
 
 
 class FileDefinition(Definition):
-    """A file's definition; or, with a `fault`, the stand-in for a file that could not be read."""
+    """The version that a file holds; or, with an `error`, a stand-in for an unreadable file."""
 
-    __slots__ = ("fault", "front_matter")
-    fault: TemplateError | None
+    __slots__ = ("error", "front_matter")
+    error: TemplateError | None
     front_matter: Any
 
     def parsed(self) -> Parsed:
-        if self.fault:
-            raise self.fault.with_traceback(None)
+        if self.error:
+            raise self.error.with_traceback(None)
         return super().parsed()
 
 
 class _File(NamedTuple):
+    """A file as it was last read. It is read again when its `stamp` differs, or is None."""
+
     stamp: tuple[int, ...] | None
     definition: FileDefinition
     aliases: tuple[str, ...]
 
 
 class FolderUpstream(Upstream):
+    """The upstream of a Registry on a folder.
+
+    With `stands_in`, each file answers for every version number and label of its scene.
+    """
+
     def __init__(
         self, folder: Location, syntax: str | None, *, reload: bool, stands_in: bool = False
     ) -> None:
@@ -84,13 +91,17 @@ class FolderUpstream(Upstream):
         return self._reading
 
     def _paths(self) -> dict[str, list[Path]]:
-        """A name has several spellings, such as `[locale=pt_BR]` and `[locale=pt-BR]`."""
+        """Return the files of each scene.
+
+        There may be several, as `[locale=pt_BR]` and `[locale=pt-BR]` spell the same name.
+        """
         paths: dict[str, list[Path]] = {}
         for scene, path in scene_paths(self._root):
             paths.setdefault(stored_spelling(normalize("NFC", scene)), []).append(path)
         return paths
 
     def _file(self, scene: str, path: Path, *others: Path) -> _File:
+        """Read a scene's file, or reuse the last reading if the file is unchanged."""
         self._reading = path
         earlier = self._files.get(scene)
         stamp = None if others else _stamp(path)
@@ -101,13 +112,13 @@ class FolderUpstream(Upstream):
             for other in others:
                 if clash := clash_of(file, read_scene_file(scene, other, self._syntax)):
                     raise clash
-        except TemplateError as fault:
+        except TemplateError as error:
             definition = FileDefinition(scene, None, Content(), "files")
-            definition.fault, definition.front_matter = fault, {}
+            definition.error, definition.front_matter = error, {}
             aliases = earlier.aliases if earlier else ()
         else:
             definition = FileDefinition(scene, None, file.content, "files", file.origin)
-            definition.fault, definition.front_matter = None, file.front_matter
+            definition.error, definition.front_matter = None, file.front_matter
             aliases = file.aliases
         if earlier and _compared_fields(earlier.definition) == _compared_fields(definition):
             definition = earlier.definition
@@ -115,10 +126,11 @@ class FolderUpstream(Upstream):
 
 
 def _compared_fields(definition: FileDefinition) -> tuple[object, ...]:
-    return definition.content, definition.front_matter, str(definition.fault)
+    return definition.content, definition.front_matter, str(definition.error)
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
+    """Return figures that change with the file, or None if it is missing or too new to tell."""
     try:
         stat = path.stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""Override, then database or files, then fallback."""
+"""Looks a name up in three layers: overrides, then the database or folder, then fallbacks."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -20,13 +20,17 @@ Local: TypeAlias = Mapping[str, str | None] | str | PathLike[str]
 
 
 class LocalScene(NamedTuple):
-    """With `any_syntax`, nobody named the text's syntax, and in the usual one it has no tag."""
+    """An override or a fallback.
+
+    `any_syntax` means that the text names no syntax and has no tag in the default one, so it may be
+    read in the syntax of the scene that it replaces.
+    """
 
     entry: Entry
     any_syntax: bool = False
 
     def read_as(self, syntax: str) -> "LocalScene":
-        """In that syntax, if the text leaves the choice open and has tags in it."""
+        """Return the scene in that syntax, if its own is open and the text has tags of that one."""
         usual = self.entry.active
         if not (self.any_syntax and usual) or syntax == usual.content.syntax:
             return self
@@ -39,7 +43,10 @@ Layer: TypeAlias = Mapping[str, LocalScene]
 
 
 def read_layer(local: Local | None, source: str, syntax: str | None, usual: str = "angle") -> Layer:
-    """Faults are raised now: a fallback must not turn out broken in the middle of an outage."""
+    """Read the overrides or fallbacks that a user gave. `source` says which, for messages.
+
+    Errors are raised now: a fallback must not turn out broken in the middle of an outage.
+    """
     if local is None:
         return {}
     from scenebook.files.folders import entries_of  # a database's reader need not load YAML
@@ -60,7 +67,10 @@ def read_layer(local: Local | None, source: str, syntax: str | None, usual: str 
 def _read_files(
     local: Local, source: str, syntax: str
 ) -> tuple[list["SceneFile"], list[TemplateError]]:
-    """An empty override is none, as settings that are left blank mean."""
+    """Return the scene files of a folder or a mapping, and the errors in them.
+
+    An empty override is skipped, since a setting that is left blank means none.
+    """
     from scenebook.files.folders import load_sources
     from scenebook.files.scene_file import parse_scene_file
 
@@ -84,9 +94,10 @@ def _has_tags(definition: Definition) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Layers:
-    """A `Source`. Until the main one has loaded, what only it could answer is unavailable.
+    """A `Source` of the overrides, the `main` database or folder, and the fallbacks, in that order.
 
-    `refused` says that it answered no, which a fallback must not hide.
+    `main` is None until it has loaded, and a name that only it could answer then raises. `refused`
+    means that it denied access, as for a wrong password, which a fallback must not hide.
     """
 
     overrides: Layer
@@ -121,7 +132,7 @@ class Layers:
             raise self.unavailable_error()
 
     def warn_of_unknown(self, overrides: Layer) -> None:
-        """Such an override is served, since it may be a new scene, but is likelier misspelt."""
+        """Log each override that replaces no scene. It is still served, but is likely misspelt."""
         if self.main is None:
             return
         for name, (entry, _) in overrides.items():

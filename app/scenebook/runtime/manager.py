@@ -24,12 +24,17 @@ _SYNTAX = "dollar"
 
 
 class PromptManager:
-    """Reads a folder of Markdown files, in `dollar` syntax unless a file says otherwise.
+    """Renders prompts as plain strings, from a folder of Markdown files or a Registry.
 
-    Given a Registry in place of the folder, it answers the same calls from the database.
-    `overrides` come before either and `fallback` after, each a mapping of name to text or a folder.
-    With `stringify`, a `dollar` template writes values with `str()`, as `string.Template` does.
-    Every method takes the template's name first, or as `template_name=`.
+    Files are in `dollar` syntax unless they say otherwise. Every method takes the template's name
+    first, or as `template_name=`.
+
+    Args:
+        templates_dir: A folder, `pack:NAME`, or a Registry to answer from the database. The default
+            is `pack:vtuber`.
+        overrides: Templates that come before those, as a mapping of name to text or a folder.
+        fallback: Templates for the names that those lack, in the same form.
+        stringify: Have a `dollar` template write values with `str()`, as `string.Template` does.
     """
 
     def __init__(
@@ -58,7 +63,7 @@ class PromptManager:
             poller.has_fallback |= bool(self._fallback)
 
     def load_all(self) -> None:
-        """Read everything again. The other methods work without this."""
+        """Read every template again. The other methods work without this."""
         where = self._where
         if isinstance(where, Registry):
             where.refresh()
@@ -69,27 +74,45 @@ class PromptManager:
             self._registry = None
 
     def render(self, name: str | None = None, /, *misplaced: Never, **values: Any) -> str:
-        """Raises KeyError for a missing template or variable."""
+        """Fill a template, and return its messages as one string.
+
+        Args:
+            name: The template's name.
+            **values: The value of each variable.
+
+        Raises:
+            SceneNotFoundError: There is no such template. This is a `KeyError`.
+            MissingVariableError: A variable has no value. This is a `KeyError` too.
+        """
         if misplaced:
             raise values_by_position(misplaced)
         prompt = self._prompt(name or values.pop("template_name", name))
         return _as_text(prompt.render(**self._written(prompt, values)))
 
     def render_safe(self, name: str | None = None, /, *misplaced: Never, **values: Any) -> str:
-        """Leaves each placeholder that has no value as it was written."""
+        """Fill a template as `render` does, but leave a placeholder with no value as written."""
         if misplaced:
             raise values_by_position(misplaced)
         prompt = self._prompt(name or values.pop("template_name", name))
         return _as_text(render_keeping_gaps(prompt, self._written(prompt, values)))
 
     def get_raw(self, name: str | None = None, *, template_name: str | None = None) -> str:
+        """Return a template's text, unfilled and without its front matter.
+
+        Raises:
+            SceneNotFoundError: There is no such template.
+        """
         prompt = self._prompt(template_name or name)
         return "\n\n".join(filter(None, (prompt.system_prompt, prompt.user_prompt_template)))
 
     def get_metadata(
         self, name: str | None = None, *, template_name: str | None = None
     ) -> dict[str, Any]:
-        """The front matter as written, or what a database keeps of it; {} for an unknown name."""
+        """Return a template's front matter, or {} for an unknown name.
+
+        From a database, it is `meta` together with the description, variables, output schema and
+        model.
+        """
         try:
             definition = linked_of(self._prompt(template_name or name)).definition
         except SceneNotFoundError:
@@ -101,6 +124,7 @@ class PromptManager:
         return (kept["meta"] or {}) | {key: kept[key] for key in fields if kept[key] is not None}
 
     def list_templates(self) -> list[str]:
+        """Return the names of the templates that can be rendered, in order."""
         source = self._served().source
         source.require_scenes()
         return [info.scene for info in list_scenes(source) if info.enabled]
@@ -118,7 +142,7 @@ class PromptManager:
             ) from None
 
     def _served(self) -> ServedPrompts:
-        """The Registry's present prompts, between this manager's own layers."""
+        """Return the Registry's present prompts, between this manager's overrides and fallback."""
         base = poller_of(self._registry).current() if self._registry else self._no_folder
         layered = self._layered
         if layered is None or layered[0] is not base:
@@ -135,6 +159,7 @@ class PromptManager:
         return layered[1]
 
     def _written(self, prompt: Prompt, values: dict[str, Any]) -> dict[str, Any]:
+        """Return the values, with those that the template uses as strings under `stringify`."""
         if not (self._stringify and prompt.syntax == _SYNTAX):
             return values
         used = linked_of(prompt).variables
@@ -154,7 +179,7 @@ _shared: PromptManager | None = None
 
 
 def get_prompt_manager() -> PromptManager:
-    """The process's one manager, made on first use."""
+    """Return the process's shared `PromptManager`, making it on first use."""
     global _shared
     with _lock:
         if _shared is None:
@@ -169,7 +194,12 @@ def configure_prompt_manager(
     fallback: Local | None = None,
     stringify: bool = False,
 ) -> None:
-    """Point `get_prompt_manager` at your own prompts. The options are `PromptManager`'s."""
+    """Make `get_prompt_manager` return a manager of your own prompts.
+
+    Args:
+        folder_or_registry: A folder of templates, `pack:NAME`, or a Registry.
+        overrides, fallback, stringify: As for `PromptManager`.
+    """
     global _shared
     manager = PromptManager(
         folder_or_registry, overrides=overrides, fallback=fallback, stringify=stringify

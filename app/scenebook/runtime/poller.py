@@ -30,14 +30,18 @@ _PATIENT_SECONDS = 60.0  # when there is nothing else to serve
 
 
 class _Check:
-    """`started` stays None while it is queued."""
+    """One check of the upstream for changes. `started` stays None while it is queued."""
 
     future: Future[None]
     started: float | None = None
 
 
 class Poller:
-    """Readers use `served` until `fresh_until`, and call `catch_up` after that."""
+    """Checks an upstream for changes when a reader finds its prompts too old.
+
+    Readers use `served` until `fresh_until`, and call `catch_up` after that. Checks run on a worker
+    thread, so that a reader can give up on a hung database and go on with the prompts that it has.
+    """
 
     def __init__(
         self,
@@ -80,6 +84,7 @@ class Poller:
         tell_of_forks(self)
 
     def _start_afresh(self) -> None:
+        """Make the lock and the worker, at the start and again in a forked child."""
         self._lock = threading.RLock()
         self._worker = Worker()
         self._check: _Check | None = None
@@ -94,6 +99,7 @@ class Poller:
         self.upstream.after_fork(in_child=in_child)
 
     def current(self) -> ServedPrompts:
+        """Return the served prompts, after checking for changes if that is due."""
         if monotonic() >= self.fresh_until:
             self.catch_up()
         return self.served
@@ -104,6 +110,10 @@ class Poller:
         return self.served
 
     def catch_up(self, *, patient: bool = True) -> None:
+        """Check for changes, and wait for the answer only as long as a reader should.
+
+        Without `patient`, even the first load is waited for only a few seconds.
+        """
         state, now = self.state, monotonic()
         settled = self.failure is None and not self._deleted
         if state is not None and settled and self.upstream.surely_holds(state):
@@ -122,7 +132,10 @@ class Poller:
             raise self.unavailable_error()
 
     def fetch(self, call: Callable[[], T]) -> T:
-        """Ask the upstream for what is not in memory. Nothing older can stand in, so this waits."""
+        """Run a call that reads from the upstream something that is not in memory.
+
+        Nothing older can stand in for the answer, so this waits some seconds, and then raises.
+        """
         if self.upstream.inline or self._worker.is_current_thread():
             return call()
         with self._lock:
@@ -143,7 +156,10 @@ class Poller:
         return answer.result()
 
     def unavailable_error(self) -> ScenebookError:
-        """A fresh error each time, since raising one again would grow its traceback."""
+        """Return the error that says why the upstream cannot be read.
+
+        It is a new one each time, since raising one again would grow its traceback.
+        """
         failure = self.failure
         if isinstance(failure, StoreError):
             return type(failure)(str(failure))
@@ -155,20 +171,26 @@ class Poller:
 
     @property
     def _can_serve(self) -> bool:
+        """Whether there is anything to serve while the upstream fails."""
         falls_back = self.has_fallback and not self.served.source.refused
         return self.state is not None or self.has_overrides or falls_back
 
     def _patience(self, patient: bool) -> float:
+        """Return how many seconds a reader waits for a check: few, if it has prompts already."""
         if self.state is not None or (self._can_serve and self.failure is not None):
             return _WAIT_SECONDS
         return _PATIENT_SECONDS if patient and not self.has_fallback else _FIRST_WAIT_SECONDS
 
     def _pending(self) -> object:
+        """Cut a hung connection, and return a token for the upstream's running query, or None."""
         self.upstream.cut_if_hung()
         return self.upstream.pending()
 
     def _due(self, now: float) -> Future[None] | None:
-        """The check to wait for. In an outage only the reader that starts one waits."""
+        """Return the check that a reader should wait for, or None.
+
+        In an outage, only the reader that starts a check waits for it.
+        """
         with self._lock:
             if self.failure is not None and self._can_serve:
                 self.fresh_until = now + self._retry_seconds
@@ -178,7 +200,7 @@ class Poller:
             return self._request(now - self.max_staleness)
 
     def _request(self, since: float) -> Future[None]:
-        """Readers share a check if it starts late enough to satisfy them."""
+        """Return a check that starts at `since` or later, sharing one that does if there is one."""
         with self._lock:
             check = self._check
             if check is None or (check.started is not None and check.started < since):
@@ -192,18 +214,19 @@ class Poller:
             return check.future
 
     def _wait_for_check(self, seconds: float) -> Wait:
-        """In a known outage, a busy process gives the database no benefit of the doubt."""
+        """Return the `Wait` for a check. In a known outage it goes by the clock alone."""
         return Wait(seconds, self._pending, _PATIENT_SECONDS if self.failure is None else seconds)
 
     def _wait(self, check: Future[None], seconds: float) -> bool:
         self._wait_for_check(seconds).block(check)
-        return self._give_up(check, seconds)
+        return self._end_wait(check, seconds)
 
     async def _await(self, check: Future[None], seconds: float) -> bool:
         await self._wait_for_check(seconds).suspend(check)
-        return self._give_up(check, seconds)
+        return self._end_wait(check, seconds)
 
-    def _give_up(self, check: Future[None], seconds: float) -> bool:
+    def _end_wait(self, check: Future[None], seconds: float) -> bool:
+        """Return whether the check succeeded. If it is still running, record an outage."""
         with self._lock:
             if check.done():
                 return check.exception() is None
@@ -212,6 +235,7 @@ class Poller:
             return False
 
     def _run(self, check: _Check) -> None:
+        """Carry out a check: read the upstream, serve any new state, and record the result."""
         with self._lock:
             started = check.started = monotonic()
         self.counters["checks"] += 1
@@ -238,6 +262,7 @@ class Poller:
             self._check = None
 
     def _adopt(self, state: State) -> None:
+        """Start serving a new state."""
         served = self._serve(state)
         if self.state is None:
             served.source.warn_of_unknown(self.overrides)
@@ -252,7 +277,10 @@ class Poller:
         self.state = state._replace(changed=(), deleted=())
 
     def _forget_purged(self, state: State, deleted: set[Version]) -> set[Version]:
-        """Gives the deleted versions that are still served as last good, and may yet be purged."""
+        """Drop the last good prompts that hold purged text.
+
+        Returns the deleted versions that are still served as last good, and so may yet be purged.
+        """
         last_good, trial = self._last_good, self._serve(state)
         for key in last_good.holding(deleted):
             try:
@@ -266,6 +294,7 @@ class Poller:
         return held
 
     def _serve(self, state: State | None, *, refused: bool = False) -> ServedPrompts:
+        """Return the prompts of a state between the overrides and the fallback."""
         main, release = (state.source, state.release) if state else (None, None)
         layers = Layers(self.overrides, main, self.fallback, self.unavailable_error, refused)
         return self.serving(layers, release, self._last_good)
@@ -293,6 +322,7 @@ class Poller:
         self._note_failure(self.failure or StoreError(silence))
 
     def _note_failure(self, error: BaseException) -> None:
+        """Record a failure of the upstream, log a new outage, and put off the next check."""
         with self._lock:
             if self.failure is None:
                 self._failing_since = monotonic()

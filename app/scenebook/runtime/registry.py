@@ -1,4 +1,4 @@
-"""The object that agent code holds."""
+"""`Registry`, the object from which agent code gets its prompts."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -38,12 +38,25 @@ class Registry:
     """Serves prompts from memory, at most `max_staleness` seconds behind the database.
 
     Make one for the process and share it; threads and `fork` are safe. It connects on first use,
-    and once loaded it serves on through an outage. `url` is a URL, an Engine or an AsyncEngine,
-    by default $SCENEBOOK_URL or else ./scenebook.db. `overrides` and `fallback` are each a mapping
-    of scene to text or a folder of scene files, in `syntax` unless they name their own. With
-    `usage`, it counts renders in the database and can `record` outcomes. `keep_calls` implies
-    that, and also keeps the values of renders. With neither, reading never writes. `where` gives
-    keys that choose variants in every read, such as `{"env": "staging"}`.
+    and once loaded it serves on through an outage. Without `usage` or `keep_calls`, reading never
+    writes.
+
+    Args:
+        url: A database URL, an Engine or an AsyncEngine. The default is $SCENEBOOK_URL, or else
+            ./scenebook.db.
+        where: Keys that choose variants in every read, such as `{"env": "staging"}`.
+        max_staleness: How many seconds may pass before a change is served.
+        overrides: Scenes that replace the database's, as a mapping of name to text or a folder.
+        fallback: Scenes for names that the database lacks, or for when it cannot be reached at the
+            start, in the same form.
+        syntax: The template syntax of overrides and fallbacks that name none.
+        workspace: The files and commands that prompts may inject. Without one, they may inject
+            none.
+        usage: Count renders in the database, and allow `record`.
+        keep_calls: Keep the values of renders too. This implies `usage`.
+
+    Raises:
+        TemplateError: An override or a fallback is invalid.
     """
 
     def __init__(
@@ -79,7 +92,14 @@ class Registry:
         syntax: str | None = None,
         workspace: "Workspace | None" = None,
     ) -> Self:
-        """Serve a folder of scene files, or `pack:NAME`. With `reload`, follow changes to it."""
+        """Return a Registry that serves scene files, with no database.
+
+        Args:
+            folder: A folder of scene files, or `pack:NAME`.
+            reload: Follow changes to the files.
+            syntax: The template syntax of files that name none.
+            where, max_staleness, overrides, fallback, workspace: As for `Registry`.
+        """
         from scenebook.runtime.folder import FolderUpstream
 
         registry: Self = cls.__new__(cls)
@@ -95,9 +115,18 @@ class Registry:
         return registry
 
     def render(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
-        """Fill the prompt that `ref` names: `scene`, `scene@3`, `scene@label` or `scene@latest`.
+        """Fill a prompt with values, and return its messages.
 
-        `where=` and `rollout_key=` choose as in `get`, unless the scene has a variable so named.
+        Args:
+            ref: `scene`, `scene@3`, `scene@label` or `scene@latest`.
+            **variables: The value of each variable. `where` and `rollout_key` choose as in `get`,
+                unless the scene has a variable of that name.
+
+        Raises:
+            SceneNotFoundError: There is no such scene, version or label, or the scene is disabled.
+            MissingVariableError: A required variable has no value.
+            TemplateError: The prompt does not compile, or a value does not fit its use.
+            StoreError: The database cannot be read, and the prompt is not in memory.
         """
         if misplaced:
             raise values_by_position(misplaced)
@@ -117,6 +146,7 @@ class Registry:
         return poller.served.renderer(ref)(variables)
 
     async def arender(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
+        """The async form of `render`."""
         if misplaced:
             raise values_by_position(misplaced)
         served = await self._poller.acurrent()
@@ -124,15 +154,26 @@ class Registry:
         return await served.get(ref, *served.take_options(ref, variables)).arender(**variables)
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
-        """`where` chooses among variants, and `rollout_key` whether a candidate is served.
+        """Return a compiled prompt, to inspect or to render later.
 
-        Both reach the includes too.
+        Args:
+            ref: `scene`, `scene@3`, `scene@label` or `scene@latest`.
+            where: The keys that choose among variants, such as `{"tenant": "acme"}`, in includes
+                too.
+            rollout_key: A user's id or the like, which decides whether a rollout's candidate is
+                served, in includes too.
+
+        Raises:
+            SceneNotFoundError: There is no such scene, version or label, or the scene is disabled.
+            TemplateError: The prompt does not compile.
+            StoreError: The database cannot be read, and the prompt is not in memory.
         """
         return self._poller.current().get(ref, rollout_key, where)
 
     async def aget(
         self, ref: str, *, where: Where | None = None, rollout_key: object = None
     ) -> Prompt:
+        """The async form of `get`."""
         return await (await self._poller.acurrent()).aget(ref, rollout_key, where)
 
     def snapshot(
@@ -142,9 +183,15 @@ class Registry:
         where: Where | None = None,
         rollout_key: object = None,
     ) -> Snapshot:
-        """A frozen view of now, or of what was live at a time or release. Naive times are local.
+        """Return a frozen view of the registry, so that a whole agent run sees one release.
 
-        `where` and `rollout_key` hold for each of its reads, as for a whole agent run.
+        Args:
+            at: A past time or a release's number; by default, now. A time with no zone is local.
+            where, rollout_key: As for `get`. They hold for each of the snapshot's reads.
+
+        Raises:
+            ScenebookError: There is no such release, or `at` is given to a Registry of files.
+            StoreError: The database cannot be read.
         """
         if at is None:
             return _snapshot_of(self._poller.current(), where, rollout_key)
@@ -160,6 +207,7 @@ class Registry:
         where: Where | None = None,
         rollout_key: object = None,
     ) -> Snapshot:
+        """The async form of `snapshot`."""
         if at is None:
             return _snapshot_of(await self._poller.acurrent(), where, rollout_key)
         from asyncio import to_thread
@@ -167,10 +215,15 @@ class Registry:
         return await to_thread(self.snapshot, at, where=where, rollout_key=rollout_key)
 
     def refresh(self) -> None:
-        """Check now, however long it takes. Raises StoreError if that fails; serving goes on."""
+        """Check for changes now, and wait until they are served.
+
+        Raises:
+            StoreError: The check failed. The prompts read before are still served.
+        """
         self._poller.refresh()
 
     async def arefresh(self) -> None:
+        """The async form of `refresh`."""
         await self._poller.arefresh()
 
     @contextmanager
@@ -182,10 +235,22 @@ class Registry:
         dry_run: bool = False,
         fingerprint: str | None = None,
     ) -> Iterator["PromptRepository"]:
-        """One transaction and one release, which this Registry serves as soon as it commits.
+        """Open a transaction whose changes are one release, served here as soon as it commits.
 
-        A `dry_run` writes nothing, and leaves what would happen in the repository's `impact`. Given
-        that impact's `fingerprint`, the block raises ConflictError if it would now do otherwise.
+        The transaction commits at the end of the block, unless the block raises.
+
+        Args:
+            actor: Who to credit in the history.
+            note: A note for the history.
+            dry_run: Write nothing, and leave what would happen in the repository's `impact`.
+            fingerprint: The `impact.fingerprint` of an earlier dry run, to commit only that change.
+
+        Yields:
+            The `PromptRepository` to make the changes with.
+
+        Raises:
+            ConflictError: The changes no longer have that fingerprint.
+            StoreError: The database cannot be written.
         """
         with _database_upstream(self._poller, "edit()").edit(
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
@@ -202,6 +267,7 @@ class Registry:
         dry_run: bool = False,
         fingerprint: str | None = None,
     ) -> AsyncIterator["AsyncPromptRepository"]:
+        """The async form of `edit`."""
         async with _database_upstream(self._poller, "aedit()").aedit(
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
         ) as repository:
@@ -211,7 +277,10 @@ class Registry:
                 await self.arefresh()
 
     def health(self) -> Health:
-        """Checks first if that is due, and never raises. The first call compiles every scene."""
+        """Return a report on this Registry, after checking for changes if that is due.
+
+        It never raises. The first call compiles every scene.
+        """
         poller = self._poller
         if monotonic() >= poller.fresh_until:
             poller.catch_up(patient=False)
@@ -228,16 +297,26 @@ class Registry:
         )
 
     def record(self, rendered: Rendered | str, /, **metrics: SupportsFloat | None) -> None:
-        """Note what came of a render, or of its receipt: numbers or booleans, by any names.
+        """Record the outcome of a render, such as a user's rating. It never blocks.
 
-        It never blocks. A metric that is None is left out.
+        Args:
+            rendered: The render, or its receipt.
+            **metrics: Numbers or booleans, under any names. One that is None is left out.
+
+        Raises:
+            ConflictError: The Registry was made without `usage`.
         """
         recorder_of(self).record(_receipt_in(rendered, "record"), metrics)
 
     def record_reply(self, rendered: Rendered | str, text: str | None, /) -> None:
-        """Keep a model's reply with the call of a render, or of its receipt. It never blocks.
+        """Keep a model's reply with the call that it answers. It never blocks.
 
-        None, as for a tool call, is left out. Raises ConflictError without `keep_calls`.
+        Args:
+            rendered: The render, or its receipt.
+            text: The reply. None, as for a tool call, is left out.
+
+        Raises:
+            ConflictError: The Registry was made without `keep_calls`.
         """
         recorder = self._poller.upstream.recorder
         if recorder is None or recorder.keeper is None:
@@ -252,16 +331,20 @@ class Registry:
             recorder.keeper.keep_reply(receipt, text)
 
     def call(self, receipt: Rendered | str, /) -> "Call":
-        """Return the kept call that a render, its receipt or its id names, in any process.
+        """Read one kept call from the database, whichever process made it.
 
-        It blocks. Raises CallNotFoundError if the call was not kept, or no longer is.
+        Args:
+            receipt: The render, its receipt or the call's id.
+
+        Raises:
+            CallNotFoundError: The call was not kept, or no longer is.
         """
         from scenebook.features.calls.calls import read_call
 
         return read_call(self, receipt)
 
     async def acall(self, receipt: Rendered | str, /) -> "Call":
-        """`call` for async code. Its `render` and `exact` then need no database."""
+        """The async form of `call`. The result's `render` and `exact` then need no database."""
         from scenebook.bridge import in_own_thread
         from scenebook.features.calls.calls import with_texts
 
@@ -277,10 +360,15 @@ class Registry:
         key: object = None,
         limit: int = 50,
     ) -> list["Call"]:
-        """Return the newest kept calls that fit all that is given. It blocks.
+        """Read the kept calls that fit every filter given, newest first.
 
-        `scene` may name a variant or a version. `metrics` are outcomes, such as `{"thumbs": 0}`.
-        `search` is a text in the values or the reply, and `key` a user's rollout key.
+        Args:
+            scene: A scene, one of its variants or one of its versions.
+            since: The earliest time.
+            metrics: Outcomes that were recorded, such as `{"thumbs": 0}`.
+            search: A text in the values or the reply.
+            key: A user's rollout key.
+            limit: The most calls to return.
         """
         from scenebook.features.calls.calls import CallFilter, find_calls
 
@@ -297,7 +385,7 @@ class Registry:
         key: object = None,
         limit: int = 50,
     ) -> list["Call"]:
-        """`calls` for async code. To render one of them, get it with `acall`."""
+        """The async form of `calls`. To render one of the calls, get it with `acall`."""
         from scenebook.bridge import in_own_thread
 
         return await in_own_thread(
@@ -313,10 +401,15 @@ class Registry:
         request: int | None = None,
         limit: int | None = None,
     ) -> "Replay":
-        """Render recent calls as a change would serve them, and compare that with today. It blocks.
+        """Render recent kept calls as a change would serve them, and compare that with today.
 
-        `change` is a version to activate, such as `greet@3`, or a folder to seed. Or give the
-        number of an open `request`. `limit` is how many calls of each scene to take.
+        Args:
+            change: A version to activate, such as `greet@3`, or a folder to seed.
+            request: The number of an open change request, in place of `change`.
+            limit: How many calls of each scene to take.
+
+        Returns:
+            How the calls of each scene would differ. Nothing is written.
         """
         from scenebook.features.calls.replay import change_named, replay
 
@@ -329,7 +422,7 @@ class Registry:
         request: int | None = None,
         limit: int | None = None,
     ) -> "Replay":
-        """`replay` for async code."""
+        """The async form of `replay`."""
         from scenebook.bridge import in_own_thread
 
         return await in_own_thread(lambda: self.replay(change, request=request, limit=limit))
@@ -337,9 +430,14 @@ class Registry:
     def forget(
         self, receipt: Rendered | str | None = None, /, *, key: object = None
     ) -> "Forgotten":
-        """Erase one kept call, or all made with a rollout `key`, and the cases made from them.
+        """Erase one kept call, or all of one user's, and the cases made from them.
 
-        It blocks, and returns the numbers of `calls` and `cases` that were erased.
+        Args:
+            receipt: The render, its receipt or the call's id.
+            key: The rollout key whose calls to erase, in place of `receipt`.
+
+        Returns:
+            The numbers of `calls` and `cases` that were erased.
         """
         from scenebook.features.calls.erasing import forget
 
@@ -348,23 +446,30 @@ class Registry:
     async def aforget(
         self, receipt: Rendered | str | None = None, /, *, key: object = None
     ) -> "Forgotten":
-        """`forget` for async code. Once begun, it finishes even if the task is cancelled."""
+        """The async form of `forget`. Once begun, it finishes even if the task is cancelled."""
         from scenebook.bridge import in_own_thread
 
         return await in_own_thread(lambda: self.forget(receipt, key=key))
 
     def flush(self) -> bool:
-        """Write the counts, outcomes and calls now, and say whether that worked. If not, they wait.
+        """Write the pending counts, outcomes and calls now.
 
         This also happens every few seconds, on `close` and at exit.
+
+        Returns:
+            Whether all were written, and none was dropped since the last flush. Any that could not
+            be written wait for the next try.
         """
         recorder = self._poller.upstream.recorder
         return recorder is None or recorder.flush()
 
     def maintain(self) -> "Maintenance":
-        """Do the work that is due, once, such as ending a worse rollout. Any process may.
+        """Do the work that is due, once, such as ending a rollout whose guard metrics are worse.
 
-        It blocks, and what fails is in the result and is tried again by a later call.
+        Any process may call this.
+
+        Returns:
+            What was done, and what failed. A later call tries the failures again.
         """
         from scenebook.features.maintenance import all_jobs, run_jobs
 
@@ -374,7 +479,10 @@ class Registry:
         return result
 
     def close(self) -> None:
-        """Release the connections. An engine that you passed in stays yours to dispose of."""
+        """Write any pending usage, and release the connections.
+
+        An engine that you passed in stays yours to dispose of.
+        """
         self._poller.close()
 
     def __enter__(self) -> Self:
@@ -399,7 +507,7 @@ class Registry:
 
 
 def poller_of(registry: Registry) -> Poller:
-    """The package's own way into a Registry, whose attributes are a promise to users."""
+    """Return a Registry's poller, for use inside this package."""
     return registry._poller
 
 
@@ -411,6 +519,7 @@ def refresh_after_write(registry: Registry) -> None:
 
 
 def recorder_of(registry: Registry) -> "Recorder":
+    """Return a Registry's recorder, or raise if it does not count usage."""
     recorder = poller_of(registry).upstream.recorder
     if recorder is None:
         raise ConflictError(
@@ -429,7 +538,7 @@ def _receipt_in(rendered: Rendered | str, method: str) -> Receipt:
 
 
 def database_of(registry: Registry, feature: str) -> "Database":
-    """The database that it reads. If it reads files, the error says that `feature` needs one."""
+    """Return a Registry's database. If it reads files, raise that `feature` needs one."""
     return _database_upstream(poller_of(registry), feature).database.get()
 
 
@@ -472,7 +581,7 @@ def _snapshot_of(served: ServedPrompts, where: Where | None, rollout_key: object
 def unversioned_files(
     folder: "Location", syntax: str | None, workspace: "Workspace | None"
 ) -> Registry:
-    """For trying files out: each stands in for any version or label of its scene."""
+    """Return a Registry for trying files out, where each answers for any version or label."""
     from scenebook.runtime.folder import FolderUpstream
 
     registry = Registry.__new__(Registry)

@@ -33,9 +33,10 @@ _MOST_SCOPES = 1024
 
 
 class LastGood:
-    """What each scene or label last compiled to, handed from one state to the next.
+    """The last version of each scene or label that compiled, handed from one state to the next.
 
-    `counters` are the Registry's, which renders add to.
+    It is served if a later version does not compile. `counters` are the Registry's, which renders
+    add to.
     """
 
     def __init__(self, counters: collections.Counter[str] | None = None) -> None:
@@ -44,7 +45,7 @@ class LastGood:
         self.reported: dict[Reference, str] = {}
 
     def holding(self, versions: Collection[Version]) -> dict[Reference, set[Version]]:
-        """The references whose last good prompt has the text of some of these, and which."""
+        """Map each reference whose last good prompt uses any of these versions to those it uses."""
         return {
             key: held
             for key, linked in self.prompts.copy().items()
@@ -114,7 +115,10 @@ class _LastGoodLinker(Linker):
         return prompt
 
     def _was_chosen_for_another(self, linked: LinkedVersion) -> bool:
-        """Whether the Registry's own `where` brought in a variant that this call's does not fit."""
+        """Return whether a prompt includes a variant that this call's `where` does not fit.
+
+        That happens when the Registry's own `where` chose the variant.
+        """
         where = self.choice.where if self.choice else {}
         return any(
             value not in where.get(key, ())
@@ -126,9 +130,10 @@ class _LastGoodLinker(Linker):
 
 
 class ServedPrompts:
-    """What a Registry and its snapshots read. `renderers` is the warm path, by reference.
+    """The prompts of one state, as a Registry and its snapshots read them.
 
-    `where` has the Registry's own keys, which hold for every read.
+    `renderers` caches each reference's render function, for the fastest path. `where` has the
+    Registry's own keys, which hold for every read.
     """
 
     def __init__(
@@ -163,6 +168,7 @@ class ServedPrompts:
         self._surveyed = False
 
     def get(self, ref: str, rollout_key: object = None, where: Where | None = None) -> Prompt:
+        """Return the prompt that a caller gets, linking it on first use."""
         if where is not None or rollout_key is not None:
             if self._where:
                 where = self._with_own_keys(where)
@@ -216,11 +222,15 @@ class ServedPrompts:
         return rollout_key, variables.pop("where", None)
 
     def renderer(self, ref: str) -> RenderFunction:
+        """Return a reference's render function, and cache it in `renderers`."""
         function = self.renderers[ref] = render_function(self.get(ref))
         return function
 
     def with_source(self, source: Layers) -> "ServedPrompts":
-        """The same state under other layers. It uses the last good prompts, and adds none."""
+        """Return the same state under other layers.
+
+        It uses the last good prompts, and adds none.
+        """
         served = ServedPrompts(
             source,
             self._injections,
@@ -262,7 +272,7 @@ class ServedPrompts:
         self._linker.keeps_last_good = False
 
     def take_over(self, earlier: "ServedPrompts", changed: Iterable[str]) -> None:
-        """Find now what no longer compiles, while `earlier` still has its last good version."""
+        """Compile the changed scenes now, while `earlier` still has their last good versions."""
         linker = self._linker
         for name in changed:
             entry, key = self.source.entry(name), Reference(name)
@@ -283,7 +293,10 @@ class ServedPrompts:
                     linker.serve(key, entry.active)
 
     def broken(self) -> dict[str, str]:
-        """Why each reference does not compile. The first call tries every scene."""
+        """Return the error of each reference that does not compile.
+
+        The first call tries them all.
+        """
         linker = self._linker
         if not self._surveyed:
             for name in self.source.names():
@@ -295,6 +308,7 @@ class ServedPrompts:
 
     @cached_property
     def _choices(self) -> ChosenPrompts:
+        """The cache of prompts for callers who give a `where` or a rollout key."""
         # Not through self: a cycle would keep an old state alive until the next collection.
         source, injections, counter = self.source, self._injections, self._counter
         last_good, problems = self._linker.last_good, self._linker.problems

@@ -15,7 +15,10 @@ from scenebook.runtime.served import ServedPrompts
 
 
 class Snapshot:
-    """Every read sees the same release, however long the snapshot is kept."""
+    """A frozen view of the registry, from `Registry.snapshot`.
+
+    Every read sees the same release, however long the snapshot is kept.
+    """
 
     def __init__(
         self, served: ServedPrompts, where: Where | None = None, rollout_key: object = None
@@ -27,11 +30,11 @@ class Snapshot:
 
     @property
     def release(self) -> int | None:
-        """None outside a database."""
+        """The number of the release that the snapshot shows, or None outside a database."""
         return self._served.release
 
     def render(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
-        """As `Registry.render`, with the snapshot's own `where` and `rollout_key`."""
+        """Fill a prompt as `Registry.render` does, with the snapshot's own options."""
         if misplaced:
             raise values_by_position(misplaced)
         served = self._served
@@ -43,6 +46,7 @@ class Snapshot:
         return served.get(ref, self._rollout_key, self._where).render(**variables)
 
     async def arender(self, ref: str, /, *misplaced: Never, **variables: Any) -> Rendered:
+        """The async form of `render`."""
         if misplaced:
             raise values_by_position(misplaced)
         await self._served.fetch(ref)
@@ -50,16 +54,23 @@ class Snapshot:
         return await self._served.get(ref, *options).arender(**variables)
 
     def get(self, ref: str, *, where: Where | None = None, rollout_key: object = None) -> Prompt:
-        """As `Registry.get`. `where` adds to the snapshot's own; `rollout_key` replaces its own."""
+        """Return a prompt as `Registry.get` does.
+
+        Args:
+            ref: `scene`, `scene@3`, `scene@label` or `scene@latest`.
+            where: Keys to add to the snapshot's own.
+            rollout_key: A key in place of the snapshot's own.
+        """
         return self._served.get(ref, *self._options(rollout_key, where))
 
     async def aget(
         self, ref: str, *, where: Where | None = None, rollout_key: object = None
     ) -> Prompt:
+        """The async form of `get`."""
         return await self._served.aget(ref, *self._options(rollout_key, where))
 
     def scenes(self) -> list[SceneInfo]:
-        """Every scene, disabled ones too, by name."""
+        """Return a description of every scene, disabled ones too, in order of name."""
         return list_scenes(self._served.source)
 
     def __repr__(self) -> str:
@@ -83,5 +94,5 @@ def with_active(snapshot: Snapshot, version: Definition) -> Snapshot:
 
 
 def source_of(snapshot: Snapshot) -> Source:
-    """The package's own way to what a snapshot holds."""
+    """Return the `Source` behind a snapshot, for use inside this package."""
     return snapshot._served.source

@@ -1,4 +1,4 @@
-"""What a Registry follows: a database or a folder."""
+"""The interface of an upstream, which is the database or folder that a Registry follows."""
 
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,30 +20,33 @@ class State(NamedTuple):
 
 
 class Upstream:
-    """What a poller follows. With `inline`, it is only read on the caller's own thread."""
+    """The base of a database's and a folder's upstream, which a `Poller` reads.
+
+    With `inline`, it is only read on the caller's own thread.
+    """
 
     name: str
     inline = False
     recorder: "Recorder | None" = None  # with usage=True
 
     def read(self, known: State | None) -> State | None:
-        """The present state, or None if `known` still holds. May block."""
+        """Return the present state, or None if `known` is still current. This may block."""
         raise NotImplementedError
 
     def surely_holds(self, known: State) -> bool:
-        """A check that waits 10 ms at most, and answers False when in doubt."""
+        """Return whether `known` is still current, within 10 ms. When in doubt, return False."""
         return False
 
     def pending(self) -> object:
-        """What stands for the request that it has yet to answer, or None. Any thread may ask."""
+        """Return a token for the running query or file read, or None. Any thread may call this."""
         raise NotImplementedError
 
     def purged(self, deleted: Collection[Version]) -> set[Version]:
-        """Those of the deleted versions whose text has been erased."""
+        """Return those of the deleted versions whose text has been erased."""
         return set()
 
     def is_refusal(self, error: BaseException) -> bool:
-        """Whether it answered no, as against not answering."""
+        """Return whether the error is a denial, as of a wrong password, and not an outage."""
         return False
 
     def cut_if_hung(self) -> None: ...

@@ -1,4 +1,4 @@
-"""How long a reader waits: by the upstream's silence, not by the wall clock."""
+"""Limits a reader's wait by how long the upstream is silent, and not by the wall clock."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,12 +11,12 @@ _BUSY_STEP_SECONDS = 0.015  # a step, and one turn of another thread at the GIL
 
 
 class Wait:
-    """Ends when a future is done, or once the upstream has been silent for `seconds`.
+    """A wait that ends when a future is done, or once the upstream has been silent for `seconds`.
 
-    `pending` gives the request that the upstream has yet to answer, or None while the work is
-    ours. In a busy process an answer can lie unread because its thread waits for the GIL. So does
-    this one, and what a step takes beyond its own length is then not counted. Whatever is
-    counted, it ends after `longest` seconds.
+    `pending` returns a token for the upstream's running query, or None while our own code is at
+    work. In a busy process an answer can lie unread because its thread waits for the GIL, so time
+    that this thread also spent waiting for the GIL is not counted. The wait always ends after
+    `longest` seconds.
     """
 
     def __init__(self, seconds: float, pending: Callable[[], object], longest: float) -> None:
@@ -29,6 +29,7 @@ class Wait:
         self._cpu = process_time()
 
     def block(self, future: Future[Any]) -> None:
+        """Wait on this thread."""
         while True:
             with suppress(TimeoutError):
                 future.exception(_STEP_SECONDS)
@@ -36,6 +37,7 @@ class Wait:
                 return
 
     async def suspend(self, future: Future[Any]) -> None:
+        """Wait without blocking the event loop."""
         import asyncio
 
         loop, done = asyncio.get_running_loop(), asyncio.Event()
@@ -53,6 +55,7 @@ class Wait:
                 return
 
     def _goes_on(self) -> bool:
+        """Add the last step to the silence, and return whether to keep waiting."""
         now, cpu, request = monotonic(), process_time(), self._pending()
         step, busy = now - self._at, cpu - self._cpu > _STEP_SECONDS / 2
         if not busy:

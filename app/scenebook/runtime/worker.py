@@ -23,6 +23,7 @@ class Worker:
         return self._thread is threading.current_thread()
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
+        """Queue a call and return its future, which holds the error if no thread can start."""
         future: Future[T] = Future()
         with self._lock:
             if self._thread is None:
@@ -38,6 +39,7 @@ class Worker:
         return future
 
     def join(self, seconds: float) -> None:
+        """Wait up to so many seconds for the thread to end."""
         if (thread := self._thread) and not self.is_current_thread():
             thread.join(seconds)
 
@@ -53,6 +55,7 @@ class Worker:
 
 
 def run_into(future: Future[T], call: Callable[[], T]) -> Future[T]:
+    """Run a call now, put its result or its error in the future, and return the future."""
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(call())

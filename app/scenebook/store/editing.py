@@ -29,6 +29,7 @@ class _Closable(RunsSync, Protocol):
 def edit(
     database: Database, *, fingerprint: str | None = None, **options: Any
 ) -> Iterator[PromptRepository]:
+    """Yield a repository, and commit after the block if its impact has the `fingerprint`."""
     check_usable(database)
     with Session(database.engine, **_SESSION) as session:
         yield (repository := PromptRepository(session, **options))
@@ -43,6 +44,7 @@ def edit(
 async def aedit(
     database: Database, *, fingerprint: str | None = None, **options: Any
 ) -> AsyncIterator[AsyncPromptRepository]:
+    """The async form of `edit`."""
     await asyncio.to_thread(check_usable, database)
     session: _Closable
     if database.async_engine is None:

@@ -66,7 +66,10 @@ def write(
 
 @contextmanager
 def _overwriting(connection: Connection) -> Iterator[None]:
-    """The connection may be the application's own, which gets its setting back."""
+    """Have SQLite zero deleted content during the block, and then restore its setting.
+
+    The connection may be the application's own.
+    """
     before = connection.exec_driver_sql("PRAGMA secure_delete").scalar_one()
     connection.exec_driver_sql("PRAGMA secure_delete = ON")
     try:
@@ -100,7 +103,7 @@ def connect(database: Database, *, commit: bool = True) -> Iterator[Connection]:
 
 @contextmanager
 def connect_if_created(database: Database) -> Iterator[Connection | None]:
-    """For a dry run, which must create nothing: give None where there are no tables yet."""
+    """Open a transaction, or yield None if there are no tables yet. This creates nothing."""
     if database.lacks_file:
         yield None
         return

@@ -20,7 +20,7 @@ _Rows: TypeAlias = dict[tuple[Any, ...], list[Any]]  # the other columns, by pri
 
 
 class Batch:
-    """Rows to add to the tables. Its length is their number.
+    """The rows that a process has yet to add to the usage tables. Its length is their number.
 
     `events` is the number of renders and outcomes that it stands for. `held` are the outcomes whose
     receipts may come from another database.
@@ -40,6 +40,7 @@ class Batch:
     def add_renders(
         self, version_counter: VersionCounter, names: Iterable[str], failed: bool, count: int
     ) -> None:
+        """Add `count` renders that passed these names, to a version and each that it includes."""
         day, written = _today(), _written_names(names, version_counter.required)
         for scene, version in version_counter.versions:
             self.renders.setdefault((scene, day, version, written), [0, 0])[failed] += count
@@ -58,7 +59,10 @@ class Batch:
         self.events += 1
 
     def add_to_arms(self, assignments: Iterable[Assignment], metrics: Metrics) -> None:
-        """Add to a key's sums. A key keeps only what came at the last percentage that it met."""
+        """Add metrics to a rollout key's sums, in each rollout where the key has an arm.
+
+        A key keeps only the outcomes from the last percentage that it met.
+        """
         day = _today()
         for rollout, split, is_candidate, pseudonym in assignments:
             for metric, value in metrics:
@@ -87,7 +91,7 @@ class Batch:
         return left_out
 
     def parts(self, most_rows: int) -> Iterator[Part]:
-        """Cut the rows into parts, in the keys' order so that each part touches few pages."""
+        """Yield the rows in parts of up to `most_rows`, sorted so that each touches few pages."""
         tables = {
             "prompt_render_counts": self.renders,
             "prompt_outcomes": self.outcomes,

@@ -107,6 +107,7 @@ class PendingCalls:
             self.remove(self.parts[0], because=because)
 
     def drop(self, count: int, because: str = "") -> None:
+        """Count rows as dropped, and log the reason the first time."""
         if count and because and not self.dropped:
             logger.warning("Calls are being dropped: %s", because)
         self.dropped += count
@@ -157,6 +158,7 @@ class CallWriter:
             self._run(f"DELETE FROM prompt_forgotten WHERE subject IN ({oldest})", moment)
 
     def has_expired(self) -> bool:
+        """Return whether any stored call is past its expiry."""
         query = f"SELECT 1 FROM prompt_calls WHERE expires_at <= {self._time('moment')} LIMIT 1"
         return bool(self._fetch(query, {"moment": self._written_time(time())}))
 
@@ -174,6 +176,7 @@ class CallWriter:
         return str(found[0][0]) if found else None
 
     def _delete(self, condition: str, parameters: dict[str, Any]) -> Iterator[int]:
+        """Delete the calls that meet an SQL condition, and yield the number in each transaction."""
         query = f"SELECT id, size FROM prompt_calls WHERE {condition} LIMIT 500"
         listed = "json_each(:ids)" if self._is_sqlite else _elements("ids", "_text")
         while ids := first_part(self._fetch(query, parameters), self._is_sqlite):
@@ -188,6 +191,7 @@ class CallWriter:
             yield len(ids)
 
     def _as_stored(self, row: CallRow, now: float) -> CallRow:
+        """Return a row with its size, and with its times and outcomes as text."""
         stored = row | {
             "size": _ROW_BYTES + sum(len(row.get(column) or "") for column in _LONG_TEXTS),
             "made_at": self._written_time(row.get("made_at", now)),
@@ -202,12 +206,14 @@ class CallWriter:
         return written.removesuffix("+00:00") if self._is_sqlite else written
 
     def _time(self, name: str) -> str:
+        """Return the SQL for a parameter that `_written_time` wrote."""
         return f":{name}" if self._is_sqlite else f"CAST(CAST(:{name} AS text) AS timestamptz)"
 
     def _fetch(self, sql: str, parameters: dict[str, Any]) -> Sequence[Any]:
         return self._connection.fetch(sql, parameters)
 
     def _run(self, sql: str, parameters: dict[str, Any]) -> None:
+        """Run one writing statement, in a transaction of its own."""
         if self._is_sqlite:
             self._connection.run_together(_in_sqlite_transaction(sql), parameters)
         else:
@@ -215,6 +221,7 @@ class CallWriter:
 
 
 def _completed(earlier: CallRow | None, later: CallRow) -> CallRow:
+    """Merge two rows of one call, such as the call and its reply."""
     if earlier and "outcomes" in earlier and "outcomes" in later:
         return earlier | {"outcomes": earlier["outcomes"] | later["outcomes"]}
     return earlier | later if earlier else later
@@ -225,6 +232,7 @@ def _in_sqlite_transaction(*statements: str) -> list[str]:
 
 
 def _elements(parameter: str, suffix: str = "") -> str:
+    """Return the Postgres SQL that lists the elements of a parameter's JSON array."""
     return f"jsonb_array_elements{suffix}(CAST(CAST(:{parameter} AS text) AS jsonb))"
 
 
@@ -254,6 +262,7 @@ _BAR = """INSERT INTO prompt_forgotten (subject, forgotten_at, expires_at)
 
 @cache
 def _sqlite_statements() -> list[str]:
+    """Return the transaction that stores calls, less those of users who were forgotten."""
     identifier, key, made_at = (f"json_extract(value, '$[{place}]')" for place in range(3))
     columns = ", ".join(f"json_extract(value, '$.{column}')" for column in _TYPES)
     return _in_sqlite_transaction(
@@ -269,7 +278,10 @@ def _sqlite_statements() -> list[str]:
 
 @cache
 def _postgres_statement() -> str:
-    """Return one statement, so that no row stays locked while the process is busy or gone."""
+    """Return the SQL that stores calls, less those of users who were forgotten.
+
+    It is one statement, so that no row stays locked while the process is busy or gone.
+    """
     bar = _BAR.format(
         id="value ->> 0",
         key="value ->> 1",

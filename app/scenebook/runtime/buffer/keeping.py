@@ -45,9 +45,15 @@ _PATH = re.compile(r"[^\W\d]\w*(\.\w+)*")
 
 @dataclass(slots=True)
 class CallData:
-    """What `redact` is given to change. It is a copy, so the application's values stay as they are.
+    """A call or a reply that is about to be kept, for `redact` to change.
 
-    For a render, `reply` is None. For a reply, `values` and `where` are empty.
+    It is a copy, so the application's own values stay as they are.
+
+    Attributes:
+        scene: The scene's name.
+        values: The values of the render. Empty for a reply.
+        where: The keys that chose its variants. Empty for a reply.
+        reply: The model's reply. None for a render.
     """
 
     scene: str
@@ -58,11 +64,15 @@ class CallData:
 
 @dataclass(frozen=True, slots=True)
 class KeepCalls:
-    """Which renders a Registry keeps in its database, and for how many `days`.
+    """Which renders a Registry keeps in its database, and for how long.
 
-    `share` is the fraction of renders to keep, and `scenes` are patterns such as `support/*`.
-    A call holds only the values that its text reads; `also` names more, such as `user.plan`.
-    `redact` changes a `CallData` in place, or returns another. If it raises, nothing is kept.
+    Attributes:
+        days: How long a call is kept, up to 365.
+        share: The fraction of renders to keep, above 0 and up to 1.
+        scenes: Patterns of the scenes to keep, such as `support/*`.
+        also: Values to keep besides those that the text reads, such as `user.plan`.
+        redact: A function that changes a `CallData` in place, or returns another. If it raises, the
+            call is not kept.
     """
 
     days: float = 7
@@ -78,7 +88,8 @@ class KeepCalls:
                 raise ScenebookError(
                     f"To keep calls, `{name}` must be above 0 and at most {most}, not {number!r}."
                 )
-        scenes, also = ([x] if isinstance(x, str) else x for x in (self.scenes, self.also))
+        scenes = [self.scenes] if isinstance(self.scenes, str) else self.scenes
+        also = [self.also] if isinstance(self.also, str) else self.also
         for path in also:
             if not (isinstance(path, str) and _PATH.fullmatch(path)):
                 raise ScenebookError(
@@ -119,11 +130,11 @@ class Passed(NamedTuple):
 
 
 # The reference, `where` and rollout key that a caller gave, and the release that answered.
-_Asked: TypeAlias = tuple[str, Where | None, object, int | None]
+_Lookup: TypeAlias = tuple[str, Where | None, object, int | None]
 
 
-class _Plan(NamedTuple):
-    """What all the calls of one linked version share."""
+class _KeepingPlan(NamedTuple):
+    """Whether a linked version's calls are kept, the values it reads, and its fixed columns."""
 
     is_kept: bool
     reads: Reads
@@ -199,7 +210,8 @@ class Keeper:
         else:
             self._add(row.copy, 4 * len(row["reply"] or ""))
 
-    def _plan_of(self, linked: LinkedVersion) -> _Plan:
+    def _plan_of(self, linked: LinkedVersion) -> _KeepingPlan:
+        """Work out what all calls of a linked version share, and cache that on the version."""
         variant, reads = linked.definition.scene, reads_of(linked, self.settings.also)
         columns = {
             "scene": split_variant(variant)[0],
@@ -208,21 +220,22 @@ class Keeper:
             "parts": orjson.dumps(linked.part_refs).decode(),
             "reads": orjson.dumps(reads).decode(),
         }
-        plan = linked.keeping = _Plan(covers(self.settings.scenes, variant), reads, columns)
+        plan = linked.keeping = _KeepingPlan(covers(self.settings.scenes, variant), reads, columns)
         return plan
 
     def _row(
         self,
         number: int,
         made_at: float,
-        plan: _Plan,
-        asked: _Asked,
+        plan: _KeepingPlan,
+        asked: _Lookup,
         kept: KeptValues,
         names: Sequence[str],
         method: Method,
         result: Any,
         trace: int,
     ) -> CallRow:
+        """Return a call's row. This runs later, on the buffer's thread."""
         ref, where, key, release = asked
         if len(where_keys := orjson.dumps(where or {})) > _LONGEST_WHERE:
             raise OverflowError
@@ -243,8 +256,8 @@ class Keeper:
         }
 
     def _redact_call(
-        self, plan: _Plan, kept: KeptValues, asked: _Asked
-    ) -> tuple[KeptValues, _Asked, bool]:
+        self, plan: _KeepingPlan, kept: KeptValues, asked: _Lookup
+    ) -> tuple[KeptValues, _Lookup, bool]:
         """Return the values and `where` as `redact` leaves them, and whether it changed them."""
         ref, where, key, release = asked
         before = b"[%b,%b]" % (dump_within_limit(kept.values), orjson.dumps(where or {}))
@@ -259,6 +272,7 @@ class Keeper:
         return KeptValues(values, kept.converted, types, size), (ref, where, key, release), True
 
     def _redacted(self, data: CallData) -> CallData:
+        """Return the data as the user's `redact` leaves it."""
         returned = self.settings.redact(data) if self.settings.redact else None
         if not isinstance(returned, CallData | None):  # it may hold what was meant to be kept
             raise TypeError
@@ -274,6 +288,7 @@ class Keeper:
 
 
 def _copy_of(where: Where) -> Where | None:
+    """Return a copy of `where` that the caller cannot change afterwards."""
     for value in where.values():
         if type(value) is not str:
             return frozen(where)
@@ -315,7 +330,7 @@ class _KeptPrompt(Prompt):
 
     __slots__ = ("_asked", "_keeper", "_plain")
 
-    def __init__(self, plain: Prompt, keeper: Keeper, asked: _Asked) -> None:
+    def __init__(self, plain: Prompt, keeper: Keeper, asked: _Lookup) -> None:
         self._linked, self._injections = plain._linked, plain._injections
         self._bound, self._version_counter, self._function = (
             plain._bound,

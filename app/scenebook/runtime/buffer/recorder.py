@@ -46,7 +46,7 @@ logger = logging.getLogger("scenebook.usage")
 
 
 class _Open(NamedTuple):
-    """Renders that are still being counted, by an iterator that they advance."""
+    """A running count of renders. Each render advances `ticks`, which needs no lock."""
 
     version_counter: VersionCounter
     key: object
@@ -81,6 +81,7 @@ class Recorder:
         tell_of_forks(self)
 
     def _start_afresh(self) -> None:
+        """Empty the buffer and make its lock, at the start and again in a forked child."""
         for each in self._open:
             each.version_counter.ticks.clear()
         self._open = []
@@ -217,6 +218,7 @@ class Recorder:
     # The callers' side
 
     def _add_to_call(self, make_row: MakeRow, size: int) -> None:
+        """Queue a call, or an addition to one, that takes about `size` bytes of memory."""
         with self._lock:
             if self._calls.add(make_row, size):
                 self._ask()
@@ -294,6 +296,7 @@ class Recorder:
         return self._asked
 
     def _start_thread(self) -> None:
+        """Start the writing thread, unless it runs already or the database is in memory."""
         if self._thread is not None or self._database.in_memory:
             return
         thread = threading.Thread(target=self._work, name="scenebook-usage", daemon=True)
@@ -308,6 +311,7 @@ class Recorder:
     # The thread's side
 
     def _work(self) -> None:
+        """Write at each interval or request, and end the thread once nothing is pending."""
         while True:
             with self._lock:
                 self._changed.wait_for(lambda: self._asked > self._answered, INTERVAL_SECONDS)
@@ -321,6 +325,7 @@ class Recorder:
                     return
 
     def _write_pending(self) -> bool:
+        """Write the counts and outcomes, then the calls, and return whether that worked."""
         return self._write_counts() and self._write_calls()
 
     def _write_calls(self) -> bool:
@@ -377,6 +382,7 @@ class Recorder:
         return self._write_waiting()
 
     def _write_waiting(self) -> bool:
+        """Write the rest of the waiting batch, and return whether that worked."""
         batch, parts = self._waiting, self._parts
         try:
             self._trying_since = self._trying_since or monotonic()
@@ -407,7 +413,10 @@ class Recorder:
             logger.warning("Usage is being written again.")
 
     def _write_parts(self, parts: deque[Part]) -> None:
-        """A part that failed may have arrived all the same, so it goes again under its number."""
+        """Write each part in a transaction of its own.
+
+        A part that failed may have arrived all the same, so it is sent again under the same number.
+        """
         while parts:
             began = monotonic()
             self._writer.write(self._name, self._number, parts[0])
@@ -453,6 +462,7 @@ class Recorder:
                 self._drop(next(ticks))
 
     def _drop(self, events: int) -> None:
+        """Count renders or outcomes that memory has no room for."""
         if not self._dropped:
             logger.warning("Usage is being dropped: more is waiting than memory should hold.")
         self._dropped += events
@@ -474,7 +484,7 @@ def _close_all() -> None:
 
 @cache
 def _close_with_child(pid: int) -> None:
-    """A child of multiprocessing ends without running atexit's functions."""
+    """Close the recorders when a child of multiprocessing ends, which skips `atexit`."""
     from multiprocessing.util import Finalize
 
     Finalize(None, _close_all, exitpriority=0)

@@ -22,14 +22,14 @@ _BUSY_SECONDS = 0.03  # enough for a reader's poll to end, and too little to hol
 
 
 class _Target(NamedTuple):
-    """The type of each column, and for those outside the key, how old and new are merged."""
+    """A table's columns with their types, and for each outside the key, how to merge values."""
 
     key: dict[str, str]
     merged: dict[str, tuple[str, str]]
 
 
 def _at_last_split(merge: str) -> str:
-    """A key keeps only what came at the last percentage that it met."""
+    """Return SQL that merges two rows of one percentage, and otherwise keeps the later one's."""
     return f"""CASE WHEN excluded.split = t.split THEN {merge}
       WHEN excluded.split > t.split THEN {{new}} ELSE {{old}} END"""
 
@@ -88,7 +88,10 @@ class BatchWriter:
             ) from None
 
     def own_origins(self, origins: Iterable[int]) -> set[int]:
-        """Return the origins that this database's history has under the same ids as these."""
+        """Return the origins that this database's history has under the same ids as these.
+
+        An origin is a change's id and token. A receipt from another database has another token.
+        """
         ids = ", ".join(str(change) for change in {*map(change_of, origins)})
         found = self.connection.fetch(
             f"SELECT id, token FROM prompt_changes WHERE id IN ({ids})", {}

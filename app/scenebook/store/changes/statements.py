@@ -34,7 +34,7 @@ _INSERT_MANY = templates.insert().returning(templates.c.version)
 
 
 def write(proposal: Proposal, actor: str | None) -> None:
-    """The order lets a name turn from an alias into a scene, or back."""
+    """Write a proposal's changes, in an order that lets an alias become a scene, or back."""
     connection = proposal.stored.connection
     pairs = {
         name: (proposal.before.entry(name) or Entry(), after or Entry())
@@ -42,7 +42,7 @@ def write(proposal: Proposal, actor: str | None) -> None:
     }
     for name, (before, after) in pairs.items():
         if before.target is not None and after.target is None:
-            _point(connection, aliases, {"alias": name}, True, None)
+            _set_row(connection, aliases, {"alias": name}, True, None)
     _insert_versions(proposal, actor)
     for name, (before, after) in pairs.items():
         _write_scene(proposal, name, before, after)
@@ -59,13 +59,16 @@ def write(proposal: Proposal, actor: str | None) -> None:
     moved = [name for name, (old, new) in pairs.items() if new.target not in (None, old.target)]
     for name in sorted(moved, key=lambda name: _distance_to_scene(proposal, name)):  # targets first
         before, after = pairs[name]
-        _point(connection, aliases, {"alias": name}, bool(before.target), {"target": after.target})
+        _set_row(
+            connection, aliases, {"alias": name}, bool(before.target), {"target": after.target}
+        )
     _write_bases(proposal)
     _write_guards(proposal)
     _write_seed_records(proposal)
 
 
 def _insert_versions(proposal: Proposal, actor: str | None) -> None:
+    """Insert the proposal's new versions, each enabled if it is to be active."""
     connection = proposal.stored.connection
     rows = []
     for scene, definitions in proposal.added.items():
@@ -88,6 +91,7 @@ def _insert_versions(proposal: Proposal, actor: str | None) -> None:
 
 
 def _write_scene(proposal: Proposal, scene: str, before: Entry, after: Entry) -> None:
+    """Write the difference in one scene's active version, labels and rollout."""
     connection = proposal.stored.connection
     rollout_before = before.rollout
     if number_of(before.active) != number_of(after.active):
@@ -100,9 +104,9 @@ def _write_scene(proposal: Proposal, scene: str, before: Entry, after: Entry) ->
         old, new = (number_of(entry.labels.get(label)) for entry in (before, after))
         if old != new:
             key = {"scene": scene, "label": label}
-            _point(connection, labels, key, bool(old), {"version": new} if new else None)
+            _set_row(connection, labels, key, bool(old), {"version": new} if new else None)
     if (values := _rollout_values(after.rollout)) != _rollout_values(rollout_before):
-        _point(connection, rollouts, {"scene": scene}, bool(rollout_before), values)
+        _set_row(connection, rollouts, {"scene": scene}, bool(rollout_before), values)
 
 
 def _write_bases(proposal: Proposal) -> None:
@@ -116,6 +120,7 @@ def _write_bases(proposal: Proposal) -> None:
 
 
 def _write_guards(proposal: Proposal) -> None:
+    """Store the guard metrics of each rollout for which they differ from the stored ones."""
     connection = proposal.stored.connection
     for scene, guard in proposal.guards.items():
         start = (
@@ -137,13 +142,14 @@ def _write_seed_records(proposal: Proposal) -> None:
         connection.execute(seeds.insert(), rows)
 
 
-def _point(
+def _set_row(
     connection: Connection,
     table: Table,
     key: dict[str, str],
     exists: bool,
     values: dict[str, Any] | None,
 ) -> None:
+    """Insert or update the row that has this key, or delete it if `values` is None."""
     if values is None:
         connection.execute(table.delete().filter_by(**key))
     elif exists:
@@ -153,6 +159,7 @@ def _point(
 
 
 def _distance_to_scene(proposal: Proposal, name: str) -> int:
+    """Return how many aliases lie between a name and its scene, counting the name itself."""
     distance = 0
     while (entry := proposal.entry(name)) and entry.target is not None:
         name, distance = entry.target, distance + 1
@@ -160,6 +167,7 @@ def _distance_to_scene(proposal: Proposal, name: str) -> int:
 
 
 def _parameters(content: Content) -> dict[str, Any]:
+    """Return a version's content as the values of its columns."""
     fields = content._asdict()
     return fields | {name: JsonText(fields[name]) for name in JSON_FIELDS if fields[name]}
 

@@ -32,6 +32,7 @@ def note_purge(connection: Connection) -> None:
 
 
 def has_purged(connection: Connection) -> bool:
+    """Return whether `note_purge` was called for this connection."""
     return connection in _purging
 
 
@@ -51,11 +52,12 @@ def compact(database: Database) -> None:
 
 
 def _rebuild(database: Database) -> str | None:
-    """Return what stood in the way, if anything did."""
+    """Vacuum the file and empty its log. Return the reason if that could not be done."""
     # The driver's own connection, since VACUUM cannot run in a transaction.
     with closing(database.engine.raw_connection()) as raw, closing(raw.cursor()) as cursor:
         cursor.execute(_TABLES_WITHOUT_KEYS)
-        for (name,) in cursor.fetchall():
+        if keyless := cursor.fetchall():
+            name = keyless[0][0]
             return f"rebuilding the file would renumber the rows of {name}, which has no key"
         cursor.execute("VACUUM")
         cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -44,7 +44,7 @@ class Replacement(NamedTuple):
 
 
 def overtaken_by(stored: TransactionView, text: Text) -> Overtaken | None:
-    """Return the text paired with the active version, or None if its base is still current."""
+    """Return the text paired with the active version, or None if that is still its base."""
     base = read_base(stored, text.scene, text.base)
     return overtaken(stored, Definition(text.scene, None, text.content), base)
 

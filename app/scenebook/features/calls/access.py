@@ -17,19 +17,20 @@ def require_access(user: User | None) -> None:
 
 def may_see(user: User | None, call: Any) -> bool:
     """Return whether the user may see a stored call, given a row with `parts` and `where_keys`."""
-    return user is None or (can_write(user) and is_in_scope(user, call))
+    return user is None or (can_write(user) and call_in_scope(user, call))
 
 
-def is_in_scope(user: User, call: Any) -> bool:
+def call_in_scope(user: User, call: Any) -> bool:
     """Return whether a scope covers the call's scene, and its selector fits the call's `where`."""
     if not user.scopes:
         return True
     names = [_without_version(ref) for ref in orjson.loads(call.parts)]
-    if (reading := read_scope_of(tuple(user.scopes))) and not all(map(reading.sees, names)):
+    if (scope := read_scope_of(tuple(user.scopes))) and not all(map(scope.sees, names)):
         return False
     return covers_call(user, names[0], orjson.loads(call.where_keys))
 
 
 def _without_version(ref: str) -> str:
+    """Return `greet` for `greet@3`, and any other text as it is."""
     name, _, version = ref.rpartition("@")
     return name if name and version.isdecimal() else ref

@@ -82,11 +82,24 @@ class CallRecord:
 
 @dataclass(frozen=True)
 class Call(CallRecord):
-    """A kept render that can be rendered again, whatever has changed since.
+    """One kept render, which can be rendered again whatever has changed since.
 
-    `asked` is the reference that the caller gave, `ref` the version that was served, and `parts`
-    the version of every text that it used. `values` has what those texts read, and `not_kept` the
-    names of the other values that were passed. `error` is set if the render failed.
+    Attributes:
+        id: The call's id.
+        made_at: When the render was made.
+        expires_at: When the call will be deleted.
+        scene: The scene's name.
+        asked: The reference that the caller gave.
+        ref: The version that was served, as in `greet@3`.
+        parts: The version of every text that the render used, includes too.
+        release: The release that was being served.
+        where: The values that chose the variants.
+        values: The variables that those texts read.
+        not_kept: The names of the other variables that were passed.
+        error: The error's message, if the render failed.
+        reply: The model's reply, if one was recorded.
+        outcomes: The metrics that were recorded for the call.
+        trace_id: The id of the trace that the render was made in, if any.
     """
 
     _database: Database = field(repr=False, compare=False)
@@ -98,7 +111,9 @@ class Call(CallRecord):
     def render(self) -> Rendered:
         """Render the call's values with the versions that it was served. See also `exact`.
 
-        Raises what the render raised if that failed, or SceneNotFoundError after a purge.
+        Raises:
+            SceneNotFoundError: One of the versions was purged.
+            ScenebookError: The render fails, as it does again if the original one failed.
         """
         return self._render(self._passed.method, self._injections)
 
@@ -113,16 +128,19 @@ class Call(CallRecord):
         return False
 
     def _render(self, method: Method, injections: Injections | None) -> Rendered:
+        """Render the kept values, treating a missing one as the Prompt's `method` does."""
         values, types = self.values, self._passed.types
         render = renderer_for(method, Prompt(self._linked, injections))
         return render(with_types(deepcopy(values), types) if types else {**values})
 
     def _is_same(self, rendered: Rendered) -> bool:
+        """Return whether a render has the same messages as the original, by their hash."""
         sent = rendered.system if self._passed.method == "render_system" else rendered
-        return hash_of_messages(sent) == self._hash != ""
+        return bool(self._hash) and hash_of_messages(sent) == self._hash
 
     @cached_property
     def _linked(self) -> LinkedVersion:
+        """The version that the call was served, with its includes as they were then."""
         with read(self._database) as stored:
             past = PastView(stored, self.release or 0)
             choice = choice_of_call(Variants(past), self.where, self.parts)
@@ -165,12 +183,15 @@ class CallPage:
 
 
 def choice_of_call(variants: Variants, where: Mapping[str, Any], parts: Sequence[str]) -> Choice:
-    """Return the choice that a call made. Its key is not stored, but its parts show its arms."""
+    """Return the variants and rollout arms that a call was served.
+
+    Its rollout key is not stored, so its `parts` tell the arms.
+    """
     return Choice(variants, ranked(where), lambda rollout: rollout.candidate.ref in parts)
 
 
 def part_rendered_by(method: Method, linked: LinkedVersion) -> LinkedVersion:
-    """Return as much of a version as a call that was made by this method has used."""
+    """Return the version, or for a call to `render_system` only its system prompt."""
     return linked.system_only() if method == "render_system" else linked
 
 
@@ -194,7 +215,7 @@ def id_of(call: Rendered | str) -> str | None:
 
 
 def is_short_id(call: object) -> bool:
-    """Return whether this is the start of an id, as a list shows it. `read_call` takes those."""
+    """Return whether `call` is the start of an id, as lists show it and `read_call` takes it."""
     return isinstance(call, str) and bool(_START_OF_ID.fullmatch(call))
 
 
@@ -235,7 +256,7 @@ def read_call(registry: Registry, call: Rendered | str, user: User | None = None
 
 
 def with_texts(call: Call) -> Call:
-    """Read the versions that a call was served now, so that rendering it does not block."""
+    """Load the versions that a call was served and return it, so that `render` cannot block."""
     with suppress(ScenebookError):  # `render` raises it again
         _ = call._linked
     return call
@@ -301,7 +322,7 @@ def newest_rows(
 ) -> Iterator[Row[Any]]:
     """Yield the id, time and these columns of each call that has not expired, newest first.
 
-    Each few rows are read in a transaction of their own; the `first` says how few to begin with.
+    Rows are read in small batches, each in its own transaction. `first` is the first batch's size.
     `hidden` adds the expired calls, and the replies whose call has not arrived.
     """
     query = (
@@ -321,6 +342,7 @@ def newest_rows(
 
 
 def _is_shown() -> tuple[ColumnElement[bool], ...]:
+    """Return the SQL conditions for a call that has arrived and has not expired."""
     # Written so that SQLite does not choose the expiry's index over the one that gives the order.
     return (calls.c.expires_at > datetime.now(UTC)).is_(True), calls.c.variant.is_not(None)
 
@@ -375,7 +397,7 @@ def details_of(call: Call, *, inject: bool = False) -> CallDetails:
 
 
 def record_of(call: CallRecord) -> CallRecord:
-    """Return only what is stored of a call, for JSON."""
+    """Return a call's stored fields alone, for JSON."""
     return CallRecord(**{each.name: getattr(call, each.name) for each in fields(CallRecord)})
 
 
@@ -422,11 +444,13 @@ class _Search:
             self.conditions.append(calls.c.user_key == (hash_of_key(wanted.key) or ""))
         elif self._scene:
             self.conditions.append(calls.c.scene == self._scene)
-            self.conditions += [calls.c.outcomes.is_not(None)] if wanted.metrics else []
+            if wanted.metrics:
+                self.conditions.append(calls.c.outcomes.is_not(None))
         if wanted.since:
             self.conditions.append(calls.c.made_at >= wanted.since)
 
     def _name_scene(self, ref: str, stored: TransactionView) -> None:
+        """Limit the search to the scene, variant or version that `ref` names."""
         reference = parse_reference(ref)
         name = stored_spelling(reference.scene)
         self._scene, selector = split_variant(name)
@@ -438,9 +462,10 @@ class _Search:
         require_table(stored.connection, calls, FEATURE)
         has_calls = select(func.min(calls.c.made_at)).where(calls.c.scene == self._scene)
         if stored.connection.scalar(has_calls) is None:
-            self._scene, _ = follow_aliases(stored, self._scene)  # or it says what was meant
+            self._scene, _ = follow_aliases(stored, self._scene)  # raises for an unknown name
 
     def fits(self, row: Row[Any]) -> bool:
+        """Return whether a row passes the parts of the filter that `conditions` leave out."""
         wanted = self._wanted
         if (
             self._scene not in (None, row.scene)
@@ -455,6 +480,7 @@ class _Search:
 
 
 def _texts_in(row: Row[Any]) -> Iterator[str]:
+    """Yield the texts of a call that a search looks in: reply, error, ids, values and `where`."""
     yield from filter(None, (row.reply, row.error, row.trace_id, row.id))
     waiting = [orjson.loads(row.kept_values), orjson.loads(row.where_keys)]
     while waiting:
@@ -465,11 +491,15 @@ def _texts_in(row: Row[Any]) -> Iterator[str]:
 
 
 def _cursor_at(row: Row[Any]) -> str:
-    """Only the start of the id goes in, since the row may be outside the user's scope."""
+    """Return the `before` that continues after this row.
+
+    It holds only the start of the id, since the row may be outside the user's scope.
+    """
     return f"{(row.made_at - _EPOCH) // timedelta(microseconds=1)}-{row.id[:8]}"
 
 
 def _older_than(cursor: str | None) -> list[ColumnElement[bool]]:
+    """Return the SQL conditions for the calls after a cursor: none, if there is no cursor."""
     if cursor is None:
         return []
     if not (parts := _CURSOR.fullmatch(cursor)):
@@ -483,6 +513,7 @@ def _outcomes_in(row: Row[Any]) -> dict[str, float]:
 
 
 def _call_of(row: Row[Any], registry: Registry) -> Call:
+    """Return the Call that a stored row holds."""
     values, parts = orjson.loads(row.kept_values), tuple(orjson.loads(row.parts))
     passed = Passed(*orjson.loads(row.names))
     return Call(

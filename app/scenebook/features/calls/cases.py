@@ -57,6 +57,7 @@ def recent_calls_for_cases(
 
 
 def _new_inputs(calls: Sequence[Call], cases: Sequence[Case]) -> Iterator[Call]:
+    """Yield the calls that rendered, except those with the inputs of a case or an earlier call."""
     seen = set(map(_inputs_of, cases))
     for call in calls:
         if call.error is None and (inputs := _inputs_of(_case_of(call))) not in seen:
@@ -65,10 +66,14 @@ def _new_inputs(calls: Sequence[Call], cases: Sequence[Case]) -> Iterator[Call]:
 
 
 def _inputs_of(case: Case) -> str:
+    """Return a key that is equal for cases with the same variables and `where`."""
     return repr([sorted(case.variables.items()), case.where])
 
 
 def _case_of(call: Call) -> Case:
-    """The name holds none of the customer's words, since names are shown where values are not."""
+    """Return a case with a call's inputs.
+
+    Its name holds none of the customer's words, since names are shown where values are not.
+    """
     scene = call.ref.rpartition("@")[0] if "[" in call.asked else call.scene
     return Case(f"call {call.id[:8]}", call.values, scene=scene, where=call.where)

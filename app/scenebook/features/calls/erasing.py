@@ -9,8 +9,8 @@ from time import sleep
 from sqlalchemy import Connection, delete
 from sqlalchemy.dialects import postgresql, sqlite
 
-from scenebook.errors import ForbiddenError, ScenebookError
-from scenebook.features.calls.access import is_in_scope
+from scenebook.errors import ForbiddenError, ScenebookError, plural
+from scenebook.features.calls.access import call_in_scope
 from scenebook.features.calls.calls import FEATURE, id_of, newest_rows, read_call, write_own_calls
 from scenebook.features.calls.tables import calls, forgotten
 from scenebook.features.evaluation.stored_cases import erase_copies
@@ -36,7 +36,12 @@ _GAP_SECONDS = 0.01  # between transactions: SQLite has no queue, so other write
 
 @dataclass(frozen=True, slots=True)
 class Forgotten:
-    """How many calls were erased, and how many cases that had been made from calls."""
+    """The result of `Registry.forget`.
+
+    Attributes:
+        calls: How many calls were erased.
+        cases: How many test cases, made from those calls, were erased.
+    """
 
     calls: int
     cases: int
@@ -95,17 +100,21 @@ def forget(
 def _calls_to_forget(
     database: Database, identifier: str | None, user_key: str | None, user: User | None
 ) -> Iterator[tuple[str, int]]:
-    """Return the id and size of each, expired or not, that is in the user's scope."""
+    """Yield the id and size of the named call, or of a key's calls, within the user's scope.
+
+    Expired calls count too.
+    """
     is_chosen = calls.c.id == identifier if identifier else calls.c.user_key == user_key
     rows = newest_rows(database, [is_chosen], ("size", "parts", "where_keys"), hidden=True)
     return (
         (row.id, row.size)
         for row in rows
-        if user is None or not user.scopes or is_in_scope(user, row)
+        if user is None or not user.scopes or call_in_scope(user, row)
     )
 
 
 def _mark_forgotten(connection: Connection, subjects: Sequence[str]) -> None:
+    """Record call ids or key hashes as forgotten, so that no buffer writes them again."""
     now = datetime.now(UTC)
     times = {"forgotten_at": now, "expires_at": now + timedelta(seconds=FORGOTTEN_SECONDS)}
     dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
@@ -117,7 +126,7 @@ def _mark_forgotten(connection: Connection, subjects: Sequence[str]) -> None:
 
 @contextmanager
 def erasing(database: Database) -> Iterator[Connection]:
-    """Open a transaction whose deletions are overwritten in an SQLite file, and leave its log.
+    """Open a transaction whose deletions leave no trace in an SQLite file or its write-ahead log.
 
     The connection may be the application's own, which gets its setting back.
     """
@@ -136,20 +145,23 @@ def drop_old_calls(database: Database) -> Iterator[str]:
     """Delete the calls that have expired, or that are over their scene's limit."""
     with _writer(database) as writer:
         if writer and (count := sum(writer.sweep())):
-            yield f"Dropped {count:,} old call{'s' * (count > 1)}."
+            yield f"Dropped {plural(count, 'old call')}."
 
 
 def old_calls_due(database: Database) -> Iterator[str]:
+    """Yield a sentence for each kind of call that `drop_old_calls` would delete now."""
     with _writer(database) as writer:
-        if writer and writer.has_expired():
+        if writer is None:
+            return
+        if writer.has_expired():
             yield "Would drop the calls that have expired."
-        for scene in filter(writer.newest_in_excess, writer.scenes()) if writer else ():
+        for scene in filter(writer.newest_in_excess, writer.scenes()):
             yield f"Would drop all but the newest {MOST_CALLS_A_SCENE:,} calls of {scene}."
 
 
 @contextmanager
 def _writer(database: Database) -> Iterator[CallWriter | None]:
-    """Give None for a database that has no table of calls."""
+    """Yield a CallWriter on its own connection, or None if there is no table of calls."""
     with read(database) as stored:
         has_calls = has_table(stored.connection, calls)
     with _own_connection(database) as own:
@@ -157,4 +169,5 @@ def _writer(database: Database) -> Iterator[CallWriter | None]:
 
 
 def _own_connection(database: Database) -> closing[ReaderConnection]:
+    """Open a connection that is outside SQLAlchemy's transactions."""
     return closing(ReaderConnection(LazyDatabase(database)))

@@ -12,7 +12,7 @@ import orjson
 from sqlalchemy import Row
 
 from scenebook.errors import ForbiddenError, ScenebookError, quoted
-from scenebook.features.calls.access import is_in_scope, may_see
+from scenebook.features.calls.access import call_in_scope, may_see
 from scenebook.features.calls.calls import (
     FEATURE,
     ShownInjections,
@@ -64,7 +64,13 @@ _COLUMNS = ("asked", "parts", "reads", "where_keys", "names", "error", "kept_val
 
 @dataclass(frozen=True, slots=True)
 class ReplayExample:
-    """One call's id, and its `detail`: the diff of its prompt, its error, or what was not kept."""
+    """One replayed call, to illustrate a result.
+
+    Attributes:
+        call: The call's id.
+        result: "same", "differs", "fails" or "unknown".
+        detail: The diff of its prompt, its error, or which values were not kept.
+    """
 
     call: str
     result: Result
@@ -73,10 +79,18 @@ class ReplayExample:
 
 @dataclass(slots=True)
 class SceneReplay:
-    """What a change does to one scene's recent calls.
+    """The effect of a change on one scene's recent calls.
 
-    `fails` counts those that would newly fail, and `unknown` those for which a value that is read
-    was not kept. The tokens are estimated totals, over the calls that render on both sides.
+    Attributes:
+        scene: The scene's name.
+        calls: How many calls were replayed.
+        same: How many would get the same prompt.
+        differs: How many would get another prompt.
+        fails: How many would newly fail to render.
+        unknown: How many cannot be judged, because a value that the text reads was not kept.
+        tokens_before: The estimated total tokens today, of the calls that render on both sides.
+        tokens_after: The same total after the change.
+        examples: A few calls of each result, failures first.
     """
 
     scene: str
@@ -98,7 +112,12 @@ class SceneReplay:
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """The scenes that a change reaches and that have kept calls, and the others' names."""
+    """The effect of a change on the recent calls of the scenes that it reaches.
+
+    Attributes:
+        scenes: The result for each scene that has kept calls.
+        without_calls: The names of the reached scenes that have none.
+    """
 
     scenes: list[SceneReplay]
     without_calls: list[str]
@@ -156,7 +175,7 @@ def change_named(
 
 
 def replay_if_calls(registry: Registry, change: Candidate, user: User | None) -> Replay | None:
-    """For a page: return None where no call is kept, or where the change cannot be planned."""
+    """Replay a change for a page. Return None if no call is kept, or if the replay fails."""
     write_own_calls(registry)
     database = database_of(registry, FEATURE)
     with read(database) as stored:
@@ -169,7 +188,7 @@ def replay_if_calls(registry: Registry, change: Candidate, user: User | None) ->
 
 
 def _scenes_reached(sides: Sides) -> list[str]:
-    """Return the scenes under which the calls are stored that may get something else."""
+    """Return the scenes whose calls a change may affect, by the names they are stored under."""
     before, scenes = source_of(sides.before), set()
     for name in sides.names:
         with suppress(ScenebookError):  # a new scene has no calls
@@ -178,9 +197,10 @@ def _scenes_reached(sides: Sides) -> list[str]:
 
 
 def _recent(registry: Registry, scene: str, user: User | None, limit: int) -> Iterator[Row[Any]]:
+    """Yield the rows of a scene's newest calls that are within the user's scope."""
     rows = newest_rows(database_of(registry, FEATURE), [calls.c.scene == scene], _COLUMNS)
     if user is not None and user.scopes:
-        rows = (row for row in islice(rows, MOST_CALLS) if is_in_scope(user, row))
+        rows = (row for row in islice(rows, MOST_CALLS) if call_in_scope(user, row))
     return islice(rows, limit)
 
 
@@ -189,7 +209,11 @@ class _NotKeptError(Exception):
 
 
 class _Served:
-    """What one side serves to the calls that made the same choice and kept the same values."""
+    """Renders calls with the version that one side of a change serves them.
+
+    It is shared by the calls that chose the same version and `kept` the same parts of their values.
+    `linked` is an error if that side serves them nothing.
+    """
 
     def __init__(self, linked: LinkedVersion | ScenebookError, kept: Reads, method: Method) -> None:
         self.settings: dict[str, Any] = {}
@@ -209,12 +233,16 @@ class _Served:
             }
 
     def messages(self, values: dict[str, Any], passed: list[str], converted: list[str]) -> Any:
-        """Return the call's messages, or else the error that stands in for them."""
+        """Return a call's messages, or the error that rendering it gives.
+
+        `passed` names all the variables that the caller gave, and `converted` those that were
+        changed to be stored.
+        """
         if isinstance(self._linked, ScenebookError):
             return self._linked
         if self._in_doubt or converted or len(passed) > len(values):
             lacking = [name for name in passed if self._lacks(name, values, converted)]
-            if absent := sorted(self._required.difference(passed)) if lacking else None:
+            if lacking and (absent := sorted(self._required.difference(passed))):
                 return ScenebookError(f"Scene {self._linked.ref!r} is missing {quoted(absent)}.")
             if lacking:
                 return _NotKeptError(f"It reads more of {quoted(lacking)} than this call kept.")
@@ -224,6 +252,7 @@ class _Served:
             return error
 
     def _lacks(self, name: str, values: dict[str, Any], converted: list[str]) -> bool:
+        """Return whether the text reads more of a variable than the call kept."""
         return name in self._needed and not (
             name in values
             and is_enough(
@@ -236,12 +265,16 @@ class _Served:
 
 
 class _Pair(NamedTuple):
+    """A call's renderers before and after the change, and whether their model settings agree."""
+
     before: _Served
     after: _Served
     has_same_settings: bool
 
 
 class _Replayer:
+    """Renders calls on both sides of a change, and links each distinct choice only once."""
+
     def __init__(self, sides: Sides, user: User | None) -> None:
         self._user = user
         self._sources = [
@@ -251,6 +284,7 @@ class _Replayer:
         self._pairs: dict[tuple[str, ...], _Pair] = {}
 
     def scene(self, name: str, rows: Iterable[Any]) -> SceneReplay:
+        """Replay one scene's rows, and return the counts with a few examples."""
         counted = SceneReplay(name)
         results: dict[Result, int] = {"same": 0, "differs": 0, "fails": 0, "unknown": 0}
         shown = dict(results)
@@ -266,7 +300,8 @@ class _Replayer:
             result = _compare(before, after, pair, had_failed=error is not None)
             results[result] += 1
             if type(before) is list and type(after) is list:
-                counted.tokens_before += (tokens := estimate_messages(before))
+                tokens = estimate_messages(before)
+                counted.tokens_before += tokens
                 counted.tokens_after += tokens if result == "same" else estimate_messages(after)
             if shown[result] < _EXAMPLES and may_see(self._user, row):
                 shown[result] += 1
@@ -282,9 +317,12 @@ class _Replayer:
     def _pair(
         self, asked: str, where: Mapping[str, Any], parts: str, reads: str, method: Method
     ) -> _Pair:
+        """Return the two renderers for a call, from the cache if an alike call has had them."""
         # A key that no variant has, such as a user's id, would make every call link afresh.
         where = {key: value for key, value in where.items() if key in self._keys}
-        if (pair := self._pairs.get(key := (asked, repr(where), parts, reads, method))) is None:
+        key = (asked, repr(where), parts, reads, method)
+        pair = self._pairs.get(key)
+        if pair is None:
             before, after = (
                 _Served(
                     _link(*side, asked, where, orjson.loads(parts)), orjson.loads(reads), method
@@ -298,6 +336,7 @@ class _Replayer:
 def _link(
     source: Source, variants: Variants, asked: str, where: Mapping[str, Any], parts: list[str]
 ) -> LinkedVersion | ScenebookError:
+    """Return the version that `source` would serve a call, or the error that it would give."""
     try:
         return linked_of(Linker(source, None, choice_of_call(variants, where, parts)).get(asked))
     except ScenebookError as error:
@@ -319,6 +358,7 @@ def _compare(before: Any, after: Any, pair: _Pair, *, had_failed: bool) -> Resul
 
 
 def _detail(before: Any, after: Any, pair: _Pair) -> str:
+    """Return an example's text: the error of either side, or else a diff of the two prompts."""
     if isinstance(after, Exception):
         return str(after)
     if isinstance(before, _NotKeptError):
@@ -327,13 +367,15 @@ def _detail(before: Any, after: Any, pair: _Pair) -> str:
         return f"It fails today, and would render. {before}"
     old, new = _lines(before, pair.before), _lines(after, pair.after)
     if len(old) + len(new) > _MOST_DIFF_LINES:  # comparing takes the square of their number
-        start = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+        pairs = enumerate(zip(old, new, strict=False))
+        start = next((number for number, (was, now) in pairs if was != now), 0)
         old, new = (each[max(start - 1, 0) :][: _MOST_DIFF_LINES // 2] for each in (old, new))
     lines = islice(unified_diff(old, new, n=1, lineterm=""), 3, None)
     return "\n".join(" …" if line.startswith("@@") else line for line in lines)
 
 
 def _lines(messages: list[dict[str, Any]], side: _Served) -> list[str]:
+    """Return a prompt's settings and messages as lines, for a diff."""
     lines = [f"{name}: {to_json(each, 0)}" for name, each in side.settings.items() if each]
     for message in messages:
         lines += [heading_of(message), *text_of(message).split("\n")]

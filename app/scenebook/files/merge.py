@@ -393,6 +393,7 @@ def _merge_data(base: Any, ours: Any, theirs: Any) -> Merged:
         key: _merge_data(*(side.get(key, _ABSENT) for side in (base, ours, theirs)))
         for key in {*ours, *theirs}
     }
+    # The keys' order is merged too: a side that reordered them wins, and two that did conflict.
     shared = [key for key in base if key in ours and key in theirs]
     mine, other = (
         [key for key in side if key in base and key in ours and key in theirs]

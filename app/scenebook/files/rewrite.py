@@ -73,7 +73,7 @@ def _texts(
         if _spelling(header, name) in header:
             in_place = _with(in_place, name, getattr(new, name))
             continue
-        if start == end and written:
+        if start == end and written:  # the file had no such text, so a role tag may be needed
             is_system = name == TEXT_FIELDS[0]
             has_user = "<<#user>>" in body.lower()
             start = end = body_start + (0 if is_system else len(body))
@@ -137,6 +137,7 @@ def _with_meta(
     it was written, as far as the new order allows.
     """
     loose = {key for key in old if key in header and key.lower() not in KEYS}
+    # Keys under `meta` are read first, so every key up to the last that must go there joins them.
     nested = [
         number
         for number, key in enumerate(new, 1)

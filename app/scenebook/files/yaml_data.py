@@ -230,6 +230,7 @@ class _DataBuilder:
         return value
 
     def _scalar(self, event: Any) -> Any:
+        """Return a scalar's value. A quoted one is text, and an unknown tag is an error."""
         kind = (event.tag or "").removeprefix("tag:yaml.org,2002:")
         if kind == "float" and _TAGGED_FLOAT.fullmatch(event.value):
             return float(event.value)

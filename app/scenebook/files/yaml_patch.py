@@ -79,7 +79,11 @@ class _Patcher:
         return _COMMENT.findall(self._outside_scalars, start, end)
 
     def _node(self, event: Any, events: Iterator[Any]) -> _Node:
-        """Read the node that starts with `event`, and mask its scalars for `comments`."""
+        """Return where the value that starts with `event` is written, consuming its events.
+
+        Each scalar is also overwritten with x's in a copy of the text, so that a `#` inside one is
+        never taken for a comment.
+        """
         start, end = event.start_mark.index, event.end_mark.index
         children = []
         if isinstance(event, yaml.CollectionStartEvent):
@@ -91,6 +95,7 @@ class _Patcher:
             is_block = getattr(event, "style", None) in ("|", ">")
             first = self._line_end(start) if is_block else start
             self._uncommented[first:end] = re.sub(r"[^\n]", "x", self._text[first:end])
+            # Blank lines after a block scalar are no part of it, unless its header is `|+` or `>+`.
             if is_block and "+" not in self._text[start:first].partition("#")[0]:
                 end = start + len(self._text[start:end].rstrip())
         return _Node(start, end, event, children)

@@ -1,4 +1,4 @@
-"""Finds what a prompt's text reads of its values, and copies that much of them as JSON.
+"""Finds the parts of its values that a prompt's text reads, and copies only those, as JSON.
 
 `Reads` is a tree of plain dicts, so that it can be stored with a call. For the text
 `<<user.name>><<#for doc in docs>><<doc.title>><<#end>>` it is:
@@ -73,7 +73,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 
 class KeptValues(NamedTuple):
-    """A copy of what a text reads, for `dump_within_limit`, and about how many bytes it holds.
+    """The copied values, ready for `dump_within_limit`, and about how many bytes they hold.
 
     `converted` names the values in which a stand-in took an object's place.
     """
@@ -85,7 +85,7 @@ class KeptValues(NamedTuple):
 
 
 def reads_of(linked: LinkedVersion, also: Iterable[str] = ()) -> Reads:
-    """Return what a version and its includes read. `also` adds paths such as `user.plan`."""
+    """Return the `Reads` tree of a version and its includes. `also` adds paths like `user.plan`."""
     reads: Reads = {}
     template = linked.template
     _add_reads([*template.system, *template.user], template, reads, {})
@@ -98,7 +98,7 @@ def reads_of(linked: LinkedVersion, also: Iterable[str] = ()) -> Reads:
 
 
 def _add_reads(nodes: Sequence[Node], template: Template, reads: Reads, bound: Reads) -> None:
-    """Add what some nodes read. `bound` has the tree's node for each name that a loop binds."""
+    """Add the nodes' paths to `reads`. `bound` has the subtree for each name that a loop binds."""
     for node in nodes:
         if isinstance(node, Value):
             found = _node_at(node.path, reads, bound)
@@ -128,6 +128,7 @@ def _add_reads(nodes: Sequence[Node], template: Template, reads: Reads, bound: R
 
 
 def _node_at(path: Path, reads: Reads, bound: Reads) -> Reads:
+    """Return the subtree of `reads` for a path, creating it if need be."""
     node: Reads = bound[path[0]] if path[0] in bound else reads.setdefault(path[0], {})
     for step in path[1:]:
         node = node.setdefault(f"[{step}" if isinstance(step, Key) else f".{step}", {})
@@ -135,6 +136,7 @@ def _node_at(path: Path, reads: Reads, bound: Reads) -> Reads:
 
 
 def _form_written_by(node: Value) -> str:
+    """Return the form in which a placeholder writes its value: `json`, `text` or `transcript`."""
     name, argument = node.filters[0] if node.filters else ("json", None)
     if name in _PYTHON_TEXT_FILTERS or (name == "format" and not argument):
         return "text"
@@ -142,11 +144,12 @@ def _form_written_by(node: Value) -> str:
 
 
 def _mark_written(node: Reads, form: str) -> None:
+    """Note that a value is written whole. If it is written in two forms, it is kept as JSON."""
     node[_WRITTEN] = form if node.get(_WRITTEN, form) == form else "json"
 
 
 def keep_values(reads: Reads, values: Mapping[str, Any]) -> KeptValues:
-    """Copy what is read. A value that JSON cannot carry is left out.
+    """Copy the parts of the values that `reads` names, leaving out any that JSON cannot carry.
 
     A text cannot change, so it is shared and not copied.
     """
@@ -170,9 +173,11 @@ def keep_values(reads: Reads, values: Mapping[str, Any]) -> KeptValues:
             if len(written) <= MOST_BYTES:
                 kept[name] = orjson.Fragment(written)
                 size += len(written) + _SPARE_BYTES
-                converted += [name] if copier.has_converted else []
+                if copier.has_converted:
+                    converted.append(name)
                 if copier.has_types:
-                    types += (found := [*_types_in(copied, name)])
+                    found = list(_types_in(copied, name))
+                    types += found
                     size += _BYTES_A_TYPE * len(found)
     return KeptValues(kept, converted, types[:_MOST_TYPES], size)
 
@@ -193,6 +198,7 @@ def types_within(values: dict[str, Any], types: Types) -> Types:
 
 
 def _item_at(value: Any, path: Sequence[Any]) -> Any:
+    """Return the item at a path in JSON data, or None if there is none."""
     for step in path:
         try:
             value = value[step] if isinstance(value, dict | list) else None
@@ -237,6 +243,7 @@ def _json_of(typed: _Typed) -> orjson.Fragment:
 
 
 def _types_in(copied: Any, *path: str | int) -> Iterator[list[Any]]:
+    """Yield `[type name, *path]` for each `_Typed` value inside a copy."""
     if type(copied) is _Typed:
         if copied.name:
             yield [copied.name, *path]
@@ -272,6 +279,7 @@ class _Copier:
     has_converted = has_types = False
 
     def copy(self, value: Any, node: Reads) -> Any:
+        """Return the parts of a value that `node` names, as data for orjson."""
         if _WRITTEN in node:
             return value if type(value) in _SCALARS else self._written(value, node)
         if type(value) is dict and (fields := self._plain_fields(value, node)):
@@ -293,7 +301,7 @@ class _Copier:
         return self._fields(value, node, steps)
 
     def _plain_fields(self, value: dict[Any, Any], node: Reads) -> dict[str, Any] | None:
-        """The quick way, for a dict that has every field that is read. Otherwise return None."""
+        """Copy a dict quickly if it has every field that is read, or else return None."""
         kept = {}
         for step, each in node.items():
             if step[0] != "." or (name := step[1:]) not in value or f"[{name}" in node:
@@ -314,6 +322,7 @@ class _Copier:
         return whole
 
     def _whole(self, value: Any, form: str) -> Any:
+        """Return a whole value as JSON, in the form in which the text writes it."""
         if is_absent(value):
             return None
         if form == "image":
@@ -335,13 +344,17 @@ class _Copier:
         return orjson.Fragment(written)
 
     def _as_python_text(self, value: Any) -> str:
-        """An object's own `__str__` may show less than its fields, so only that text is kept."""
+        """Return a value's `str()` as JSON, or a plain list or dict as itself.
+
+        An object's own `__str__` may show less than its fields, so only that text is kept.
+        """
         if type(value) in (list, dict):
             with suppress(TypeError):
                 return orjson.dumps(value, None, _ONLY_PLAIN_TYPES).decode()
         return orjson.dumps(str(value)).decode()
 
     def _list(self, items: Sequence[Any], node: Reads, steps: list[str]) -> list[Any]:
+        """Copy the items of a list that are looped over, counted or read by index."""
         if _ITEMS in node or _COUNTED in node:
             if len(items) > MOST_BYTES:
                 raise OverflowError
@@ -355,6 +368,10 @@ class _Copier:
         return [self.copy(item, _with_step(each, node, at)) for at, item in enumerate(items)]
 
     def _fields(self, value: Any, node: Reads, steps: list[str]) -> dict[str, Any]:
+        """Copy the fields of an object or mapping that the text reads.
+
+        If the text only counts or tests the value, stand-ins keep its length or its truth.
+        """
         kept: dict[str, Any] = {}
         mapping = as_mapping(value)
         if _ENTRIES in node and mapping is not None:
@@ -376,11 +393,12 @@ class _Copier:
 
 
 def _with_step(each: Reads, node: Reads, step: object) -> Reads:
-    """Return what is read of one item: what a loop reads of each, and what its own steps read."""
+    """Return the reads of one item: those of the loop, `each`, and those by its index or key."""
     return _merged(_merged(each, node.get(f".{step}", {})), node.get(f"[{step}", {}))
 
 
 def _merged(first: Reads, second: Reads) -> Reads:
+    """Return a tree with the reads of both trees."""
     if not (first and second):
         return first or second
     merged = first | second
@@ -416,6 +434,7 @@ def is_enough(value: Any, kept: Reads, needed: Reads, *, converted: bool = False
 
 
 def _has_part(value: Any, kept: Reads, key: str, needed: Any) -> bool:
+    """Return whether a kept value can answer one key of another text's `Reads`."""
     is_looped_over = _ITEMS in kept or _ENTRIES in kept
     if key == _TESTED:
         return key in kept or is_looped_over or bool(value)

@@ -210,6 +210,7 @@ def _join(
                 included, taken = parent.only(texts), taken | texts
             inlined[node.ref] = included
 
+    # With the texts settled, take the declarations, the schema and the model settings.
     declarations = parsed.declarations
     if parent and parsed.base:
         inherited = parent.definition.content
@@ -237,6 +238,7 @@ def _join(
 
 
 def _parent_of(own: Definition, links: Links) -> LinkedVersion | None:
+    """Return the version that a variant extends, or None if it extends nothing."""
     base = own.parsed().base
     return None if base is None else links[base]
 

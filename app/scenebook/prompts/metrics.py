@@ -59,6 +59,7 @@ def _as_number(value: Any) -> float | None:
 
 
 def _check_name(name: object) -> None:
+    """Raise ScenebookError unless a metric's name is short, printable text."""
     is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
     if not (is_text and 0 < len(str(name)) <= _LONGEST_NAME):
         raise ScenebookError(

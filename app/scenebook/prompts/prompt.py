@@ -278,6 +278,7 @@ class AssignedPrompt(Prompt):
             raise
 
     def _count_failure(self) -> None:
+        """Count a failed render against the key's arm in each rollout that it met."""
         if self._version_counter:
             self._version_counter.counter.count_failure(
                 assignments_of(*self._assigned, failed=True)

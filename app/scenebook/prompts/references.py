@@ -179,4 +179,5 @@ def folded_path(name: str) -> str:
 
 
 def is_name_character(char: str) -> bool:
+    """Return whether a name may hold a character: a letter, digit, accent, space or `_-./`."""
     return char.isalnum() or char in "_-./ " or unicodedata.category(char)[0] == "M"

@@ -129,6 +129,8 @@ class _FieldUses:
     def _visit(
         self, tree: Sequence[nodes.Node], template: Template, bound: Mapping[str, nodes.Path]
     ) -> None:
+        """Collect the nodes' paths. `bound` has the path that each loop's item stands for."""
+
         def whole(path: nodes.Path) -> nodes.Path:
             return (*bound.get(path[0], path[:1]), *path[1:])
 

@@ -89,7 +89,7 @@ def _turn_starts(
 
 
 def _steady_cut(messages: list[Message], starts: list[_TurnStart], budget: int) -> _TurnStart:
-    """Of the turns in the oldest part of the budget, return the one with the lowest hash.
+    """Return where to cut a history: the turn with the lowest hash in the budget's oldest part.
 
     The choice depends on no state and on no position. So it stays the same from one render to the
     next, until that turn leaves the budget or a lower hash enters that part. Meanwhile each prompt

@@ -202,7 +202,10 @@ class Compiler:
         return self._variables[key]
 
     def _test(self, branch: Branch, scope: Scope) -> str:
-        """Return the expression that is true when a branch of an `#if` is taken."""
+        """Return the expression that is true when a branch of an `#if` is taken.
+
+        Common types are tested inline. Any other value goes to the slower `holds`.
+        """
         tests_truth = branch.equals is None and not branch.defined
         if tests_truth and (known := _loop_field(branch.path, scope)):
             return f"not {known}" if branch.negated else known
@@ -218,7 +221,11 @@ class Compiler:
         return f"not ({test})" if branch.negated else test
 
     def write_loop(self, node: For, scope: Scope, *, whole: bool = False) -> None:
-        """Write a `#for` loop. With `whole`, its body is known to fit in this function."""
+        """Write a `#for` loop. With `whole`, its body is known to fit in this function.
+
+        A loop that writes only text collects it in a list, and joins that into one pending piece.
+        Any other loop writes to the Output on each iteration.
+        """
         source = self.source
         only_text = whole and is_only_text([node], scope.template)
         if not only_text:
@@ -226,6 +233,7 @@ class Compiler:
         loop = _Loop(source.local(), source.local())
         self._read_items(node, scope, loop.items)
         names = {name: source.local() for name in node.names if name != "loop"}
+        # `ending` and `said` become the joined text's `Slot.line_break` and `Slot.not_layout`.
         texts, size, ending, said = (source.local() for _ in range(4))
         before = source.line(f"{texts} = []; {size} = 0") if only_text else 0
         header = source.open("for ")
@@ -371,7 +379,11 @@ class Compiler:
         return self._add(Slot(slot, "0", slot))
 
     def _write_condition(self, node: If, scope: Scope) -> None:
-        """Write an `#if` with all its arms."""
+        """Write an `#if` with all its arms.
+
+        If the arms write only text, each piece gets a local that stays empty unless its arm is
+        taken. Otherwise each arm writes to the Output.
+        """
         source = self.source
         only_text = is_only_text([node], scope.template)
         if not only_text:

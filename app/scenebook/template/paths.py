@@ -96,6 +96,7 @@ def _as_dumped(model: Any, name: str) -> Any:
 
 
 def _is_index(step: str) -> bool:
+    """Return whether a step is a number small enough to index a list."""
     return step.isdecimal() and len(step) < 19
 
 

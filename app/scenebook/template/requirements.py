@@ -177,7 +177,11 @@ class _Survey:
         )
 
     def _visit_arm(self, nodes: Sequence[Node], scope: _Known) -> set[Requirement]:
-        """Collect an arm's requirements, and return those that hold whenever the arm is taken."""
+        """Collect an arm's requirements, and return the fields that the arm always reads.
+
+        A field's requirement lists, in `under`, the tests around it. It is returned, with that list
+        emptied, if no further `#if` inside the arm surrounds it.
+        """
         arm = _Survey(self._included)
         arm.visit(nodes, scope)
         self.found.requirements.update(arm.found.requirements)
@@ -209,12 +213,17 @@ class _Survey:
         self._note(requirement._replace(path=path, only_with=only_with), scope)
 
     def _note(self, requirement: Requirement, scope: _Known) -> None:
-        """Record a requirement. If it is that a field be given, attach the enclosing conditions."""
+        """Record a requirement. If it is that a field be given, attach the enclosing conditions.
+
+        For example, in `<<#if vip>><<user.name>><<#end>>`, `user.name` is needed only if `vip`
+        holds.
+        """
         path, use, only_with, inner = requirement
         if use == "given" and len(path) > 1:
             inside = (each._replace(path=scope.resolve(each.path) or ()) for each in inner)
             under = (each for each in (*scope.conditions, *inside) if each.path[:1] != path[:1])
             requirement = requirement._replace(under=frozenset(under))
+            # `#if user is defined` lets None through, so reading `user.name` inside forbids None.
             may_be_none = scope.maybe_none.count(only_with) == scope.present.count(only_with) > 0
             if may_be_none and path != only_with:
                 self.found.requirements.add(Requirement(only_with, "not None", only_with))

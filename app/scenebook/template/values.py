@@ -274,6 +274,7 @@ class _Loosener:
         return loosened
 
     def _key(self, key: object) -> str:
+        """Return a dict's key as the text that JSON needs, and count its size."""
         return self._counted(key if type(key) is str else _unquoted(to_json(key, 0)))
 
     def _long_text(self, text: str) -> orjson.Fragment:

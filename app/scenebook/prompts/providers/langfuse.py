@@ -79,6 +79,7 @@ class _Flattener:
         ]
 
     def _write(self, part: Sequence[nodes.Node], template: Template) -> None:
+        """Write the nodes to the output, or raise for a tag that Langfuse has no form for."""
         output = self._output
         for node in part:
             match node:

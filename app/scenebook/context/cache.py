@@ -33,6 +33,7 @@ class Cache(Generic[T]):
             return self._entries[key][0]
 
     def put(self, key: Hashable, value: T, size: int) -> None:
+        """Store a value whose size in bytes is `size`, and drop old entries to make room."""
         with _lock:
             if key in self._entries:
                 self._room += self._entries.pop(key)[1]

@@ -52,6 +52,7 @@ class _PathReader:
         self._lost: list[str] = []
 
     def read(self, written: str, placeholder: str | None) -> InjectionResult:
+        """Return the content at a path. An unreadable one gives `placeholder`, or else raises."""
         path = locate(self._root, written)
         try:
             if not written:

@@ -103,6 +103,7 @@ class _Reader:
         self.parsed.unclear.append(repr(written[:60]))
 
     def _visit(self, node: Node) -> None:
+        """Record the commands in a node, and anything doubtful or unclear about it."""
         if self._depth == _DEPTH:
             self.parsed.unclear.append(f"commands nested or chained more than {_DEPTH} deep")
             return

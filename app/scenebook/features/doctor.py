@@ -12,7 +12,7 @@ from sqlalchemy import Connection, MetaData, inspect, select, text
 
 from scenebook.errors import SceneNotFoundError, StoreError, TemplateError, quoted, some_of
 from scenebook.features.backup.dump import scenes_enabled_twice
-from scenebook.features.usage.rollouts import silent_guards
+from scenebook.features.usage.rollouts import silent_guard_metrics
 from scenebook.files.lint import foreign_placeholders, malformed_tags, meant_for_another_syntax
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker
@@ -135,7 +135,12 @@ def _contents(connection: Connection) -> Iterator[Finding]:
             "no variant loses its base's text",
         ),
         ("rollouts", "warning", _included_rollouts(stored, entries), "none in an included scene"),
-        ("guards", "warning", silent_guards(connection), "each of their metrics has arrived"),
+        (
+            "guards",
+            "warning",
+            silent_guard_metrics(connection),
+            "each of their metrics has arrived",
+        ),
         ("models", "warning", _retiring(stored, entries), "none with a known retirement date"),
         ("seeds", "warning", _held(stored), "none held"),
     ]

@@ -109,7 +109,10 @@ def base_to_compare(source: Source, scene: str, content: Content) -> Definition 
 
 
 def close_shipped_requests(database: Database) -> Iterator[str]:
-    """Maintenance: close each request whose text has gone live in another way, as by a deploy."""
+    """Maintenance: close each request whose text has gone live in another way, as by a deploy.
+
+    Yields a sentence for each.
+    """
     for request, _ in _shipped_requests(database):
         with write(database) as connection:
             lock_writers(connection)

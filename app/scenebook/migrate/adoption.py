@@ -92,7 +92,7 @@ def adopt_prompts(
 
 def write_adoption(
     url: str | None,
-    request: adopt.Request,
+    request: adopt.AdoptionRequest,
     *,
     message: str | None = None,
     config_file: Path | None = None,

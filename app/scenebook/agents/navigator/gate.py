@@ -28,6 +28,7 @@ async def filter_requests(
         report(f"Blocked: {origin_of(url) or 'that address'} is not an allowed origin.")
 
     async def decide(event: dict[str, Any]) -> None:
+        """Let a paused request go on, or abort it."""
         request, url = {"requestId": event["requestId"]}, event["request"]["url"]
         with suppress(Error):  # the tab may have closed meanwhile
             if not origins.allow(url):

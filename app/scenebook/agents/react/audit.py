@@ -27,6 +27,7 @@ class AuditLog:
         self.write(**asdict(step))
 
     def write(self, **entry: Any) -> None:
+        """Append one line, with the time and the run's id, or raise ScenebookError."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         line = (
             json.dumps({"time": time, "run": self._run, **entry}, ensure_ascii=False, default=str)

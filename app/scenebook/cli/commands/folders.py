@@ -20,7 +20,7 @@ from scenebook.cli.exported import exported_data, print_exported, summarize_expo
 if TYPE_CHECKING:
     from scenebook import Change
     from scenebook.features.git.pull import Pulled
-    from scenebook.features.git.status import Comparison, Status
+    from scenebook.features.git.status import FolderStatus, SceneStatus
 
 commands = typer.Typer()
 
@@ -160,7 +160,7 @@ def _diff(pulled: "Pulled") -> str:
     return diff_texts(name if pulled.before else "(nothing)", pulled.before, name, pulled.after)
 
 
-def _detail(scene: "Comparison") -> str:
+def _detail(scene: "SceneStatus") -> str:
     """Return the reason why a scene differs: a deleted file, the last edit, or an obstacle."""
     if scene.file_was_deleted:
         return "its file was deleted"
@@ -177,7 +177,7 @@ def _describe_edit(scene: str, change: "Change") -> str:
     return f"{output.local_time(change.changed_at)} {what}{who}{why}"
 
 
-def _status_data(scene: "Comparison", status: "Status") -> dict[str, object]:
+def _status_data(scene: "SceneStatus", status: "FolderStatus") -> dict[str, object]:
     """Return one scene's status as `--json` prints it."""
     return {
         "scene": scene.scene,
@@ -201,7 +201,7 @@ def _pulled_data(pulled: "Pulled") -> dict[str, object]:
     }
 
 
-def _say_left_out(status: "Status") -> None:
+def _say_left_out(status: "FolderStatus") -> None:
     """Say how many scenes were not compared, because another folder seeded them."""
     if status.elsewhere:
         sources = ", ".join(f"{count} from {name!r}" for name, count in status.elsewhere.items())

@@ -69,11 +69,11 @@ def adopt(
     as_json: JsonOption = False,
 ) -> None:
     """Copy in the prompts of a table of your own. All their versions come along."""
-    from scenebook.features.adoption.adopt import Request, adopt_table
+    from scenebook.features.adoption.adopt import AdoptionRequest, adopt_table
 
     chosen = _pairs(columns, "--column", "FIELD=COLUMN")
     copies = _pairs(aliases, "--alias", "COPY=SCENE")
-    request = Request(table, chosen, syntax, copies, rename_to, _offer_to_rename)
+    request = AdoptionRequest(table, chosen, syntax, copies, rename_to, _offer_to_rename)
     if migration and source_url:
         raise typer.BadParameter("a revision reads only its own database.", param_hint="--from")
     if not migration and (config or head):

@@ -55,7 +55,7 @@ class Adopted:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class AdoptionRequest:
     """Which table to adopt, and how.
 
     `columns` maps a field to its column, and `aliases` a copy of a scene to that scene. A table
@@ -204,7 +204,7 @@ class Adopt(Operation):
 
 def adopt_table(
     url: Target,
-    request: Request,
+    request: AdoptionRequest,
     *,
     source_url: Target = None,
     actor: str | None = None,
@@ -236,7 +236,7 @@ def adopt_table(
     return Adoption(scenes, writer.impact.warnings, legacy.columns, legacy.left_out, new_name)
 
 
-def preview(database: Database, request: Request) -> Adoption:
+def preview(database: Database, request: AdoptionRequest) -> Adoption:
     """Return the result that an adopting Alembic revision would have, without writing.
 
     The table may have been renamed already.
@@ -308,7 +308,7 @@ def _about_copies(state: State, scenes: Iterable[str], aliases: Mapping[str, str
             )
 
 
-def _read(source: Database, table: str, request: Request) -> LegacyTable:
+def _read(source: Database, table: str, request: AdoptionRequest) -> LegacyTable:
     """Read the table to adopt, and check that it has every scene that `--alias` names."""
     if source.lacks_file:
         raise StoreError(
@@ -332,7 +332,7 @@ def _read(source: Database, table: str, request: Request) -> LegacyTable:
 def _dry_run(
     database: Database,
     legacy: LegacyTable,
-    request: Request,
+    request: AdoptionRequest,
     new_name: str | None,
     in_the_way: bool,
 ) -> Adoption:
@@ -371,7 +371,7 @@ def _refuse_rename_outside_history(database: Database) -> None:
             )
 
 
-def _new_name(database: Database, request: Request) -> str:
+def _new_name(database: Database, request: AdoptionRequest) -> str:
     """Return the free name that the user chose for their table, or raise ConflictError."""
     name = request.rename_to or request.ask_new_name()
     if not name:

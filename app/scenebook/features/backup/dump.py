@@ -148,6 +148,7 @@ def restore(url: Target, stream: BinaryIO, name: str, *, dry_run: bool = False) 
 
 
 def _restore(database: Database, reader: DumpReader, dry_run: bool) -> dict[str, int]:
+    """Check that the dump fits and the registry is empty, then copy in its rows."""
     load_feature_tables()
     for name, columns in reader.columns.items():
         known = metadata.tables.get(name)

@@ -161,6 +161,8 @@ class CallDetails(CallRecord):
 class CallFilter:
     """Which calls to find. `scene` may name a variant, a version (`greet@3`), or both.
 
+    `key` is a rollout key, and `metrics` are outcomes that a call must have, with those values.
+
     `search` is a text in the values, `where`, reply or error, in any letter case. A receipt, or
     the id of a call or of a trace, finds its call.
     """
@@ -402,7 +404,10 @@ def record_of(call: CallRecord) -> CallRecord:
 
 
 def user_key_of(call: Call) -> str | None:
-    """Return the hash of the call's key. A copy of a call stores it, so that `forget` finds it."""
+    """Return the hash of the call's rollout key.
+
+    A case made from the call stores it, so that `forget` finds the case too.
+    """
     return call._user_key
 
 

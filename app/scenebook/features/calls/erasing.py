@@ -142,7 +142,10 @@ def erasing(database: Database) -> Iterator[Connection]:
 
 
 def drop_old_calls(database: Database) -> Iterator[str]:
-    """Delete the calls that have expired, or that are over their scene's limit."""
+    """Maintenance: delete the calls that have expired or are over their scene's limit.
+
+    Yields a sentence if any were deleted.
+    """
     with _writer(database) as writer:
         if writer and (count := sum(writer.sweep())):
             yield f"Dropped {plural(count, 'old call')}."

@@ -226,7 +226,8 @@ class _Served:
             self._needed = reads_of(linked)
             checked = {} if method == "render_safe" else linked.variables
             self._required = {name for name, each in checked.items() if each.required}
-            self._in_doubt = {
+            # The variables of which this version may read more than the calls kept.
+            self._partly_kept = {
                 name
                 for name, needed in self._needed.items()
                 if not (kept.get(name) == needed or is_whole(kept.get(name, {})))
@@ -240,7 +241,7 @@ class _Served:
         """
         if isinstance(self._linked, ScenebookError):
             return self._linked
-        if self._in_doubt or converted or len(passed) > len(values):
+        if self._partly_kept or converted or len(passed) > len(values):
             lacking = [name for name in passed if self._lacks(name, values, converted)]
             if lacking and (absent := sorted(self._required.difference(passed))):
                 return ScenebookError(f"Scene {self._linked.ref!r} is missing {quoted(absent)}.")

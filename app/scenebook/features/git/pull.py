@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from scenebook.errors import TemplateError
-from scenebook.features.git.status import Comparison
+from scenebook.features.git.status import SceneStatus
 from scenebook.files.merge import mark_conflicts, merge_contents
 from scenebook.files.rewrite import rewrite_scene_file
 from scenebook.files.saving import FilePlaces, changed_file_bytes, new_file_bytes, write_files
@@ -36,7 +36,7 @@ class Pulled:
 
 
 def pull_scenes(
-    scenes: Sequence[Comparison], folder: Path, *, syntax: str | None = None, dry_run: bool = False
+    scenes: Sequence[SceneStatus], folder: Path, *, syntax: str | None = None, dry_run: bool = False
 ) -> list[Pulled]:
     """Write the database's edits into the files, and return a result for each such scene."""
     places = FilePlaces(folder)
@@ -71,7 +71,7 @@ def pull_scenes(
 
 
 def _merge(
-    scene: Comparison, file: Content, active: Content, text: str, syntax: str | None
+    scene: SceneStatus, file: Content, active: Content, text: str, syntax: str | None
 ) -> tuple[Result, str]:
     """Merge the active version into a file's `text`. Return the result and the new text."""
     merged = merge_contents(scene.base.content if scene.base else None, file, active)
@@ -84,7 +84,7 @@ def _merge(
     return "merged" if scene.state == "both" else "updated", rewritten(merged.ours)
 
 
-def _new_file(scene: Comparison, content: Content, syntax: str | None) -> bytes:
+def _new_file(scene: SceneStatus, content: Content, syntax: str | None) -> bytes:
     """Return the bytes of a file for a scene that only the database has."""
     file = SceneFile(scene.scene, content, scene.aliases)
     data = new_file_bytes(file)

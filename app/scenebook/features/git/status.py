@@ -38,7 +38,7 @@ _STATES: dict[tuple[bool, bool], State] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class SceneStatus:
     """How one scene's file compares with its active version.
 
     `base` is the version that both last shared. `edits` are the database's changes that the file
@@ -62,21 +62,21 @@ class Comparison:
         return not self.file and bool(base and active and base.content.same_as(active.content))
 
 
-class Status(NamedTuple):
+class FolderStatus(NamedTuple):
     """How a folder and the database compare.
 
     `elsewhere` counts the scenes that are left out, by the other source that seeded them. `holds`
     explains each scene or alias whose change a deploy held back.
     """
 
-    scenes: list[Comparison]
+    scenes: list[SceneStatus]
     elsewhere: Counter[str]
     holds: dict[str, str]
 
 
 def compare_folder(
     url: Target, folder: Path, *, source: str | None = None, syntax: str | None = None
-) -> Status:
+) -> FolderStatus:
     """Compare every scene of a folder with the database.
 
     `source` is the name under which the folder is seeded. By default it is worked out.
@@ -138,7 +138,7 @@ class _Comparing:
         for alias in sorted({*self._listed, *seeded, *targets} - self._files.keys()):
             self._compare_alias(alias)
 
-    def status(self) -> Status:
+    def status(self) -> FolderStatus:
         scenes = [self._with_file(file) for file in self._files.values()]
         elsewhere: Counter[str] = Counter()
         for name, entry in self._entries.items():
@@ -152,15 +152,15 @@ class _Comparing:
             for name, record in holds(self._stored).items()
             if not self._other_source(name)
         }
-        return Status(sorted(scenes, key=lambda each: each.scene), elsewhere, held)
+        return FolderStatus(sorted(scenes, key=lambda each: each.scene), elsewhere, held)
 
-    def _with_file(self, file: SceneFile) -> Comparison:
+    def _with_file(self, file: SceneFile) -> SceneStatus:
         """Compare a scene that has a file."""
         name, aliases = file.scene, self._aliases[file.scene]
         entry = self._entries.get(name)
         active = entry.active if entry else None
         if not entry or entry.target or (not active and prune_key(name) in self._records):
-            return Comparison(name, "file only", file)
+            return SceneStatus(name, "file only", file)
         obstacle = aliases.obstacle
         base = active
         if not (active and active.content.same_as(file.content)):
@@ -168,7 +168,7 @@ class _Comparing:
             other = self._other_source(name)
             if other and not is_pack(other):
                 why = f"It was seeded from {other!r}. If that is this folder, say so with --source."
-                return Comparison(name, "both", file, active, obstacle=why)
+                return SceneStatus(name, "both", file, active, obstacle=why)
         if not active and is_held(self._stored, self._records, name):
             obstacle = "It is held, and no version of it is active."
         elif not active:
@@ -177,9 +177,9 @@ class _Comparing:
         in_database = not (base and active and base.content.same_as(active.content))
         state = _STATES[in_file or aliases.in_file, in_database or bool(aliases.in_database)]
         edits = (*(self._edits(name, base) if in_database else ()), *self._alias_edits(aliases))
-        return Comparison(name, state, file, active, base, tuple(aliases.merged), edits, obstacle)
+        return SceneStatus(name, state, file, active, base, tuple(aliases.merged), edits, obstacle)
 
-    def _without_file(self, name: str, active: Definition) -> Comparison:
+    def _without_file(self, name: str, active: Definition) -> SceneStatus:
         """Describe an active scene that has no file."""
         is_ours = self._records.get(name, SeedRecord()).source == self._source
         base = last_seeded(self._stored, self._records, name) if is_ours else None
@@ -187,7 +187,7 @@ class _Comparing:
         owner = self._listed.get(name)
         obstacle = f"The file of {owner!r} has that name as an alias." if owner else None
         edits = self._edits(name, base)
-        return Comparison(
+        return SceneStatus(
             name, "database only", None, active, base, tuple(sorted(aliases)), edits, obstacle
         )
 

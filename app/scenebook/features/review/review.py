@@ -64,7 +64,7 @@ class Review:
             operations: Mappings such as `{"op": "activate", "ref": "greet@2"}`.
             note: The reason for the change, for the history.
             allow_breaking: Accept a change that may break running callers.
-            trust_usage: Accept such a change only if the recorded usage shows that no caller breaks.
+            trust_usage: Accept such a change only if recorded usage shows that no caller breaks.
             dry_run: Return the outcome and write nothing.
             fingerprint: The `impact.fingerprint` of a dry run, to apply only that very change.
 

@@ -16,7 +16,7 @@ from scenebook.store.transaction import read, write
 _FEATURE = "Sign-in with OpenID Connect"
 
 
-class Session(NamedTuple):
+class SignedIn(NamedTuple):
     """A signed-in person's name and groups.
 
     It holds groups and not rights, so that a change to a group's rights applies at once.
@@ -49,14 +49,14 @@ class Sessions:
             connection.execute(sessions.delete().where(sessions.c.expires_at <= now))
         return secret
 
-    def find(self, secret: str) -> Session | None:
+    def find(self, secret: str) -> SignedIn | None:
         """Return the session that has this secret, unless it has ended or expired."""
         query = select(sessions.c.name, sessions.c.member_of)
         query = query.filter_by(digest=digest_of(secret), client=self._client)
         query = query.where(sessions.c.expires_at > datetime.now(UTC))
         with read(self._database) as stored:
             rows = stored.rows(query) if has_table(stored.connection, sessions) else ()
-        return Session(*rows[0]) if rows else None
+        return SignedIn(*rows[0]) if rows else None
 
     def end(self, secret: str) -> None:
         if self.find(secret):

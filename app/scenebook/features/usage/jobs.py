@@ -57,7 +57,10 @@ def rollouts_due(database: Database) -> Iterator[str]:
 
 
 def drop_old_outcomes(database: Database) -> Iterator[str]:
-    """Delete the outcomes, and the records of flushed buffers, that are over 90 days old."""
+    """Maintenance: delete outcomes, and records of flushed buffers, that are over 90 days old.
+
+    Yields a sentence if any outcomes were deleted.
+    """
     has_dropped = False
     for table, old in _old_rows(database, outcomes, key_outcomes, flushes):
         began = monotonic()
@@ -95,7 +98,7 @@ def _worse_rollouts(database: Database) -> Iterator[Report]:
         scenes = guarded_scenes(stored.connection)
     for scene in scenes:
         with suppress(ConflictError):  # it has ended meanwhile
-            report = rollout_report(database, scene, guard_only=True)
+            report = rollout_report(database, scene, only_guard_metrics=True)
             if report.metrics and report.verdict == "worse":
                 yield report
 

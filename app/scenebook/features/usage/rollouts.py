@@ -170,10 +170,12 @@ class Judgement(NamedTuple):
     test: BetaMixture | NormalMixture
 
 
-def rollout_report(database: slices.Readable, name: str, *, guard_only: bool = False) -> Report:
+def rollout_report(
+    database: slices.Readable, name: str, *, only_guard_metrics: bool = False
+) -> Report:
     """Return the report on a scene's rollout, or raise ConflictError if it has none.
 
-    With `guard_only`, only the guard metrics are read.
+    With `only_guard_metrics`, only the guard metrics are read.
     """
     with slices.reading(database, consistent=True) as stored:
         connection, scene = stored.connection, scene_of(stored, name)
@@ -185,7 +187,7 @@ def rollout_report(database: slices.Readable, name: str, *, guard_only: bool = F
             )
         require_table(connection, key_outcomes, "A rollout's report")
         guard, shares = read_guard(connection, scene), _read_shares(connection, scene, start.id)
-        others = [] if guard_only else _recorded_metrics(connection, start.id)
+        others = [] if only_guard_metrics else _recorded_metrics(connection, start.id)
     splits = {
         metric: found
         for metric in {*guard, *others, FAILED_RENDERS}
@@ -249,7 +251,7 @@ def worse_warnings(database: slices.Readable, refs: Iterable[str]) -> tuple[str,
     warnings = []
     for candidate in candidates:
         with suppress(ConflictError):  # it has ended meanwhile, or the tables count nothing
-            report = rollout_report(database, candidate.scene, guard_only=True)
+            report = rollout_report(database, candidate.scene, only_guard_metrics=True)
             if report.verdict == "worse":
                 warnings.append(
                     f"Its rollout shows that {candidate.ref!r} is worse than v{report.active}: "
@@ -264,7 +266,7 @@ def guarded_scenes(connection: Connection) -> list[str]:
     return [scene for scene in scenes if read_guard(connection, scene)]
 
 
-def silent_guards(connection: Connection) -> Iterator[str]:
+def silent_guard_metrics(connection: Connection) -> Iterator[str]:
     """Yield a warning for each guard metric of a running rollout that has no outcome yet."""
     for scene in guarded_scenes(connection):
         start = read_start(connection, scene)
@@ -332,22 +334,31 @@ def figure(number: float | None, sign: str = "") -> str:
     return written.rstrip("0").rstrip(".") if places else written
 
 
-def _read_shares(connection: Connection, scene: str, rollout: int) -> dict[int, float]:
-    """Return each share of keys that the candidate has had, by the id of the change that set it."""
+def _read_shares(connection: Connection, scene: str, start_id: int) -> dict[int, float]:
+    """Return each share of keys that the candidate has had, by the id of the change that set it.
+
+    `start_id` is the id of the change that started the rollout.
+    """
     query = select(changes.c.id, changes.c.percent).filter_by(scene=scene, action="rollout")
-    query = query.where(changes.c.id >= rollout, changes.c.percent.is_not(None))
+    query = query.where(changes.c.id >= start_id, changes.c.percent.is_not(None))
     return {change: percent / 100 for change, percent in connection.execute(query)}
 
 
-def _recorded_metrics(connection: Connection, rollout: int) -> list[str]:
-    """Return the names of the metrics that have outcomes in a rollout."""
-    return slices.next_values(connection, _ROWS.metric, "", _MOST_METRICS, _ROWS.rollout == rollout)
+def _recorded_metrics(connection: Connection, start_id: int) -> list[str]:
+    """Return the metrics with outcomes in the rollout that the change `start_id` started."""
+    return slices.next_values(
+        connection, _ROWS.metric, "", _MOST_METRICS, _ROWS.rollout == start_id
+    )
 
 
 def _read_splits(
-    database: slices.Readable, rollout: int, metric: str, shares: Mapping[int, float]
+    database: slices.Readable, start_id: int, metric: str, shares: Mapping[int, float]
 ) -> list[Split]:
-    """Return one metric's sums at each percentage. Each key counts at one percentage alone."""
+    """Return one metric's sums at each percentage of the rollout that change `start_id` started.
+
+    `shares` maps the id of each change of percentage to its share. Each key counts at one
+    percentage alone.
+    """
     mean = _ROWS.total / _ROWS.outcomes
     sums = (
         *(func.count(), func.sum(mean), func.sum(mean * mean)),
@@ -358,7 +369,7 @@ def _read_splits(
     if len(shares) > 1:  # grouping makes SQLite sort every row
         query = query.group_by(_ROWS.split)
     arms: dict[int, list[Sums]] = {}
-    for part in slices.row_slices(database, key_outcomes, rollout=rollout, metric=metric):
+    for part in slices.row_slices(database, key_outcomes, rollout=start_id, metric=metric):
         with slices.reading(database) as stored:
             rows = stored.connection.execute(query.where(part)).all()
         for split, *row in (row for row in rows if row[0] is not None):

@@ -139,7 +139,10 @@ def send_test_message(registry: Registry, number: int) -> None:
 
 
 def deliver_all(database: Database) -> Iterator[str]:
-    """Maintenance: send the messages that are due, and raise for the webhooks that failed."""
+    """Maintenance: send the messages that are due, and yield a sentence for each webhook.
+
+    Afterwards, raises one ScenebookError for all the webhooks that failed.
+    """
     runs: dict[int, Future[_Delivery]] = {}
     for webhook in _due_webhooks(database):
         runs[webhook.number] = Future()
@@ -284,6 +287,7 @@ def _count_waiting(database: Database, webhook: Row[Any]) -> int:
 
 
 def _describe(database: Database, webhook: Row[Any]) -> WebhookInfo:
+    """Return the state of a webhook's row, with only the host of its URL."""
     stopped = webhook.due_at == _NEVER
     return WebhookInfo(
         number=webhook.number,

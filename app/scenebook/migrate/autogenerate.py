@@ -54,6 +54,7 @@ def leave_out_own_tables(comparison: AutogenContext, upgrade_ops: UpgradeOps) ->
         return names | {(rule.kind, rule.name) for rule in rules_of("postgresql", applied)}
 
     def is_ours(operation: Any) -> bool:
+        """Return whether an operation touches a table or other object of scenebook's."""
         if name := getattr(operation, "table_name", None):
             return ("TABLE", name) in own_names(getattr(operation, "schema", None))
         # alembic-utils drops every entity that the application has not declared.

@@ -245,11 +245,13 @@ def find_difference(
     """Return the steps that bring the changed files, and the forced ones, to any database."""
 
     def seeded(connection: Connection | None, forced: Collection[str]) -> tuple[Proposal, Plan]:
+        """Plan a seed of the files without writing, and return its proposal and its plan."""
         planned = ReleaseWriter(dry_run=True).plan(connection, [Seed(loaded, forced)])
         impact = planned.check(Consent(allow_breaking, trust_usage))
         return planned.steps[0].proposal, with_impact(planned.results[0], impact)
 
     def compare(connection: Connection | None) -> Difference:
+        """Return the difference, planning again with any held files forced so that they ship."""
         proposal, plan = seeded(connection, force)
         unstored = [each for each in plan if each.version is None and each.reason]
         if purged := [each for each in unstored if not each.diff]:

@@ -107,6 +107,7 @@ class Layers:
     refused: bool = False
 
     def entry(self, name: str) -> Entry | None:
+        """Return a name's entry from the first layer that has one."""
         entry = self.main.entry(name) if self.main else None
         if override := self.overrides.get(name):
             if entry and entry.active:

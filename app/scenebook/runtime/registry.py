@@ -563,6 +563,7 @@ def database_alone(registry: Registry) -> Registry:
 
 
 def _database_upstream(poller: Poller, feature: str) -> "DatabaseUpstream":
+    """Return the poller's database upstream. If it reads files, raise that `feature` needs one."""
     from scenebook.runtime.database import DatabaseUpstream
 
     if not isinstance(poller.upstream, DatabaseUpstream):

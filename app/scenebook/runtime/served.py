@@ -91,6 +91,10 @@ class _LastGoodLinker(Linker):
         includers: Chain = (),
         ancestry: Ancestry = BY_CHOICE,
     ) -> LinkedVersion:
+        """Link a version, or return the reference's last good one if it does not compile.
+
+        A version named by number has no stand-in, so its error is raised.
+        """
         if isinstance(reference.selector, int):
             return self.link(definition, includers, ancestry)
         key, last_good = Reference(definition.scene, reference.selector), self.last_good

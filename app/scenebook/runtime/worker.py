@@ -44,6 +44,7 @@ class Worker:
             thread.join(seconds)
 
     def _work(self) -> None:
+        """Run the queued calls, and end the thread once none has come for a moment."""
         while True:
             try:
                 run_into(*self._calls.get(timeout=_LINGER_SECONDS))

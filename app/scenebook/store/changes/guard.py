@@ -121,8 +121,10 @@ def compile_problems(proposal: Proposal) -> list[TemplateError]:
     for name, entry in proposal.changed.items():
         was = proposal.before.entry(name) or Entry()
         in_use = {each.ref for each in was.live()}
-        for definition in entry.live() if entry else ():
-            promoted = entry and definition is entry.active and definition is not was.active
+        if entry is None:
+            continue
+        for definition in entry.live():
+            promoted = definition is entry.active and definition is not was.active
             if promoted or definition.ref not in in_use:
                 definitions[definition.ref] = definition
     linker = Linker(proposal)

@@ -113,6 +113,7 @@ class GoneFiles:
                 yield ScenePlan(name, result, version, number_of(entry.active), reason=reason)
 
     def _prune(self, name: str, entry: Entry) -> None:
+        """Propose to remove an alias or to disable a scene, and update its seed record."""
         if entry.target:
             self._proposal.set_alias(name, None)
             self._memory.forget(name)

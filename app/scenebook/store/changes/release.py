@@ -69,6 +69,7 @@ class ReleaseWriter:
         return impact
 
     def _write(self, proposal: Proposal) -> None:
+        """Write one proposal, with its cause recorded in the history."""
         connection = proposal.stored.connection
         if proposal.purged:  # the marks are worked out from the text that is about to go
             keep_marks(TransactionView(connection))

@@ -110,6 +110,7 @@ def _write_scene(proposal: Proposal, scene: str, before: Entry, after: Entry) ->
 
 
 def _write_bases(proposal: Proposal) -> None:
+    """Store the version that each new text was written from, if the tables have room for it."""
     connection = proposal.stored.connection
     if proposal.bases and has_table(connection, bases):
         for definition, base in proposal.bases.items():
@@ -134,6 +135,7 @@ def _write_guards(proposal: Proposal) -> None:
 
 
 def _write_seed_records(proposal: Proposal) -> None:
+    """Replace the rows of prompt_seeds that the proposal sets, and delete those set to None."""
     connection, records = proposal.stored.connection, proposal.seed_records
     names = list(records)
     for start in range(0, len(names), _BATCH):

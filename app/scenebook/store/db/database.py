@@ -56,6 +56,7 @@ class Database:
                 self.engine = self._blocking(target)
 
     def _create_engine(self) -> Engine:
+        """Create a sync engine for the URL, whichever driver it names."""
         if self.url.get_backend_name() == "sqlite":
             arguments = {"timeout": WAIT_SECONDS, "check_same_thread": False}
             with explained(self.url):

@@ -221,6 +221,7 @@ def lock_holder(connection: Connection) -> Holder | None:
 
 
 def check_sqlite_version(connection: Connection) -> None:
+    """Raise if this Python's SQLite is too old."""
     version = connection.dialect.server_version_info or OLDEST_SQLITE
     if version < OLDEST_SQLITE:
         found, needed = (".".join(map(str, each)) for each in (version, OLDEST_SQLITE))
@@ -273,6 +274,7 @@ def _wait(connection: Connection, locking: str, parameters: Mapping[str, str]) -
     silent = min(int(_SILENT_SECONDS * 1000), limit)
 
     def acquired(milliseconds: int) -> bool:
+        """Wait so long for the lock, and return whether it was taken."""
         try:
             with connection.begin_nested():
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")

@@ -129,6 +129,7 @@ class ReaderConnection:
             self._cut()
 
     def close(self) -> None:
+        """Disconnect, first cutting off any query that is running."""
         if self._overdue_at is not None:
             self._cut()
         if self._lock.acquire(timeout=1):
@@ -207,6 +208,10 @@ class ReaderConnection:
         return self._connection
 
     def _connect_through_engine(self) -> None:
+        """Connect as the engine would, but outside its pool and in autocommit mode.
+
+        A database in memory has only the pool's one connection, which is shared.
+        """
         engine = self._database.get().engine
         if self._database.in_memory:
             self._connection = engine.pool.connect()
@@ -232,6 +237,7 @@ class ReaderConnection:
                     duplicate.shutdown(socket.SHUT_RDWR)
 
     def _disconnect(self) -> None:
+        """Close the connection, if there is one. The next query opens another."""
         connection, pool = self._connection, self._pool
         self._connection = self._pool = self._driver = self._quick = None
         if connection is None:

@@ -165,6 +165,7 @@ class TransactionView:
         return list(self._versions(f"{_VERSIONS} ORDER BY t.version", scene))
 
     def names(self) -> Iterable[str]:
+        """Return the name of every scene and alias that the reader may see."""
         if self._complete:
             names = [name for name, entry in self._entries.items() if entry and not entry.deleted]
         else:

@@ -20,7 +20,6 @@ from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.includers import followed_as_latest
 from scenebook.store.read.seeds import (
     DECLINED,
-    SeedRecord,
     holds,
     is_declined,
     lost_edit_warning,
@@ -251,7 +250,7 @@ def _would_lose_edit(stored: TransactionView, scene: str, content: Content) -> b
     if entry is None or entry.deleted:
         return False
     # A downgrade of a first version leaves a blank record, and a pruning seed leaves a note.
-    was_taken_back = scene in records and records[scene][:3] == SeedRecord()[:3]
+    was_taken_back = scene in records and records[scene].is_blank
     if entry.active is None and (was_taken_back or prune_key(scene) in records):
         return False
     return would_lose_edit(stored, records, scene, content)

@@ -251,15 +251,21 @@ def find_difference(
         return planned.steps[0].proposal, with_impact(planned.results[0], impact)
 
     def compare(connection: Connection | None) -> Difference:
-        """Return the difference, planning again with any held files forced so that they ship."""
+        """Plan a seed of the files, and turn its results into the steps of a revision.
+
+        A file that this database would hold back must still reach other databases, so the seed is
+        planned again with such files forced. A held file that an earlier revision `shipped` is left
+        out.
+        """
         proposal, plan = seeded(connection, force)
         unstored = [each for each in plan if each.version is None and each.reason]
+        # A file is left unstored if it holds purged text, and then has no diff; or if it waits.
         if purged := [each for each in unstored if not each.diff]:
             raise ConflictError(str(purged[0].reason))
-        waiting = [each.scene for each in unstored]  # for a file that is held
+        waiting = [each.scene for each in unstored]  # for another file, which is held
         shipped = _shipped_already(proposal.stored, plan)
         held = [name for name in plan.held if name not in (*shipped, *waiting)]
-        warnings = [*plan.warnings]  # of this database, in which what is held does not go live
+        warnings = [*plan.warnings]  # from the first plan, which is the true one here
         warnings += (_held_there(proposal, name) for name in (*held, *shipped))
         if held or waiting:
             proposal, plan = seeded(connection, {*force, *held, *(shipped if waiting else ())})

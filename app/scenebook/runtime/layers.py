@@ -30,7 +30,11 @@ class LocalScene(NamedTuple):
     any_syntax: bool = False
 
     def read_as(self, syntax: str) -> "LocalScene":
-        """Return the scene in that syntax, if its own is open and the text has tags of that one."""
+        """Return the scene reread in another syntax, if that finds placeholders in its text.
+
+        For example, an override `Hi $name` of a `dollar` scene is read as `dollar`. A text that
+        names its syntax, or has tags in the default one, stays as it is.
+        """
         usual = self.entry.active
         if not (self.any_syntax and usual) or syntax == usual.content.syntax:
             return self

@@ -130,6 +130,7 @@ class PromptManager:
         return [info.scene for info in list_scenes(source) if info.enabled]
 
     def _prompt(self, name: str | None) -> Prompt:
+        """Return the prompt of this name. If the folder is missing, the error says so."""
         if name is None:
             raise TypeError("Give the template's name, first or as template_name=.")
         try:

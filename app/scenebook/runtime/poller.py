@@ -218,6 +218,7 @@ class Poller:
         return Wait(seconds, self._pending, _PATIENT_SECONDS if self.failure is None else seconds)
 
     def _wait(self, check: Future[None], seconds: float) -> bool:
+        """Block for a check, and return whether it succeeded in time."""
         self._wait_for_check(seconds).block(check)
         return self._end_wait(check, seconds)
 
@@ -258,6 +259,7 @@ class Poller:
                 logger.warning("%s is answering again; prompts are up to date.", self._subject)
 
     def _finish(self, check: _Check) -> None:
+        """Let the next reader start a new check."""
         if self._check is check:
             self._check = None
 
@@ -318,6 +320,7 @@ class Poller:
         return self.upstream.name[0].upper() + self.upstream.name[1:]
 
     def _note_silence(self, seconds: float) -> None:
+        """Record that the upstream gave no answer in time, as a failure."""
         silence = f"{self._subject} did not answer within {seconds:g} s. Check that it is running."
         self._note_failure(self.failure or StoreError(silence))
 

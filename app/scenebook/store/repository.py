@@ -429,6 +429,7 @@ class PromptRepository:
         return self._apply(self._writer, operation, Consent(allow_breaking, trust_usage))[0]
 
     def _seed(self, seed: Seed, consent: Consent, dry_run: bool) -> Plan:
+        """Apply a seed, or only plan it in a dry run, and return its plan with the impact."""
         writer = ReleaseWriter(dry_run=True) if dry_run else self._writer
         with self._connected() as connection:
             refuse_later_schema(connection)

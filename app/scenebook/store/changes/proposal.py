@@ -91,6 +91,7 @@ class Proposal:
         return self._last_numbers[scene]
 
     def activations(self, scene: str) -> Activations:
+        """Return the scene's activations, with this proposal's as the last if it has one."""
         earlier = self.before.activations(scene)
         old, new = ((each.entry(scene) or Entry()).active for each in (self.before, self))
         if number_of(old) == number_of(new):
@@ -172,6 +173,7 @@ class Proposal:
         return self.put(definition, **authorship)
 
     def remove(self, definition: Definition) -> None:
+        """Delete a version. The history keeps its content, unless it is also purged."""
         self.removed[definition.scene, definition.version or 0] = definition
         self._change(definition.scene)
 
@@ -184,13 +186,16 @@ class Proposal:
             self._change(scene, active=definition, rollout=None)
 
     def set_alias(self, name: str, target: str | None) -> None:
+        """Point an alias at a name, or remove the alias with None."""
         self.changed[name] = None if target is None else Entry(target=target)
 
     def set_label(self, scene: str, label: str, definition: Definition | None) -> None:
+        """Put a label on a version, or remove the label with None."""
         proposed = {**(self.entry(scene) or Entry()).labels, label: definition}
         self._change(scene, labels={name: each for name, each in proposed.items() if each})
 
     def set_rollout(self, scene: str, rollout: Rollout | None) -> None:
+        """Start or change a scene's rollout, or end it with None."""
         self._change(scene, rollout=rollout)
 
     def last_guard(self, scene: str) -> Guard:
@@ -208,6 +213,7 @@ class Proposal:
         self.guards[scene] = guard
 
     def _change(self, scene: str, **fields: Any) -> None:
+        """Replace fields of a scene's entry."""
         self.changed[scene] = (self.entry(scene) or Entry())._replace(**fields)
 
 

@@ -185,7 +185,7 @@ class _Seeding:
         result: Result
         why = None
         # A downgrade that disables a scene's first version leaves a blank record.
-        taken_back = active is None and record is not None and record[:3] == (None, None, False)
+        taken_back = active is None and record is not None and record.is_blank
         if entry is None or entry.deleted or taken_back:
             result = "created"
         elif name in self._force or returned or _has(active, file):
@@ -222,9 +222,11 @@ class _Seeding:
         )
 
     def _keep_latest_right(self, scene: str) -> None:
-        """Add a copy of the right version on top, if a scene is included as `@latest`.
+        """Make sure that includes of `scene@latest` get the text that this seed means to serve.
 
-        Otherwise its includers would get a file that is held, and would miss one that was reverted.
+        `@latest` is the highest version, active or not. So a held file, stored as v5, would go live
+        through them, and a file that returns to v2 would not. Where that would happen, a copy of
+        the intended text is added as the next version.
         """
         if scene not in self._followed:
             return

@@ -42,7 +42,7 @@ class SeedMemory:
         if not record.held:
             self._set(hold_key(name), None)
             self._set(base_key(name), None)
-        elif not (old and old[:3] == record[:3]):
+        elif old is None or old._replace(source=record.source) != record:  # a new hold
             self._set(hold_key(name), SeedRecord(self._last_release))
             if record.version:
                 base = last_seeded(self._stored, self.records, name)

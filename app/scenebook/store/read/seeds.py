@@ -47,6 +47,11 @@ class SeedRecord(NamedTuple):
     held: bool = False
     source: str | None = None
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing is seeded or held, as after the downgrade of a scene's first version."""
+        return self.version is None and self.target is None and not self.held
+
 
 def hold_key(name: str) -> str:
     """Return the key of the note whose `version` is the last release before the name was held.
@@ -101,6 +106,7 @@ def is_held(view: TransactionView, records: dict[str, SeedRecord], name: str) ->
         return False
     entry = view.entry(name) or Entry()
     if not (record.version or record.target):
+        # If the held change is an alias's removal, it is settled once the alias is gone.
         return not note.target or bool(entry.target)
     active_version = entry.active.version if entry.active else None
     if (record.version, record.target) == (active_version, entry.target):

@@ -18,9 +18,9 @@ from scenebook.features.candidates import (
     load_sides,
 )
 from scenebook.features.changes import SetRollout
-from scenebook.features.evaluation.plan import Plan
+from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.stored_cases import save_cases
-from scenebook.features.evaluation.workflow import Job, run_evaluation
+from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation
 from scenebook.features.review.changes import make_change
 from scenebook.features.review.decisions import approve
 from scenebook.features.review.users import User
@@ -137,7 +137,9 @@ def try_and_make(prompts, client, replayed, folder, kind, name, content):
     previews = [editor_preview(prompts, name, content, where) for where in ORDERS]
     results = {}
     if sides.names:
-        evaluation, _ = run_evaluation(prompts, Job(change=change), Plan(client))
+        evaluation, _ = run_evaluation(
+            prompts, EvaluationJob(change=change), EvaluationPlan(client)
+        )
         results = {each.case.name: each for each in evaluation.results}
     replayed.clear()
     replay = replaying.replay(prompts, change, limit=len(ORDERS))

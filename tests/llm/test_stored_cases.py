@@ -11,10 +11,10 @@ from scenebook.features.candidates import OpenRequest, StoredVersion, UnsavedTex
 from scenebook.features.changes import SetLabel, SetRollout
 from scenebook.features.evaluation import runs, tables
 from scenebook.features.evaluation.cases import Cell
-from scenebook.features.evaluation.plan import Plan
+from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.scores import sign_test
 from scenebook.features.evaluation.stored_cases import edit_case, read_cases, save_cases
-from scenebook.features.evaluation.workflow import Job, run_evaluation
+from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation
 from scenebook.features.review.changes import make_change
 from scenebook.features.review.users import User
 from scenebook.llm import Case, Client, load_cases
@@ -328,7 +328,7 @@ def test_a_purge_takes_the_runs_that_used_the_text(cli, prompts, url, model_serv
         model_server.default = Status(401)
         unsaved = UnsavedText("tone", Content("", f"Nearly the same: {KEY}"))
         with pytest.raises(ScenebookError):
-            run_evaluation(prompts, Job(change=unsaved), Plan(Client()))
+            run_evaluation(prompts, EvaluationJob(change=unsaved), EvaluationPlan(Client()))
     else:
         model_server.default = echo if how == "quoted" else KEY.upper()
         cli("eval", "--change", "tone@3")

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from scenebook.cli import output
 from scenebook.features.evaluation.scores import (
+    CaseOutcome,
     ChangeEvaluation,
     Evaluation,
-    Outcome,
     Score,
     chance,
     preferences,
@@ -208,7 +208,7 @@ def _case_rows(score: Score) -> Iterator[tuple[str, str, str]]:
             yield "unsteady", each.case, _reason(each)
 
 
-def _reason(outcome: Outcome) -> str:
+def _reason(outcome: CaseOutcome) -> str:
     """Return the checks that a case failed, and in how many of its repeats."""
     failed = [each for each in outcome.repeats or [outcome] if each.failures]
     share = f" (in {len(failed)} of {len(outcome.repeats)})" if outcome.repeats else ""

@@ -84,7 +84,7 @@ def request_body(
     return body
 
 
-class Call:
+class ModelCall:
     """Send `arguments()`, give what comes back to `take`, then `conclude`; repeat until `done`."""
 
     reply: Reply

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from scenebook.errors import ScenebookError, a_kind, needs_extra, quoted
-from scenebook.llm.call import Call, check_settings, request_body
+from scenebook.llm.call import ModelCall, check_settings, request_body
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.presets import JsonMode
 from scenebook.llm.reply import Reply, Usage
@@ -180,7 +180,7 @@ class Client:
 
     def _call(
         self, rendered: Rendered, messages: Sequence[Any], settings: dict[str, Any], **options: Any
-    ) -> Call:
+    ) -> ModelCall:
         if not isinstance(rendered, Rendered):
             raise ScenebookError(
                 f"A client sends a rendered prompt, not {a_kind(rendered)}. "
@@ -193,7 +193,7 @@ class Client:
             options["record"] = partial(self._recorder.record, receipt := receipt_of(rendered))
             if keeper := self._recorder.keeper:
                 options["record_reply"] = partial(keeper.keep_reply, receipt)
-        return Call(self._endpoint, rendered, body, **options)
+        return ModelCall(self._endpoint, rendered, body, **options)
 
     def _batches(
         self, texts: Sequence[str], model: str, size: int | None
@@ -222,7 +222,7 @@ class Client:
             yield
 
 
-def prepare_call(client: Client, rendered: Rendered, messages: Sequence[Any] = ()) -> Call:
+def prepare_call(client: Client, rendered: Rendered, messages: Sequence[Any] = ()) -> ModelCall:
     """A call whose request can be looked at before it is sent, and whose reply is not checked."""
     return client._call(rendered, messages, {}, check=False)
 

@@ -4,12 +4,12 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Self
 
 from scenebook.errors import ScenebookError
-from scenebook.llm.call import Call
+from scenebook.llm.call import ModelCall
 from scenebook.llm.reply import Reply
 
 
 class _Streamed:
-    _call: Call
+    _call: ModelCall
 
     @property
     def reply(self) -> Reply:
@@ -22,7 +22,7 @@ class _Streamed:
 class Stream(_Streamed):
     """Iterate for the text. Use it in `with` to hang up if you stop early."""
 
-    def __init__(self, call: Call, sdk: Callable[[], Any]) -> None:
+    def __init__(self, call: ModelCall, sdk: Callable[[], Any]) -> None:
         self._call = call
         self._pieces = _pieces(call, sdk)
 
@@ -42,7 +42,7 @@ class Stream(_Streamed):
 class AsyncStream(_Streamed):
     """Iterate with `async for`. Use it in `async with` to hang up if you stop early."""
 
-    def __init__(self, call: Call, sdk: Callable[[], Any]) -> None:
+    def __init__(self, call: ModelCall, sdk: Callable[[], Any]) -> None:
         self._call = call
         self._pieces = _apieces(call, sdk)
 
@@ -59,7 +59,7 @@ class AsyncStream(_Streamed):
         await self._pieces.aclose()
 
 
-def _pieces(call: Call, sdk: Callable[[], Any]) -> Generator[str, None, None]:
+def _pieces(call: ModelCall, sdk: Callable[[], Any]) -> Generator[str, None, None]:
     with call.running(streaming=True):
         create = sdk().chat.completions.create
         with call.exchanging(), call.traced():  # not while pieces are yielded to the caller
@@ -71,7 +71,7 @@ def _pieces(call: Call, sdk: Callable[[], Any]) -> Generator[str, None, None]:
         call.conclude()
 
 
-async def _apieces(call: Call, sdk: Callable[[], Any]) -> AsyncGenerator[str, None]:
+async def _apieces(call: ModelCall, sdk: Callable[[], Any]) -> AsyncGenerator[str, None]:
     with call.running(streaming=True):
         create = sdk().chat.completions.create
         with call.exchanging():

@@ -6,7 +6,7 @@ from typing import Any
 
 import openai
 
-from scenebook.llm.call import Call
+from scenebook.llm.call import ModelCall
 from scenebook.llm.endpoint import Endpoint
 from scenebook.llm.reply import Reply
 
@@ -20,7 +20,7 @@ class Transport:
         self._blocking: Any = None
         self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
 
-    def send(self, call: Call) -> Reply:
+    def send(self, call: ModelCall) -> Reply:
         create = self.sdk().chat.completions.create
         with call.running():
             while not call.done:
@@ -29,7 +29,7 @@ class Transport:
                 call.conclude()
         return call.reply
 
-    async def asend(self, call: Call) -> Reply:
+    async def asend(self, call: ModelCall) -> Reply:
         create = self.async_sdk().chat.completions.create
         with call.running():
             while not call.done:

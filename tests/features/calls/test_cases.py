@@ -10,15 +10,15 @@ from scenebook.errors import CaseNotFoundError
 from scenebook.features.calls.cases import cases_from_calls, recent_calls_for_cases
 from scenebook.features.candidates import StoredVersion
 from scenebook.features.evaluation import runs
-from scenebook.features.evaluation.plan import Plan
+from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.stored_cases import read_case, read_cases, remove_cases
-from scenebook.features.evaluation.workflow import Job, run_evaluation, start_evaluation
+from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation, start_evaluation
 from scenebook.llm import Client
 from tests.features.calls.asking import ask, everything_stored
 from tests.llm.server import echo
 from tests.support import eventually, publish, sql
 
-DRAFT = Job(change=StoredVersion("answer@2"))
+DRAFT = EvaluationJob(change=StoredVersion("answer@2"))
 PAT = User("pat", "author")
 
 
@@ -52,7 +52,7 @@ def test_a_case_outlives_its_call_and_is_in_no_dump_or_export(prompts, url, cli,
     rendered = ask(prompts, "PRIVATE", tenant="acme")
     add_recent(prompts)
     sql(url, "DELETE FROM prompt_calls")
-    result, _ = run_evaluation(prompts, DRAFT, Plan(Client()))
+    result, _ = run_evaluation(prompts, DRAFT, EvaluationPlan(Client()))
     assert result.results[0].old.reply == rendered.user
     assert "prompt_call_cases" in "".join(cli("dump", str(tmp_path / "a.jsonl"), "--db", url)[1:])
     assert "PRIVATE" not in (tmp_path / "a.jsonl").read_text()
@@ -65,7 +65,7 @@ def test_erasing_takes_the_case_and_its_replies(prompts, url, how):
     ask(prompts, "Stays", key="bob")
     rendered = ask(prompts, "PRIVATE", key="ann")
     saved = add_recent(prompts)
-    _, run = run_evaluation(prompts, DRAFT, Plan(Client()))
+    _, run = run_evaluation(prompts, DRAFT, EvaluationPlan(Client()))
     if how == "remove":
         remove_cases(prompts, [saved[0].id])
     forgotten = prompts.forget(key="ann") if how == "key" else prompts.forget(rendered)
@@ -80,7 +80,7 @@ def test_a_reply_that_arrives_after_forget_is_not_stored(prompts, url, model_ser
     add_recent(prompts)
     forgotten = threading.Event()
     model_server.default = lambda request: forgotten.wait(30) and echo(request)
-    run = start_evaluation(prompts, DRAFT, Plan(Client()), PAT)
+    run = start_evaluation(prompts, DRAFT, EvaluationPlan(Client()), PAT)
     eventually(lambda: model_server.requests)
     prompts.forget(key="ann")
     forgotten.set()
@@ -101,7 +101,7 @@ def test_erased_cases_leave_an_sqlite_file_without_secure_delete(sqlite_url, mod
         for number in range(40):
             ask(prompts, f"<{number % 2}>" * (5 + number * 7), key=number % 2)
         add_recent(prompts, 40)
-        _, run = run_evaluation(prompts, DRAFT, Plan(Client()))
+        _, run = run_evaluation(prompts, DRAFT, EvaluationPlan(Client()))
         for position in range(40):
             runs.pick_reply(prompts, run, position, "first", PAT)
         prompts.forget(key=0)
@@ -114,7 +114,7 @@ def test_readers_and_other_tenants_get_only_counts(prompts, model_server):
     ask(prompts, "PRIVATE", tenant="acme")
     ask(prompts, "Ours", tenant="b")
     theirs = add_recent(prompts)[1]
-    _, run = run_evaluation(prompts, DRAFT, Plan(Client()))
+    _, run = run_evaluation(prompts, DRAFT, EvaluationPlan(Client()))
     tenant = User("bo", "editor", ["*[tenant=b]"])
     for user, seen in ((User("rita", "reader"), 0), (User("x", "editor", ["x/*"]), 0), (tenant, 1)):
         details = runs.read_run(prompts, run, user)
@@ -125,10 +125,10 @@ def test_readers_and_other_tenants_get_only_counts(prompts, model_server):
     with pytest.raises(ConflictError, match="no such pair"):
         runs.pick_reply(prompts, run, 1, "first", tenant)
     with pytest.raises(ForbiddenError):
-        start_evaluation(prompts, DRAFT, Plan(Client()), tenant)
+        start_evaluation(prompts, DRAFT, EvaluationPlan(Client()), tenant)
     publish(prompts, "tone[tenant=b]", "Be ours.", activate=False)
-    job = Job(change=StoredVersion("tone[tenant=b]@1"))
-    own = start_evaluation(prompts, job, Plan(Client()), tenant)
+    job = EvaluationJob(change=StoredVersion("tone[tenant=b]@1"))
+    own = start_evaluation(prompts, job, EvaluationPlan(Client()), tenant)
     eventually(lambda: runs.read_run(prompts, own).run.state == "done")
     assert "PRIVATE" not in repr(runs.read_run(prompts, own))
 
@@ -140,7 +140,7 @@ def test_a_postgres_role_that_only_reads_sees_no_copy_of_a_call(postgres_url, mo
         publish(prompts, "answer", "<<question>>!", activate=False)
         ask(prompts, "PRIVATE")
         add_recent(prompts)
-        run_evaluation(prompts, DRAFT, Plan(Client()))
+        run_evaluation(prompts, DRAFT, EvaluationPlan(Client()))
     role = f"reader_{make_url(postgres_url).database}"
     grant = f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}"
     sql(postgres_url, f"CREATE ROLE {role} LOGIN", grant)

@@ -149,9 +149,9 @@ def evaluate(
     from scenebook.cli import reports, scores
     from scenebook.features.candidates import OpenRequest, read_candidate
     from scenebook.features.evaluation.journal import default_journal
-    from scenebook.features.evaluation.plan import Plan
+    from scenebook.features.evaluation.plan import EvaluationPlan
     from scenebook.features.evaluation.scores import ChangeEvaluation
-    from scenebook.features.evaluation.workflow import Job, run_evaluation
+    from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation
 
     names = [name.strip() for name in (models or "").split(",") if name.strip()]
     is_change = against is not None or change is not None or request is not None
@@ -173,7 +173,7 @@ def evaluate(
     candidate = None if change is None else read_candidate(change, syntax)
     for file in report_files or ():
         reports.clear(file, folder)
-    job = Job(
+    job = EvaluationJob(
         refs=refs or (),
         models=names,
         change=OpenRequest(request) if request else candidate,
@@ -201,7 +201,7 @@ def evaluate(
         if fresh and kept:
             kept.unlink(missing_ok=True)
         with _progress(kept) as progress:
-            plan = Plan(client, concurrency, kept, progress, repeats, None, judge_client)
+            plan = EvaluationPlan(client, concurrency, kept, progress, repeats, None, judge_client)
             result, run = run_evaluation(db, job, plan, actor())
     no_regressions = no_regressions or (is_change and not allow_regressions)
     shortfalls = result.shortfalls(min_pass=min_pass, no_regressions=no_regressions)

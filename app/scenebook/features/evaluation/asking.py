@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from scenebook.errors import ReplyError
 from scenebook.features.evaluation.cases import Case, StoredCase
-from scenebook.features.evaluation.journal import Answer, Journal
-from scenebook.llm.call import Call
+from scenebook.features.evaluation.journal import Journal, ModelAnswer
+from scenebook.llm.call import ModelCall
 from scenebook.llm.client import Client, transport_of
 from scenebook.llm.endpoint import ModelError
 from scenebook.llm.reply import text_or_calls
@@ -24,7 +24,7 @@ _MOST_OUTAGES = 5
 _MOST_ERRORS = 25
 
 
-def request_key(client: Client, call: Call, case: Case, *labels: object) -> str:
+def request_key(client: Client, call: ModelCall, case: Case, *labels: object) -> str:
     """Return what identifies a request, after the id of its case if that is stored.
 
     Two versions that send the same request share its reply, and so cannot differ by chance.
@@ -42,7 +42,7 @@ class Asker:
     """`answers` and `errors` are by key. `resumed` counts the answers that the journal had."""
 
     def __init__(self, journal: Journal, concurrency: int, progress: Progress | None) -> None:
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, ModelAnswer] = {}
         self.errors: dict[str, str] = {}
         self.resumed = 0
         self._journal = journal
@@ -53,7 +53,7 @@ class Asker:
         self._fatal: ModelError | None = None
 
     async def ask(
-        self, client: Client, calls: dict[str, Call], accept: Callable[[str], object] = str
+        self, client: Client, calls: dict[str, ModelCall], accept: Callable[[str], object] = str
     ) -> None:
         """A reply for which `accept` raises ReplyError is an error, and is not kept."""
         self._total += len(calls)
@@ -78,7 +78,7 @@ class Asker:
         await self._send(client, outdated, accept)
 
     async def _send(
-        self, client: Client, calls: dict[str, Call], accept: Callable[[str], object]
+        self, client: Client, calls: dict[str, ModelCall], accept: Callable[[str], object]
     ) -> None:
         """After a fatal error, the calls under way still finish and are kept."""
         if not calls:
@@ -96,7 +96,10 @@ class Asker:
             raise self._fatal
 
     async def _work(
-        self, client: Client, queue: Iterator[tuple[str, Call]], accept: Callable[[str], object]
+        self,
+        client: Client,
+        queue: Iterator[tuple[str, ModelCall]],
+        accept: Callable[[str], object],
     ) -> None:
         for key, call in queue:
             if self._fatal:
@@ -131,7 +134,7 @@ class Asker:
             self._progress(len(self.answers) + len(self.errors), self._total)
 
 
-async def _answer(client: Client, call: Call) -> Answer:
+async def _answer(client: Client, call: ModelCall) -> ModelAnswer:
     """A filtered reply is the prompt's failure, and not an outage that a second run would mend."""
     text, tool_calls, withheld = "", [], False
     try:
@@ -141,4 +144,6 @@ async def _answer(client: Client, call: Call) -> Answer:
         if not (withheld := call.completion.is_withheld):
             raise
     reason, now = call.completion.finish_reason, time.time()
-    return Answer(text, call.model, reason, call.seconds, withheld, now, tool_calls, call.usage)
+    return ModelAnswer(
+        text, call.model, reason, call.seconds, withheld, now, tool_calls, call.usage
+    )

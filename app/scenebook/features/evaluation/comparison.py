@@ -9,7 +9,7 @@ from typing import Any
 
 from scenebook.errors import ScenebookError, quoted
 from scenebook.features.evaluation.cases import Case, values
-from scenebook.features.evaluation.differences import Difference, States, parts_of, served
+from scenebook.features.evaluation.differences import SceneDifference, States, parts_of, served
 from scenebook.features.evaluation.plan import Column
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import split_variant
@@ -18,7 +18,7 @@ from scenebook.prompts.references import split_variant
 _MOST_INHERITING_VARIANTS = 20
 
 
-class Comparison:
+class ChangeComparison:
     """The `cases` to run on two states, and the `columns` to run them in.
 
     `only` limits the run to those scenes, which also get the cases that name none. With
@@ -111,7 +111,7 @@ class Comparison:
         self._add(case, ref)
         if ref not in self.differences:  # it differs only for this `where`, or these values
             plain = (served(each, ref) for each in (self._states.old, self._states.new))
-            self.differences[ref] = Difference(ref, "changed", causes, *plain)
+            self.differences[ref] = SceneDifference(ref, "changed", causes, *plain)
         return True
 
     def _add(self, case: Case, ref: str) -> None:
@@ -174,6 +174,6 @@ class Comparison:
         yield column
 
 
-def untested_among(differences: Sequence[Difference], tested: set[str]) -> tuple[str, ...]:
+def untested_among(differences: Sequence[SceneDifference], tested: set[str]) -> tuple[str, ...]:
     """Return the changed names that are still served, and that no case reaches."""
     return tuple(each.scene for each in differences if each.new and each.scene not in tested)

@@ -12,7 +12,7 @@ from scenebook.runtime.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
+class SceneDifference:
     """A name that serves something else. `old` and `new` are for a caller with no `where`.
 
     `causes` are the scenes whose own texts differ: this one, or any that it includes. `scene` is
@@ -48,7 +48,7 @@ class States:
     has_own_files: bool = False
     is_own: bool = False
 
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[SceneDifference]:
         """Return the names that differ. An old scene that does not compile counts as missing.
 
         A new one raises, unless `names` are known: then the guard found it broken before.
@@ -63,15 +63,17 @@ class States:
             # A renamed scene is still compared, if its old name is now its alias.
             old = next(filter(None, (served(self.old, name) for name in names)), None)
             if causes := self.causes(old, new, {}):
-                found.append(Difference(info.scene, "changed" if old else "new", causes, old, new))
+                found.append(
+                    SceneDifference(info.scene, "changed" if old else "new", causes, old, new)
+                )
             for alias in info.aliases:
                 was = served(self.old, alias)
                 if was and was.scene != (old or new).scene and was.digest != new.digest:
-                    found.append(Difference(alias, "changed", (alias,), was, new))
+                    found.append(SceneDifference(alias, "changed", (alias,), was, new))
         for info in self.old.scenes():
             is_gone = info.scene not in kept and self._may_differ(info.scene)
             if is_gone and served(self.old, info.scene):
-                found.append(Difference(info.scene, "removed", (info.scene,), None, None))
+                found.append(SceneDifference(info.scene, "removed", (info.scene,), None, None))
         return found
 
     def causes(self, old: Prompt | None, new: Prompt, values: Mapping[str, Any]) -> tuple[str, ...]:

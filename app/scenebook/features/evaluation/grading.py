@@ -7,7 +7,7 @@ from typing import Any
 
 from scenebook.features.evaluation.asking import Asker, request_key
 from scenebook.features.evaluation.cases import criteria, failures, is_unfit
-from scenebook.features.evaluation.journal import Answer
+from scenebook.features.evaluation.journal import ModelAnswer
 from scenebook.features.evaluation.judge import (
     JUDGE_SCENE,
     built_in_judge,
@@ -15,9 +15,9 @@ from scenebook.features.evaluation.judge import (
     read_preference,
     read_verdict,
 )
-from scenebook.features.evaluation.plan import Plan, Trial
-from scenebook.features.evaluation.scores import Outcome, Winner, majority
-from scenebook.llm.call import Call
+from scenebook.features.evaluation.plan import EvaluationPlan, Trial
+from scenebook.features.evaluation.scores import CaseOutcome, Winner, majority
+from scenebook.llm.call import ModelCall
 from scenebook.llm.client import recorder_in
 from scenebook.llm.reply import Usage, metrics_of
 from scenebook.prompts.prompt import Prompt
@@ -28,12 +28,12 @@ from scenebook.prompts.schemas import brief
 class Judges:
     """Makes the calls to the judges. `used` is the judge of criteria, once it has been needed."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: EvaluationPlan) -> None:
         self.used: Prompt | None = None
         self.client = plan.judge_client or plan.client
         self._plan = plan
 
-    async def criterion_calls(self, trial: Trial, reply: str) -> dict[str, Call]:
+    async def criterion_calls(self, trial: Trial, reply: str) -> dict[str, ModelCall]:
         """Return a call for each of the case's criteria."""
         calls = {}
         for criterion in criteria(trial.case):
@@ -43,7 +43,7 @@ class Judges:
             )
         return calls
 
-    async def pair_calls(self, trial: Trial, old: str, new: str) -> list[Call]:
+    async def pair_calls(self, trial: Trial, old: str, new: str) -> list[ModelCall]:
         """Return two calls, with the old reply first and then second: judges favour one place."""
         judge, conversation = self._plan.pair_judge, _conversation(trial)
         return [
@@ -61,7 +61,7 @@ def _conversation(trial: Trial) -> list[Any]:
 class Grader:
     """Holds each reply to its case's checks, and then to the judge."""
 
-    def __init__(self, asker: Asker, plan: Plan, judges: Judges) -> None:
+    def __init__(self, asker: Asker, plan: EvaluationPlan, judges: Judges) -> None:
         self.judge_usage = Usage()
         self._asker = asker
         self._began = time.time()
@@ -88,7 +88,7 @@ class Grader:
 
     async def compare(self, pairs: Sequence[tuple[Trial, Trial]]) -> None:
         """Ask the judge of pairs, if there is one, about old and new trials that differ."""
-        calls: dict[str, Call] = {}
+        calls: dict[str, ModelCall] = {}
         for old, new in pairs:
             before, after = self.outcome(old), self.outcome(new)
             if not (before.error or after.error or _plain_winner(before, after)):
@@ -112,9 +112,9 @@ class Grader:
                 return "new", True, None
         return "tie", True, None
 
-    def outcome(self, trial: Trial) -> Outcome:
+    def outcome(self, trial: Trial) -> CaseOutcome:
         if trial.fault:
-            return Outcome(trial.case.name, None, (trial.fault,))
+            return CaseOutcome(trial.case.name, None, (trial.fault,))
         return majority([self._outcome(trial, key) for key in trial.calls])
 
     def record(self, trials: list[Trial]) -> None:
@@ -132,15 +132,15 @@ class Grader:
                     receipt = Receipt(trial.rendered.scene, trial.rendered.version)
                     recorder.record(receipt, {f"eval_{name}": n for name, n in metrics.items()})
 
-    async def _ask_judge(self, calls: dict[str, Call], read: Any) -> None:
+    async def _ask_judge(self, calls: dict[str, ModelCall], read: Any) -> None:
         await self._asker.ask(self._judges.client, calls, read)
         answers = (self._asker.answers[key] for key in calls if key in self._asker.answers)
         self.judge_usage = sum((answer.usage for answer in answers), self.judge_usage)
 
-    def _outcome(self, trial: Trial, key: str) -> Outcome:
+    def _outcome(self, trial: Trial, key: str) -> CaseOutcome:
         answers, errors, place = self._asker.answers, self._asker.errors, (id(trial), key)
         if key in errors:
-            return Outcome(trial.case.name, None, error=errors[key])
+            return CaseOutcome(trial.case.name, None, error=errors[key])
         answer, found, error = answers[key], list(self._failures[place]), None
         for criterion, judged in self._judged.get(place, {}).items():
             if judged in errors:
@@ -148,21 +148,21 @@ class Grader:
             elif not (verdict := read_verdict(answers[judged].text)).passed:
                 found.append(f"the judge says no to {brief(criterion)}: {verdict.reason}")
         assert trial.rendered  # since it has calls
-        return Outcome(
+        return CaseOutcome(
             *(trial.case.name, answer.text, tuple(found), error),
             *(answer.model, answer.usage, answer.seconds),
             schema_failures=int(is_unfit(trial.case, trial.rendered, answer.text)),
         )
 
 
-def _plain_winner(old: Outcome, new: Outcome) -> Winner | None:
+def _plain_winner(old: CaseOutcome, new: CaseOutcome) -> Winner | None:
     """Return the winner that needs no pick: equal replies tie, and an unfit one loses."""
     if old.passed != new.passed:
         return "old" if old.passed else "new"
     return "tie" if old.reply == new.reply else None
 
 
-def _failures(trial: Trial, answer: Answer) -> list[str]:
+def _failures(trial: Trial, answer: ModelAnswer) -> list[str]:
     cut = ["the reply was cut at max_tokens"] if answer.finish_reason == "length" else []
     if answer.withheld:
         return cut or [f"the endpoint filtered the reply ({answer.finish_reason})"]

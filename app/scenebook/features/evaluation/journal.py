@@ -18,7 +18,7 @@ _HEADER = b'{"scenebook_journal": 1}\n'
 REUSABLE_SECONDS = 24 * 3600
 
 
-class Answer(NamedTuple):
+class ModelAnswer(NamedTuple):
     """A model's reply. `received` is a Unix time, and `withheld` means that it was filtered."""
 
     text: str
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
         return [*self[:-1], astuple(self.usage)]
 
     @classmethod
-    def from_data(cls, data: list[Any]) -> "Answer":
+    def from_data(cls, data: list[Any]) -> "ModelAnswer":
         return cls._make([*data[:-1], Usage(*data[-1])])
 
 
@@ -45,9 +45,9 @@ class Journal(Protocol):
 
     asks_once: bool
 
-    def find(self, keys: Collection[str]) -> dict[str, Answer]: ...
+    def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]: ...
 
-    def add(self, key: str, answer: Answer) -> None: ...
+    def add(self, key: str, answer: ModelAnswer) -> None: ...
 
 
 def _is_recent(moment: float) -> bool:
@@ -60,7 +60,7 @@ class FileJournal:
     asks_once = True
 
     def __init__(self, path: Path | None) -> None:
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, ModelAnswer] = {}
         self._path = path
         if path is None:
             return
@@ -72,7 +72,7 @@ class FileJournal:
             for line in lines:
                 try:
                     key, *data = json.loads(line)
-                    answer = Answer.from_data(data)
+                    answer = ModelAnswer.from_data(data)
                     if _is_recent(answer.received):
                         self.answers[key] = answer
                 except (ValueError, TypeError, IndexError):
@@ -80,10 +80,10 @@ class FileJournal:
         if not line.endswith(b"\n"):
             self._append(b"\n" if first else _HEADER)
 
-    def find(self, keys: Collection[str]) -> dict[str, Answer]:
+    def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]:
         return {key: self.answers[key] for key in keys if key in self.answers}
 
-    def add(self, key: str, answer: Answer) -> None:
+    def add(self, key: str, answer: ModelAnswer) -> None:
         self.answers[key] = answer
         self._append(json.dumps([key, *answer.as_data()]).encode() + b"\n")
 

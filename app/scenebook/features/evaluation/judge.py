@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from scenebook.errors import ReplyError, ScenebookError, quoted
-from scenebook.llm.call import Call
+from scenebook.llm.call import ModelCall
 from scenebook.llm.client import Client, prepare_call
 from scenebook.prompts.prompt import Prompt, uncounted
 from scenebook.prompts.replies.text import answer_of, unfenced
@@ -16,7 +16,7 @@ JUDGE_SCENE = "judge/criterion"
 PAIR_JUDGE_SCENE = "judge/pair"
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     passed: bool
     reason: str
 
@@ -28,7 +28,7 @@ def built_in_judge(scene: str) -> Prompt:
 
 async def judging_call(
     judge: Prompt, client: Client, conversation: list[Message], **evidence: str
-) -> Call:
+) -> ModelCall:
     """Return the call that shows the judge a conversation and `evidence`, which it must read."""
     if unread := [name for name in evidence if name not in judge.variables]:
         raise ScenebookError(f"The judge {judge.ref!r} must use {quoted(unread, ' and ')}.")
@@ -36,10 +36,10 @@ async def judging_call(
     return prepare_call(client, rendered)
 
 
-def read_verdict(text: str) -> Verdict:
+def read_verdict(text: str) -> Judgement:
     match _field(text, "pass"):
         case [bool(passed)], reason:
-            return Verdict(passed, reason)
+            return Judgement(passed, reason)
     raise _no_verdict(text, '{"pass": true}')
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from scenebook.features.evaluation.asking import Progress
 from scenebook.features.evaluation.cases import Case
-from scenebook.llm.call import Call
+from scenebook.llm.call import ModelCall
 from scenebook.llm.client import Client
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.rendered import Rendered
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationPlan:
     """How to run an evaluation. The first fields are the arguments of `evaluate`.
 
     With `makes_pairs`, a case with no checks gives a pair of replies, and one that cannot be
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
 
     case: Case
     rendered: Rendered | None
-    calls: dict[str, Call]  # by key, one for each repeat
+    calls: dict[str, ModelCall]  # by key, one for each repeat
     fault: str | None = None
 
 

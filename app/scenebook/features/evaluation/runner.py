@@ -20,7 +20,7 @@ from scenebook.features.evaluation.cases import (
 )
 from scenebook.features.evaluation.grading import Grader, Judges
 from scenebook.features.evaluation.journal import FileJournal, Journal
-from scenebook.features.evaluation.plan import Column, Plan, Trial
+from scenebook.features.evaluation.plan import Column, EvaluationPlan, Trial
 from scenebook.features.evaluation.scores import CaseResult, Evaluation, Score, Verdict
 from scenebook.llm.client import Client, prepare_call, settings_of, transport_of, with_settings
 from scenebook.prompts.prompt import Prompt, linked_of, uncounted
@@ -50,7 +50,7 @@ def evaluate(
     `judge` checks use that prompt and `judge_client`: by default, `pack:judge` and `client`.
     A case with a `where` needs the `snapshot` that the prompts came from, to choose variants in.
     """
-    plan = Plan(client, concurrency, journal, progress, repeats, judge, judge_client)
+    plan = EvaluationPlan(client, concurrency, journal, progress, repeats, judge, judge_client)
     return on_own_loop(plan, lambda: _evaluate(columns_of(prompts, snapshot), cases, plan))
 
 
@@ -67,16 +67,18 @@ async def aevaluate(
     judge_client: Client | None = None,
     snapshot: Snapshot | None = None,
 ) -> Evaluation:
-    plan = Plan(client, concurrency, journal, progress, repeats, judge, judge_client)
+    plan = EvaluationPlan(client, concurrency, journal, progress, repeats, judge, judge_client)
     return await _evaluate(columns_of(prompts, snapshot), cases, plan)
 
 
-async def _evaluate(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Evaluation:
+async def _evaluate(
+    columns: list[Column], cases: Sequence[Case], plan: EvaluationPlan
+) -> Evaluation:
     trials = await prepare(columns, cases, plan)
     return await trials.run(file_journal(plan), plan.progress)
 
 
-def file_journal(plan: Plan) -> FileJournal:
+def file_journal(plan: EvaluationPlan) -> FileJournal:
     return FileJournal(None if plan.journal is None else Path(plan.journal))
 
 
@@ -92,7 +94,7 @@ def columns_of(prompts: Sequence[Prompt], snapshot: Snapshot | None) -> list[Col
     return columns
 
 
-def on_own_loop(plan: Plan, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def on_own_loop(plan: EvaluationPlan, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run part of an evaluation from sync code, and release the connections that it opened."""
 
     async def run() -> T:
@@ -120,7 +122,7 @@ class Trials:
 
     columns: list[Column]
     baselines: dict[Column, Column]
-    plan: Plan
+    plan: EvaluationPlan
     judges: Judges
     notices: tuple[str, ...]
 
@@ -216,7 +218,7 @@ class Trials:
         )
 
 
-async def prepare(columns: list[Column], cases: Sequence[Case], plan: Plan) -> Trials:
+async def prepare(columns: list[Column], cases: Sequence[Case], plan: EvaluationPlan) -> Trials:
     """Render everything first, so that a bad case or a bad judge costs nothing."""
     if plan.concurrency < 1 or plan.repeats < 1:
         raise ScenebookError("The concurrency and the repeats must be at least 1.")
@@ -240,7 +242,7 @@ async def prepare(columns: list[Column], cases: Sequence[Case], plan: Plan) -> T
 
 
 async def _add_trials(
-    column: Column, cases: Sequence[Case], plan: Plan, notices: list[str]
+    column: Column, cases: Sequence[Case], plan: EvaluationPlan, notices: list[str]
 ) -> None:
     for number in range(len(cases)) if column.numbers is None else sorted(column.numbers):
         if (case := cases[number]).scene not in (None, column.scene):
@@ -335,7 +337,7 @@ def _settle_faults(column: Column, baseline: Column | None, notices: list[str]) 
             )
 
 
-def _refuse_self_comparison(columns: list[Column], plan: Plan) -> None:
+def _refuse_self_comparison(columns: list[Column], plan: EvaluationPlan) -> None:
     seen: dict[object, Column] = {}
     for column in (column for column in columns if column.trials):
         requests = tuple(key for trial in column.trials.values() for key in trial.calls)

@@ -19,7 +19,7 @@ from sqlalchemy import Connection, delete, or_, select
 from scenebook.errors import ConflictError, ScenebookError, StoreError
 from scenebook.features.evaluation.asking import Progress, case_id_in
 from scenebook.features.evaluation.cases import Case, StoredCase
-from scenebook.features.evaluation.journal import REUSABLE_SECONDS, Answer
+from scenebook.features.evaluation.journal import REUSABLE_SECONDS, ModelAnswer
 from scenebook.features.evaluation.plan import Column
 from scenebook.features.evaluation.runner import Trials, prompt_for
 from scenebook.features.evaluation.runs import SILENT_SECONDS
@@ -83,7 +83,7 @@ class StoredRun:
         self._from_calls = {case.id for case in cases if case.call}
         self._progress = (0, 0)
 
-    def find(self, keys: Collection[str]) -> dict[str, Answer]:
+    def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]:
         recent = datetime.now(UTC) - timedelta(seconds=REUSABLE_SECONDS)
         unfinished = select(runs.c.id).where(runs.c.state != "done")
         usable = or_(run_replies.c.received_at > recent, run_replies.c.run.in_(unfinished))
@@ -96,9 +96,9 @@ class StoredRun:
                 require_table(stored.connection, runs, FEATURE)
                 some = run_replies.c.case_id.in_(ids[start : start + _IDS_AT_A_TIME])
                 found |= {key: data for key, data in stored.rows(query.where(some)) if key in keys}
-        return {key: Answer.from_data(json.loads(data)) for key, data in found.items()}
+        return {key: ModelAnswer.from_data(json.loads(data)) for key, data in found.items()}
 
-    def add(self, key: str, answer: Answer) -> None:
+    def add(self, key: str, answer: ModelAnswer) -> None:
         case_id = case_id_in(key)
         with self._writing() as connection:
             is_purged = connection.scalar(select(runs.c.id).filter_by(id=self.id)) is None

@@ -15,7 +15,7 @@ from scenebook.features.candidates import Sides, sides_of
 from scenebook.features.evaluation.cases import StoredCase
 from scenebook.features.evaluation.comparison import untested_among
 from scenebook.features.evaluation.differences import States, served
-from scenebook.features.evaluation.scores import Outcome, Preference, Verdict, Winner
+from scenebook.features.evaluation.scores import CaseOutcome, Preference, Verdict, Winner
 from scenebook.features.evaluation.stored_cases import FEATURE, case_in, may_see
 from scenebook.features.evaluation.tables import delete_run, run_cases, run_replies, runs
 from scenebook.features.review.changes import require_writer
@@ -38,7 +38,7 @@ _RUN = select(*(each for each in runs.c if each.name != "padding"))
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class RunSummary:
     """A stored run. Its counts are of the cases that have checks, and `picks` of the others.
 
     `usage` is what this run paid for, without the replies that it reused. `untested` are the
@@ -78,8 +78,8 @@ class RunCase:
     is_from_call: bool
     names: tuple[str | None, str]
     verdict: Verdict
-    old: Outcome | None
-    new: Outcome
+    old: CaseOutcome | None
+    new: CaseOutcome
     winner: Winner | None
     picked_by: str | None
     is_new_first: bool
@@ -92,7 +92,7 @@ class RunDetails:
     `error` says why it failed. `change` is what it tests; unsaved text is dropped once it is done.
     """
 
-    run: Run
+    run: RunSummary
     cases: tuple[RunCase, ...]
     hidden: int
     notices: tuple[str, ...]
@@ -107,7 +107,7 @@ class Evidence:
     `untested` are the names that the change alters and that the run does not reach.
     """
 
-    run: Run | None = None
+    run: RunSummary | None = None
     is_outdated: bool = False
     untested: tuple[str, ...] = ()
 
@@ -143,7 +143,7 @@ def read_run(registry: Registry, run_id: str, user: User | None = None) -> RunDe
     )
 
 
-def recent_runs(registry: Registry, scene: str, user: User | None = None) -> list[Run]:
+def recent_runs(registry: Registry, scene: str, user: User | None = None) -> list[RunSummary]:
     """Return the last few runs that changed or reached a scene, newest first."""
     with read(database_of(registry, FEATURE)) as stored:
         found = _runs_about(stored.connection, {scene}, user, ("scenes", "tested"))[:10]
@@ -297,7 +297,7 @@ def _state_of(row: Row[Any]) -> RunState:
     return state
 
 
-def _run_of(connection: Connection, row: Row[Any], user: User | None) -> Run:
+def _run_of(connection: Connection, row: Row[Any], user: User | None) -> RunSummary:
     results = select(*run_cases.c["verdict", "winner"]).filter_by(run=row.id)
     cases = connection.execute(results).all()
     verdicts = Counter(each.verdict for each in cases)
@@ -313,7 +313,7 @@ def _run_of(connection: Connection, row: Row[Any], user: User | None) -> Run:
     }
     picks = Preference.of(each.winner for each in cases if each.verdict == "pair")
     state = _state_of(row)
-    return Run(
+    return RunSummary(
         id=row.id,
         state=state,
         title=row.title,
@@ -377,10 +377,10 @@ def _run_case_of(row: Row[Any]) -> RunCase:
     )
 
 
-def _outcome_of(data: dict[str, Any]) -> Outcome:
+def _outcome_of(data: dict[str, Any]) -> CaseOutcome:
     parts: dict[str, Any] = {
         "failures": tuple(data["failures"]),
         "usage": Usage(**data["usage"]),
         "repeats": tuple(map(_outcome_of, data["repeats"])),
     }
-    return Outcome(**data | parts)
+    return CaseOutcome(**data | parts)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from scenebook.errors import quoted
 from scenebook.features.evaluation.cases import Case
-from scenebook.features.evaluation.differences import Difference
+from scenebook.features.evaluation.differences import SceneDifference
 from scenebook.llm.reply import Usage
 from scenebook.prompts.prompt import Prompt
 
@@ -33,7 +33,7 @@ def sign_test(wins: int, losses: int) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CaseOutcome:
     """One case on one version. With `error` a reply or a verdict is missing: it has not passed.
 
     A case that was asked several times has each result in `repeats`, and their sums here.
@@ -47,14 +47,14 @@ class Outcome:
     usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
     seconds: float = 0.0
     schema_failures: int = 0
-    repeats: tuple["Outcome", ...] = ()
+    repeats: tuple["CaseOutcome", ...] = ()
 
     @property
     def passed(self) -> bool:
         return not self.failures and self.error is None
 
 
-def majority(repeats: list[Outcome]) -> Outcome:
+def majority(repeats: list[CaseOutcome]) -> CaseOutcome:
     """Passes if more than half do. Repeats are not independent, so they stay one case."""
     if len(repeats) == 1:
         return repeats[0]
@@ -79,7 +79,7 @@ class Score:
 
     ref: str
     digest: str
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[CaseOutcome, ...]
     baseline: str | None = None
     regressions: tuple[str, ...] = ()
     fixes: tuple[str, ...] = ()
@@ -142,8 +142,8 @@ class CaseResult:
     ref: str
     baseline: str | None
     verdict: Verdict
-    old: Outcome | None
-    new: Outcome
+    old: CaseOutcome | None
+    new: CaseOutcome
     winner: Winner | None = None
     picked_by: str | None = None
 
@@ -266,5 +266,5 @@ def preferences(evaluation: Evaluation) -> dict[str, Preference]:
 class ChangeEvaluation(Evaluation):
     """`changes` holds the scenes that differ, and `untested` those of them that no case reaches."""
 
-    changes: tuple[Difference, ...] = ()
+    changes: tuple[SceneDifference, ...] = ()
     untested: tuple[str, ...] = ()

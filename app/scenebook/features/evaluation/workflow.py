@@ -16,10 +16,10 @@ from scenebook.features.candidates import Candidate, as_json, load_sides
 from scenebook.features.evaluation.base_folder import base_folder
 from scenebook.features.evaluation.case_files import load_cases, unread_files
 from scenebook.features.evaluation.cases import Case
-from scenebook.features.evaluation.comparison import Comparison
+from scenebook.features.evaluation.comparison import ChangeComparison
 from scenebook.features.evaluation.differences import States, served
 from scenebook.features.evaluation.judge import JUDGE_SCENE, PAIR_JUDGE_SCENE, built_in_judge
-from scenebook.features.evaluation.plan import Column, Plan
+from scenebook.features.evaluation.plan import Column, EvaluationPlan
 from scenebook.features.evaluation.runner import (
     Trials,
     columns_of,
@@ -51,7 +51,7 @@ MOST_CALLS = 500  # of a run that a server makes
 
 
 @dataclass(frozen=True)
-class Job:
+class EvaluationJob:
     """What to evaluate.
 
     With a `change`, today's registry is compared with that change; with `against`, a `folder` is
@@ -99,7 +99,10 @@ class Estimate:
 
 
 def run_evaluation(
-    database: Registry | str | None, job: Job, plan: Plan, actor: str | None = None
+    database: Registry | str | None,
+    job: EvaluationJob,
+    plan: EvaluationPlan,
+    actor: str | None = None,
 ) -> tuple[Evaluation, str | None]:
     """Run an evaluation to its end. Return its result, and its run's id if it was stored.
 
@@ -119,14 +122,18 @@ def run_evaluation(
     return result, run.id if run else None
 
 
-def estimate_evaluation(registry: Registry, job: Job, plan: Plan, user: User) -> Estimate:
+def estimate_evaluation(
+    registry: Registry, job: EvaluationJob, plan: EvaluationPlan, user: User
+) -> Estimate:
     """Render the cases that the user may see, and count the calls. No model is called."""
     require_writer(user)
     with _preparing(registry, job, plan, user) as ready:
         return ready.estimate()
 
 
-def start_evaluation(registry: Registry, job: Job, plan: Plan, user: User) -> str:
+def start_evaluation(
+    registry: Registry, job: EvaluationJob, plan: EvaluationPlan, user: User
+) -> str:
     """Start a run on a thread of its own, and return its id. `runs.read_run` follows it."""
     require_writer(user)
     with _preparing(registry, job, plan, user) as ready:
@@ -146,7 +153,7 @@ def start_evaluation(registry: Registry, job: Job, plan: Plan, user: User) -> st
     return run_id
 
 
-def _complete(run: StoredRun, plan: Plan) -> None:
+def _complete(run: StoredRun, plan: EvaluationPlan) -> None:
     try:
         on_own_loop(plan, run.complete)
     except ScenebookError:
@@ -160,7 +167,7 @@ class _Ready:
     """An evaluation that has only its calls left to make. Stored cases have a `run`."""
 
     trials: Trials
-    comparison: Comparison | None
+    comparison: ChangeComparison | None
     title: str
     run: StoredRun | None
 
@@ -175,7 +182,7 @@ class _Ready:
 
 @contextmanager
 def _preparing(
-    database: Registry | str | None, job: Job, plan: Plan, user: User | None
+    database: Registry | str | None, job: EvaluationJob, plan: EvaluationPlan, user: User | None
 ) -> Iterator[_Ready]:
     """Open both sides, choose the cases and render them. The files last as long as the block."""
     with ExitStack() as stack:
@@ -216,7 +223,11 @@ def _preparing(
 
 
 def _open_registry(
-    database: Registry | str | None, job: Job, stack: ExitStack, notices: list[str], records: bool
+    database: Registry | str | None,
+    job: EvaluationJob,
+    stack: ExitStack,
+    notices: list[str],
+    records: bool,
 ) -> Registry:
     if isinstance(database, Registry):
         return database
@@ -234,7 +245,7 @@ def _open_registry(
 
 
 def _open_states(
-    registry: Registry, job: Job, stack: ExitStack, notices: list[str]
+    registry: Registry, job: EvaluationJob, stack: ExitStack, notices: list[str]
 ) -> tuple[States | None, RunSubject]:
     if job.change is not None:
         sides = load_sides(registry, job.change)
@@ -258,7 +269,7 @@ def _open_states(
 
 
 def _stored_cases(
-    registry: Registry, job: Job, states: States | None, user: User | None
+    registry: Registry, job: EvaluationJob, states: States | None, user: User | None
 ) -> list[Case]:
     if isinstance(job.cases, Case):
         return [as_stored(job.cases, token_hex(8))]
@@ -272,9 +283,9 @@ def _stored_cases(
     return cases
 
 
-def _compare(states: States, job: Job, cases: list[Case]) -> Comparison:
+def _compare(states: States, job: EvaluationJob, cases: list[Case]) -> ChangeComparison:
     whole_scenes = job.whole_scenes or isinstance(job.cases, Case)
-    comparison = Comparison(states, cases, job.refs, whole_scenes=whole_scenes)
+    comparison = ChangeComparison(states, cases, job.refs, whole_scenes=whole_scenes)
     if job.against and job.workspace is None:
         _refuse_unread_workspace(states.new, cases, job.refs)
     if states.is_own and not comparison.differences:
@@ -308,7 +319,9 @@ def _refuse_unread_workspace(snapshot: Snapshot, cases: list[Case], only: Sequen
                 )
 
 
-def _versions(snapshot: Snapshot, job: Job, cases: list[Case]) -> tuple[list[Case], list[Column]]:
+def _versions(
+    snapshot: Snapshot, job: EvaluationJob, cases: list[Case]
+) -> tuple[list[Case], list[Column]]:
     """Return the cases under their scenes' own names, and a column for each version and model."""
     scenes = {alias: info.scene for info in snapshot.scenes() for alias in info.aliases}
     cases = [replace(c, scene=scenes[c.scene]) if c.scene in scenes else c for c in cases]
@@ -336,7 +349,7 @@ def _cases_of_variants(cases: list[Case], scenes: set[str]) -> Iterator[Case]:
                 yield replace(case, scene=scene)
 
 
-def _scenes_of(cases: list[Case], job: Job, snapshot: Snapshot) -> list[str]:
+def _scenes_of(cases: list[Case], job: EvaluationJob, snapshot: Snapshot) -> list[str]:
     scenes = [scene for scene in dict.fromkeys(case.scene for case in cases) if scene]
     if not scenes:
         raise ScenebookError("The cases name no scene, so give one: scenebook eval REF.")
@@ -349,7 +362,9 @@ def _scenes_of(cases: list[Case], job: Job, snapshot: Snapshot) -> list[str]:
     return scenes
 
 
-def _with_judges(plan: Plan, job: Job, cases: list[Case], old: Snapshot, is_stored: bool) -> Plan:
+def _with_judges(
+    plan: EvaluationPlan, job: EvaluationJob, cases: list[Case], old: Snapshot, is_stored: bool
+) -> EvaluationPlan:
     """The judges are the old side's, so that a change cannot pass by weakening its own."""
     judges: dict[str, Any] = {}
     if any("judge" in case.expect for case in cases):

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from scenebook.errors import ScenebookError
 from scenebook.features.candidates import OpenRequest
 from scenebook.features.evaluation import runs
-from scenebook.features.evaluation.plan import Plan
+from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.workflow import (
     Estimate,
-    Job,
+    EvaluationJob,
     estimate_evaluation,
     start_evaluation,
 )
@@ -31,20 +31,20 @@ class RunRequest(BaseModel):
     request: int | None = Field(default=None, ge=1, strict=True)
     judge_pairs: bool = Field(default=False, description="Have the model pick between pairs.")
 
-    def job(self) -> Job:
+    def job(self) -> EvaluationJob:
         if (self.operations is None) == (self.request is None):
             raise ScenebookError("Give either `operations` or `request`.")
         change: Any = (
             OpenRequest(self.request) if self.request else read_operations(self.operations)
         )
-        return Job(change=change, judges_pairs=self.judge_pairs)
+        return EvaluationJob(change=change, judges_pairs=self.judge_pairs)
 
 
-def plan_of(request: Request) -> Plan:
+def plan_of(request: Request) -> EvaluationPlan:
     """Return how this server runs cases. Raises if it has no model."""
     if (client := request.app.state.model_client) is None:
         raise Problem(404, "no_model", "Start the server with a model to run cases here.")
-    return Plan(client)
+    return EvaluationPlan(client)
 
 
 @router.post("/runs/estimate")
@@ -54,7 +54,9 @@ def estimate_run(request: Request, prompts: Prompts, user: Writer, body: RunRequ
 
 
 @router.post("/runs", status_code=202)
-def start_run(request: Request, prompts: Prompts, user: Writer, body: RunRequest) -> runs.Run:
+def start_run(
+    request: Request, prompts: Prompts, user: Writer, body: RunRequest
+) -> runs.RunSummary:
     """Start running the stored cases on today's registry and on a change."""
     run_id = start_evaluation(prompts, body.job(), plan_of(request), user)
     return runs.read_run(prompts, run_id, user).run
@@ -67,7 +69,7 @@ def get_run(prompts: Prompts, user: Reader, id: str) -> runs.RunDetails:
 
 
 @router.post("/runs/{id}/cancel")
-def cancel_run(prompts: Prompts, user: Writer, id: str) -> runs.Run:
+def cancel_run(prompts: Prompts, user: Writer, id: str) -> runs.RunSummary:
     """Stop a run. Starting the same one again resumes it."""
     runs.cancel_run(prompts, id, user)
     return runs.read_run(prompts, id, user).run

@@ -25,7 +25,7 @@ from scenebook.features.evaluation.differences import parts_of, served
 from scenebook.features.evaluation.scores import Verdict
 from scenebook.features.evaluation.workflow import (
     MOST_CALLS,
-    Job,
+    EvaluationJob,
     estimate_evaluation,
     start_evaluation,
 )
@@ -111,7 +111,7 @@ def _two_versions(prompts: Registry, form: Posted) -> Posted:
     return Posted(form, name=scene, a=str(first), b=str(second))
 
 
-def _job(form: Posted) -> Job:
+def _job(form: Posted) -> EvaluationJob:
     change: Candidate
     if form["change"]:
         try:
@@ -122,10 +122,10 @@ def _job(form: Posted) -> Job:
         change = OpenRequest(form.number("request"))
     elif form["a"]:
         refs = dict.fromkeys(f"{form['name']}@{form.number(each)}" for each in "ab")
-        return Job(refs=list(refs), judges_pairs=bool(form["judge"]))
+        return EvaluationJob(refs=list(refs), judges_pairs=bool(form["judge"]))
     else:
         change = StoredVersion(f"{form['name']}@{form.number('v')}")
-    return Job(change=change, judges_pairs=bool(form["judge"]))
+    return EvaluationJob(change=change, judges_pairs=bool(form["judge"]))
 
 
 def _test_page(
@@ -158,7 +158,7 @@ def _test_page(
     )
 
 
-def _inputs(prompts: Registry, job: Job, form: Posted) -> dict[str, Any]:
+def _inputs(prompts: Registry, job: EvaluationJob, form: Posted) -> dict[str, Any]:
     """Return the scenes that one typed input can go to, the chosen one, and what it reads."""
     if job.change is None:
         title, scenes, chosen = " and ".join(job.refs), [form["name"]], form["name"]
@@ -189,7 +189,7 @@ def _inputs(prompts: Registry, job: Job, form: Posted) -> dict[str, Any]:
     return {"title": title, "scenes": scenes, "chosen": chosen, "variables": [*variables.values()]}
 
 
-def _typed_case(prompts: Registry, job: Job, form: Posted) -> Case:
+def _typed_case(prompts: Registry, job: EvaluationJob, form: Posted) -> Case:
     inputs = _inputs(prompts, job, form)
     typed = {each.name: unify_line_ends(form[SAMPLE + each.name]) for each in inputs["variables"]}
     if missing := [v.name for v in inputs["variables"] if v.required and not typed[v.name]]:

@@ -30,7 +30,7 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
-from scenebook.server.console.draft import shown
+from scenebook.server.console.editor_fields import shown
 from scenebook.server.console.preview import SAMPLE, preview
 from tests.conftest import ENGINES
 from tests.llm.server import model_server  # noqa: F401

@@ -13,17 +13,23 @@ from scenebook.runtime.snapshot import Snapshot
 
 
 def encode(value: Any) -> bytes:
-    """Half of a surrogate pair, which JSON can carry and UTF-8 cannot, stays an escape."""
+    """Return a value as compact JSON in UTF-8.
+
+    Half of a surrogate pair, which JSON can carry and UTF-8 cannot, stays an escape.
+    """
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
 
 
-class Answer:
+class EncodedBody:
+    """A JSON body that is encoded once, with its ETag."""
+
     def __init__(self, value: Any) -> None:
         self._body = encode(value)
         self._etag = f'"{sha256(self._body).hexdigest()[:32]}"'
 
     def to(self, request: Request) -> Response:
+        """Return the response to a request: the body, or 304 if the caller has it already."""
         headers = {"etag": self._etag}
         held = request.headers.get("if-none-match", "")
         if self._etag in held or held == "*":  # it may be weak, or one of a list
@@ -31,9 +37,12 @@ class Answer:
         return Response(self._body, 200, headers, "application/json")
 
 
-_answers: WeakKeyDictionary[Snapshot, dict[Hashable, Answer]] = WeakKeyDictionary()
+_answers: WeakKeyDictionary[Snapshot, dict[Hashable, EncodedBody]] = WeakKeyDictionary()
 
 
-def answers_of(snapshot: Snapshot) -> dict[Hashable, Answer]:
-    """They go when the snapshot does. Key them by version, which a caller cannot make up."""
+def answers_of(snapshot: Snapshot) -> dict[Hashable, EncodedBody]:
+    """Return a snapshot's cache of encoded bodies, which goes when the snapshot does.
+
+    Key it by version, which a caller cannot make up.
+    """
     return _answers.setdefault(snapshot, {})

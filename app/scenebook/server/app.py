@@ -14,7 +14,7 @@ from scenebook.runtime.registry import Registry, database_alone, database_of, po
 from scenebook.server import console, monitoring, problems
 from scenebook.server.api import calls, changes, requests, runs, usage
 from scenebook.server.api import routes as api
-from scenebook.server.auth import sessions
+from scenebook.server.auth import token_sign_in
 from scenebook.server.auth.access import Access, Keyring, SignIn
 from scenebook.server.auth.gate import Gate, answer_crash
 from scenebook.server.auth.openid import OpenID
@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The gate checks tokens before any route does, so FastAPI cannot tell of them itself."""
+        """Return the OpenAPI document, with the bearer token that every route needs.
+
+        The gate checks tokens before any route does, so FastAPI cannot tell of them itself.
+        """
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
@@ -43,14 +46,23 @@ def create_app(
     hosts: Collection[str] = (),
     model_client: "Client | None" = None,
 ) -> FastAPI:
-    """The console and the API over a Registry, URL or engine. Run it, or mount it under a prefix.
+    """Return the console and the API as one application, to run or to mount under a prefix.
 
     It serves the database alone: a Registry's workspace, overrides and fallback are not used.
-    `sign_in` replaces the console's own sign-in with a token: give an `OpenID`, or a function that
-    takes a request and returns a `User` or None. Tokens still open the API. `hosts` are the names
-    that the server is reached by. With a `model_client`, authors can test their changes. If
-    the Registry has `usage`, renders are counted and outcomes taken; with `keep_calls`, they are
-    kept too.
+
+    Args:
+        registry: A Registry, a URL or an engine. If the Registry has `usage`, renders are counted
+            and outcomes taken; with `keep_calls`, they are kept too.
+        sign_in: Replaces the console's own sign-in with a token. Give an `OpenID`, or a function
+            that takes a request and returns a `User` or None. Tokens still open the API.
+        hosts: The names that the server is reached by.
+        model_client: The model on which authors test their changes.
+
+    Returns:
+        A FastAPI application.
+
+    Raises:
+        ScenebookError: If the Registry has no database, or a needed extra is not installed.
     """
     given = registry if isinstance(registry, Registry) else Registry(registry)
     database = database_of(given, "create_app()")
@@ -58,6 +70,7 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        """At shutdown, write the counts that wait, and close the registries opened here."""
         yield
         served.flush()  # after SIGTERM, uvicorn ends the process without running atexit's functions
         for own in {given, served} - {registry}:
@@ -92,6 +105,6 @@ def create_app(
     for part in (api, changes, requests, runs, usage, calls, langfuse, monitoring):
         app.include_router(part.router)
     if sign_in is None:
-        app.include_router(sessions.router)
+        app.include_router(token_sign_in.router)
     console.install(app, model_client)
     return app

@@ -1,13 +1,16 @@
-"""What the JSON API takes and gives. These classes are its OpenAPI schemas."""
+"""The bodies that the JSON API takes and gives. These classes are its OpenAPI schemas."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from scenebook.errors import ScenebookError
+from scenebook.features.candidates import Candidate, OpenRequest
 from scenebook.features.review import changes
-from scenebook.features.review.operations import JsonOperations
-from scenebook.features.review.requests import State
+from scenebook.features.review.operations import JsonOperations, read_operations
+from scenebook.features.review.requests import ChangeRequest
 from scenebook.prompts.content import Fields
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.variables import Variable
@@ -20,15 +23,21 @@ Note = Annotated[
 _WhereValue = str | bool | int | float | None
 
 
-class _Request(BaseModel):
+class _RequestBody(BaseModel):
+    """A request's body, in which an unknown key or a value of another type is refused."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _Response(BaseModel):
+class _ResponseBody(BaseModel):
+    """A response's body, which is filled from the attributes of one of the library's objects."""
+
     model_config = ConfigDict(from_attributes=True)
 
 
-class RenderRequest(_Request):
+class RenderRequest(_RequestBody):
+    """The values to render a prompt with, and how to choose its version."""
+
     variables: dict[str, Any] = {}
     where: dict[str, _WhereValue | list[_WhereValue]] | None = Field(
         None, description="Chooses variants. The first key counts most."
@@ -40,7 +49,9 @@ class RenderRequest(_Request):
     model: str | None = Field(None, description="The model of `request`; by default the scene's.")
 
 
-class WriteRequest(_Request):
+class WriteRequest(_RequestBody):
+    """The options of any change."""
+
     note: Note | None = None
     allow_breaking: bool = Field(False, description="Allow it to ask more of running code.")
     trust_usage: bool = Field(False, description="Allow a name that every counted call passes.")
@@ -49,10 +60,21 @@ class WriteRequest(_Request):
 
 
 class ChangesRequest(WriteRequest):
+    """Operations to apply as one release."""
+
     operations: JsonOperations
 
 
-class Decision(_Request):
+def candidate_of(operations: JsonOperations | None, request: int | None) -> Candidate:
+    """Return the change that a body names: by its operations, or by an open request's number."""
+    if (operations is None) == (request is None):
+        raise ScenebookError("Give either `operations` or `request`.")
+    return read_operations(operations) if request is None else OpenRequest(request)
+
+
+class Decision(_RequestBody):
+    """The reason for closing a change request."""
+
     reason: Note | None = Field(None, description="Needed to decline.")
 
 
@@ -70,7 +92,9 @@ class PublishRequest(_ContentRequest):  # type: ignore[misc]
     expect: int | None = Field(None, description="Refuse unless this version is active; 0: none.")
 
 
-class Scene(_Response):
+class Scene(_ResponseBody):
+    """A scene, with the versions that it serves."""
+
     scene: str
     enabled: bool
     version: int | None = Field(description="The active version.")
@@ -82,7 +106,9 @@ class Scene(_Response):
     model: str | None = Field(description="The name of the active version's model.")
 
 
-class Version(_Response):
+class Version(_ResponseBody):
+    """One stored version, without its text."""
+
     scene: str
     version: int
     ref: str
@@ -91,7 +117,9 @@ class Version(_Response):
     created_at: datetime
 
 
-class Effect(_Response):
+class Effect(_ResponseBody):
+    """How a change alters one reference that callers ask for."""
+
     ref: str
     kind: str
     summary: str
@@ -106,43 +134,39 @@ class Effect(_Response):
     where: list[str]
 
 
-class Impact(_Response):
+class Impact(_ResponseBody):
+    """What a change does to running code."""
+
     effects: list[Effect] = Field(description="Each served reference that the change reaches.")
     warnings: list[str]
     fingerprint: str
 
 
 class Written(Version):
+    """The version that a change stored or activated, with the change's impact."""
+
     impact: Impact
 
     @classmethod
     def of(cls, row: object, impact: object) -> Self:
+        """Return the body for a version's row and an impact."""
         return cls(**dict(Version.model_validate(row)), impact=Impact.model_validate(impact))
 
 
-class ChangeRequest(_Response):
-    number: int
-    state: State
-    summary: str
-    scenes: list[str] = Field(description="Those that it acts on or reaches.")
-    note: str | None
-    asked_by: str
-    asked_at: datetime
-    decided_by: str | None
-    decided_at: datetime | None
-    reason: str | None
-    release: int | None = Field(description="The one that its approval made.")
-
-
+@dataclass(frozen=True)
 class WholeRequest(ChangeRequest):
-    operations: list[dict[str, Any]] = Field(description="Empty once approved or purged.")
+    """A change request, with what it would do."""
+
+    operations: Annotated[list[dict[str, Any]], Field(description="Empty once approved or purged.")]
     impact: Impact
-    out_of_date: str | None = Field(description="Why an open request can no longer be approved.")
-    evidence: str | None = Field(description="How an open request did in its test, in one line.")
-    warnings: list[str] = Field(description="For a version whose running rollout is worse.")
+    out_of_date: Annotated[str | None, Field(description="Why it can no longer be approved.")]
+    evidence: Annotated[str | None, Field(description="How it did in its test, in one line.")]
+    warnings: Annotated[list[str], Field(description="For a version whose rollout is worse.")]
 
 
-class Outcome(_Response):
+class Outcome(_ResponseBody):
+    """The result of a change: a release, or a request for review."""
+
     needs_review: bool = Field(description="If so, nothing was applied.")
     protected: list[str] = Field(description="The protected names that it reaches.")
     impact: Impact
@@ -152,11 +176,14 @@ class Outcome(_Response):
 
     @classmethod
     def of(cls, outcome: changes.Outcome) -> Self:
+        """Return the body for an outcome. One that needs review has stored no version yet."""
         unstored = {"version": None} if outcome.needs_review else {}
         return cls.model_validate(outcome).model_copy(update=unstored)
 
 
-class Template(_Response):
+class Template(_ResponseBody):
+    """One version as it was written, before any value is filled in."""
+
     scene: str
     version: int
     ref: str
@@ -174,6 +201,7 @@ class Template(_Response):
 
     @classmethod
     def of(cls, prompt: Prompt) -> Self:
+        """Return the body for a prompt."""
         fields = {name: getattr(prompt, name) for name in cls.model_fields if name != "includes"}
         includes = {
             written: included.ref for written, included in linked_of(prompt).includes.items()
@@ -181,7 +209,9 @@ class Template(_Response):
         return cls(**fields, includes=includes)
 
 
-class Rendering(_Response):
+class Rendering(_ResponseBody):
+    """A prompt with its values filled in."""
+
     scene: str
     version: int
     ref: str
@@ -196,7 +226,9 @@ class Rendering(_Response):
     request: dict[str, Any] | None = Field(None, description="Only if `format` was given.")
 
 
-class Change(_Response):
+class Change(_ResponseBody):
+    """One line of the history."""
+
     release: int
     changed_at: datetime
     actor: str | None
@@ -215,7 +247,9 @@ class Change(_Response):
     unreviewed: bool = Field(description="It reached a protected scene without a review.")
 
 
-class WholeSnapshot(_Response):
+class WholeSnapshot(_ResponseBody):
+    """All that is live at one release."""
+
     release: int | None
     scenes: list[Scene]
     prompts: dict[str, Template] = Field(
@@ -225,7 +259,7 @@ class WholeSnapshot(_Response):
 
 
 class ProblemDetails(BaseModel):
-    """RFC 9457. Some add `names`, `near`, or `field`, `line` and `column`."""
+    """An error, as in RFC 9457. Some add `names`, `near`, or `field`, `line` and `column`."""
 
     type: str
     title: str

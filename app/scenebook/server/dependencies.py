@@ -1,4 +1,4 @@
-"""What a route can ask for, by annotating a parameter."""
+"""The Registry and the user, which a route asks for by annotating a parameter."""
 
 from typing import Annotated
 
@@ -16,17 +16,20 @@ async def _registry(request: Request) -> Registry:
 
 
 def user_of(request: Request) -> User | None:
-    """None on the few paths that are open to all, and in a request that was turned away."""
+    """Return a request's user. There is none on an open path, or in a refused request."""
     return request.scope.get(USER)
 
 
 async def _reader(request: Request) -> User:
+    """Return the request's user, whom the gate has admitted."""
     user: User = request.scope[USER]
     return user
 
 
 async def _writer(request: Request) -> User:
-    require_writer(user := await _reader(request))
+    """Return the request's user, or raise ForbiddenError for one who may only read."""
+    user = await _reader(request)
+    require_writer(user)
     return user
 
 

@@ -9,7 +9,10 @@ from scenebook.errors import ScenebookError
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Opened here and not by uvicorn, so that the address is known, or refused, in plain words."""
+    """Open a listening socket, or raise ScenebookError that says why not.
+
+    Uvicorn could open it, but then the port would not be known, nor a refusal be in plain words.
+    """
     try:
         addresses = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(addresses)  # IPv4 first
@@ -24,11 +27,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
+    """Return the http:// address of a listening socket."""
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def run(app: ASGIApp, listener: socket.socket, *, access_log: bool = False) -> None:
+    """Serve the application on the socket until the process is told to stop."""
     config = uvicorn.Config(
         app,
         ws="none",

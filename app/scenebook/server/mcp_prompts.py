@@ -49,7 +49,7 @@ class PromptServer:
         )
 
     async def run(self) -> None:
-        """Until the client closes standard input."""
+        """Serve until the client closes standard input."""
         announced = NotificationOptions(prompts_changed=True)
         options = self._server.create_initialization_options(announced)
         async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
@@ -58,9 +58,11 @@ class PromptServer:
             tasks.cancel_scope.cancel()
 
     async def _greet(self, context: Context, _: types.NotificationParams) -> None:
+        """Remember an older client's session, to tell it of changes."""
         self._greeted = context.session
 
     async def _watch(self) -> None:
+        """Poll the registry, and tell the client whenever the list of prompts changes."""
         while True:
             await anyio.sleep(_POLL_SECONDS)
             snapshot = await self._registry.asnapshot()
@@ -74,12 +76,14 @@ class PromptServer:
                     await self._greeted.send_prompt_list_changed()
 
     async def _list(self, *_: object) -> types.ListPromptsResult:
+        """Answer `prompts/list`."""
         snapshot = await self._registry.asnapshot()
         return types.ListPromptsResult(prompts=await run_sync(_listing, snapshot))
 
     async def _get(
         self, context: Context, asked: types.GetPromptRequestParams
     ) -> types.GetPromptResult:
+        """Answer `prompts/get` with a scene's rendered messages."""
         try:
             prompt = await self._registry.aget(asked.name)
             rendered = prompt.render(**_values(prompt, asked.arguments or {}))
@@ -98,6 +102,7 @@ class PromptServer:
 
 
 def _listing(snapshot: Snapshot) -> list[types.Prompt]:
+    """Return each active scene that compiles as an MCP prompt, with its arguments."""
     listed = []
     for scene in (info.scene for info in snapshot.scenes() if info.enabled):
         with suppress(TemplateError, StoreError):  # it troubles only its own scene

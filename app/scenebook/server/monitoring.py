@@ -45,9 +45,9 @@ class _SceneCounts:
         self._last: dict[str, Total] = {}
 
     def read(self) -> dict[str, Total]:
-        reading = self._reading = self._reading or self._worker.submit(
-            lambda: scene_totals(self._database)
-        )
+        """Return each scene's totals, or the last ones read if the database is slow or down."""
+        reading = self._reading or self._worker.submit(lambda: scene_totals(self._database))
+        self._reading = reading
         with suppress(TimeoutError, StoreError):
             self._last = reading.result(_COUNTS_SECONDS)
         if reading.done():
@@ -56,7 +56,10 @@ class _SceneCounts:
 
 
 class Metrics:
-    """A request's labels hold its route's pattern, so that callers cannot add to their number."""
+    """Collects request times and the registry's health for Prometheus.
+
+    A request's labels hold its route's pattern, so that callers cannot add to their number.
+    """
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -73,6 +76,7 @@ class Metrics:
         self._series: dict[tuple[str, str, int], Any] = {}
 
     def record(self, scope: Scope, status: int, seconds: float) -> None:
+        """Note how long one request took."""
         route = scope["route"]
         known = scope["method"] in (getattr(route, "methods", None) or ())
         key = (scope["method"], route.path_format, status) if known else ("", "", status)
@@ -81,6 +85,7 @@ class Metrics:
         self._series[key].observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the metrics of the registry's health and of each scene's use, for one scrape."""
         health = self._registry.health()
         answering = health.age is not None and health.last_error is None
         for name, meaning, value in (
@@ -110,7 +115,7 @@ class Metrics:
 @router.head("/healthz", include_in_schema=False)  # how many uptime checks ask
 @router.get("/healthz", openapi_extra={"security": []})
 def healthz(request: Request) -> Response:
-    """`ok`; `degraded` while it serves through an outage or a broken scene; or 503 `down`."""
+    """Report `ok`; `degraded` while serving through an outage or a broken scene; or 503 `down`."""
     health = request.app.state.registry.health()
     if health.age is None:
         return JSONResponse({"status": "down"}, 503)
@@ -119,7 +124,7 @@ def healthz(request: Request) -> Response:
 
 @router.get("/metrics", response_class=Response)
 def metrics(request: Request) -> Response:
-    """Request times, the registry's health and each scene's use, in Prometheus's text format."""
+    """Report request times, the registry's health and each scene's use, for Prometheus."""
     if current_read_scope():
         raise ForbiddenError("The metrics cover every tenant. Use a token with no selector.")
     encode, media_type = choose_encoder(request.headers.get("accept", ""))

@@ -1,4 +1,4 @@
-"""Every failure as problem details (RFC 9457), or as a page for a browser."""
+"""Answers every failure with problem details (RFC 9457), or with a page for a browser."""
 
 import logging
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ _KINDS: tuple[tuple[type[errors.ScenebookError], int, str, tuple[str, ...]], ...
 
 
 class Problem(HTTPException):
-    """`code` is for programs and never changes; `detail` is for people."""
+    """An HTTP error. Its `code` is for programs and never changes; `detail` is for people."""
 
     def __init__(
         self,
@@ -62,6 +62,7 @@ class Problem(HTTPException):
 
 
 def problem_of(error: Exception) -> Problem:
+    """Return the status, code and message with which an error is answered."""
     match error:
         case Problem():
             return error
@@ -69,8 +70,8 @@ def problem_of(error: Exception) -> Problem:
             code = HTTPStatus(error.status_code).name.lower()
             return Problem(error.status_code, code, str(error.detail), error.headers)
         case RequestValidationError():
-            faults = [_fault(fault) for fault in error.errors()[:20]]
-            return Problem(422, "invalid_request", " ".join(faults))
+            reasons = [_describe_invalid(each) for each in error.errors()[:20]]
+            return Problem(422, "invalid_request", " ".join(reasons))
         case errors.StoreError() if isinstance(error, errors.ConflictError):  # a host's trigger
             return Problem(409, "conflict", str(error))
         case errors.StoreError():  # its message names the database, which is not for every caller
@@ -92,15 +93,20 @@ def problem_of(error: Exception) -> Problem:
     return Problem(500, "internal_error", "The server failed. Its log has the cause.")
 
 
-def _fault(fault: Mapping[str, Any]) -> str:
-    if fault["type"] == "json_invalid":
-        return f"The body is not JSON: {fault['ctx']['error']} at character {fault['loc'][1]}."
-    if isinstance(fault.get("input"), bytes):
+def _describe_invalid(error: Mapping[str, Any]) -> str:
+    """Describe one of Pydantic's validation errors in a sentence."""
+    if error["type"] == "json_invalid":
+        return f"The body is not JSON: {error['ctx']['error']} at character {error['loc'][1]}."
+    if isinstance(error.get("input"), bytes):
         return "Send the body as JSON, with the header Content-Type: application/json."
-    return f"{'.'.join(map(str, fault['loc']))[:200]}: {fault['msg'].rstrip('.')}."
+    return f"{'.'.join(map(str, error['loc']))[:200]}: {error['msg'].rstrip('.')}."
 
 
 async def answer(request: Request, error: Exception) -> Response:
+    """Return the response to an error: JSON for a program, and a page for a browser.
+
+    A browser that is not signed in is sent to the sign-in page.
+    """
     problem, path, state = problem_of(error), own_path(request.scope), request.app.state
     if problem.status_code < 400:  # a host's sign-in sends the visitor to its own page
         return Response(status_code=problem.status_code, headers=problem.headers)
@@ -124,5 +130,6 @@ async def answer(request: Request, error: Exception) -> Response:
 
 
 def install(app: FastAPI) -> None:
+    """Have an application answer every expected error with `answer`."""
     for kind in (HTTPException, RequestValidationError, errors.ScenebookError):
         app.add_exception_handler(kind, answer)

@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from scenebook.errors import ScenebookError
 from scenebook.features.calls import erasing
 from scenebook.features.calls.calls import (
     MOST_IN_A_PAGE,
@@ -21,8 +20,8 @@ from scenebook.features.calls.calls import (
     record_of,
 )
 from scenebook.features.calls.replay import MOST_CALLS, Replay, replay
-from scenebook.features.candidates import Candidate, OpenRequest
-from scenebook.features.review.operations import JsonOperations, read_operations
+from scenebook.features.review.operations import JsonOperations
+from scenebook.server.bodies import candidate_of
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import DOCUMENTED
 
@@ -73,7 +72,10 @@ def list_calls(
     limit: Annotated[int, Query(ge=1, le=MOST_IN_A_PAGE)] = 50,
     before: str | None = None,
 ) -> CallList:
-    """Newest first, for authors and editors. A long search may give a short page and a `next`."""
+    """List kept calls, newest first. A long search may give a short page and a `next`.
+
+    This takes an author or an editor.
+    """
     wanted = CallFilter(scene, since, parse_metrics(metric or ()), search, key, failed)
     page = find_calls(prompts, wanted, user, limit=limit, before=before, seconds=SEARCH_SECONDS)
     return CallList(calls=[*map(record_of, page.calls)], next=page.next)
@@ -81,7 +83,7 @@ def list_calls(
 
 @router.get("/calls/{receipt}")
 def get_call(receipt: str, prompts: Prompts, user: Reader) -> CallDetails:
-    """One call, by its receipt or id, with the messages that the model was sent."""
+    """Return one call, by its receipt or id, with the messages that the model was sent."""
     return details_of(read_call(prompts, receipt, user))
 
 
@@ -94,8 +96,4 @@ def forget_calls(body: ForgetRequest, prompts: Prompts, user: Writer) -> erasing
 @router.post("/replay")
 def replay_change(body: ReplayRequest, prompts: Prompts, user: Reader) -> Replay:
     """Try a change on recent calls. A reader may try only a request, and gets only the counts."""
-    if (body.operations is None) == (body.request is None):
-        raise ScenebookError("Give either `operations` or `request`.")
-    number = body.request
-    change: Candidate = read_operations(body.operations) if number is None else OpenRequest(number)
-    return replay(prompts, change, user, limit=body.limit)
+    return replay(prompts, candidate_of(body.operations, body.request), user, limit=body.limit)

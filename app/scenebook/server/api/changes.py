@@ -26,8 +26,8 @@ router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED | _R
 
 @router.post("/changes", response_model=bodies.Outcome)
 async def change(request: Request, body: bodies.ChangesRequest, user: Writer) -> Response:
-    """Any operations, in order, as one release."""
-    return _answer(request, await _make(request, user, body, *body.operations))
+    """Apply any operations, in order, as one release."""
+    return _outcome_response(request, await _make(request, user, body, *body.operations))
 
 
 @router.post("/prompts/{ref:path}", response_model=bodies.Written)
@@ -40,7 +40,7 @@ async def publish(
     """Store a new version, unless it equals the active one."""
     content = {name: getattr(body, name) for name in body.model_fields_set & {*Content._fields}}
     operation = Publish(scene=scene, content=content, activate=body.activate, expect=body.expect)
-    return _written(request, await _make(request, user, body, operation))
+    return _version_response(request, await _make(request, user, body, operation))
 
 
 @router.post("/activate/{ref:path}", response_model=bodies.Written)
@@ -48,7 +48,7 @@ async def activate(
     request: Request, ref: Ref, user: Writer, body: bodies.WriteRequest | None = None
 ) -> Response:
     """Make a version the active one."""
-    return _written(request, await _make(request, user, body, Activate(ref=ref)))
+    return _version_response(request, await _make(request, user, body, Activate(ref=ref)))
 
 
 @router.post("/rollback/{scene:path}", response_model=bodies.Written)
@@ -56,25 +56,29 @@ async def rollback(
     request: Request, scene: str, user: Writer, body: bodies.WriteRequest | None = None
 ) -> Response:
     """Return to the version that was active before. Calling again goes further back."""
-    return _written(request, await _make(request, user, body, Rollback(scene=scene)))
+    return _version_response(request, await _make(request, user, body, Rollback(scene=scene)))
 
 
 async def _make(
     request: Request, user: User, body: bodies.WriteRequest | None, *steps: JsonOperation
 ) -> Outcome:
-    options = {name: getattr(body, name) for name in bodies.WriteRequest.model_fields if body}
+    """Make a change with the body's options, on a thread that may wait for the writers' lock."""
+    options = body.model_dump(include=set(bodies.WriteRequest.model_fields)) if body else {}
     registry = request.app.state.registry
     return await in_own_thread(lambda: make_change(registry, user, steps, **options))
 
 
-def _answer(request: Request, outcome: Outcome) -> Response:
+def _outcome_response(request: Request, outcome: Outcome) -> Response:
+    """Return the whole outcome: with 200, or with 202 and the address of its request."""
     body = bodies.Outcome.of(outcome).model_dump(mode="json")
-    address = outcome.request and link(request, f"/api/v1/requests/{outcome.request.number}")
-    headers = {"Location": address} if address else None
+    headers = {}
+    if outcome.request:
+        headers["Location"] = link(request, f"/api/v1/requests/{outcome.request.number}")
     return JSONResponse(body, 202 if outcome.needs_review else 200, headers)
 
 
-def _written(request: Request, outcome: Outcome) -> Response:
+def _version_response(request: Request, outcome: Outcome) -> Response:
+    """Return the version that was written, or the whole outcome if it needs review."""
     if outcome.needs_review:
-        return _answer(request, outcome)
+        return _outcome_response(request, outcome)
     return JSONResponse(bodies.Written.of(outcome.version, outcome.impact).model_dump(mode="json"))

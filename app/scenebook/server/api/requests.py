@@ -1,6 +1,7 @@
 """The JSON API's routes for change requests."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -21,7 +22,7 @@ router = APIRouter(prefix="/api/v1", tags=["review"], responses=DOCUMENTED)
 
 @router.get("/protections")
 def list_protections(prompts: Prompts) -> list[str]:
-    """The patterns of the protected scenes. Only `scenebook protect` changes them."""
+    """List the patterns of the protected scenes. Only `scenebook protect` changes them."""
     return protected_patterns(prompts)
 
 
@@ -31,19 +32,18 @@ def list_requests(
     closed: Annotated[bool, Query(description="Those decided, not those that wait.")] = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: Annotated[int | None, Query(ge=1, description="The last number seen.")] = None,
-) -> list[bodies.ChangeRequest]:
-    """Newest first."""
-    found = queue.list_requests(prompts, closed=closed, limit=limit, before=before)
-    return [bodies.ChangeRequest.model_validate(each) for each in found]
+) -> list[ChangeRequest]:
+    """List change requests, newest first."""
+    return queue.list_requests(prompts, closed=closed, limit=limit, before=before)
 
 
 @router.get("/requests/{number}")
 def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequest:
-    """With its operations, and the impact that they had when it was made."""
+    """Return a request, with its operations and the impact that they had when it was made."""
     verdicts = decisions.rollout_verdicts(prompts, number)
     with decisions.examining(prompts, number) as (found, asked, planned, out_of_date):
         return bodies.WholeRequest(
-            **dict(bodies.ChangeRequest.model_validate(found)),
+            **asdict(found),
             operations=asked.operations,
             impact=bodies.Impact.model_validate(asked.impact),
             out_of_date=out_of_date,
@@ -55,15 +55,15 @@ def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequ
 @router.post("/requests/{number}/approve")
 async def approve(
     number: int, prompts: Prompts, user: Writer, body: bodies.Decision | None = None
-) -> bodies.ChangeRequest:
-    """Apply it as one release. This takes an editor other than the one who asked."""
+) -> ChangeRequest:
+    """Apply a request as one release. This takes an editor other than the one who asked."""
     return await _decide(decisions.approve, prompts, user, number, body)
 
 
 @router.post("/requests/{number}/decline")
 async def decline(
     number: int, prompts: Prompts, user: Writer, body: bodies.Decision | None = None
-) -> bodies.ChangeRequest:
+) -> ChangeRequest:
     """Close someone else's request, with a reason."""
     return await _decide(decisions.decline, prompts, user, number, body)
 
@@ -71,7 +71,7 @@ async def decline(
 @router.post("/requests/{number}/withdraw")
 async def withdraw(
     number: int, prompts: Prompts, user: Writer, body: bodies.Decision | None = None
-) -> bodies.ChangeRequest:
+) -> ChangeRequest:
     """Close your own request."""
     return await _decide(decisions.withdraw, prompts, user, number, body)
 
@@ -82,6 +82,7 @@ async def _decide(
     user: User,
     number: int,
     body: bodies.Decision | None,
-) -> bodies.ChangeRequest:
-    closed = await in_own_thread(lambda: decide(prompts, user, number, body and body.reason))
-    return bodies.ChangeRequest.model_validate(closed)
+) -> ChangeRequest:
+    """Close a request with `decide`, on a thread that may wait for the writers' lock."""
+    reason = body.reason if body else None
+    return await in_own_thread(lambda: decide(prompts, user, number, reason))

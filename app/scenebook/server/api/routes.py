@@ -17,7 +17,7 @@ from scenebook.prompts.variants import parse_where
 from scenebook.runtime.registry import poller_of
 from scenebook.runtime.snapshot import Snapshot
 from scenebook.server import bodies
-from scenebook.server.answers import Answer, answers_of, encode
+from scenebook.server.answers import EncodedBody, answers_of, encode
 from scenebook.server.dependencies import Prompts
 from scenebook.server.problems import DOCUMENTED
 
@@ -54,7 +54,7 @@ router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED)
     },
 )
 async def get_prompt(request: Request) -> Response:
-    """One version as it was written, with its variables."""
+    """Return one version as it was written, with its variables."""
     request.scope["route"] = quick_fetch  # for the metrics; FastAPI notes only its own routes
     snapshot = await request.app.state.registry.asnapshot()
     where = key = None
@@ -64,7 +64,7 @@ async def get_prompt(request: Request) -> Response:
     prompt = await snapshot.aget(request.path_params["ref"], where=where, rollout_key=key)
     answers, linked = answers_of(snapshot), linked_of(prompt)  # which all keys share
     if linked not in answers:
-        answers[linked] = Answer(bodies.Template.of(prompt).model_dump())
+        answers[linked] = EncodedBody(bodies.Template.of(prompt).model_dump())
     return answers[linked].to(request)
 
 
@@ -75,7 +75,7 @@ quick_fetch = Route(f"{router.prefix}/prompts/{{ref:path}}", get_prompt)
 
 @router.get("/prompts")
 def list_prompts(prompts: Prompts) -> list[bodies.Scene]:
-    """Every scene by name, disabled ones too."""
+    """List every scene by name, disabled ones too."""
     return [bodies.Scene.model_validate(info) for info in prompts.snapshot().scenes()]
 
 
@@ -87,7 +87,7 @@ def render(
     where: Annotated[list[str] | None, Query(description=_WHERE)] = None,
     rollout_key: str | None = None,
 ) -> Response:
-    """The messages for a model, exactly as the Python library gives them.
+    """Return the messages for a model, exactly as the Python library gives them.
 
     The query's `where` and `rollout_key` are a snapshot's, and the body's are the call's.
     """
@@ -109,7 +109,7 @@ def render(
 
 @router.get("/versions/{scene:path}")
 def list_versions(scene: str, prompts: Prompts) -> list[bodies.Version]:
-    """Oldest first."""
+    """List a scene's versions, oldest first."""
     with reading(prompts) as records:
         return [bodies.Version.model_validate(row) for row in records.rows(scene)]
 
@@ -128,7 +128,7 @@ def history(
     ] = None,
     cursor: Annotated[int | None, Query(ge=1, le=2**62, description="Set in that link.")] = None,
 ) -> list[bodies.Change]:
-    """Newest first. Without `page_size`, each release comes whole."""
+    """List the changes, newest first. Without `page_size`, each release comes whole."""
     changes, rest = history_page(
         prompts, scene, limit=limit, before=before, page_size=page_size, cursor=cursor
     )
@@ -144,19 +144,21 @@ def history(
 
 @router.get("/snapshot", response_model=bodies.WholeSnapshot, responses=_UNCHANGED)
 async def get_snapshot(request: Request, prompts: Prompts) -> Response:
-    """All that is live, from one release. Poll it with If-None-Match."""
+    """Return all that is live, from one release. Poll it with If-None-Match."""
     snapshot = await prompts.asnapshot()
     answers = answers_of(snapshot)
     if "whole" not in answers:
-        answers["whole"] = await run_in_threadpool(_whole, snapshot)
+        answers["whole"] = await run_in_threadpool(_encode_snapshot, snapshot)
     return answers["whole"].to(request)
 
 
-def _whole(snapshot: Snapshot) -> Answer:
+def _encode_snapshot(snapshot: Snapshot) -> EncodedBody:
+    """Encode every version that is active, labelled or rolled out, with all that it includes."""
     scenes = [bodies.Scene.model_validate(info) for info in snapshot.scenes()]
     whole = bodies.WholeSnapshot(release=snapshot.release, scenes=scenes, prompts={}, broken={})
 
     def add(prompt: Prompt) -> None:
+        """Add a version, and each version that it includes."""
         if prompt.ref not in whole.prompts:
             whole.prompts[prompt.ref] = bodies.Template.of(prompt)
             for included in linked_of(prompt).includes.values():
@@ -169,4 +171,4 @@ def _whole(snapshot: Snapshot) -> Answer:
                 add(snapshot.get(ref))
             except (TemplateError, SceneNotFoundError) as error:
                 whole.broken[ref] = str(error)
-    return Answer(whole.model_dump())
+    return EncodedBody(whole.model_dump())

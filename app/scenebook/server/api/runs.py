@@ -1,12 +1,8 @@
 """The JSON API's routes for testing a change on the stored cases."""
 
-from typing import Any
-
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from scenebook.errors import ScenebookError
-from scenebook.features.candidates import OpenRequest
 from scenebook.features.evaluation import runs
 from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.workflow import (
@@ -15,7 +11,8 @@ from scenebook.features.evaluation.workflow import (
     estimate_evaluation,
     start_evaluation,
 )
-from scenebook.features.review.operations import JsonOperations, read_operations
+from scenebook.features.review.operations import JsonOperations
+from scenebook.server.bodies import candidate_of
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import DOCUMENTED, Problem
 
@@ -32,11 +29,8 @@ class RunRequest(BaseModel):
     judge_pairs: bool = Field(default=False, description="Have the model pick between pairs.")
 
     def job(self) -> EvaluationJob:
-        if (self.operations is None) == (self.request is None):
-            raise ScenebookError("Give either `operations` or `request`.")
-        change: Any = (
-            OpenRequest(self.request) if self.request else read_operations(self.operations)
-        )
+        """Return the evaluation that this body asks for."""
+        change = candidate_of(self.operations, self.request)
         return EvaluationJob(change=change, judges_pairs=self.judge_pairs)
 
 
@@ -64,7 +58,7 @@ def start_run(
 
 @router.get("/runs/{id}")
 def get_run(prompts: Prompts, user: Reader, id: str) -> runs.RunDetails:
-    """A run's progress and, once it is done, the cases that you may see with their replies."""
+    """Return a run's progress and, once it is done, the cases that you may see."""
     return runs.read_run(prompts, id, user)
 
 

@@ -32,11 +32,11 @@ def get_usage(
     scene: Annotated[str | None, Query(description="Only this one, with its variants.")] = None,
     days: Annotated[int, Query(ge=0, le=9999, description="Before today, in UTC.")] = 7,
 ) -> list[VersionUsage]:
-    """How often each version was rendered, and the totals of its outcomes."""
+    """List how often each version was rendered, and the totals of its outcomes."""
     return usage_of(request.app.state.database, scene, days_ago(days))
 
 
 @router.get("/rollouts/{scene:path}")
 def get_rollout(request: Request, scene: str) -> Report:
-    """The two arms of the scene's rollout, compared on each metric."""
+    """Compare the two arms of a scene's rollout on each metric."""
     return rollout_report(request.app.state.database, scene)

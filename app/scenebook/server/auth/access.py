@@ -1,4 +1,4 @@
-"""Who a request comes from."""
+"""Finds the user that a request comes from."""
 
 import asyncio
 from base64 import b64decode
@@ -44,7 +44,11 @@ class Keyring:
         self._lock = Lock()
 
     async def find(self, digest: str, *, certain: bool = False) -> User | None:
-        """An unknown token is always looked up, and with `certain` a known one too."""
+        """Return the user of the token with this digest, or None if it is not in use.
+
+        An unknown token is always looked up in the database. A known one is taken from memory for
+        up to a second, unless `certain` is set, as it is for writes.
+        """
         now, retry_at = monotonic(), self._retry_at
         if certain or digest not in self._users:
             await self._catch_up(now, _PATIENT_WAIT)
@@ -57,6 +61,7 @@ class Keyring:
         return found[0] if found and not found[1].has_expired else None
 
     async def _catch_up(self, since: float, seconds: float) -> None:
+        """Wait until the tokens have been read later than `since`, or raise StoreError."""
         while self._read_at < since:
             loading = asyncio.wrap_future(self._shared_load())
             loading.add_done_callback(lambda done: done.exception())  # it may fail after we leave
@@ -66,7 +71,10 @@ class Keyring:
             loading.result()
 
     def _shared_load(self) -> Future[None]:
-        """One at a time, so that a flood of wrong tokens holds one connection; unless it hangs."""
+        """Return the running read of the tokens, starting one if there is none or it has hung.
+
+        With one read at a time, a flood of wrong tokens holds only one connection.
+        """
         with self._lock:
             hung = monotonic() > self._asked_at + _PATIENT_WAIT
             if self._loading is None or self._loading.done() or hung:
@@ -75,6 +83,7 @@ class Keyring:
             return self._loading
 
     def _load(self) -> None:
+        """Read the tokens in use, and keep them unless a later read has finished first."""
         started = monotonic()
         in_use = self._tokens.in_use()
         users = {
@@ -100,13 +109,13 @@ class Access:
         self._guests: dict[str, User] = {}
 
     def invite(self, user: User) -> str:
-        """A code that signs one browser in, for as long as this process lives."""
+        """Return a one-time code that signs a browser in, for as long as this process lives."""
         code = new_secret()
         self._invited[digest_of(code)] = user
         return code
 
     def accept(self, code: str) -> str | None:
-        """Spend a code, for a secret that takes the place of a token."""
+        """Spend an invitation's code. Return a secret that works as a token, or None."""
         if (user := self._invited.pop(digest_of(code), None)) is None:
             return None
         secret = new_secret()
@@ -114,16 +123,18 @@ class Access:
         return secret
 
     def dismiss(self, secret: str) -> None:
+        """End the access of an invited browser."""
         self._guests.pop(digest_of(secret), None)
 
     async def holder(self, secret: str, *, certain: bool = False) -> User | None:
+        """Return the user of a token or of an invitation's secret, or None."""
         if not secret.startswith("sbk_"):
             return None
         digest = digest_of(secret)
         return self._guests.get(digest) or await self._keyring.find(digest, certain=certain)
 
     async def visitor(self, request: Request, *, certain: bool = False) -> User | None:
-        """Whoever the host's sign-in, or else the cookie, stands for."""
+        """Return a browser's user: by the provider's session, the host's sign-in or a token."""
         if self.provider:
             return await self.provider.user_of(cookie_in(request))
         if self._sign_in is None:
@@ -138,8 +149,9 @@ class Access:
 
 
 def token_in(authorization: str) -> str | None:
-    """A bearer token, or the password of Basic, which is how Langfuse's clients send their key.
+    """Return the scenebook token in an Authorization header, or None.
 
+    It is a bearer token, or the password of Basic, which is how Langfuse's clients send their key.
     Other credentials are left for the host's sign-in, or belong to a proxy.
     """
     scheme, _, value = authorization.partition(" ")

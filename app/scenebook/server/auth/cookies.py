@@ -10,12 +10,16 @@ from scenebook.server.paths import link
 
 
 def cookie_name(request: Request) -> str:
-    """A browser shares a host's cookies among its ports and paths, so each console has its own."""
+    """Return the name of this console's sign-in cookie.
+
+    A browser shares a host's cookies among its ports and paths, so each console has its own.
+    """
     port = request.headers.get("host", "").rpartition("]")[2].partition(":")[2]
     return f"scenebook-{digest_of(port + request.scope.get('root_path', ''))[:8]}"
 
 
 def cookie_in(request: Request) -> str:
+    """Return the secret in a request's sign-in cookie, or ""."""
     return request.cookies.get(cookie_name(request), "")
 
 

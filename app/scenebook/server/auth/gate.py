@@ -1,4 +1,4 @@
-"""What every request passes before it meets a route, so that no route can forget a check."""
+"""The checks that every request passes before it meets a route, so that none can forget one."""
 
 from collections.abc import Collection
 from functools import lru_cache
@@ -39,7 +39,10 @@ _PAGE_HEADERS = [
 
 
 class Gate:
-    """Plain ASGI, in one layer: it is on the path of every fetch."""
+    """Middleware that admits or refuses each request, adds security headers and times it.
+
+    It is plain ASGI in a single layer, because it is on the path of every fetch.
+    """
 
     def __init__(
         self, app: ASGIApp, access: Access, hosts: Collection[str], metrics: Metrics
@@ -71,12 +74,17 @@ class Gate:
             else:
                 respond = self._app
             user = scope.get(USER)
-            with reading_as(user and read_scope_of(user.scopes)):
+            with reading_as(read_scope_of(user.scopes) if user else None):
                 await respond(scope, _limited(receive), send_guarded)
         finally:
             self._metrics.record(scope, status, perf_counter() - started)
 
     async def _admit(self, scope: Scope, path: str) -> None:
+        """Put the request's user in `scope`, or raise a Problem.
+
+        It checks the host name, the body's size, that a browser's write comes from our own pages,
+        and then the token or session. An open path, such as /healthz, needs no user.
+        """
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
         arrived_at = (scope.get("server") or ("",))[0]
         if not _is_our_host(headers.get(b"host", ""), arrived_at, self._hosts):
@@ -107,13 +115,13 @@ class Gate:
         else:
             user = await self._access.visitor(Request(scope), certain=certain)
         if user is None:
-            fault = (
+            reason = (
                 "This token is unknown, expired or revoked." if token else "You are not signed in."
             )
             raise Problem(
                 401,
                 "unauthorized",
-                f"{fault} Sign in, or send a token from `scenebook token create` in the header "
+                f"{reason} Sign in, or send a token from `scenebook token create` in the header "
                 "Authorization: Bearer TOKEN.",
                 {"WWW-Authenticate": "Bearer"},
             )
@@ -124,20 +132,29 @@ class Gate:
 
 
 async def answer_crash(request: Request, error: Exception) -> Response:
-    """Starlette sends this answer from outside the gate, so it takes its headers here."""
+    """Answer an unexpected error, adding the headers that the gate would have added.
+
+    Starlette sends this answer from outside the gate.
+    """
     response = await answer(request, error)
     response.raw_headers += _PAGE_HEADERS
     return response
 
 
 def _without_port(host: str) -> str:
+    """Return the name in a Host header, in lower case and without its port."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     return name.lower().rstrip(".")
 
 
 @lru_cache(maxsize=64)
 def _is_our_host(host: str, arrived_at: str, hosts: frozenset[str]) -> bool:
-    """Stops DNS rebinding, in which a stranger's name is pointed at this machine."""
+    """Return whether this server answers to a Host header.
+
+    This stops DNS rebinding, in which a stranger's name is pointed at this machine. `localhost`, IP
+    addresses and the allowed `hosts` pass. Any other name passes only if no hosts are given and the
+    request `arrived_at` an address other than loopback.
+    """
     name = _without_port(host)
     if name == "localhost" or name in hosts or "*" in hosts:
         return True
@@ -149,7 +166,10 @@ def _is_our_host(host: str, arrived_at: str, hosts: frozenset[str]) -> bool:
 
 
 def _is_same_origin(headers: dict[bytes, str]) -> bool | None:
-    """A browser sets these headers and no page can. None when the request has neither."""
+    """Return whether a request came from our own pages, or None if no header tells.
+
+    Only a browser can set these headers, and a page cannot.
+    """
     if site := headers.get(b"sec-fetch-site"):
         return site in ("same-origin", "none")
     if origin := headers.get(b"origin"):
@@ -158,6 +178,7 @@ def _is_same_origin(headers: dict[bytes, str]) -> bool | None:
 
 
 def _cross_site() -> Problem:
+    """Return the refusal of a write that another site's page may have sent."""
     detail = (
         "This request did not come from this server's own pages, so it was refused. "
         "A program sends the header Authorization: Bearer TOKEN."
@@ -166,12 +187,13 @@ def _cross_site() -> Problem:
 
 
 def _too_large() -> Problem:
+    """Return the refusal of a body that is over the limit."""
     detail = f"The request is over the limit of {BODY_BYTES // MB} MB. Send less."
     return Problem(413, "too_large", detail)
 
 
 def _limited(receive: Receive) -> Receive:
-    """For a body that comes in chunks, with no length stated."""
+    """Wrap `receive` so that it refuses an oversized body that did not state its length."""
     left = BODY_BYTES
 
     async def receive_limited() -> Message:

@@ -16,12 +16,18 @@ _LONGEST_SESSION_HOURS = 30 * 24
 class OpenID:
     """Signs people in to the console with an OpenID Connect provider.
 
-    `issuer` is the provider's address, and `client_id` and `client_secret` are what it gave you.
-    `groups` maps a group's name to a role, as in "editor", or to a role with a scope, as in
-    "author:support/*", or to a list of those. `groups_claim` and `name_claim` name the claims that
-    hold a person's groups and name. A session ends after `session_hours`.
+    Attributes:
+        issuer: The provider's address.
+        client_id: The id that the provider gave this application.
+        client_secret: The secret that came with the id, if any.
+        groups: Maps a group's name to a role, as in "editor", or to a role with a scope, as in
+            "author:support/*", or to a list of those.
+        groups_claim: The claim that lists a person's groups.
+        name_claim: The claim that names a person in the history.
+        session_hours: How long a session lasts.
 
-    Raises ScenebookError for a setting that cannot work.
+    Raises:
+        ScenebookError: For a setting that cannot work.
     """
 
     issuer: str

@@ -100,6 +100,7 @@ class Provider:
 
 @router.get("/sign-in/start")
 async def start_sign_in(request: Request, next: str = "") -> Response:
+    """Send the browser to the provider. It comes back to the page `next` afterwards."""
     provider: Provider = request.app.state.access.provider
     await run_in_threadpool(provider.sessions.check_tables)
     attempt = await provider.begin(_callback(request))
@@ -115,6 +116,7 @@ async def start_sign_in(request: Request, next: str = "") -> Response:
 async def finish_sign_in(
     request: Request, state: str = "", code: str = "", error: str = "", error_description: str = ""
 ) -> Response:
+    """Check the provider's answer, and start a session for a person who has access."""
     provider: Provider = request.app.state.access.provider
     attempt = dict(parse_qsl(request.cookies.get(_attempt_cookie(request, state), "")))
     if attempt.get("state") != state or not {"nonce", "code_verifier"} <= attempt.keys():
@@ -143,6 +145,7 @@ async def finish_sign_in(
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
+    """End the browser's session, and remove its cookie."""
     request.app.state.access.provider.sessions.end(cookie_in(request))
     response = RedirectResponse(link(request, "/sign-in"), 303)
     set_cookie(request, response, cookie_name(request), "", 0)
@@ -150,19 +153,24 @@ def sign_out(request: Request) -> Response:
 
 
 def _is_https(request: Request) -> bool:
-    """A proxy that ends TLS may not say so, and providers accept plain HTTP only on loopback."""
+    """Return whether the browser reached this server over HTTPS.
+
+    A proxy that ends TLS may not say so, but providers accept plain HTTP only on loopback.
+    """
     return request.url.scheme == "https" or not is_loopback(request.url.hostname or "")
 
 
 def _callback(request: Request) -> str:
+    """Return the address to which the provider sends the browser back."""
     scheme = "https" if _is_https(request) else "http"
     return f"{scheme}://{request.url.netloc}{link(request, '/sign-in/callback')}"
 
 
 def _attempt_cookie(request: Request, state: str) -> str:
-    """Each attempt has its own cookie, so that two tabs can sign in at once."""
+    """Return the cookie name of one sign-in attempt, so that two tabs can sign in at once."""
     return f"{cookie_name(request)}-{digest_of(state)[:8]}"
 
 
 def _refused(detail: str) -> Problem:
+    """Return the refusal of a sign-in, with this explanation."""
     return Problem(403, "sign_in_failed", detail)

@@ -12,8 +12,8 @@ from scenebook.server.console import (
     editor,
     frame,
     review,
+    runs,
     scene_list,
-    trial,
 )
 
 if TYPE_CHECKING:
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 
 def install(app: FastAPI, model_client: "Client | None") -> None:
+    """Add the console's pages to an application."""
     app.state.model_client = model_client
     app.state.error_page = frame.error_page
     app.include_router(frame.router, include_in_schema=False)
     counted = [Depends(frame.count_waiting)]
-    for part in (scene_list, browsing, calls, editor, actions, cases, trial, review):
+    for part in (scene_list, browsing, calls, editor, actions, cases, runs, review):
         app.include_router(part.router, include_in_schema=False, dependencies=counted)

@@ -17,7 +17,7 @@ from scenebook.features.review.users import User
 from scenebook.prompts.metrics import Guard, checked_guard
 from scenebook.runtime.registry import Registry
 from scenebook.runtime.snapshot import source_of
-from scenebook.server.console.differences import Difference, differences
+from scenebook.server.console.differences import FieldDiff, differences
 from scenebook.server.console.frame import Form, Posted, page, see_other
 from scenebook.server.console.questions import Question, ask, change_or_ask
 from scenebook.server.dependencies import Prompts, Writer
@@ -35,11 +35,13 @@ _MOST_DIFFS = 3
 
 @router.get("/confirm")
 def confirm(request: Request, prompts: Prompts, user: Writer) -> Response:
+    """Show what the action in the query would do, with a button that confirms it."""
     return _act(request, prompts, user, Posted(request.query_params), only_ask=True)
 
 
 @router.post("/scene")
 def change_scene(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """Carry out an action on a scene that the user has confirmed."""
     if form["action"] == "keep-alias":
         keep_alias(prompts, user, form["alias"])
         return see_other(request, "/scene", name=form["name"])
@@ -48,6 +50,7 @@ def change_scene(request: Request, prompts: Prompts, user: Writer, form: Form) -
 
 @router.post("/releases")
 def undo(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """Undo the release, or all since the release, that the user has confirmed."""
     action = form["action"] if form["action"] in _UNDOS else "undo"
     return _act(request, prompts, user, Posted(form, action=action))
 
@@ -55,6 +58,7 @@ def undo(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respon
 def _act(
     request: Request, prompts: Registry, user: User, form: Posted, *, only_ask: bool = False
 ) -> Response:
+    """Make the change that a form describes, or show the page that confirms or refuses it."""
     path = "/releases" if form["action"] in _UNDOS and not form["to_scene"] else "/scene"
     back = {"name": form["name"] or None, "v": form.number("v") or None}
     fields = {name: form[name] for name in _FIELDS if form[name]}
@@ -62,7 +66,7 @@ def _act(
     context: dict[str, Any] = {"form": form, "fields": fields, "back": (path, back)}
     try:
         steps = [_operation(prompts, form)]
-        context["guard"] = _guard(form)
+        context["guard"] = _guard_metrics(form)
         done = ask(prompts, user, steps) if only_ask else change_or_ask(prompts, user, steps, form)
     except StoreError:
         raise
@@ -80,13 +84,14 @@ def _act(
 
 
 def _operation(prompts: Registry, form: Posted) -> JsonOperation:
+    """Return the operation that a form's `action` and other fields describe."""
     if form["action"] == "undo":
         return changes.Undo(release=form.number("release"))
     if form["action"] == "undo-to":
         return changes.UndoTo(release=form.number("release"))
     with reading(prompts) as records:
         scene = records.scene_of(form["name"])
-        last_guard = records.guard(scene)
+        current_metrics = records.guard(scene)
     ref = f"{scene}@{form.number('v')}"
     match form["action"]:
         case "activate":
@@ -94,7 +99,7 @@ def _operation(prompts: Registry, form: Posted) -> JsonOperation:
         case "rollback":
             return changes.Rollback(scene=scene)
         case "rollout":
-            guard = None if _guard(form) == last_guard else _guard(form)
+            guard = None if _guard_metrics(form) == current_metrics else _guard_metrics(form)
             return changes.SetRollout(ref=ref, percent=_percent(form), guard=guard)
         case "disable":
             return changes.Disable(scene=scene)
@@ -114,28 +119,29 @@ def _operation(prompts: Registry, form: Posted) -> JsonOperation:
 
 
 def _draft_note(prompts: Registry, version: PromptTemplate | None) -> str:
-    """Why a draft was written is what its reviewer needs to hear."""
+    """Return the note that a draft was saved with, as the first note of a request for it."""
     if version is None:
         return ""
     with reading(prompts) as records:
         return records.draft_note(version.scene, version.version) or ""
 
 
-def _guard(form: Posted) -> Guard | None:
-    """Return the guard that the dialog's rows give, or None for a form that has no such rows."""
+def _guard_metrics(form: Posted) -> Guard | None:
+    """Return the guard metrics in the dialog's rows, or None for a form with no such rows."""
     rows = [name.removeprefix(_METRIC) for name in form if name.startswith(_METRIC)]
     named = {form[_METRIC + row].strip(): form[_BETTER + row] for row in rows}
     return checked_guard({name: way for name, way in named.items() if name}) if rows else None
 
 
 def _percent(form: Posted) -> float:
+    """Return the percentage that was typed in the rollout dialog."""
     try:
         return float(form["percent"])
     except ValueError:
         raise ScenebookError("Give the percentage as a number from 0 to 100.") from None
 
 
-def _diffs(prompts: Registry, question: Question) -> Iterator[tuple[str, str, list[Difference]]]:
+def _diffs(prompts: Registry, question: Question) -> Iterator[tuple[str, str, list[FieldDiff]]]:
     """Compare the first few versions with those they replace, and a new variant with its base."""
     live, moves = source_of(prompts.snapshot()), {}
     for old, new in map(changes.versions_of, question.effects):

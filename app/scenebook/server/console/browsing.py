@@ -16,7 +16,7 @@ from scenebook.prompts.source import SceneInfo, Source
 from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import differences
-from scenebook.server.console.draft import shown
+from scenebook.server.console.editor_fields import shown
 from scenebook.server.console.frame import Number, page, see_other
 from scenebook.server.console.usage import usage_context
 from scenebook.server.dependencies import Prompts, Reader
@@ -40,7 +40,11 @@ def scene(
     saved: str | None = None,
     stored: str = "",
 ) -> Response:
-    """`done`, `saved` and `stored` tell what the last click did."""
+    """Show version `v` of a scene, or its changes `against` another version.
+
+    The rest tells what the last click did: `done` is the release that it made, `saved` names the
+    browser's copy of a text that is now saved, and `stored` is "draft" or "nothing".
+    """
     live = source_of(prompts.snapshot())
     with reading(prompts) as records:
         if records.is_deleted(name):
@@ -63,6 +67,7 @@ def releases(
     before: Number = None,
     done: Number = None,
 ) -> Response:
+    """Show a page of releases, of all scenes or of the one that `name` gives."""
     with reading(prompts) as records:
         found = records.releases(name or None, _RELEASES_A_PAGE + 1, before)
         last = records.latest_release(done, name)
@@ -78,6 +83,7 @@ def releases(
 
 
 def _review_context(records: Records, user: User, scene: str) -> dict[str, Any]:
+    """Return what a scene's page shows of its protection, its requests and the user's scope."""
     connection = records.stored.connection
     return {
         "declined": [r for r in unanswered_declines(connection, user.name) if scene in r.scenes],
@@ -89,7 +95,7 @@ def _review_context(records: Records, user: User, scene: str) -> dict[str, Any]:
 
 
 def _family_context(records: Records, info: SceneInfo, live: Source) -> dict[str, Any]:
-    """A base's first variants; or, for a variant, what its base has changed since."""
+    """Return a base's first variants or, for a variant, what its base has changed since."""
     names = sorted(variants_by_base(live.names()).get(info.scene, ()))
     base_changes = []
     if info.base and info.base_changed_from:
@@ -105,6 +111,10 @@ def _family_context(records: Records, info: SceneInfo, live: Source) -> dict[str
 def _scene_context(
     records: Records, live: Source, name: str, number: int | None, against: int | None
 ) -> dict[str, Any]:
+    """Return what a scene's page shows of its versions, and of the chosen one.
+
+    With no `number`, or that of a deleted version, the chosen one is the active or else the newest.
+    """
     scene = records.scene_of(name)
     (info,) = records.scenes([scene], live)
     deleted = {n for n in (number, against) if n and records.is_deleted_version(scene, n)}
@@ -114,6 +124,7 @@ def _scene_context(
     content = records.content(scene, number)
     versions, newer, older = records.version_page(scene, number, _VERSIONS_A_PAGE)
     numbers = records.numbers_near(scene, number, against)
+    base = base_to_compare(records.stored, scene, content)
     # What one most likely wants to see it against: what is active, or else what came before.
     likely = (info.version, *(each for each in numbers if each < number), *numbers)
     return {
@@ -127,11 +138,11 @@ def _scene_context(
         "version": next(each for each in versions if each.number == number),
         "fields": shown(content),
         "syntax": content.syntax,
-        "fault": records.fault(scene, number),
+        "compile_problem": records.fault(scene, number),
         "other": next((each for each in likely if each and each != number), None),
         "against": against,
         "differences": differences(records.content(scene, against), content) if against else [],
-        "base_version": (base := base_to_compare(records.stored, scene, content)),
+        "base_version": base,
         "base_differences": differences(base.content, content) if base else [],
         "rollback_to": records.rollback_target(scene),
         "ended": records.ended_rollouts().get(scene, {}),

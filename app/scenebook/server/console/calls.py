@@ -80,6 +80,7 @@ def list_calls(request: Request, prompts: Prompts, user: Writer, name: str) -> R
 
 @router.get("/call")
 def show_call(request: Request, prompts: Prompts, user: Writer, id: str) -> Response:
+    """Show one call: its values, the messages that were sent, the reply and the outcomes."""
     call = details_of(read_call(prompts, id, user))
     return page(
         request,
@@ -95,6 +96,7 @@ def show_call(request: Request, prompts: Prompts, user: Writer, id: str) -> Resp
 
 @router.post("/call")
 def forget_call(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """Erase one call, and return to its scene's calls."""
     scene = read_call(prompts, form["id"], user).scene
     forget(prompts, form["id"], user=user)
     return see_other(request, "/calls", name=scene, done="forgotten")
@@ -121,6 +123,7 @@ def sample(
 
 
 def _as_sample(request: Request, call: Call) -> dict[str, Any]:
+    """Return a call as the JSON from which the editor fills its sample values."""
     return {
         "link": link(request, "/call", id=call.id),
         "made_at": call.made_at.isoformat(),
@@ -130,6 +133,7 @@ def _as_sample(request: Request, call: Call) -> dict[str, Any]:
 
 
 def _written_where(where: dict[str, Any]) -> str:
+    """Return a call's `where` as the Where field shows it: `locale=de, tenant=acme`."""
     listed = {key: each if isinstance(each, list) else [each] for key, each in where.items()}
     return ", ".join(f"{key}={value}" for key, values in listed.items() for value in values)
 

@@ -64,6 +64,7 @@ def list_cases(
     added: Number = None,
     replaced: Number = None,
 ) -> Response:
+    """Show a scene's cases. `added` and `replaced` count what the last click did."""
     return _list_page(request, prompts, user, name, added=added, replaced=replaced)
 
 
@@ -71,6 +72,8 @@ def list_cases(
 def import_file(
     request: Request, prompts: Prompts, user: Writer, name: str, file: UploadFile
 ) -> Response:
+    """Store the cases in an uploaded file."""
+
     def store() -> list[SavedCase]:
         filename = (file.filename or "").replace("\\", "/").rpartition("/")[2][-200:]
         cases = parse_cases(decode_text(file.file.read(), filename), filename, name)
@@ -96,6 +99,7 @@ def add_calls(request: Request, prompts: Prompts, user: Writer, name: str, form:
 def _adding(
     request: Request, prompts: Registry, user: User, name: str, store: Callable[[], list[SavedCase]]
 ) -> Response:
+    """Call `store`, and show the list with the counts of its cases, or with its refusal."""
     try:
         results = [each.result for each in store()]
     except StoreError:
@@ -114,6 +118,7 @@ def _list_page(
     refusal: ScenebookError | None = None,
     **counts: int | None,
 ) -> Response:
+    """Return the page of a scene's cases and recent runs."""
     with reading(prompts) as records:
         scene = records.scene_of(name)
     return page(
@@ -126,7 +131,7 @@ def _list_page(
         cases=stored_cases.read_cases(prompts, [scene], user),
         runs=recent_runs(prompts, scene, user),
         counts=counts,
-        refusal=refusal and str(refusal),
+        refusal=str(refusal) if refusal else None,
     )
 
 
@@ -134,7 +139,7 @@ def _list_page(
 def open_case(
     request: Request, prompts: Prompts, user: Writer, name: str = "", id: str = ""
 ) -> Response:
-    """The form of a stored case or, with no `id`, of a new case of the scene."""
+    """Show the form of a stored case or, with no `id`, of a new case of the scene."""
     case = _case(prompts, user, name, id)
     return _case_page(request, prompts, case, id, Posted(_fields_of(case)))
 
@@ -143,6 +148,7 @@ def open_case(
 def save_case(
     request: Request, prompts: Prompts, user: Writer, form: Form, name: str = "", id: str = ""
 ) -> Response:
+    """Add, change or remove the case in the form."""
     old = _case(prompts, user, name, id)
     try:
         if form["action"] == "remove":
@@ -159,6 +165,7 @@ def save_case(
 
 
 def _case(prompts: Registry, user: User, name: str, case_id: str) -> Case:
+    """Return the stored case with this id or, with no id, an empty case of the scene."""
     if case_id:
         return stored_cases.read_case(prompts, case_id, user)
     with reading(prompts) as records:
@@ -174,7 +181,10 @@ def _case_page(
     form: Posted,
     refusal: ScenebookError | None = None,
 ) -> Response:
-    """It has a field for each variable of the active version, of the newest, and of the case."""
+    """Return a case's form.
+
+    It has a field for each variable of the active version, of the newest, and of the case.
+    """
     snapshot, scene = prompts.snapshot(), str(case.scene)
     found = [served(snapshot, scene, case.where), served(snapshot, f"{scene}@latest")]
     variables: dict[str, Variable | None] = {}
@@ -192,14 +202,14 @@ def _case_page(
         form=form,
         variables=variables,
         has_schema="schema" in case.expect or any(p and p.output_schema is not None for p in found),
-        refusal=refusal and str(refusal),
+        refusal=str(refusal) if refusal else None,
         CHECKS=CHECKS,
         VALUE=VALUE,
     )
 
 
 def _fields_of(case: Case) -> dict[str, str]:
-    """Return what a browser holds after it opens the case."""
+    """Return the form's fields as a browser holds them after it opens the case."""
     checks = dict(case.expect)
     if isinstance(checks.get("equals"), Mapping):
         paths = checks.pop("equals").items()
@@ -227,9 +237,10 @@ def _edited(old: Case, form: Posted) -> Case:
             del variables[field.removeprefix(VALUE)]
     if form["equals"].strip() and form["fields"].strip():
         raise ScenebookError("A reply is checked either as exact text or as JSON. Empty one box.")
-    for key in (key for key in CHECKS if key in changed):
+    changed_checks = [key for key in CHECKS if key in changed]
+    for key in changed_checks:  # all go first, since two boxes write `equals`
         expect.pop("equals" if key == "fields" else key, None)
-    for key in (key for key in CHECKS if key in changed):
+    for key in changed_checks:
         if lines := [line.strip() for line in changed[key].split("\n") if line.strip()]:
             expect |= {"equals": _paths(lines)} if key == "fields" else {key: lines}
     if "schema" in changed:
@@ -241,6 +252,7 @@ def _edited(old: Case, form: Posted) -> Case:
 
 
 def _paths(lines: list[str]) -> dict[str, Cell]:
+    """Return the expected value of each JSON field, from lines such as `team = billing`."""
     parts = [line.partition("=") for line in lines]
     for path, equals, _ in parts:
         if not (path.strip() and equals):

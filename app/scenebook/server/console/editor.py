@@ -27,7 +27,7 @@ from scenebook.prompts.source import base_of
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import differences
-from scenebook.server.console.draft import content_from, merged_fields, shown, typed_in
+from scenebook.server.console.editor_fields import content_from, merged_fields, shown, typed_in
 from scenebook.server.console.frame import (
     Form,
     Number,
@@ -38,7 +38,7 @@ from scenebook.server.console.frame import (
     see_other,
 )
 from scenebook.server.console.marks import spans
-from scenebook.server.console.preview import Diagnostic, Preview, preview
+from scenebook.server.console.preview import Diagnostic, Preview, preview, selector_text
 from scenebook.server.console.questions import Question, change_or_ask
 from scenebook.server.console.settings_fields import shown_fields, with_fields
 from scenebook.server.dependencies import Prompts, Writer
@@ -82,7 +82,7 @@ def edit(
                     return see_other(request, "/edit", name=scene)
                 copied = Content(*text.content.texts, text.content.syntax)
                 text = drafts.Text(scene, copied.replacing(meta={EXTENDS: True}), text.base)
-            form = _opening(records, user, text)
+            form = _opening_form(records, user, text)
             news = _catch_up(records, form) if merge else None
         context = _context(prompts, records, form) | _requests(records, user, form)
     return page(request, "editor", **context, overtaken=news)
@@ -97,29 +97,34 @@ def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumb
         text = drafts.editable_text(records.stored, asked)
         if text is None:
             return see_other(request, "/request", number=number)
-        form = _opening(records, user, text)
+        form = _opening_form(records, user, text)
         form.update(note=found.note or "", revises=str(number))
         news = _catch_up(records, form) if drafts.is_mergeable(records.stored, asked) else None
         context = _context(prompts, records, form) | _requests(records, user, form)
     return page(request, "editor", **context, overtaken=news)
 
 
-def _opening(records: Records, user: User, text: drafts.Text) -> Posted:
+def _opening_form(records: Records, user: User, text: drafts.Text) -> Posted:
+    """Return the editor's form for a text that the user may change."""
     require_scope(user, [text.scene])  # before they write what they could not save
-    where = ", ".join(map("=".join, split_variant(text.scene)[1].items()))
-    form = Posted(shown(text.content), name=text.scene, where=where)
+    form = Posted(shown(text.content), name=text.scene, where=selector_text(text.scene))
     form["expect"] = str(records.active(text.scene))
     _set_base(form, text.base)
     return form
 
 
 def _set_base(form: Posted, ref: str) -> None:
+    """Record in the form the version that its text started from.
+
+    A version of the same scene goes in `base`, and that of a new variant's scene in `origin`.
+    """
     scene, _, number = ref.rpartition("@")
     form.update({"base": number, "origin": ""} if scene == _name(form) else {"origin": ref})
 
 
 @router.post("/edit/preview")
 def live_preview(request: Request, prompts: Prompts, form: Form) -> Response:
+    """Return the highlights, settings and preview for the text as it is typed."""
     with reading(prompts) as records:
         form["settings"] = with_fields(form, _inherited(records, form))
         context = _context(prompts, records, form)
@@ -138,19 +143,23 @@ def save(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respon
     try:
         with reading(prompts) as records:
             form["settings"] = with_fields(form, _inherited(records, form))
-            step = _publishing(records, form)
+            step = _publish_operation(records, form)
             if news := _catch_up(records, form):
                 context = _context(prompts, records, form)
                 return page(request, "editor", 409, **context, overtaken=news)
         done = change_or_ask(prompts, user, [step], form, lambda done: _is_expected(done, form))
     except ScenebookError as error:
-        return _again(request, prompts, form, error)
+        return _show_again(request, prompts, form, error)
     if isinstance(done, Question):
-        return _again(request, prompts, form, done)
+        return _show_again(request, prompts, form, done)
     if done.request:
         return see_other(request, "/request", number=done.request.number, saved=form["copy"])
     assert done.version is not None
-    stored = "nothing" if not done.release else None if done.impact.effects else "draft"
+    stored = None
+    if not done.release:
+        stored = "nothing"
+    elif not done.impact.effects:
+        stored = "draft"
     saved = {"v": done.version.version, "done": done.release, "saved": form["copy"]}
     return see_other(request, "/scene", name=step.scene, stored=stored, **saved)
 
@@ -164,7 +173,11 @@ def unsaved_text(prompts: Prompts, form: Posted) -> UnsavedText:
 
 
 def _is_expected(outcome: Outcome, form: Posted) -> bool:
-    """A draft reaches nothing. An activation reaches its own scene, with no warning."""
+    """Return whether a save does only what its button says, and so needs no question.
+
+    A draft must reach nothing. An activation must reach only its own scene, with no warning and no
+    review.
+    """
     impact = outcome.impact
     if form["intent"] != "activate":
         return not impact.effects
@@ -172,7 +185,8 @@ def _is_expected(outcome: Outcome, form: Posted) -> bool:
     return is_own and not (impact.warnings or outcome.needs_review)
 
 
-def _publishing(records: Records, form: Posted) -> Publish:
+def _publish_operation(records: Records, form: Posted) -> Publish:
+    """Return the operation that saves the form's text. A new scene's name must be free."""
     text = _text(records, form)
     entry = records.stored.entry(text.scene)
     if _is_new(form) and entry and not entry.deleted:
@@ -190,10 +204,13 @@ def _publishing(records: Records, form: Posted) -> Publish:
     )
 
 
-def _again(
+def _show_again(
     request: Request, prompts: Prompts, form: Posted, cause: ScenebookError | Question
 ) -> Response:
-    """The editor again, with all that was typed, even when the database is away."""
+    """Show the editor again with a refusal or a question, and with all that was typed.
+
+    This works even when the database is away.
+    """
     status, why = 409, dict[str, Any](question=cause)
     if isinstance(cause, ScenebookError):
         problem = problem_of(cause)
@@ -227,10 +244,11 @@ def _catch_up(records: Records, form: Posted) -> dict[str, Any] | None:
     found = drafts.overtaken_by(records.stored, text)
     if active == form.number("expect") and (form["replace"] or not (found and found.lost())):
         return None
+    changed_scene = found.active.scene if found else text.scene
     news: dict[str, Any] = {
-        "change": records.last_activation(found.active.scene if found else text.scene),
+        "change": records.last_activation(changed_scene),
         "active": found.active.version if found else active,
-        "other_scene": found and found.active.scene != text.scene and found.active.scene,
+        "other_scene": None if changed_scene == text.scene else changed_scene,
         "differences": [],
         "taken": [],
         "clashes": [],
@@ -245,21 +263,23 @@ def _catch_up(records: Records, form: Posted) -> dict[str, Any] | None:
 
 
 def _name(form: Posted) -> str:
+    """Return the name in the form, or raise if no scene can have it."""
     return checked_name(form["name"].strip())
 
 
 def _origin(form: Posted) -> str:
     """Return the version that a new variant copied, unless the name has been changed to another."""
-    is_related = form["origin"].rpartition("@")[0] == split_variant(_scene(form))[0]
+    is_related = form["origin"].rpartition("@")[0] == split_variant(_previewed_scene(form))[0]
     return form["origin"] if is_related else ""
 
 
 def _is_new(form: Posted) -> bool:
-    """Whether the writer believes that no scene has this name."""
+    """Return whether the writer believes that no scene has the form's name."""
     return not (form.number("base") or _origin(form) or form["revises"])
 
 
 def _text(records: Records, form: Posted) -> drafts.Text:
+    """Return the form's text, with its scene and the version that it started from."""
     scene, content = _name(form), content_from(typed_in(form), _base(records, form))
     return drafts.Text(scene, content, _origin(form) or f"{scene}@{form.number('base')}")
 
@@ -271,8 +291,11 @@ def _base(records: Records, form: Posted) -> Content:
     return found.content if found else Content()
 
 
-def _scene(form: Posted) -> str:
-    """A new scene's name matters to its preview only if it makes it a variant."""
+def _previewed_scene(form: Posted) -> str:
+    """Return the name under which the form's text is previewed.
+
+    A new scene's name matters only if it makes the scene a variant, so it may still be unfinished.
+    """
     if form.number("base"):
         return form["name"]
     name = stored_spelling(form["name"].strip())
@@ -280,18 +303,20 @@ def _scene(form: Posted) -> str:
 
 
 def _inherited(records: Records, form: Posted) -> Content:
-    base = base_of(records.stored, _scene(form))
+    """Return the active content of a variant's base. For any other scene it is empty."""
+    base = base_of(records.stored, _previewed_scene(form))
     return base.active.content if base and base.active else Content()
 
 
 def _context(prompts: Prompts, records: Records, form: Posted) -> dict[str, Any]:
+    """Return what the editor's page shows for a form."""
     variants = Variants(source_of(prompts.snapshot()))  # in memory, however many there are
     result, revised = _preview(records, variants, form), form.number("revises")
     return {
         "form": form,
         "preview": result,
         "fields": shown_fields(form, result.variables, _inherited(records, form)),
-        "revised": revised and read_request(records.stored.connection, revised),
+        "revised": read_request(records.stored.connection, revised) if revised else None,
         "has_where": bool(form["where"] or variants.values),
         "may_replace": bool(form["replace"]) or _is_behind(records, form),
     }
@@ -306,7 +331,8 @@ def _requests(records: Records, user: User, form: Posted) -> dict[str, Any]:
 
 
 def _preview(records: Records, variants: Variants, form: Posted) -> Preview:
-    scene = _scene(form)
+    """Return the form's preview, with warnings of a rollout and of a newer active version."""
+    scene = _previewed_scene(form)
     result = preview(records.stored, variants, scene, _base(records, form), form)
     if (entry := records.stored.entry(scene)) and (rollout := entry.rollout):
         going = f"Version {rollout.candidate.version} is going to {rollout.percent:g}% of users."
@@ -318,6 +344,7 @@ def _preview(records: Records, variants: Variants, form: Posted) -> Preview:
 
 
 def _is_behind(records: Records, form: Posted) -> bool:
+    """Return whether the form's text lacks a change that the active version has."""
     if _is_new(form) or form["replace"]:
         return False
     try:

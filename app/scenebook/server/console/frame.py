@@ -1,4 +1,4 @@
-"""What all pages share: templates, static files, forms, sign-in and errors."""
+"""The parts that all pages share: templates, static files, forms, sign-in and errors."""
 
 import re
 from contextlib import suppress
@@ -18,7 +18,7 @@ from scenebook.features.review.users import can_write
 from scenebook.features.usage.rollouts import figure
 from scenebook.prompts.variables import TYPES
 from scenebook.server.auth.gate import BODY_BYTES
-from scenebook.server.console.draft import TITLES
+from scenebook.server.console.editor_fields import TITLES
 from scenebook.server.console.marks import marked
 from scenebook.server.console.model_failures import plain_failure
 from scenebook.server.console.preview import SAMPLE
@@ -43,6 +43,7 @@ _CODE = re.compile(r"(?<!\S)`([^`\n]+)`")
 
 
 def _in_utc(moment: datetime) -> datetime:
+    """Return a time in UTC. One with no zone is in UTC already."""
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
@@ -66,6 +67,7 @@ _templates.globals |= {
 
 
 def html(request: Request, template: str, /, **context: Any) -> str:
+    """Render a template with this context, and with what the page's header needs."""
     user = user_of(request)
     return _templates.get_template(f"{template}.html").render(
         link=partial(link, request),
@@ -79,22 +81,28 @@ def html(request: Request, template: str, /, **context: Any) -> str:
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    """Return a template as a page that no cache keeps."""
     body = html(request, template, **context).encode(errors="replace")
     return HTMLResponse(body, status, {"Cache-Control": "no-store"})
 
 
 def count_waiting(request: Request) -> None:
-    """For the header. It runs before a page's route, so no page holds two connections at once."""
+    """Count the waiting requests, for the header of a page.
+
+    It runs before the page's route, so that no page holds two connections at once.
+    """
     if "text/html" in request.headers.get("accept", ""):
         with suppress(StoreError):  # the route says what is wrong
             request.state.waiting = queue.count_waiting(request.app.state.registry)
 
 
 def see_other(request: Request, path: str, /, **query: object) -> Response:
+    """Return a redirect to one of the console's pages."""
     return RedirectResponse(link(request, path, **query), 303)
 
 
 def error_page(request: Request, problem: Problem) -> Response:
+    """Return the page that explains a problem."""
     context = {"problem": problem, "method": request.method, "here": here(request)}
     return page(request, "error", problem.status_code, **context)
 
@@ -106,6 +114,7 @@ class Posted(dict[str, str]):
         return ""
 
     def number(self, name: str) -> int:
+        """Return a field as a whole number, which is 0 if the field is empty."""
         text = self[name] or "0"
         if not (text.isascii() and text.isdigit() and len(text) < 10):
             raise Problem(400, "invalid_request", f"The form's {name!r} must be a whole number.")
@@ -113,10 +122,12 @@ class Posted(dict[str, str]):
 
     @property
     def note(self) -> str | None:
+        """The note for the history, or None if it was left empty."""
         return self["note"].strip() or None
 
 
 async def _posted(request: Request) -> Posted:
+    """Read the text fields of a posted form."""
     async with request.form(max_files=0, max_part_size=BODY_BYTES) as form:
         return Posted({name: value for name, value in form.items() if isinstance(value, str)})
 
@@ -128,6 +139,7 @@ RequestNumber = Annotated[int, Query(ge=1, lt=2**31)]
 
 @router.get("/static/{name}")
 async def static_file(name: str) -> Response:
+    """Return a script, the style sheet or the icon."""
     if name not in _STATIC:
         raise Problem(404, "not_found", "There is no such file.")
     # Pages ask with a hash of the files in the query, so an upgrade is seen at once.
@@ -137,6 +149,7 @@ async def static_file(name: str) -> Response:
 
 @router.get("/sign-in")
 def sign_in(request: Request, next: str = "", failed: str = "") -> Response:
+    """Show the sign-in page, unless the host application signs people in."""
     if request.app.state.access.by_host:
         return see_other(request, "/")
     has_provider = request.app.state.access.provider is not None

@@ -9,14 +9,14 @@ from scenebook.template.nodes import Site, Tag, Value
 from scenebook.template.syntaxes import SYNTAXES
 from scenebook.template.tags import scan
 
-_MOST = 5_000
+_MOST_TAGS = 5_000
 
 
 def marked(text: str, syntax: str) -> list[tuple[str, str]]:
-    """The text in pieces, each with its kind: `value`, `tag`, or nothing for plain text."""
+    """Split a text into (kind, text) pieces. The kind is `value`, `tag`, or "" for plain text."""
     pieces = []
     taken = 0
-    for tag in islice(_tags(Site(text), syntax), _MOST):
+    for tag in islice(_tags(Site(text), syntax), _MOST_TAGS):
         kind = "value" if isinstance(tag, Value) else "tag"
         pieces += [("", text[taken : tag.start]), (kind, tag.written)]
         taken = tag.end
@@ -24,7 +24,7 @@ def marked(text: str, syntax: str) -> list[tuple[str, str]]:
 
 
 def spans(text: str, syntax: str) -> list[tuple[int, int, str]]:
-    """The same for a script, which counts in UTF-16."""
+    """Return the start, end and kind of each placeholder and tag, in UTF-16 as a script counts."""
     found = []
     start = 0
     for kind, piece in marked(text, syntax):
@@ -36,7 +36,7 @@ def spans(text: str, syntax: str) -> list[tuple[int, int, str]]:
 
 
 def _tags(site: Site, syntax: str) -> Iterator[Tag]:
-    """Up to the first that is malformed. Scanning alone does not mind a block left open."""
+    """Yield a text's tags, up to the first that is malformed. A block may be left open."""
     read = scan if syntax == "angle" else SYNTAXES.get(syntax, SYNTAXES["literal"])
     with suppress(TemplateError):
         yield from (token for token in read(site) if isinstance(token, Tag))

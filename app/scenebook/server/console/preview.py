@@ -1,4 +1,4 @@
-"""What the model would get from the text in the editor, and what is wrong with that text."""
+"""Renders the text in the editor with sample values, and finds its mistakes."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +21,7 @@ from scenebook.prompts.source import Entries, Entry, Source
 from scenebook.prompts.text_values import values_from_text
 from scenebook.prompts.variables import Variable
 from scenebook.prompts.variants import Variants, parse_where
-from scenebook.server.console.draft import SETTINGS, TITLES, Typed, content_from, typed_in
+from scenebook.server.console.editor_fields import SETTINGS, TITLES, Typed, content_from, typed_in
 from scenebook.server.console.settings_fields import MODEL_TITLES, control_for
 from scenebook.template.messages import text_of
 from scenebook.template.output import InjectionRequest
@@ -32,9 +32,10 @@ _MOST_VARIABLES = 200
 
 
 class Diagnostic(NamedTuple):
-    """`field` is a field of the editor. Only an `error` stops a save.
+    """A mistake or a warning about the text in the editor. Only an `error` stops a save.
 
-    `control` is the form field that shows a setting, such as `model:temperature`.
+    `field` is one of the editor's four fields. `control` is the form field that shows a setting,
+    such as `model:temperature`.
     """
 
     level: str
@@ -53,24 +54,27 @@ class Diagnostic(NamedTuple):
 
     @property
     def place(self) -> str:
-        """Where it is, to follow "a mistake"."""
+        """The words that say where the mistake is, such as ", in the user message, line 3"."""
         if self.control or not self.field:
             return f", in “{self.title}”" if self.control else ""
-        return f", in the {TITLES[self.field].lower()}" + f", line {self.line}" * bool(self.line)
+        line = f", line {self.line}" if self.line else ""
+        return f", in the {TITLES[self.field].lower()}{line}"
 
 
 @dataclass
 class Preview:
-    """`variables` is None while the text does not compile.
+    """The messages that a text would give, with its variables and problems.
 
-    `includes` are the versions that it includes, and `rival` a variant served in its place.
+    `variables` is None while the text does not compile, and `render_problem` says why the sample
+    values gave no messages. `includes` are the versions that the text includes, and `rival` is a
+    variant that would be served in its place.
     """
 
     syntax: str
     problems: list[Diagnostic] = field(default_factory=list)
     variables: list[Variable] | None = None
     messages: list[tuple[str, str]] = field(default_factory=list)
-    fault: str | None = None
+    render_problem: str | None = None
     includes: Sequence[str] = ()
     rival: str | None = None
 
@@ -78,10 +82,9 @@ class Preview:
 def preview(
     source: Source, variants: Variants, scene: str, base: Content, form: Mapping[str, str]
 ) -> Preview:
-    """Of the form's text, which was written over `base`."""
+    """Check and render the text in the editor's form, which was written over `base`."""
     result, typed = Preview(base.syntax), typed_in(form)
-    own = ",".join(map("=".join, split_variant(scene)[1].items()))
-    choice, where_fault = _choice(variants, form.get("where", "").strip() or own)
+    choice, where_problem = _choice(variants, form.get("where", "").strip() or selector_text(scene))
     try:
         definition = Definition(scene, None, content_from(typed, base))
         result.syntax = definition.content.syntax
@@ -90,7 +93,7 @@ def preview(
     except TemplateError as error:
         result.problems.append(_diagnostic("error", error, scene, typed))
         return result
-    report = check_source(_Alone(edited, source))
+    report = check_source(_EditedOnly(edited, source))
     result.problems += (
         _diagnostic("error" if rule == "invalid" else "warning", error, scene, typed)
         for rule, error in report.findings
@@ -102,47 +105,56 @@ def preview(
         if unused := no_longer_used(before, linked):
             result.problems.append(Diagnostic("warning", unused[0].upper() + unused[1:]))
     _filled(result, Prompt(linked, _StandIns()), form)
-    result.fault = where_fault or result.fault
+    result.render_problem = where_problem or result.render_problem
     if choice and (best := variants.best(split_variant(scene)[0], choice.where)) != scene:
         result.rival = best if source.entry(scene) else None
     return result
 
 
+def selector_text(scene: str) -> str:
+    """Return a variant's selector as the Where field shows it: `locale=de, tenant=acme`."""
+    return ", ".join(f"{key}={value}" for key, value in split_variant(scene)[1].items())
+
+
 def _choice(variants: Variants, typed: str) -> tuple[Choice | None, str | None]:
-    """From text such as `locale=de, tenant=acme`; or what is wrong with that."""
+    """Return how a typed `where` chooses variants, and a message if it cannot be read."""
     try:
-        return choice_of(variants, parse_where(filter(str.strip, typed.split(","))), None), None
+        return choice_of(variants, parse_where(typed.split(",")), None), None
     except ScenebookError:
         return None, "Write `where` as key=value, with commas between: locale=de, tenant=acme."
 
 
 def preview_of(linked: LinkedVersion, form: Mapping[str, str]) -> Preview:
+    """Render a version that is already linked, with the form's sample values."""
     return _filled(Preview(linked.definition.content.syntax), Prompt(linked, _StandIns()), form)
 
 
 def _filled(result: Preview, prompt: Prompt, form: Mapping[str, str]) -> Preview:
+    """Fill a preview with a prompt's variables and rendered messages, and return it."""
     result.variables = list(prompt.variables.values())[:_MOST_VARIABLES]
     result.includes = prompt.parts[1:]
     try:
         rendered = render_keeping_gaps(prompt, sample_values(prompt, form))
     except ScenebookError as error:
-        result.fault = error.reason if isinstance(error, TemplateError) else str(error)
+        result.render_problem = error.reason if isinstance(error, TemplateError) else str(error)
     else:
         result.messages = shown_messages(rendered)
     return result
 
 
 def shown_messages(rendered: Rendered) -> list[tuple[str, str]]:
+    """Return the role and text of each message, as a page shows them."""
     return [(message["role"], _shortened(message)) for message in rendered.messages]
 
 
 def sample_values(prompt: Prompt, form: Mapping[str, str]) -> dict[str, Any]:
-    """An empty box is a value left out."""
+    """Return the form's sample values for a prompt. An empty box is a value left out."""
     texts = {name: unify_line_ends(form.get(SAMPLE + name, "")) for name in prompt.variables}
     return values_from_text(linked_of(prompt), {name: text for name, text in texts.items() if text})
 
 
 def _diagnostic(level: str, error: TemplateError, scene: str, typed: Typed) -> Diagnostic:
+    """Return a template error as a diagnostic, placed at its field and line in the editor."""
     if error.scene not in (None, scene):  # in an included scene
         return Diagnostic(level, str(error))
     if error.field not in SETTINGS:
@@ -154,6 +166,7 @@ def _diagnostic(level: str, error: TemplateError, scene: str, typed: Typed) -> D
 
 
 def _shortened(message: dict[str, Any]) -> str:
+    """Return a message's text, cut if it is very long, with a line for each image."""
     text, parts = text_of(message), message.get("content")
     if len(text) > _MOST_CHARACTERS:
         text = f"{text[:_MOST_CHARACTERS]}\n[{len(text) - _MOST_CHARACTERS:,} more characters]"
@@ -162,15 +175,15 @@ def _shortened(message: dict[str, Any]) -> str:
     return text
 
 
-class _Alone(Entries):
-    """Lists only its own scenes, so that only they are checked."""
+class _EditedOnly(Entries):
+    """A source that lists only the edited scene, so that no other scene is checked."""
 
     def names(self) -> Iterable[str]:
         return list(self._entries)
 
 
 class _StandIns:
-    """Says where outside content would go. It reads nothing and runs nothing."""
+    """Stands in for a Workspace: it marks where a file or a command's output would go."""
 
     def answer(self, requests: Sequence[InjectionRequest]) -> Fetched:
         return Fetched(

@@ -1,4 +1,4 @@
-"""Asking before a change: it is made only if it still does what its user was shown."""
+"""Asks before a change, and makes it only if it still does what its user was shown."""
 
 import json
 from collections import Counter
@@ -21,10 +21,11 @@ from scenebook.server.console.frame import Posted
 
 
 class Question(NamedTuple):
-    """A dry run, for a page to show. `is_renewed`: the user had agreed to something else.
+    """The dry run of a change, for a page that asks the user to confirm it.
 
-    `news` then says who has changed what since. `replay` is what it does to recent calls, and
-    `evidence` how it did on the stored cases.
+    `is_renewed` is set if the user had agreed to something else, and `news` then says who has
+    changed what since. `replay` is what the change does to recent calls, and `evidence` is how it
+    did on the stored cases.
     """
 
     outcome: Outcome
@@ -36,20 +37,25 @@ class Question(NamedTuple):
 
     @property
     def shown_at(self) -> str:
+        """The present time, which the form sends back so that later changes can be named."""
         return datetime.now(UTC).isoformat()
 
     @property
     def answer(self) -> dict[str, str]:
-        """The fields by which a form agrees. To agree to ask for approval is not to go live."""
+        """The hidden fields with which a form agrees to exactly this change.
+
+        Agreeing to ask for approval is not agreeing to go live, so they say which it is.
+        """
         asks_review = "yes" if self.outcome.needs_review else ""
         return {"fingerprint": self.outcome.impact.fingerprint, "asks_review": asks_review}
 
     def is_answered_by(self, form: Posted) -> bool:
+        """Return whether a posted form agrees to exactly this change."""
         return all(form[name] == value for name, value in self.answer.items())
 
     @property
     def effects(self) -> list[Effect]:
-        """The gravest first, since a page lists only so many."""
+        """The change's effects, the gravest first, since a page lists only so many."""
         return sorted(
             self.outcome.impact.effects,
             key=lambda each: (not each.breaking, bool(each.after), each.before == each.after),
@@ -57,32 +63,39 @@ class Question(NamedTuple):
 
     @property
     def change(self) -> str | None:
-        """The change, for a link that tests it. New text is tested from the editor instead."""
+        """The operations as JSON, for a link that tests them; None if they publish a text.
+
+        New text is tested from the editor instead.
+        """
         has_text = any(step.op == "publish" for step in self.steps)
         return None if has_text else json.dumps(as_json(self.steps))
 
     @property
     def loses_changes(self) -> bool:
+        """Whether the change would drop lines that somebody else has added."""
         return drafts.loses_changes(self.outcome.impact)
 
     @property
     def counts(self) -> list[tuple[str, int]]:
+        """The number of effects of each kind, such as [("scene", 2), ("alias", 1)]."""
         counts = Counter(each.kind for each in self.outcome.impact.effects)
         return [(kind, counts[kind]) for kind in get_args(Kind) if counts[kind]]
 
     @property
     def disabled(self) -> list[str]:
+        """The scenes and variants that the change leaves with no active version."""
         scenes = (each for each in self.effects if each.kind in ("scene", "variant"))
         return [each.ref for each in scenes if each.after is None]
 
     @property
     def newly_asks(self) -> list[str]:
-        """What the user must vouch that the code sends."""
+        """The new required variables, which the user must confirm that the code sends."""
         breaking = (each for each in self.effects if each.breaking)
         return sorted({asked for each in breaking for asked in each.newly_asks})
 
 
 def ask(prompts: Registry, user: User, steps: Sequence[JsonOperation]) -> Question:
+    """Plan a change without making it, and return the question to show."""
     questions = []
 
     def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
@@ -114,7 +127,8 @@ def change_or_ask(
             goes_ahead = is_agreed or is_expected(outcome)
         if not goes_ahead:
             is_renewed = bool(form["fingerprint"]) and not is_agreed
-            news, evidence = _news(planned, form) if is_renewed else "", evidence_for(planned, user)
+            news = _news(planned, form) if is_renewed else ""
+            evidence = evidence_for(planned, user)
             questions.append(Question(outcome, is_renewed, news, evidence=evidence, steps=steps))
         return goes_ahead
 
@@ -127,13 +141,14 @@ def change_or_ask(
         replaces=form.number("revises"),
         proceed=proceed,
     )
+    if not questions:
+        return made
     # Replayed only now, since `proceed` runs under the writers' lock.
-    return (
-        questions[0]._replace(replay=replay_if_calls(prompts, steps, user)) if questions else made
-    )
+    return questions[0]._replace(replay=replay_if_calls(prompts, steps, user))
 
 
 def _news(planned: PlannedChange, form: Posted) -> str:
+    """Say who has changed the planned scenes since the form's page was shown."""
     try:
         return what_changed(planned, datetime.fromisoformat(form["shown_at"]).astimezone(UTC))
     except (ValueError, OverflowError):  # a page from before the server was upgraded

@@ -33,7 +33,7 @@ from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variants import Variants, parse_where
 from scenebook.runtime.registry import Registry
-from scenebook.server.console.differences import Difference, differences
+from scenebook.server.console.differences import FieldDiff, differences
 from scenebook.server.console.frame import Form, Number, Posted, RequestNumber, page, see_other
 from scenebook.server.console.preview import Preview, preview_of
 from scenebook.server.dependencies import Prompts, Reader, Writer
@@ -50,12 +50,12 @@ _DECISIONS = {
 }
 
 
-class Text(NamedTuple):
+class _TextToReview(NamedTuple):
     """A text for the reviewer to read. One that is served already is only `included`."""
 
     title: str
     against: str | None
-    differences: list[Difference]
+    differences: list[FieldDiff]
     included: Content | None = None
 
 
@@ -63,11 +63,12 @@ class Text(NamedTuple):
 def list_queue(
     request: Request, prompts: Prompts, user: Reader, closed: bool = False, before: Number = None
 ) -> Response:
+    """Show a page of the requests that wait or, with `closed`, of those decided."""
     found = queue.list_requests(prompts, closed=closed, limit=_A_PAGE + 1, before=before)
     patterns = protected_patterns(prompts)
     outdated = queue.out_of_date(prompts, found[:_A_PAGE])
     declined = queue.declined_lately(prompts, user)
-    more = found[_A_PAGE - 1].number if found[_A_PAGE:] else None
+    more = found[_A_PAGE - 1].number if len(found) > _A_PAGE else None
     shown = {"requests": found[:_A_PAGE], "closed": closed, "more": more, "patterns": patterns}
     return page(request, "requests", **shown, outdated=outdated, declined=declined)
 
@@ -77,21 +78,26 @@ def list_queue(
 def show(
     request: Request, prompts: Prompts, user: Reader, number: RequestNumber, saved: str = ""
 ) -> Response:
-    return page(request, "request", **_shown(prompts, user, number, Posted()), saved=saved)
+    """Show one request."""
+    return page(request, "request", **_page_context(prompts, user, number, Posted()), saved=saved)
 
 
 @router.post("/request/preview")
 def show_with_values(
     request: Request, prompts: Prompts, user: Reader, number: RequestNumber, form: Form
 ) -> Response:
-    """Posted, so that sample values stay out of addresses and logs."""
-    return page(request, "request", **_shown(prompts, user, number, form))
+    """Show a request with new sample values in its preview.
+
+    Posted, so that sample values stay out of addresses and logs.
+    """
+    return page(request, "request", **_page_context(prompts, user, number, form))
 
 
 @router.post("/request")
 def decide(
     request: Request, prompts: Prompts, user: Writer, number: RequestNumber, form: Form
 ) -> Response:
+    """Approve, decline or withdraw a request, or ask for it again."""
     try:
         if form["action"] == "ask-again":
             number = decisions.ask_again(prompts, user, number, form["fingerprint"]).number
@@ -103,40 +109,52 @@ def decide(
         raise
     except ScenebookError as error:
         problem = problem_of(error)
-        context = _shown(prompts, user, number, form)
+        context = _page_context(prompts, user, number, form)
         return page(request, "request", problem.status_code, **context, refusal=problem.detail)
     return see_other(request, "/request", number=number)
 
 
-def _shown(prompts: Registry, user: User, number: int, form: Posted) -> dict[str, Any]:
+def _page_context(prompts: Registry, user: User, number: int, form: Posted) -> dict[str, Any]:
+    """Return all that a request's page shows."""
     verdicts = decisions.rollout_verdicts(prompts, number)
     replay = replay_if_calls(prompts, OpenRequest(number), user)
     with reading(prompts) as records:
-        return _context(records, user, number, form) | {"verdicts": verdicts, "replay": replay}
+        return _stored_context(records, user, number, form) | {
+            "verdicts": verdicts,
+            "replay": replay,
+        }
 
 
-def _context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:
+def _stored_context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:
+    """Return the part of a request's page that is read in one transaction."""
     connection = records.stored.connection
-    found, asked, run, fault = examined = decisions.examine(connection, number)
+    examined = decisions.examine(connection, number)
+    found, asked, planned, out_of_date = examined
     patterns = records.protected_patterns()
     impact = impact_data(examined.impact) if examined.impact else asked.impact
     refs = (effect["ref"] for effect in impact["effects"])
-    choices, chosen, preview = _preview(run, form) if run else ([], None, None)
-    texts = _texts(run) if run else starmap(_text, drafts.past_texts(records.stored, found, asked))
+    choices, chosen, preview = _preview(planned, form) if planned else ([], None, None)
+    texts = (
+        _texts(planned)
+        if planned
+        else starmap(_text, drafts.past_texts(records.stored, found, asked))
+    )
     text = drafts.editable_text(records.stored, asked)
     return {
         "asked": found,
-        "is_editable": text and found.state != "approved" and in_scope(user, text.scene),
-        "is_mergeable": fault and drafts.is_mergeable(records.stored, asked),
+        "is_editable": text is not None
+        and found.state != "approved"
+        and in_scope(user, text.scene),
+        "is_mergeable": bool(out_of_date) and drafts.is_mergeable(records.stored, asked),
         "earlier": earlier_requests(connection, number)[:1],
         "later": later_requests(connection, number),
         "credit": credit(connection, found),
         "is_own": decisions.is_own(user, found),
         "cannot_decide": _why_not_reviewer(user, found),
-        "out_of_date": fault,
-        "fingerprint": run and run.fingerprint,
+        "out_of_date": out_of_date,
+        "fingerprint": planned.fingerprint if planned else None,
         "impact": impact,
-        "evidence": run and evidence_for(run, user),
+        "evidence": evidence_for(planned, user) if planned else None,
         "protected": {ref for ref in refs if covers(patterns, ref.partition("@")[0])},
         "texts": list(texts),
         "choices": choices,
@@ -147,6 +165,7 @@ def _context(records: Records, user: User, number: int, form: Posted) -> dict[st
 
 
 def _why_not_reviewer(user: User, found: ChangeRequest) -> str | None:
+    """Return the reason why a user may not decide a request, or None if they may."""
     try:
         decisions.require_reviewer(user, found)
     except ForbiddenError as error:
@@ -154,33 +173,39 @@ def _why_not_reviewer(user: User, found: ChangeRequest) -> str | None:
     return None
 
 
-def _texts(run: PlannedChange) -> Iterator[Text]:
-    bases = {name.partition("[")[0] for name in run.reach.written if "[" in name}
-    for old, new in run.texts:
-        is_stored = run.before.version(new.scene, new.version)
-        active = (run.before.entry(new.scene) or Entry()).active
+def _texts(planned: PlannedChange) -> Iterator[_TextToReview]:
+    """Yield each text that a change brings into use, compared with the one that it replaces."""
+    bases = {name.partition("[")[0] for name in planned.reach.written if "[" in name}
+    for old, new in planned.texts:
+        is_stored = planned.before.version(new.scene, new.version)
+        active = (planned.before.entry(new.scene) or Entry()).active
         if not old and active and active.ref == new.ref:
             if new.scene not in bases:  # the variant is shown against it already
-                yield Text(new.ref, None, [], new.content)
+                yield _TextToReview(new.ref, None, [], new.content)
             continue
-        old = old or drafts.base_to_compare(run.before, new.scene, new.content)
+        old = old or drafts.base_to_compare(planned.before, new.scene, new.content)
         yield _text(new.ref if is_stored else new.scene, old, new.content)
 
 
-def _text(title: str, old: Definition | None, new: Content) -> Text:
-    return Text(
+def _text(title: str, old: Definition | None, new: Content) -> _TextToReview:
+    """Return a text with its differences from the `old` version, or from nothing."""
+    return _TextToReview(
         title, old.ref if old else None, differences(old.content if old else Content(), new)
     )
 
 
-def _preview(run: PlannedChange, form: Posted) -> tuple[list[str], str | None, Preview | None]:
-    """What the model would get, for each reference and each `where` under which that changes."""
+def _preview(planned: PlannedChange, form: Posted) -> tuple[list[str], str | None, Preview | None]:
+    """Return the choices of what to preview, the chosen one, and its preview.
+
+    There is a choice for each reference, and each `where`, under which the change serves new text.
+    """
     served: dict[str, tuple[LinkedVersion, str]] = {}
-    for effect in sorted(run.impact.effects, key=_least_telling):
-        title = effect.ref + " (rollout)" * (effect.kind == "rollout")
+    for effect in sorted(planned.impact.effects, key=_preview_order):
+        title = f"{effect.ref} (rollout)" if effect.kind == "rollout" else effect.ref
         if linked := versions_of(effect)[1]:
             served |= {f"{title}, where {each}": (linked, each) for each in effect.where}
-            served |= {} if effect.where else {title: (linked, "")}
+            if not effect.where:
+                served[title] = (linked, "")
     choices = list(served)[:_MOST_PREVIEWS]
     chosen = form["shown"] if form["shown"] in served else next(iter(choices), None)
     if chosen is None:
@@ -189,17 +214,20 @@ def _preview(run: PlannedChange, form: Posted) -> tuple[list[str], str | None, P
     # A variant's callers pass its selector, and so get the same variants of what it includes.
     own = map("=".join, split_variant(linked.definition.scene)[1].items())
     if where := ",".join(dict.fromkeys([*own, *filter(None, where.split(","))])):
-        variants = Variants(run.after, run.after.variants_of)
+        variants = Variants(planned.after, planned.after.variants_of)
         choice = choice_of(variants, parse_where(where.split(",")), None)
         try:
-            linked = Linker(run.after, choice=choice).link(linked.own)
+            linked = Linker(planned.after, choice=choice).link(linked.own)
         except TemplateError as error:  # SQL wrote another variant that this `where` selects
-            return choices, chosen, Preview("angle", fault=str(error))
+            return choices, chosen, Preview("angle", render_problem=str(error))
     return choices, chosen, preview_of(linked, form)
 
 
-def _least_telling(effect: Effect) -> tuple[bool, ...]:
-    """First come the texts that change, and of those, a scene before the fragment in it."""
+def _preview_order(effect: Effect) -> tuple[bool, ...]:
+    """Return the sort key that puts the most useful preview first.
+
+    First come the texts that change, and of those, a scene before the fragment in it.
+    """
     old, new = (
         [part.definition.content.texts for part in linked.parts()] if linked else None
         for linked in versions_of(effect)

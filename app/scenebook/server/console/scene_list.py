@@ -35,7 +35,7 @@ def scenes(
     show: str = "",
     skip: Number = None,
 ) -> Response:
-    """`show` narrows the list to the scenes that are `held` or `broken`."""
+    """Show a page of the scenes that match `q`. `show` keeps only the `held` or `broken` ones."""
     if is_receipt(q):
         return see_other(request, "/call", id=q.strip())
     prompts.refresh()
@@ -71,12 +71,15 @@ def scenes(
         total=len(every),
         found=len(found),
         scenes=[(infos[name], in_text[name]) for name in in_text if name in infos],
-        more=start + _A_PAGE if found[start + _A_PAGE :] else None,
+        more=start + _A_PAGE if len(found) > start + _A_PAGE else None,
     )
 
 
 def _search(live: Source, infos: list[SceneInfo], query: str) -> list[tuple[str, bool]]:
-    """Each scene that matches, with whether it took the text to find it. Those come last."""
+    """Return each scene that has all the query's terms, and whether its text was needed for that.
+
+    Scenes that match by name, alias, label or description come first.
+    """
     terms = ("".join(groups).strip() for groups in _TERM.findall(_folded(query)))
     if not (words := list(filter(None, terms))[:20]):
         return [(info.scene, False) for info in infos]
@@ -92,4 +95,5 @@ def _search(live: Source, infos: list[SceneInfo], query: str) -> list[tuple[str,
 
 
 def _folded(text: str) -> str:
+    """Return a text for comparing, without letter case, character width or extra spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

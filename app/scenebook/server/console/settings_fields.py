@@ -11,7 +11,7 @@ from scenebook.files.yaml_data import load_yaml
 from scenebook.prompts.content import EXTENDS, Content
 from scenebook.prompts.setting_names import setting_name
 from scenebook.prompts.variables import Variable
-from scenebook.server.console.draft import read_settings, settings_text
+from scenebook.server.console.editor_fields import read_settings, settings_text
 
 # Each field has a hidden twin with this prefix and the value that it was shown with. Only a field
 # that differs from its twin is written, so the YAML can be edited too, and keeps what no field has.
@@ -25,12 +25,16 @@ MODEL_TITLES = {"name": "Model name", "temperature": "Temperature", "max_tokens"
 
 
 class VariableFields(NamedTuple):
+    """The values of the form fields for one variable."""
+
     required: bool
     type: str
     default: str
 
 
 class SettingsFields(NamedTuple):
+    """The values of the form fields for the model, and for each variable."""
+
     model: dict[str, str]
     variables: dict[str, VariableFields]
 
@@ -38,7 +42,10 @@ class SettingsFields(NamedTuple):
 def shown_fields(
     form: Mapping[str, str], variables: Iterable[Variable] | None, inherited: Content
 ) -> SettingsFields | None:
-    """None while the YAML cannot be read. `variables` is None while the text does not compile."""
+    """Return the values of the settings' fields, or None while the YAML cannot be read.
+
+    `variables` is None while the text does not compile. `inherited` is a variant's base.
+    """
     if (settings := _readable(form.get("settings", ""))) is None:
         return None
     model = _model_in_effect(settings, inherited)
@@ -54,7 +61,10 @@ def shown_fields(
 
 
 def with_fields(form: Mapping[str, str], inherited: Content) -> str:
-    """The form's YAML, with its changed fields written in. `inherited` is a variant's base."""
+    """Return the form's YAML with its changed fields written in.
+
+    `inherited` is the content of a variant's base.
+    """
     twins = {name.removeprefix(WAS): was for name, was in form.items() if name.startswith(WAS)}
     changed = [name for name, was in twins.items() if form.get(name, "") != was]
     text = form.get("settings", "")
@@ -75,11 +85,15 @@ def with_fields(form: Mapping[str, str], inherited: Content) -> str:
 
 
 def _extends(settings: dict[str, Any]) -> bool:
+    """Return whether the settings are those of a variant that extends its base."""
     return isinstance(settings["meta"], dict) and settings["meta"].get(EXTENDS) is True
 
 
 def _model_in_effect(settings: dict[str, Any], inherited: Content) -> dict[str, Any]:
-    """A variant that extends adds to its base's model settings. Any other replaces them whole."""
+    """Return the model settings that would be served, counting those of a variant's base.
+
+    A variant that extends adds to its base's settings. Any other replaces them whole.
+    """
     own, from_base = settings["model"] or {}, _inherited(inherited, "model")
     return from_base | own if _extends(settings) else dict(own or from_base)
 
@@ -111,7 +125,10 @@ def control_for(error: TemplateError, yaml: str) -> str | None:
 
 
 def _declared(declared: dict[str, Any], changed: str, fields: VariableFields) -> dict[str, Any]:
-    """A variable is required or has a default, so setting one takes the other away."""
+    """Return a variable's declaration with its `changed` field written in.
+
+    A variable is required or has a default, so setting one takes the other away.
+    """
     if changed == "required":
         declared["required"] = fields.required
         if fields.required:
@@ -129,11 +146,13 @@ def _declared(declared: dict[str, Any], changed: str, fields: VariableFields) ->
 
 
 def _posted(form: Mapping[str, str], name: str) -> VariableFields:
+    """Return one variable's fields as the form sent them."""
     required, kind, default = (form.get(f"{part}:{name}", "") for part in VariableFields._fields)
     return VariableFields(bool(required), kind, unify_line_ends(default))
 
 
 def _readable(text: str) -> dict[str, Any] | None:
+    """Return the settings in the YAML, or None if the form fields could not show them."""
     try:
         settings = read_settings(unify_line_ends(text))
     except TemplateError:
@@ -145,29 +164,31 @@ def _readable(text: str) -> dict[str, Any] | None:
 
 
 def _is_set(key: str, value: Any) -> bool:
-    """An empty schema still says "reply in JSON"."""
+    """Return whether a setting is worth writing. An empty schema still says "reply in JSON"."""
     return value is not None and (value != {} or key == "output_schema")
 
 
 def _inherited(base: Content, name: str) -> dict[str, Any]:
+    """Return a setting of a variant's base, which is empty if it is unset or broken."""
     with suppress(TemplateError):  # SQL wrote it, and the preview says so
         return base.value(name) or {}
     return {}
 
 
 def _key_of(model: Mapping[str, Any], field: str) -> str:
-    """As this scene spells it."""
+    """Return the key under which a model's settings hold a field, such as `maxTokens`."""
     return next((key for key in model if setting_name(key) in _MODEL_FIELDS[field]), field)
 
 
 def _as_text(value: Any) -> str:
+    """Return a setting's value as a form field shows it."""
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
 
 
 def _number(text: str, field: str) -> Any:
-    """Anything else stays text, for the check of the settings to explain."""
+    """Return a typed number. Anything else stays text, for the check of the settings to explain."""
     kinds = (int,) if field == "max_tokens" else (int, float)  # to many, 1.000 is a thousand
     with suppress(TemplateError):
         if type(value := load_yaml(text, "").value) in kinds:
@@ -176,6 +197,7 @@ def _number(text: str, field: str) -> Any:
 
 
 def _json(text: str) -> Any:
+    """Return the value of a JSON text, or the text itself if it is not JSON."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     return text

@@ -1,4 +1,4 @@
-"""What a scene's page shows of its use, and of its rollout's two arms."""
+"""Prepares a scene's use, and its rollout's two arms, for the scene's page."""
 
 from datetime import date
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ def versions_to_list(versions: list[VersionUsage], info: SceneInfo) -> list[Vers
 
 
 def drawn(comparison: Comparison) -> Drawn | None:
+    """Return where to draw a metric's interval, or None if it has none yet."""
     low, difference, high = comparison.low, comparison.difference, comparison.high
     if low is None or difference is None or high is None:
         return None
@@ -46,5 +47,8 @@ def drawn(comparison: Comparison) -> Drawn | None:
 
 
 def ago(day: date) -> str:
+    """Return a day as "today", "yesterday" or "3 days ago"."""
     days = (days_ago(0) - day).days
-    return "today" if days <= 0 else "yesterday" if days == 1 else f"{days:,} days ago"
+    if days <= 0:
+        return "today"
+    return "yesterday" if days == 1 else f"{days:,} days ago"

@@ -24,11 +24,13 @@ from scenebook.template.tags import ROLES, read_path
 
 
 def tags_in(meta: Any) -> list[str]:
+    """Return the tags in a version's metadata, ignoring any that is not text."""
     tags = meta.get("tags") if isinstance(meta, dict) else None
     return [tag for tag in tags if isinstance(tag, str)] if isinstance(tags, list) else []
 
 
 def config_of(prompt: Prompt) -> Any:
+    """Return a prompt's Langfuse `config`: the stored one, with its model and reply format."""
     kept = prompt.meta.get("config", {})
     if not isinstance(kept, dict):
         return kept
@@ -46,7 +48,10 @@ def config_of(prompt: Prompt) -> Any:
 
 
 def to_langfuse(prompt: Prompt) -> dict[str, Any]:
-    """All but its name and labels. Raises a Problem where a client would compile a wrong text."""
+    """Return a prompt in Langfuse's form, apart from its name and labels.
+
+    Raises a Problem if a client would compile a wrong text from it, as for a loop.
+    """
     meta = prompt.meta
     fingerprint = texts_fingerprint(prompt.system_prompt, prompt.user_prompt_template)
     try:
@@ -76,7 +81,7 @@ def to_langfuse(prompt: Prompt) -> dict[str, Any]:
 def from_langfuse(
     prompt: str | list[Message], config: Any, tags: list[str], note: str | None
 ) -> Fields:
-    """The content for `publish`, which `to_langfuse` turns back into what was sent."""
+    """Return the content to publish, which `to_langfuse` turns back into what was sent."""
     system, user, syntax = _texts(prompt)
     model: dict[str, Any] = {}
     schema = None
@@ -104,6 +109,7 @@ def from_langfuse(
 
 
 def _is_setting(key: str, value: Any) -> bool:
+    """Return whether an entry of Langfuse's `config` is a valid model setting."""
     if key == "model":
         return isinstance(value, str)
     known = key in SETTINGS and key not in ("name", "response_format")
@@ -111,7 +117,10 @@ def _is_setting(key: str, value: Any) -> bool:
 
 
 def _texts(prompt: str | list[Message]) -> tuple[str, str, str]:
-    """The texts as they were sent if `braces` syntax can hold them, and otherwise in `angle`."""
+    """Return the system text, user text and syntax that hold a Langfuse prompt.
+
+    The texts stay as they were sent if `braces` syntax can hold them, and otherwise become `angle`.
+    """
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     written: list[pieces.Piece] = []
     for number, message in enumerate(messages, 1):
@@ -128,8 +137,9 @@ def _texts(prompt: str | list[Message]) -> tuple[str, str, str]:
             raise _unfit(f"Message {number} is empty. Write something in it, or leave it out.")
         else:
             written.append(pieces.Role(message["role"]))
-            for at, part in enumerate(REFERENCE.split(message["content"])):
-                written += [_include(part)] if at % 2 else pieces_of("braces", part)
+            for index, part in enumerate(REFERENCE.split(message["content"])):
+                is_reference = index % 2 == 1  # the split alternates text and references
+                written += [_include(part)] if is_reference else pieces_of("braces", part)
     roles = [message.get("role") for message in messages]
     includes = any(isinstance(piece, pieces.Inline) for piece in written)
     if pieces.needs_no_role_tag(roles) and not includes:
@@ -140,6 +150,7 @@ def _texts(prompt: str | list[Message]) -> tuple[str, str, str]:
 
 
 def _include(written: str) -> pieces.Inline:
+    """Return the include for a reference such as `name=tone|label=staging`."""
     parts = reference_fields(written)
     selector = parts.get("version") or parts.get("label", PRODUCTION)
     ref = parts.get("name", "") + ("" if selector == PRODUCTION else f"@{selector}")
@@ -149,4 +160,5 @@ def _include(written: str) -> pieces.Inline:
 
 
 def _unfit(detail: str) -> Problem:
+    """Return the refusal of a prompt that no scene can hold."""
     return Problem(400, "invalid_request", detail)

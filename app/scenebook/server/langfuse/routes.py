@@ -26,7 +26,7 @@ from scenebook.prompts.references import LATEST, Reference
 from scenebook.prompts.source import Entry
 from scenebook.runtime.registry import Registry
 from scenebook.runtime.snapshot import Snapshot, source_of
-from scenebook.server.answers import Answer, answers_of
+from scenebook.server.answers import EncodedBody, answers_of
 from scenebook.server.bodies import Note
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.langfuse import form
@@ -38,6 +38,8 @@ router = APIRouter(prefix="/api/public", tags=["langfuse"], responses=DOCUMENTED
 
 
 class ChatMessage(BaseModel):
+    """One message of a chat prompt."""
+
     model_config = ConfigDict(extra="forbid")
 
     role: str
@@ -46,6 +48,8 @@ class ChatMessage(BaseModel):
 
 
 class PlaceholderMessage(BaseModel):
+    """A place in a chat prompt for a list of messages."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -53,6 +57,8 @@ class PlaceholderMessage(BaseModel):
 
 
 class CreatePrompt(BaseModel):
+    """A new version of a prompt."""
+
     name: str
     prompt: str | Annotated[list[ChatMessage | PlaceholderMessage], Field(min_length=1)]
     type: Literal["text", "chat"] | None = None
@@ -63,10 +69,14 @@ class CreatePrompt(BaseModel):
 
 
 class UpdateLabels(BaseModel):
+    """The labels to move to a version."""
+
     new_labels: list[str] = Field(alias="newLabels")
 
 
 class Filters(BaseModel):
+    """The conditions that a listed version must meet."""
+
     name: str | None = None
     label: str | None = None
     tag: str | None = None
@@ -78,11 +88,15 @@ class Filters(BaseModel):
 
 
 class PageQuery(Filters):
+    """The filters, and a page by its number."""
+
     page: int = Field(1, ge=1)
     limit: int = Field(50, ge=1, le=100)
 
 
 class CursorQuery(Filters):
+    """The filters, and a page by its cursor."""
+
     cursor: str = Field("", pattern="^([0-9a-f]{2})*$", description="From the page before.")
     limit: int = Field(10, ge=1, le=100)
 
@@ -96,7 +110,7 @@ async def langfuse_get(
     label: str | None = None,
     resolve: bool = True,
 ) -> Response:
-    """A version with its includes expanded, and its placeholders as `{{name}}`."""
+    """Return a version with its includes expanded, and its placeholders as `{{name}}`."""
     if version is not None and label:
         raise Problem(400, "invalid_request", "Give a version or a label, not both.")
     state = request.app.state
@@ -106,12 +120,10 @@ async def langfuse_get(
     selector = version if version is not None else label or PRODUCTION
     snapshot = await request.app.state.registry.asnapshot()
     prompt = await snapshot.aget(name if selector == PRODUCTION else f"{name}@{selector}")
-    looks_like_version = label and Reference(name, label).printed_version  # and `get` takes it so
-    if (
-        looks_like_version
-        and label not in (source_of(snapshot).entry(prompt.scene) or Entry()).labels
-    ):
-        raise SceneNotFoundError(f"Scene {prompt.scene!r} has no label {label!r}.")
+    if label and Reference(name, label).printed_version:  # `get` reads "v3" as version 3
+        entry = source_of(snapshot).entry(prompt.scene) or Entry()
+        if label not in entry.labels:
+            raise SceneNotFoundError(f"Scene {prompt.scene!r} has no label {label!r}.")
     if linked_of(prompt).includes and not resolve:
         raise Problem(
             400, "not_expressible", f"Includes are always expanded; see /api/v1/prompts/{name}."
@@ -124,7 +136,7 @@ async def langfuse_get(
 
 @router.get("/v2/prompts")
 def langfuse_list(prompts: Prompts, query: Annotated[PageQuery, Query()]) -> dict[str, Any]:
-    """Each scene's matching versions, with their labels and tags, in numbered pages."""
+    """List each scene's matching versions, with their labels and tags, in numbered pages."""
     found = _find_scenes(prompts, query)
     start, snapshot, data = (query.page - 1) * query.limit, prompts.snapshot(), []
     for scene in found[start : start + query.limit]:
@@ -147,7 +159,7 @@ def langfuse_list(prompts: Prompts, query: Annotated[PageQuery, Query()]) -> dic
 
 @router.get("/v3/prompts")
 def langfuse_list_v3(prompts: Prompts, query: Annotated[CursorQuery, Query()]) -> dict[str, Any]:
-    """The latest and the active version of each scene that has a matching version."""
+    """List the latest and the active version of each scene that has a matching version."""
     # A cursor is the last name given, so scenes made meanwhile do not shift the pages.
     after = bytes.fromhex(query.cursor)
     found = [scene for scene in _find_scenes(prompts, query) if scene.name.encode() > after]
@@ -166,7 +178,7 @@ def langfuse_list_v3(prompts: Prompts, query: Annotated[CursorQuery, Query()]) -
                 "productionVersionCreatedAt": created.get(active) if active else None,
             }
         )
-    more = {"cursor": page[-1].name.encode().hex()} if found[query.limit :] else {}
+    more = {"cursor": page[-1].name.encode().hex()} if len(found) > query.limit else {}
     return {"data": data, "meta": {"limit": query.limit, **more}}
 
 
@@ -215,10 +227,11 @@ def _write(
     *,
     ref: str = "",
     note: str | None = None,
-) -> Answer:
-    """Answers with the version that `ref` names, or else with the one that was stored."""
+) -> EncodedBody:
+    """Make a change, and return the version that it stored, or else the one that `ref` names."""
 
     def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
+        """Refuse a change that needs review, or whose version Langfuse's form cannot carry."""
         nonlocal ref
         if outcome.needs_review:  # the SDKs would take 202 for success
             raise ForbiddenError(
@@ -236,22 +249,26 @@ def _write(
     return _answer(snapshot, snapshot.get(ref))
 
 
-def _answer(snapshot: Snapshot, prompt: Prompt) -> Answer:
+def _answer(snapshot: Snapshot, prompt: Prompt) -> EncodedBody:
+    """Return a prompt in Langfuse's form, with its name and labels."""
     source, highest = source_of(snapshot), None
     with suppress(StoreError):  # in an outage the prompt matters more than its `latest`
         highest = source.version(prompt.scene, None)
     labels = _labels(source.entry(prompt.scene), highest.version if highest else None)
     own = [label for label, number in labels.items() if number == prompt.version]
-    return Answer({"name": prompt.scene, **form.to_langfuse(prompt), "labels": own})
+    return EncodedBody({"name": prompt.scene, **form.to_langfuse(prompt), "labels": own})
 
 
 def _labels(entry: Entry | None, highest: int | None) -> dict[str, int | None]:
+    """Return the version of each of a scene's labels, with `production` and `latest`."""
     entry = entry or Entry()
     stored = {label: held.version for label, held in entry.labels.items() if label != PRODUCTION}
     return {PRODUCTION: entry.active.version if entry.active else None, **stored, LATEST: highest}
 
 
 class _FoundScene(NamedTuple):
+    """A scene in a listing, with all its `versions` and those `matching` the filters."""
+
     name: str
     labels: dict[str, int | None]
     versions: list[VersionSummary]
@@ -294,4 +311,5 @@ def _type_and_config(snapshot: Snapshot, scene: str, version: int) -> tuple[str,
 
 
 def _aware(moment: datetime) -> datetime:
+    """Return a time with its zone, which is UTC if it has none."""
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -10,7 +10,7 @@ function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-/** Draws line numbers, placeholders and faulty lines behind a textarea. */
+/** Draws line numbers, placeholders and lines with mistakes behind a textarea. */
 class Backdrop {
   constructor(area) {
     Object.assign(this, { area, text: area.value, spans: [], problems: [], drawn: [] });

@@ -39,7 +39,7 @@ from scenebook.server.api.runs import plan_of
 from scenebook.server.console.cases import CASE_WORDS, typed_where
 from scenebook.server.console.editor import unsaved_text
 from scenebook.server.console.frame import Form, Number, Posted, page, see_other
-from scenebook.server.console.preview import SAMPLE
+from scenebook.server.console.preview import SAMPLE, selector_text
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
 
@@ -60,12 +60,16 @@ def _subject(fields: Mapping[str, str]) -> Posted:
 
 @router.get("/test")
 def choose(request: Request, prompts: Prompts, user: Writer) -> Response:
+    """Show the page from which a change is tested, on the stored cases or on one input."""
     return _test_page(request, prompts, user, _subject(request.query_params))
 
 
 @router.post("/edit/test")
 def choose_for_unsaved(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
-    """The editor posts here, into a new tab, so that the text stays open where it was typed."""
+    """Show the test page for the text in the editor.
+
+    The editor posts here into a new tab, so that the text stays open where it was typed.
+    """
     change = json.dumps(as_json(unsaved_text(prompts, form)))
     typed = {name: text for name, text in form.items() if name.startswith(SAMPLE)}
     return _test_page(request, prompts, user, Posted(typed, change=change, where=form["where"]))
@@ -73,7 +77,10 @@ def choose_for_unsaved(request: Request, prompts: Prompts, user: Writer, form: F
 
 @router.post("/test")
 def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
-    """The `intent` is to run the `cases`, to run the one `input`, or to show the page again."""
+    """Start a run, of the stored `cases` or of one typed `input`, as the form's `intent` says.
+
+    With any other intent, show the test page again.
+    """
     plan = plan_of(request)
     if form["intent"] not in ("cases", "input"):
         return _test_page(request, prompts, user, form)
@@ -90,6 +97,7 @@ def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respo
 
 @router.get("/try")
 def choose_two_versions(request: Request, prompts: Prompts, user: Writer) -> Response:
+    """Show the test page for two versions of a scene."""
     return _test_page(
         request, prompts, user, _two_versions(prompts, _subject(request.query_params))
     )
@@ -97,6 +105,7 @@ def choose_two_versions(request: Request, prompts: Prompts, user: Writer) -> Res
 
 @router.post("/try")
 def run_two_versions(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
+    """Run one typed input on two versions of a scene."""
     plan_of(request)
     return start(request, prompts, user, Posted(_two_versions(prompts, form), intent="input"))
 
@@ -112,6 +121,7 @@ def _two_versions(prompts: Registry, form: Posted) -> Posted:
 
 
 def _job(form: Posted) -> EvaluationJob:
+    """Return the evaluation of whatever the form's fields name; see `_subject`."""
     change: Candidate
     if form["change"]:
         try:
@@ -135,15 +145,16 @@ def _test_page(
     form: Posted,
     refusal: ScenebookError | None = None,
 ) -> Response:
+    """Return the test page, with an estimate of the model calls that a run would make."""
     plan, job = plan_of(request), _job(form)
     inputs = _inputs(prompts, job, form)
-    estimate = fault = None
+    estimate = estimate_problem = None
     try:
         estimate = estimate_evaluation(prompts, replace(job, judges_pairs=False), plan, user)
     except StoreError:
         raise
     except ScenebookError as error:
-        fault = str(error)
+        estimate_problem = str(error)
     return page(
         request,
         "test",
@@ -152,8 +163,8 @@ def _test_page(
         form=form,
         subject=_subject(form),
         estimate=estimate,
-        fault=fault,
-        refusal=refusal and str(refusal),
+        estimate_problem=estimate_problem,
+        refusal=str(refusal) if refusal else None,
         most_calls=MOST_CALLS,
     )
 
@@ -173,7 +184,7 @@ def _inputs(prompts: Registry, job: EvaluationJob, form: Posted) -> dict[str, An
         scenes.sort(key=lambda name: (name in included, name not in sides.moved))
         chosen = form["scene"] if form["scene"] in scenes else next(iter(scenes), "")
         if "where" not in form and sides.moved:
-            form["where"] = ", ".join(map("=".join, split_variant(sides.moved[0])[1].items()))
+            form["where"] = selector_text(sides.moved[0])
         where = {}
         with suppress(ScenebookError):  # said when the input is run
             where = typed_where(form["where"])
@@ -190,6 +201,7 @@ def _inputs(prompts: Registry, job: EvaluationJob, form: Posted) -> dict[str, An
 
 
 def _typed_case(prompts: Registry, job: EvaluationJob, form: Posted) -> Case:
+    """Return the form's sample values as a case. Each required variable must be filled in."""
     inputs = _inputs(prompts, job, form)
     typed = {each.name: unify_line_ends(form[SAMPLE + each.name]) for each in inputs["variables"]}
     if missing := [v.name for v in inputs["variables"] if v.required and not typed[v.name]]:
@@ -202,7 +214,10 @@ def _typed_case(prompts: Registry, job: EvaluationJob, form: Posted) -> Case:
 def show_run(
     request: Request, prompts: Prompts, user: Reader, id: str, pick: Number = None
 ) -> Response:
-    """With `pick`, the pair at that position is offered again."""
+    """Show a run's progress or results, and the next pair of replies to pick between.
+
+    With `pick`, the pair at that position is offered again.
+    """
     details = runs.read_run(prompts, id, user)
     pairs = [each for each in details.cases if each.verdict == "pair" and not details.run.is_typed]
     waiting = (each for each in pairs if each.winner is None)
@@ -216,13 +231,14 @@ def show_run(
         run=details.run,
         cases=sorted(details.cases, key=lambda each: order.index(each.verdict)),
         offered=offered,
-        change=details.change and json.dumps(details.change),
+        change=json.dumps(details.change) if details.change else None,
         dollars=dollars,
     )
 
 
 @router.post("/run")
 def act_on_run(request: Request, prompts: Prompts, user: Writer, id: str, form: Form) -> Response:
+    """Cancel a run, or store the user's pick between two replies."""
     if form["action"] == "cancel":
         runs.cancel_run(prompts, id, user)
     else:

@@ -1,4 +1,4 @@
-"""A version as the four fields of the editor, and back."""
+"""Converts a version to the four fields of the editor, and back."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ Typed = dict[str, str]
 
 
 def shown(content: Content) -> Typed:
-    """What a browser would hold after opening this version."""
+    """Return the editor's fields as a browser would hold them after opening this version."""
     texts = {field: unify_line_ends(getattr(content, field) or "") for field in _TEXTS}
     settings = {name: _setting(content, name) for name in SETTINGS if getattr(content, name)}
     if content.syntax == "angle":
@@ -32,10 +32,12 @@ def shown(content: Content) -> Typed:
 
 
 def settings_text(settings: dict[str, Any]) -> str:
+    """Return settings as the YAML that the editor shows."""
     return dump_yaml(settings).removesuffix("\n") if settings else ""
 
 
 def typed_in(form: Mapping[str, str]) -> Typed:
+    """Return the editor's four fields from a posted form, with plain line ends."""
     return {field: unify_line_ends(form.get(field, "")) for field in TITLES}
 
 
@@ -45,8 +47,8 @@ def content_from(typed: Typed, base: Content) -> Content:
     A field that was not touched stays as it is stored, whatever a browser did to its lines.
     """
     opened = shown(base)
-    for field in (field for field in TITLES if typed[field] != opened[field]):
-        if line := conflict_line(typed[field]):
+    for field in TITLES:
+        if typed[field] != opened[field] and (line := conflict_line(typed[field])):
             reason = "You both changed this. Keep the lines that you want, and remove the markers."
             raise TemplateError(reason, field=field, line=line, column=1)
     fields: dict[str, Any] = {
@@ -61,8 +63,13 @@ def content_from(typed: Typed, base: Content) -> Content:
 
 
 def _check_token_limit(model: Any) -> None:
-    """YAML reads 1.000 as one, and whoever typed it meant a thousand."""
-    for key, value in model.items() if isinstance(model, dict) else ():
+    """Raise if a token limit has a decimal point.
+
+    YAML reads 1.000 as one, and whoever typed it meant a thousand.
+    """
+    if not isinstance(model, dict):
+        return
+    for key, value in model.items():
         if isinstance(value, float) and setting_name(str(key)).endswith("_tokens"):
             reason = f"The setting {key} must be a whole number with no point, written like 1000."
             raise TemplateError(reason, field="model")
@@ -84,11 +91,13 @@ def merged_fields(own: Content, merged: Merged) -> tuple[Typed, list[str], list[
 
 
 def _with_line_ends_of(stored: str, text: str) -> str:
+    """Return a typed text with CRLF line ends, if the stored text had only those."""
     all_crlf = 0 < stored.count("\r\n") == stored.count("\n")
     return text.replace("\n", "\r\n") if all_crlf else text
 
 
 def _setting(content: Content, name: str) -> Any:
+    """Return a setting's value, or its stored text if that is not valid JSON."""
     try:
         return content.value(name)
     except TemplateError:  # broken JSON, written with raw SQL
@@ -96,6 +105,10 @@ def _setting(content: Content, name: str) -> Any:
 
 
 def read_settings(text: str) -> dict[str, Any]:
+    """Return every setting in the editor's YAML, as None if it is left out.
+
+    Raises TemplateError for YAML that is invalid or has an unknown key.
+    """
     try:
         settings, positions = load_yaml(text, "")
     except TemplateError as error:
@@ -104,7 +117,8 @@ def read_settings(text: str) -> dict[str, Any]:
     if not isinstance(settings, dict | None):
         reason = "Write the settings as `key: value` lines."
         raise TemplateError(reason, field="settings", line=1, column=1)
-    for key in (key for key in settings or () if key not in SETTINGS):
+    if unknown := [key for key in settings or () if key not in SETTINGS]:
+        key = unknown[0]
         line, column = positions.get(key, (1, 1))
         reason = (
             f"There is no setting {key!r}.{did_you_mean(key, SETTINGS)} "

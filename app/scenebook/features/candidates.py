@@ -1,4 +1,4 @@
-"""A change that has not been made, and the registry on either side of it.
+"""Describes a change that has not been made, and gives the registry before and after it.
 
 Previews, replays and evaluations all render from these two sides, so they show what callers will
 get. Nothing here writes, or takes the writers' lock.
@@ -106,9 +106,11 @@ def _operations_of(
     candidate: StoredVersion | OpenRequest | UnsavedText | Sequence[Operation],
     connection: Connection,
 ) -> Sequence[Operation]:
+    """Return the operations that a candidate would apply. Raises for a closed request."""
     if not isinstance(candidate, OpenRequest):
         return _own_operations(candidate)
-    if not (request := read_request(connection, candidate.number)).is_open:
+    request = read_request(connection, candidate.number)
+    if not request.is_open:
         raise ConflictError(
             f"Request {request.number} was already {request.state}, so there is nothing to try."
         )
@@ -118,6 +120,7 @@ def _operations_of(
 def _own_operations(
     candidate: StoredVersion | UnsavedText | Sequence[Operation],
 ) -> Sequence[Operation]:
+    """Return the operations of a candidate that needs no database to tell them."""
     match candidate:
         case StoredVersion(ref):
             return [Activate(ref=ref)]
@@ -128,12 +131,12 @@ def _own_operations(
 
 def read_candidate(text: str, syntax: str | None = None) -> StoredVersion | SceneFolder:
     """Return the change that a command's argument names: a folder or a pack, or else a version."""
-    is_folder = is_pack(text) or (text and Path(text).is_dir())
+    is_folder = is_pack(text) or (text != "" and Path(text).is_dir())
     return SceneFolder(text, syntax) if is_folder else StoredVersion(text)
 
 
 def as_json(candidate: Candidate) -> dict[str, Any] | None:
-    """Return what `from_json` makes the same change of. A folder has no such form."""
+    """Return a candidate as JSON data for `from_json`, or None for a folder."""
     if isinstance(candidate, OpenRequest):
         return {"request": candidate.number}
     if isinstance(candidate, SceneFolder):
@@ -186,7 +189,11 @@ def sides_of(registry: Registry | None, planned: PlannedChange) -> Sides:
 
 
 class _Changed:
-    """A `Source`: what a planned change alters, copied out of its transaction, over the rest."""
+    """A `Source` that shows the registry as a planned change would leave it.
+
+    It copies the altered entries and versions out of the transaction, and reads the rest from
+    `before`. A widened rollout's candidate is shown as the active version.
+    """
 
     def __init__(self, planned: PlannedChange, before: Source) -> None:
         entries: dict[str, Entry | None] = {}
@@ -217,7 +224,7 @@ class _Changed:
 
 
 def _is_widened(before: Entry | None, after: Entry) -> bool:
-    """Whether the scene's rollout gives its candidate to keys that did not get it before."""
+    """Return whether a rollout gives its candidate to keys that did not get it before."""
     old_version, old_percent = Pointers.of(before).rollout or (None, 0)
     version, percent = Pointers.of(after).rollout or (None, 0)
     return percent > (old_percent if version == old_version else 0)

@@ -1,4 +1,4 @@
-"""One call to a model, less the waiting: the sync, async and streaming paths all share it."""
+"""Builds a chat request and reads its reply, for the sync, async and streaming paths alike."""
 
 import json
 import os
@@ -35,7 +35,10 @@ _NOT_SETTINGS = {
 
 
 def check_settings(settings: dict[str, Any]) -> None:
-    """The endpoint judges most settings. These never reach it, so it must not get the blame."""
+    """Raise for a setting that would break the SDK before the request is sent.
+
+    The endpoint checks all other settings itself.
+    """
     for name, value in settings.items():
         if name in _NOT_SETTINGS:
             raise ScenebookError(f"`{name}` is not a setting. {_NOT_SETTINGS[name]}")
@@ -52,7 +55,10 @@ def request_body(
     messages: Sequence[Any],
     settings: dict[str, Any],
 ) -> dict[str, Any]:
-    """The scene's request in this endpoint's dialect. The messages are never reworded."""
+    """Return the chat request for a rendered prompt, with the settings that this endpoint takes.
+
+    The messages are never reworded. Raises if there is no model, or if the request is not JSON.
+    """
     named = settings.get("model", model_name(rendered.model))
     model = named or os.environ.get("SCENEBOOK_MODEL") or _UNNAMED
     body: dict[str, Any] = dict(rendered.to_openai_chat(**settings | {"model": model}))
@@ -69,10 +75,10 @@ def request_body(
     if "stream_options" in settings:  # None too, which must outlast the default
         body["stream_options"] = settings["stream_options"]
     if json_mode != "schema" and "response_format" not in settings:
-        wanted = body.pop("response_format", None) not in (None, {"type": "text"})
+        wants_json = body.pop("response_format", None) not in (None, {"type": "text"})
         # These endpoints refuse JSON mode unless a message says "JSON".
-        said = any("json" in text_of(message).lower() for message in body["messages"])
-        if wanted and said and json_mode == "object":
+        mentions_json = any("json" in text_of(message).lower() for message in body["messages"])
+        if wants_json and mentions_json and json_mode == "object":
             body["response_format"] = {"type": "json_object"}
     try:
         json.dumps({**body, "timeout": None}, ensure_ascii=False, allow_nan=False).encode()
@@ -85,7 +91,11 @@ def request_body(
 
 
 class ModelCall:
-    """Send `arguments()`, give what comes back to `take`, then `conclude`; repeat until `done`."""
+    """The state of one call to a model, with its re-asks. It does no network work itself.
+
+    Inside `running`, the sender passes `arguments()` to the SDK, gives the response to `take`, and
+    calls `conclude`. It repeats that until `done`, and then reads `reply`.
+    """
 
     reply: Reply
     completion: Completion  # of the latest attempt
@@ -120,10 +130,12 @@ class ModelCall:
 
     @property
     def seconds(self) -> float:
+        """The time since the call began."""
         return time.perf_counter() - self._started
 
     @contextmanager
     def running(self, *, streaming: bool = False) -> Iterator[None]:
+        """Wrap the whole call: time it, open its span, and record its metrics and reply."""
         rendered, model = self._rendered, self.body["model"]
         wanted = self.body.get("response_format")
         is_json = isinstance(wanted, dict) and wanted.get("type") != "text"
@@ -155,13 +167,16 @@ class ModelCall:
 
     @contextmanager
     def exchanging(self) -> Iterator[None]:
-        """Around each use of the SDK."""
+        """Wrap one use of the SDK, and turn its errors into ModelError."""
         hint = f"No model was named. {_NAME_A_MODEL}" if self.body["model"] == _UNNAMED else ""
         with self._endpoint.explaining(self._subject, hint), self._endpoint.reading(self._subject):
             yield
 
     def arguments(self, *, streaming: bool = False) -> dict[str, Any]:
-        """Starts an attempt. Settings go in extra_body, so that one the SDK lacks still arrives."""
+        """Start an attempt, and return the keyword arguments for the SDK's `create`.
+
+        Settings go in `extra_body`, so that one which the SDK does not know still arrives.
+        """
         self._attempts += 1
         self.completion = Completion()
         rest = dict(self.body)
@@ -171,14 +186,20 @@ class ModelCall:
         options = rest.pop("stream_options", {"include_usage": True})
         if streaming:
             arguments["stream"] = True
-            rest |= {"stream_options": options} if options else {}
+            if options:
+                rest["stream_options"] = options
         return {**arguments, "extra_body": rest | extra}
 
     def take(self, response: Any, *, streaming: bool = False) -> str:
-        """Reads a completion, or a chunk of one, and gives its text."""
+        """Read the SDK's response, or one chunk of a stream, and return its text."""
         return self.completion.add(response.to_dict(warnings=False), streaming)
 
     def conclude(self) -> None:
+        """End an attempt: set `reply` and `done`, or add the messages for a re-ask.
+
+        Raises ModelError if the reply is not whole, and ReplyError if it does not fit the output
+        schema and no re-ask is left.
+        """
         completion = self.completion
         if error := completion.error:  # inside a 200, as gateways send it
             code = error.get("code") if isinstance(error, dict) else None
@@ -186,8 +207,8 @@ class ModelCall:
             raise self._endpoint.refusal(self._subject, error, status)
         self.usage += self._usage_of(completion)
         self._report(completion)
-        if fault := completion.fault():
-            raise self._endpoint.error(self._subject, fault)
+        if problem := completion.problem():
+            raise self._endpoint.error(self._subject, problem)
         text, tool_calls = completion.text, completion.tool_calls()
         try:
             checked = self._check and not tool_calls
@@ -224,6 +245,7 @@ class ModelCall:
         return str(self.completion.model or self.body["model"])
 
     def _usage_of(self, completion: Completion) -> Usage:
+        """Return an attempt's tokens and cost, or an estimate if the endpoint counted none."""
         from scenebook.llm.prices import cost_of
 
         if usage := completion.usage:
@@ -231,6 +253,7 @@ class ModelCall:
         return Usage(estimate_request(self.body), estimate_text(completion.text), estimated=True)
 
     def _report(self, completion: Completion) -> None:
+        """Add the model, the finish reason and the tokens so far to the call's span."""
         usage, counted = self.usage, not self.usage.estimated
         self._annotate(
             {
@@ -246,6 +269,7 @@ class ModelCall:
 
 
 def _with_cause(error: ReplyError, finish_reason: str | None) -> ReplyError:
+    """Return the error, with advice added if the reply was cut at the length limit."""
     if finish_reason == "length":
         error.args = (f"{error}\nThe model stopped at its length limit. Raise max_tokens.",)
     return error

@@ -25,15 +25,27 @@ if TYPE_CHECKING:
 class Client:
     """Runs rendered prompts on one OpenAI-compatible endpoint. Threads and tasks may share it.
 
-    With no arguments it reads OPENAI_BASE_URL and OPENAI_API_KEY; any other `base_url` is sent only
-    its own `api_key`. `provider` is openai, dashscope, deepseek, ollama or llama.cpp. `model` and
-    `settings` win over each scene's own; SCENEBOOK_MODEL serves the scenes that name no model.
+    With no arguments it reads OPENAI_BASE_URL and OPENAI_API_KEY.
 
-    `timeout` bounds each wait for the endpoint, in seconds. `retries` is how often the SDK repeats
-    a request after a 429, a 5xx or a lost connection. `reasks` is how often a reply that does not
-    fit the output schema is sent back. `json_mode` is how much of that schema the endpoint is told.
-    `record` is a Registry with `usage`, which is given each reply's `metrics`; with `keep_calls`,
-    its text too.
+    Args:
+        model: The model to run on, whichever one a scene names. If neither names one,
+            SCENEBOOK_MODEL is used.
+        provider: `openai`, `dashscope`, `deepseek`, `ollama` or `llama.cpp`. It sets the URL and
+            the key's environment variable.
+        base_url: The endpoint's URL. OPENAI_API_KEY goes only to OpenAI and to OPENAI_BASE_URL.
+        api_key: The key to send, in place of the one in the environment.
+        timeout: The limit on each wait for the endpoint, in seconds.
+        retries: How often to repeat a request after a 429, a 5xx or a lost connection.
+        reasks: How often to send back a reply that does not fit the output schema.
+        json_mode: How the output schema is sent: whole (`schema`), as a request for any JSON
+            (`object`), or not at all (`off`). By default the provider decides.
+        settings: Model settings, such as `temperature`, which win over each scene's own.
+        record: A Registry with `usage`, which records each reply's `metrics`. With `keep_calls` it
+            keeps the reply's text too.
+
+    Raises:
+        ScenebookError: An argument is invalid, a hosted provider has no key, or the `llm` extra is
+            not installed.
     """
 
     def __init__(
@@ -78,10 +90,19 @@ class Client:
         repair: Callable[[str], str] | None = None,
         **settings: Any,
     ) -> Reply:
-        """Send the prompt, followed by `messages`. `into` is as for `Rendered.parse`.
+        """Send a rendered prompt to the model, and return the whole reply.
 
-        `repair` may rewrite a reply's text before it is parsed.
-        Raises ModelError if no reply comes, and ReplyError if none fits after the re-asks.
+        Args:
+            rendered: The result of `render`.
+            messages: Chat messages to send after the prompt's own.
+            into: A type to parse the reply into, as for `Rendered.parse`.
+            repair: A function that rewrites the reply's text before it is parsed.
+            **settings: Model settings, which win over the client's and the scene's. None removes
+                one.
+
+        Raises:
+            ModelError: The endpoint gave no whole reply.
+            ReplyError: No reply fitted the output schema, even after the re-asks.
         """
         call = self._call(
             rendered, messages, settings, into=into, reasks=self._reasks, repair=repair
@@ -98,6 +119,7 @@ class Client:
         repair: Callable[[str], str] | None = None,
         **settings: Any,
     ) -> Reply:
+        """The async form of `complete`."""
         call = self._call(
             rendered, messages, settings, into=into, reasks=self._reasks, repair=repair
         )
@@ -112,7 +134,17 @@ class Client:
         into: Any = None,
         **settings: Any,
     ) -> Stream:
-        """As `complete`, piece by piece. What has been shown is never re-asked or retried."""
+        """Return a `Stream` that yields the reply's text as it arrives.
+
+        The request is sent when iteration starts, and any error of `complete` is raised then. Text
+        that has been yielded is never re-asked or retried.
+
+        Args:
+            rendered: The result of `render`.
+            messages: Chat messages to send after the prompt's own.
+            into: A type to parse the whole reply into, as for `Rendered.parse`.
+            **settings: Model settings, as for `complete`.
+        """
         return Stream(self._call(rendered, messages, settings, into=into), self._transport.sdk)
 
     def astream(
@@ -124,6 +156,7 @@ class Client:
         into: Any = None,
         **settings: Any,
     ) -> AsyncStream:
+        """The async form of `stream`."""
         call = self._call(rendered, messages, settings, into=into)
         return AsyncStream(call, self._transport.async_sdk)
 
@@ -136,7 +169,17 @@ class Client:
     def embed(
         self, texts: Sequence[str], /, *, model: str, batch_size: int | None = None
     ) -> list[list[float]]:
-        """One vector a text, in order. `batch_size` is by default what the provider accepts."""
+        """Return one embedding vector for each text, in order.
+
+        Args:
+            texts: The texts to embed.
+            model: The embedding model's name.
+            batch_size: How many texts go in one request. By default, as many as the provider
+                accepts.
+
+        Raises:
+            ModelError: The endpoint refused the request, or could not be reached.
+        """
         vectors: list[list[float]] = []
         for batch in self._batches(texts, model, batch_size):
             create = self._transport.sdk().embeddings.create
@@ -147,6 +190,7 @@ class Client:
     async def aembed(
         self, texts: Sequence[str], /, *, model: str, batch_size: int | None = None
     ) -> list[list[float]]:
+        """The async form of `embed`."""
         vectors: list[list[float]] = []
         for batch in self._batches(texts, model, batch_size):
             create = self._transport.async_sdk().embeddings.create
@@ -181,6 +225,7 @@ class Client:
     def _call(
         self, rendered: Rendered, messages: Sequence[Any], settings: dict[str, Any], **options: Any
     ) -> ModelCall:
+        """Build and check the request for a rendered prompt. `options` go to `ModelCall`."""
         if not isinstance(rendered, Rendered):
             raise ScenebookError(
                 f"A client sends a rendered prompt, not {a_kind(rendered)}. "
@@ -198,6 +243,7 @@ class Client:
     def _batches(
         self, texts: Sequence[str], model: str, size: int | None
     ) -> Iterator[dict[str, Any]]:
+        """Yield the arguments of each request that is needed to embed the texts."""
         if size is not None and size < 1:
             raise ScenebookError("The batch size must be at least 1.")
         size = size or self._endpoint.preset.embedding_batch
@@ -212,6 +258,7 @@ class Client:
 
     @contextmanager
     def _embedding(self, model: str) -> Iterator[None]:
+        """Trace one embedding request, and turn the SDK's errors into ModelError."""
         endpoint, subject = self._endpoint, f"Embedding with {model!r}"
         attributes = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": model}
         with (
@@ -223,7 +270,7 @@ class Client:
 
 
 def prepare_call(client: Client, rendered: Rendered, messages: Sequence[Any] = ()) -> ModelCall:
-    """A call whose request can be looked at before it is sent, and whose reply is not checked."""
+    """Return an unsent call, whose reply will not be parsed, re-asked or recorded."""
     return client._call(rendered, messages, {}, check=False)
 
 
@@ -240,13 +287,16 @@ def with_settings(client: Client, settings: Mapping[str, Any]) -> Client:
 
 
 def recorder_in(client: Client) -> "Recorder | None":
+    """Return the recorder of the client's `record` Registry, or None if it has none."""
     return client._recorder
 
 
 def transport_of(client: Client) -> "Transport":
+    """Return the transport that holds the client's connections."""
     return client._transport
 
 
 def _vectors(response: Any, batch: dict[str, Any]) -> list[list[float]]:
+    """Return a response's vectors in the order of the batch's texts."""
     by_index = {item.index: item.embedding for item in response.data}
     return [by_index[index] for index in range(len(batch["input"]))]

@@ -16,6 +16,8 @@ _BROKEN_OFF = ("error", "abort", "cancelled", "network_error", "insufficient_sys
 
 @dataclass
 class _ToolCall:
+    """One function call by the model, as far as it has arrived."""
+
     index: Any
     id: Any
     name: str = ""
@@ -24,7 +26,7 @@ class _ToolCall:
 
 
 class Completion:
-    """A whole completion is read as a stream of one chunk."""
+    """Gathers a reply's text, tool calls and usage. A whole response counts as one chunk."""
 
     def __init__(self) -> None:
         self.usage: Usage | None = None
@@ -41,7 +43,7 @@ class Completion:
         return "".join(self._pieces)
 
     def add(self, response: dict[str, Any], streaming: bool) -> str:
-        """Gives the text that this chunk adds."""
+        """Read one chunk, or a whole response, and return the text that it adds."""
         self.model = response.get("model") or self.model
         self.usage = _usage(response.get("usage")) or self.usage
         self.error = self.error or response.get("error")
@@ -57,12 +59,13 @@ class Completion:
             self._add_to_call(part, streaming)
         text = self._half_pair + (text_of(message) or message.get("refusal") or "")
         # A chunk may end between the two halves of an emoji.
-        self._half_pair = text[-1] if not self.ended and "\ud800" <= text[-1:] < "\udc00" else ""
+        ends_in_half = "\ud800" <= text[-1:] < "\udc00"
+        self._half_pair = text[-1] if ends_in_half and not self.ended else ""
         self._pieces.append(_encodable(text.removesuffix(self._half_pair)))
         return self._pieces[-1]
 
     def tool_calls(self) -> tuple[dict[str, Any], ...]:
-        """In a form that can be sent back: each has an id of its own, and arguments."""
+        """Return the tool calls in a form that can be sent back: with unique ids and arguments."""
         calls: dict[str, dict[str, Any]] = {}
         for call in self._calls:
             key = str(call.id) if call.id and str(call.id) not in calls else f"call_{token_hex(12)}"
@@ -73,12 +76,15 @@ class Completion:
 
     @property
     def is_withheld(self) -> bool:
-        """The model ran, and this request would probably end the same way again."""
+        """Whether the reply was filtered, or reached the length limit before any answer.
+
+        The model did run, so the same request would probably end the same way again.
+        """
         filtered = (self.finish_reason or "").startswith(_FILTERED)
         return filtered or (self.finish_reason == "length" and self._is_empty())
 
-    def fault(self) -> str | None:
-        """Why this is no whole reply, as a sentence about the endpoint."""
+    def problem(self) -> str | None:
+        """Return why the reply is not whole, in words that follow the endpoint's URL, or None."""
         reason = self.finish_reason
         if not self.ended:
             return "stopped before the reply was complete. Try again."
@@ -94,11 +100,13 @@ class Completion:
         return not (self._calls or self.text.strip())
 
     def _add_to_call(self, part: dict[str, Any], streaming: bool) -> None:
+        """Add a piece of a tool call to the call that it continues, or start a new call."""
         function = part.get("function") or {}
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         call = self._continued(part.get("index"), part.get("id"), name) if streaming else None
         if call is None:
-            self._calls.append(call := _ToolCall(part.get("index"), part.get("id")))
+            call = _ToolCall(part.get("index"), part.get("id"))
+            self._calls.append(call)
         call.id = call.id or part.get("id")
         if name != call.name:  # some servers repeat it in every chunk
             call.name += name
@@ -107,7 +115,11 @@ class Completion:
             call.extras["extra_content"] = part["extra_content"]
 
     def _continued(self, index: Any, key: Any, name: str) -> _ToolCall | None:
-        """The call that a piece belongs to. Some servers give no index, or 0 for every call."""
+        """Return the tool call that a streamed piece continues, or None if it starts another.
+
+        Some servers give no index, or 0 for every call. So a piece that names a function starts
+        another call if it has a new id, or if the last call's arguments are complete.
+        """
         calls = [call for call in reversed(self._calls) if index in (None, call.index)]
         same = next((call for call in calls if key and call.id == key), None)
         call = same or next(iter(calls), None)
@@ -115,7 +127,8 @@ class Completion:
             return call
         if same:
             return call if name == call.name or not call.arguments else None
-        return None if (key and call.id) or _is_json(call.arguments) else call
+        has_other_id = bool(key and call.id)
+        return None if has_other_id or _is_json(call.arguments) else call
 
 
 def _is_json(text: str) -> bool:
@@ -127,15 +140,20 @@ def _is_json(text: str) -> bool:
 
 
 def _encodable(text: str) -> str:
-    """Joins surrogate pairs, and replaces a lone half, which no later request could carry."""
+    """Return the text with surrogate pairs joined, and any lone half replaced.
+
+    No later request could carry a lone half.
+    """
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _usage(counts: Any) -> Usage | None:
+    """Return the token counts in a response's `usage`, or None if they are missing or malformed."""
     try:
         details = counts.get("prompt_tokens_details") or {}
         cached = details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
-        given, written = int(counts["prompt_tokens"]), int(counts.get("completion_tokens") or 0)
+        given = int(counts["prompt_tokens"])
+        written = int(counts.get("completion_tokens") or 0)
         # Gemini and xAI count reasoning, which is billed as output, in the total alone.
         written = max(written, int(counts.get("total_tokens") or 0) - given)
         stored = int(details.get("cache_write_tokens") or 0)

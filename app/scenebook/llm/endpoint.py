@@ -1,6 +1,6 @@
-"""Where requests go and with which key, and what to say when they fail.
+"""Chooses the URL and the key for requests, and explains a request that fails.
 
-Both come from the caller's code or environment. No prompt is in reach of this module.
+Both come from the caller's code or environment, and never from a prompt.
 """
 
 import os
@@ -20,7 +20,11 @@ _ADVICE = {
 
 
 class ModelError(ScenebookError):
-    """The endpoint gave no whole reply. `status` is the HTTP status of a refusal, else None."""
+    """The endpoint gave no whole reply.
+
+    Attributes:
+        status: The HTTP status if the endpoint refused the request, and otherwise None.
+    """
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message)
@@ -28,6 +32,8 @@ class ModelError(ScenebookError):
 
 
 class Endpoint:
+    """A model server's `url`, `key` and `preset`. `shown` is the URL without any password."""
+
     def __init__(self, provider: str | None, base_url: str | None, api_key: str | None) -> None:
         provider = provider.lower() if provider else None
         if provider and provider not in PRESETS:
@@ -38,8 +44,9 @@ class Endpoint:
         openai_like = provider in (None, "openai")
         configured = os.environ.get("OPENAI_BASE_URL", "").strip() if openai_like else ""
         self.url = (base_url or configured or PRESETS[provider or "openai"].base_url).strip()
-        self.host, self.port, self.shown, password = _parts(self.url)
-        known = next((n for n, p in PRESETS.items() if p.hosted and self._is_at(p.base_url)), None)
+        self.host, self.port, self.shown, password = _split_url(self.url)
+        hosted = {name: preset.base_url for name, preset in PRESETS.items() if preset.hosted}
+        known = next((name for name, url in hosted.items() if self._is_at(url)), None)
         if known and not self.shown.startswith("https:"):
             raise ScenebookError(f"{self.shown} would be sent its key unencrypted. Use https://.")
         self.provider = provider or known or "openai_compatible"
@@ -63,7 +70,7 @@ class Endpoint:
             )
 
     def withheld_headers(self) -> list[str]:
-        """The headers that the SDK would fill from variables meant for another endpoint."""
+        """Return the headers that the SDK would fill from variables meant for OpenAI."""
         if self._is_openai:
             return []
         lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
@@ -71,10 +78,11 @@ class Endpoint:
         return ["OpenAI-Organization", "OpenAI-Project", *custom]
 
     def _is_at(self, url: str) -> bool:
-        """Regions count, such as eu.api.openai.com."""
+        """Return whether this host is the URL's, or a region of it such as eu.api.openai.com."""
         return f".{self.host}".endswith(f".{urlsplit(url).hostname}")
 
     def _key_advice(self) -> str:
+        """Return a sentence that says where this endpoint's key must be set."""
         if self._key_variable:
             return f"Set {self._key_variable}."
         return (
@@ -83,8 +91,11 @@ class Endpoint:
         )
 
     def refusal(self, subject: str, body: Any, status: int | None, hint: str = "") -> ModelError:
-        """The endpoint's own error, with the way out."""
-        said = " ".join(self._hide(_said(body)).split())[:500]
+        """Return a ModelError that quotes the endpoint's error `body`, with advice.
+
+        `hint` is added if the request itself was at fault: a 400, a 404 or a 422.
+        """
+        said = " ".join(self._hide(_message_in(body)).split())[:500]
         advice = self._key_advice() if status in (401, 403) else _ADVICE.get(status or 0, "")
         if status in (400, 404, 422):
             advice = f"{advice} {hint}".strip()
@@ -94,16 +105,18 @@ class Endpoint:
         return self.error(subject, reason.rstrip(), status)
 
     def error(self, subject: str, reason: str, status: int | None = None) -> ModelError:
+        """Return a ModelError that reads "SUBJECT: URL REASON", with any key hidden."""
         return ModelError(self._hide(f"{subject}: {self.shown} {reason}"), status=status)
 
     def _hide(self, text: str) -> str:
+        """Return the text with the key and the URL's password replaced by stars."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
 
     @contextmanager
     def explaining(self, subject: str, hint: str = "") -> Iterator[None]:
-        """Turn the SDK's errors into ours, unchained, since a server may echo the key."""
+        """Turn the SDK's errors into ModelError, unchained, since a server may echo the key."""
         import openai
 
         try:
@@ -127,7 +140,10 @@ class Endpoint:
 
     @contextmanager
     def reading(self, subject: str) -> Iterator[None]:
-        """The SDK checks no shapes, so what a wrong server sends fails where it is read."""
+        """Turn an error in reading a malformed response into ModelError.
+
+        The SDK does not check a response's shape, so a wrong one fails only where it is read.
+        """
         try:
             yield
         except (AttributeError, LookupError, TypeError, ValueError):
@@ -135,7 +151,7 @@ class Endpoint:
             raise self.error(subject, reason) from None
 
 
-def _parts(url: str) -> tuple[str, int, str, str]:
+def _split_url(url: str) -> tuple[str, int, str, str]:
     """Return the host, the port, the URL as it may be shown, and any password in it."""
     try:
         parts = urlsplit(url)
@@ -148,8 +164,11 @@ def _parts(url: str) -> tuple[str, int, str, str]:
     raise ScenebookError("The base URL is malformed. Write it like http://localhost:8000/v1.")
 
 
-def _said(body: Any) -> str:
-    said = str((body.get("message") or body if isinstance(body, dict) else body) or "")
+def _message_in(body: Any) -> str:
+    """Return the message in an error response: its `message`, a page's title, or all of it."""
+    if isinstance(body, dict) and body.get("message"):
+        body = body["message"]
+    said = str(body or "")
     if not re.match(r"\s*<(!doctype|html|head|body)\b", said, re.IGNORECASE):
         return said
     title = re.search(r"<(?:title|h1)>([^<]{1,200})<", said[:10_000], re.IGNORECASE)

@@ -6,6 +6,8 @@ JsonMode: TypeAlias = Literal["schema", "object", "off"]
 
 
 class Preset(NamedTuple):
+    """One provider's URL, the environment variable of its key, and what its API accepts."""
+
     base_url: str
     key_variable: str | None
     hosted: bool = False  # it needs a key

@@ -1,4 +1,4 @@
-"""What a reply cost, from the list prices that ship inside `genai-prices`. Nothing is fetched."""
+"""Prices a reply from the list prices that ship inside `genai-prices`. Nothing is fetched."""
 
 import genai_prices
 
@@ -7,7 +7,7 @@ from scenebook.llm.reply import Usage
 
 
 def cost_of(usage: Usage, model: str, endpoint: Endpoint) -> float | None:
-    """US dollars. None unless this endpoint's price for the model is known."""
+    """Return the cost in US dollars, or None if this endpoint's price for the model is unknown."""
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,

@@ -1,4 +1,4 @@
-"""What a model sent back, and what it cost."""
+"""A model's reply, and the tokens and money that it cost."""
 
 import json
 import math
@@ -8,11 +8,15 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens. `estimated` is true if any of them were counted by us and not by the endpoint.
+    """The tokens and the cost of one or more calls. Add two with `+`.
 
-    `cached_tokens` are those of `input_tokens` that the endpoint read from its cache, and
-    `cache_write_tokens` those that it wrote there. `cost` is in US dollars at list prices, and None
-    unless every token has a known price.
+    Attributes:
+        input_tokens: The tokens that were sent.
+        output_tokens: The tokens that the model wrote, with any reasoning.
+        estimated: Whether scenebook counted any of the tokens, because the endpoint did not.
+        cached_tokens: Those of `input_tokens` that the endpoint read from its cache.
+        cost: US dollars at list prices, or None unless every token has a known price.
+        cache_write_tokens: Those of `input_tokens` that the endpoint wrote to its cache.
     """
 
     input_tokens: int = 0
@@ -24,6 +28,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -46,10 +51,20 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`data` is the checked JSON, if the scene has an output schema or `into` was given.
+    """A model's whole reply to a rendered prompt.
 
-    `usage` and `seconds` cover all `attempts`, which is 1 plus the number of re-asks.
-    `tool_calls` holds the endpoint's own function calls, in OpenAI's form.
+    Attributes:
+        text: The text that the model wrote.
+        data: The checked JSON, if the scene has an output schema or `into` was given; else None.
+        usage: The tokens and the cost of all attempts.
+        seconds: The time that all attempts took.
+        model: The model that answered, as the endpoint names it.
+        finish_reason: Why the model stopped, such as `stop` or `length`.
+        attempts: 1 plus the number of re-asks.
+        tool_calls: The functions that the model called, in OpenAI's form.
+        scene: The scene that was rendered.
+        version: That scene's version number, if it has one.
+        digest: The digest of the prompt that was rendered.
     """
 
     text: str
@@ -66,12 +81,12 @@ class Reply:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Seconds, tokens, cost and schema failures by name. What is not known is left out."""
+        """The seconds, tokens, cost and schema failures, by name. Unknown ones are left out."""
         return metrics_of(self.usage, self.seconds, schema_failures=self.attempts - 1)
 
 
 def text_or_calls(reply: Reply) -> str:
-    """The reply's text; or, where it only calls functions, those calls as JSON."""
+    """Return the reply's text or, if it only calls functions, those calls as JSON."""
     if reply.text or not reply.tool_calls:
         return reply.text
     calls = [call["function"] for call in reply.tool_calls]
@@ -79,6 +94,7 @@ def text_or_calls(reply: Reply) -> str:
 
 
 def metrics_of(usage: Usage, seconds: float, schema_failures: int) -> dict[str, float]:
+    """Return the metrics to record for a call, without estimated tokens or an unknown cost."""
     metrics = {"seconds": seconds, "schema_failures": schema_failures}
     if not usage.estimated:
         metrics["input_tokens"] = usage.input_tokens
@@ -90,6 +106,6 @@ def metrics_of(usage: Usage, seconds: float, schema_failures: int) -> dict[str, 
 
 
 def dollars(cost: float) -> str:
-    """To the cent, or to two significant digits, since one call may cost far less."""
+    """Format a cost to the cent, or to two significant digits if it is small: $1.25, $0.0031."""
     places = max(2, 1 - math.floor(math.log10(cost))) if cost > 0 else 2
     return f"${cost:,.{places}f}"

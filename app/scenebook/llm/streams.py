@@ -1,4 +1,4 @@
-"""A reply, piece by piece. The request is sent when iteration starts."""
+"""Streams a reply piece by piece. The request is sent when iteration starts."""
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Self
@@ -9,18 +9,20 @@ from scenebook.llm.reply import Reply
 
 
 class _Streamed:
+    """The `reply` property that sync and async streams share."""
+
     _call: ModelCall
 
     @property
     def reply(self) -> Reply:
-        """The whole reply, once the last piece has been read."""
+        """The whole reply. Raises ScenebookError until the last piece has been read."""
         if not self._call.done:
             raise ScenebookError("This stream has not ended. Read all of it before its reply.")
         return self._call.reply
 
 
 class Stream(_Streamed):
-    """Iterate for the text. Use it in `with` to hang up if you stop early."""
+    """An iterator over a reply's text. Use it in `with`, to hang up if you stop early."""
 
     def __init__(self, call: ModelCall, sdk: Callable[[], Any]) -> None:
         self._call = call
@@ -40,7 +42,7 @@ class Stream(_Streamed):
 
 
 class AsyncStream(_Streamed):
-    """Iterate with `async for`. Use it in `async with` to hang up if you stop early."""
+    """An async iterator over a reply's text. Use it in `async with`, to hang up early."""
 
     def __init__(self, call: ModelCall, sdk: Callable[[], Any]) -> None:
         self._call = call
@@ -60,6 +62,7 @@ class AsyncStream(_Streamed):
 
 
 def _pieces(call: ModelCall, sdk: Callable[[], Any]) -> Generator[str, None, None]:
+    """Send the call through the SDK, and yield each piece of text as it arrives."""
     with call.running(streaming=True):
         create = sdk().chat.completions.create
         with call.exchanging(), call.traced():  # not while pieces are yielded to the caller
@@ -72,6 +75,7 @@ def _pieces(call: ModelCall, sdk: Callable[[], Any]) -> Generator[str, None, Non
 
 
 async def _apieces(call: ModelCall, sdk: Callable[[], Any]) -> AsyncGenerator[str, None]:
+    """The async form of `_pieces`."""
     with call.running(streaming=True):
         create = sdk().chat.completions.create
         with call.exchanging():

@@ -1,4 +1,4 @@
-"""One OpenTelemetry span a call, where that package is installed. No text goes into a span."""
+"""Opens an OpenTelemetry span for each call, if that package is installed. Spans hold no text."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,6 +8,7 @@ from typing import Any
 
 @cache
 def _trace() -> Any:
+    """Return OpenTelemetry's `trace` module, or None if it is not installed."""
     try:
         from opentelemetry import trace
     except ImportError:
@@ -19,7 +20,7 @@ def _trace() -> Any:
 def span(
     name: str, attributes: dict[str, Any], *, current: bool = True
 ) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Gives a function that adds attributes.
+    """Open a span for the length of the block, and yield a function that adds attributes to it.
 
     A generator must not make its span `current`: it would stay so in the caller between items.
     """

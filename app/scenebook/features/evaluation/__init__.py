@@ -1,1 +1,1 @@
-"""Cases, and how versions do on them."""
+"""Runs cases on prompts, grades the replies, and stores cases and runs."""

@@ -25,7 +25,7 @@ _MOST_ERRORS = 25
 
 
 def request_key(client: Client, call: ModelCall, case: Case, *labels: object) -> str:
-    """Return what identifies a request, after the id of its case if that is stored.
+    """Return a request's key in a journal: its hash, after its case's id if the case is stored.
 
     Two versions that send the same request share its reply, and so cannot differ by chance.
     """
@@ -35,11 +35,15 @@ def request_key(client: Client, call: ModelCall, case: Case, *labels: object) ->
 
 
 def case_id_in(key: str) -> str:
+    """Return the id of the stored case in a request's key, or "" if there is none."""
     return key.rpartition("/")[0]
 
 
 class Asker:
-    """`answers` and `errors` are by key. `resumed` counts the answers that the journal had."""
+    """Gets a reply to each call, from the journal or else from the model.
+
+    `answers` and `errors` are by request key. `resumed` counts the answers that the journal had.
+    """
 
     def __init__(self, journal: Journal, concurrency: int, progress: Progress | None) -> None:
         self.answers: dict[str, ModelAnswer] = {}
@@ -55,7 +59,11 @@ class Asker:
     async def ask(
         self, client: Client, calls: dict[str, ModelCall], accept: Callable[[str], object] = str
     ) -> None:
-        """A reply for which `accept` raises ReplyError is an error, and is not kept."""
+        """Put an answer or an error under each call's key.
+
+        A reply for which `accept` raises ReplyError is an error, and is not kept. A reply in the
+        journal is asked for again if the endpoint now reports another model.
+        """
         self._total += len(calls)
         by_model: dict[str, list[str]] = {}
         for key, call in calls.items():
@@ -66,10 +74,12 @@ class Asker:
             if self._journal.asks_once and all(key in kept for key in keys):
                 del kept[keys[0]]
         self.answers |= kept
-        await self._send(client, {k: call for k, call in calls.items() if k not in kept}, accept)
+        missing = {key: call for key, call in calls.items() if key not in kept}
+        await self._send(client, missing, accept)
         outdated = {}
         for keys in by_model.values():
-            today = {self.answers[k].model for k in keys if k in self.answers and k not in kept}
+            answered = (key for key in keys if key in missing and key in self.answers)
+            today = {self.answers[key].model for key in answered}
             for key in keys:
                 if key in kept and today and kept[key].model not in today:
                     outdated[key] = calls[key]
@@ -80,10 +90,13 @@ class Asker:
     async def _send(
         self, client: Client, calls: dict[str, ModelCall], accept: Callable[[str], object]
     ) -> None:
-        """After a fatal error, the calls under way still finish and are kept."""
+        """Send the calls, several at a time. Raises ModelError if the run must stop.
+
+        The calls that are under way by then still finish, and their replies are kept.
+        """
         if not calls:
             return
-        self._advance()
+        self._report_progress()
         queue, count = iter(calls.items()), min(self._concurrency, len(calls))
         workers = [asyncio.create_task(self._work(client, queue, accept)) for _ in range(count)]
         try:
@@ -101,6 +114,7 @@ class Asker:
         queue: Iterator[tuple[str, ModelCall]],
         accept: Callable[[str], object],
     ) -> None:
+        """Send calls from the shared queue, one by one, until it is empty or the run must stop."""
         for key, call in queue:
             if self._fatal:
                 return
@@ -109,19 +123,21 @@ class Asker:
                 accept(answer.text)
             except ModelError as error:
                 self.errors[key] = str(error)
-                self._count(error)
+                self._count_error(error)
             except ReplyError as error:
                 self.errors[key] = str(error)
-                self._count(ModelError(str(error), status=422))
+                self._count_error(ModelError(str(error), status=422))
             else:
                 self._outages_in_a_row = self._errors_in_a_row = 0
                 self.answers[key] = answer
                 self._journal.add(key, answer)
-            self._advance()
+            self._report_progress()
 
-    def _count(self, error: ModelError) -> None:
+    def _count_error(self, error: ModelError) -> None:
+        """Count an error, and mark it as fatal if more calls would only fail too."""
         self._errors_in_a_row += 1
-        self._outages_in_a_row += error.status in (None, 408, 429) or (error.status or 0) >= 500
+        if error.status is None or error.status in (408, 429) or error.status >= 500:
+            self._outages_in_a_row += 1
         if (
             error.status in _FATAL
             or self._outages_in_a_row >= _MOST_OUTAGES
@@ -129,19 +145,23 @@ class Asker:
         ):
             self._fatal = error
 
-    def _advance(self) -> None:
+    def _report_progress(self) -> None:
         if self._progress:
             self._progress(len(self.answers) + len(self.errors), self._total)
 
 
 async def _answer(client: Client, call: ModelCall) -> ModelAnswer:
-    """A filtered reply is the prompt's failure, and not an outage that a second run would mend."""
+    """Send one call and return its answer, which is empty if the endpoint withheld the reply.
+
+    A filtered reply is the prompt's failure, and not an outage that a second run would mend.
+    """
     text, tool_calls, withheld = "", [], False
     try:
         reply = await transport_of(client).asend(call)
         text, tool_calls = text_or_calls(reply), [each["function"] for each in reply.tool_calls]
     except ModelError:
-        if not (withheld := call.completion.is_withheld):
+        withheld = call.completion.is_withheld
+        if not withheld:
             raise
     reason, now = call.completion.finish_reason, time.time()
     return ModelAnswer(

@@ -1,4 +1,4 @@
-"""The scene files that a folder is compared with: another folder, or its own at a git commit."""
+"""Finds the scene files to compare a folder with: another folder, or its own at a git commit."""
 
 import os
 import subprocess
@@ -15,9 +15,10 @@ _OR_A_FOLDER = "Give --against a folder, or a commit of the repository that hold
 
 
 class BaseFolder(NamedTuple):
-    """`is_own` means the folder itself, or the very commit that is checked out.
+    """The old side of a comparison of folders.
 
-    `workspace` is the same side's copy of the workspace, or None if both sides share one.
+    `is_own` is true if that is the new folder itself, or the very commit that is checked out.
+    `workspace` is the old side's copy of the workspace, or None if both sides share one.
     """
 
     path: Path
@@ -28,12 +29,13 @@ class BaseFolder(NamedTuple):
 
 @contextmanager
 def base_folder(folder: Path, against: str, workspace: Path | None = None) -> Iterator[BaseFolder]:
-    """Give the other folder, or a copy of this one as it was when the branch left `against`.
+    """Yield the folder `against`, or a copy of `folder` from where the branch left that reference.
 
-    Neither the working tree nor git's index is touched.
+    The copy lasts as long as the block. Neither the working tree nor git's index is touched.
     """
     folder, other = folder.resolve(), Path(against)
-    workspace = workspace and workspace.expanduser().resolve()
+    if workspace:
+        workspace = workspace.expanduser().resolve()
     commit = _commit(folder, against)
     if other.is_dir():
         if commit and other.name == against:
@@ -58,7 +60,9 @@ def base_folder(folder: Path, against: str, workspace: Path | None = None) -> It
             f"Git cannot tell where this branch left {against}, so it is compared with {against} "
             "as it is now. In a shallow clone, fetch the whole history."
         )
-    read = workspace.relative_to(top) if workspace and workspace.is_relative_to(top) else None
+    workspace_path = (
+        workspace.relative_to(top) if workspace and workspace.is_relative_to(top) else None
+    )
     with TemporaryDirectory() as temporary:
         index, tree = Path(temporary, "index"), Path(temporary, "tree")
         _git(top, "read-tree", commit, index=index)
@@ -69,9 +73,11 @@ def base_folder(folder: Path, against: str, workspace: Path | None = None) -> It
             for entry in _git(top, *listing, index=index).split(b"\0")
             if entry.startswith(_SYMLINK) or entry.lower().endswith((b".md", b".gitignore"))
         ]
-        if read:
-            entries += _git(top, *listing, "--", f":(literal){read}", index=index).split(b"\0")
-            (tree / read).mkdir(parents=True, exist_ok=True)
+        if workspace_path:
+            entries += _git(top, *listing, "--", f":(literal){workspace_path}", index=index).split(
+                b"\0"
+            )
+            (tree / workspace_path).mkdir(parents=True, exist_ok=True)
         wanted = b"".join({entry.partition(b"\t")[2] + b"\0" for entry in entries if entry})
         _git(top, "checkout-index", f"--prefix={tree}/", "-z", "--stdin", index=index, fed=wanted)
         inside = folder.relative_to(top)
@@ -82,11 +88,17 @@ def base_folder(folder: Path, against: str, workspace: Path | None = None) -> It
             )
         (tree / ".git").mkdir(exist_ok=True)  # so that the commit's .gitignore files all apply
         is_own = commit == _commit(folder, "HEAD")
-        yield BaseFolder(tree / inside, is_own, read and tree / read, warning)
+        yield BaseFolder(
+            tree / inside, is_own, tree / workspace_path if workspace_path else None, warning
+        )
 
 
 def _workspace_beside(other: Path, folder: Path, workspace: Path | None) -> Path | None:
-    """Return the folder that is to `other` what the workspace is to `folder`, if there is one."""
+    """Return the old side's workspace, or None if it has none of its own.
+
+    For the folder `new/prompts`, the workspace `new/docs` and `other` at `old/prompts`, that is
+    `old/docs`.
+    """
     if workspace is None:
         return None
     if workspace.is_relative_to(folder):
@@ -104,7 +116,7 @@ def _workspace_beside(other: Path, folder: Path, workspace: Path | None) -> Path
 
 
 def _commit(folder: Path, reference: str) -> str:
-    """Empty if git knows no such commit."""
+    """Return the hash of the commit that a git reference names, or "" if there is none."""
     asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{reference}^{{commit}}")
     try:
         return _git(folder, *asked).decode().strip()
@@ -115,6 +127,7 @@ def _commit(folder: Path, reference: str) -> str:
 
 
 def _git(folder: Path, *arguments: str, index: Path | None = None, fed: bytes = b"") -> bytes:
+    """Run git in a folder and return its output. `index` replaces git's index; `fed` is stdin."""
     environment = {**os.environ, **({"GIT_INDEX_FILE": str(index)} if index else {})}
     try:
         done = subprocess.run(

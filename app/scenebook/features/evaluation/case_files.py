@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeAlias
 from unicodedata import normalize
@@ -30,20 +30,27 @@ _OWN_COLUMN = re.compile(r"\s*(case\s*$|expect\.)", re.IGNORECASE)
 
 
 def load_cases(source: Location, *, allow_python: bool = False) -> list[Case]:
-    """The cases of a .yaml, .json, .jsonl, .csv or .tsv file, a folder of them, or `pack:NAME`.
+    """Read evaluation cases from a file, a folder of files, or a pack.
 
-    In a folder, a case with no `scene` is for the scene that its file is named after. A file can
-    name Python code to run only with `allow_python`.
+    Args:
+        source: A `.yaml`, `.json`, `.jsonl`, `.csv` or `.tsv` file, a folder of them, or
+            `pack:NAME`. In a folder, a case with no `scene` is for the scene that its file is named
+            after.
+        allow_python: Whether a file may name `python` checks. Loading one runs its code.
+
+    Raises:
+        TemplateError: A file cannot be read, a case is invalid, or there are no cases.
     """
     return _load(source, lambda folder: CheckLoader(folder, allow_python))
 
 
 def load_cases_to_store(source: Location) -> list[Case]:
-    """As `load_cases`, but a `python` check is refused as one that cannot be stored."""
+    """Read cases as `load_cases` does, but refuse a `python` check, which cannot be stored."""
     return _load(source, lambda _: None)
 
 
 def _load(source: Location, checks_in: Callable[[Path], CheckLoader | None]) -> list[Case]:
+    """Read every file of a source. `checks_in` gives the loader of a folder's Python checks."""
     root = find_source(source) / "cases.yaml" if is_pack(source) else Path(source)
     cases: _Cases = {}
     for path, scene in _case_files(root):
@@ -62,14 +69,16 @@ def parse_cases(text: str, file: str, scene: str | None = None) -> list[Case]:
 
 
 def cases_as_yaml(cases: list[Case]) -> str:
-    """Return a file that reads back as the same cases, less their `scene`."""
-    return dump_yaml([_record(case) for case in cases])
+    """Return the text of a YAML file that reads back as the same cases, less their `scene`."""
+    return dump_yaml([_record_from(case) for case in cases])
 
 
 def unread_files(source: Location) -> dict[str, Path]:
     """Return the files in a folder of cases that are not read, by the scene in each one's name."""
     root, found = Path(source), {}
-    for path, name in _files_in(root) if not is_pack(source) and root.is_dir() else ():
+    if is_pack(source) or not root.is_dir():
+        return {}
+    for path, name in _files_in(root):
         if path.suffix.lower() not in (*_READERS, ".py", ".md"):
             inner = Path(name).suffix  # an editor may save `a.csv` as `a.csv.txt`
             found[name.removesuffix(inner) if inner.lower() in _READERS else name] = path
@@ -79,11 +88,12 @@ def unread_files(source: Location) -> dict[str, Path]:
 def _add_cases(
     cases: _Cases, text: str, file: str, scene: str | None, checks: CheckLoader | None
 ) -> None:
+    """Parse one file's text, and add its cases to `cases`. Raises if a name is used twice."""
     if (reader := _READERS.get(Path(file).suffix.lower())) is None:
         raise TemplateError(f"A file of cases must end in {', '.join(_READERS)}.", file=file)
     for number, (record, line) in enumerate(reader(text, file), 1):
         try:
-            case = _case(record, f"case {number}", scene, checks)
+            case = _case_from(record, f"case {number}", scene, checks)
             if cases.setdefault((case.scene, case.name), case) is not case:
                 raise ScenebookError(f"Two cases are named {case.name!r}. Rename one.")
         except ScenebookError as error:
@@ -91,12 +101,14 @@ def _add_cases(
 
 
 def _at_least_one(cases: _Cases, file: str) -> list[Case]:
+    """Return the cases as a list. Raises if there are none."""
     if not cases:
         raise TemplateError("This holds no cases. Add at least one.", file=file)
     return list(cases.values())
 
 
 def _case_files(root: Path) -> Iterator[tuple[Path, str | None]]:
+    """Yield each file of cases, with the scene that its name stands for if `root` is a folder."""
     if root.is_dir():
         yield from (each for each in _files_in(root) if each[0].suffix.lower() in _READERS)
     elif root.suffix.lower() in _READERS:
@@ -114,10 +126,11 @@ def _files_in(folder: Path) -> Iterator[tuple[Path, str]]:
             yield path, normalize("NFC", inside.with_suffix("").as_posix())
 
 
-def _case(record: Any, unnamed: str, scene: str | None, checks: CheckLoader | None) -> Case:
+def _case_from(record: Any, unnamed: str, scene: str | None, checks: CheckLoader | None) -> Case:
+    """Return the case that a record describes. `unnamed` and `scene` are its defaults."""
     if not isinstance(record, dict):
         raise ScenebookError(f"{unnamed.capitalize()} must be a mapping of {', '.join(_KEYS)}.")
-    fields = _folded(record)
+    fields = _with_lower_keys(record)
     name = str(fields.pop("name")) if fields.get("name") is not None else unnamed
     for key in fields:
         if key not in _KEYS:
@@ -127,7 +140,7 @@ def _case(record: Any, unnamed: str, scene: str | None, checks: CheckLoader | No
             )
     cells = fields.pop("cells", None)
     if isinstance(fields.get("expect"), dict):
-        expect = fields["expect"] = _folded(fields["expect"])
+        expect = fields["expect"] = _with_lower_keys(fields["expect"])
         if "python" in expect:
             if checks is None:
                 raise ScenebookError(f"Case {name!r}: {PYTHON_ONLY_IN_FILES}")
@@ -142,14 +155,15 @@ def _case(record: Any, unnamed: str, scene: str | None, checks: CheckLoader | No
 
 
 def _with_cells(values: dict[str, Any], cells: list[Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values, with each text whose `prefix` and key are in `cells` made a `Cell`."""
     return {
         key: Cell(value) if isinstance(value, str) and prefix + key in cells else value
         for key, value in values.items()
     }
 
 
-def _record(case: Case) -> dict[str, Any]:
-    """Return a case as data. `cells` lists the texts whose type the scene or the reply decides."""
+def _record_from(case: Case) -> dict[str, Any]:
+    """Return a case as plain data. Its `cells` lists the texts that are to be read as `Cell`."""
     paths = case.expect["equals"] if isinstance(case.expect.get("equals"), Mapping) else {}
     texts = {**case.variables, **{_EQUALS + path: value for path, value in paths.items()}}
     cells = [key for key, value in texts.items() if isinstance(value, Cell)]
@@ -161,6 +175,7 @@ def _record(case: Case) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Return a copy made only of the dicts, lists and strings that YAML can write."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -168,12 +183,13 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, Cell) else value
 
 
-def _folded(mapping: dict[str, Any]) -> dict[str, Any]:
+def _with_lower_keys(mapping: dict[str, Any]) -> dict[str, Any]:
+    """Return the mapping with trimmed, lower-case keys. Raises if two keys become the same."""
     return unique_keys([(key.strip().lower(), value) for key, value in mapping.items()])
 
 
-def _listed(document: Any, file: str) -> _Records:
-    """A list of cases; or that list under `cases`, beside anchors under `shared`."""
+def _records_in(document: Any, file: str) -> _Records:
+    """Return a document's records: its list, or the list under `cases` beside `shared`."""
     if isinstance(document, dict) and document.keys() - {"shared"} == {"cases"}:
         document = document["cases"]
     if not isinstance(document, list | None):
@@ -182,39 +198,45 @@ def _listed(document: Any, file: str) -> _Records:
     return ((record, None) for record in document or ())
 
 
-def _yaml(text: str, file: str) -> _Records:
-    return _listed(load_yaml(text, file, limit=_LIMIT, as_written=True).value, file)
+def _read_yaml(text: str, file: str) -> _Records:
+    return _records_in(load_yaml(text, file, limit=_LIMIT, as_written=True).value, file)
 
 
-def _json(text: str, file: str) -> _Records:
-    return _listed(load_json(text, file, as_written=True), file)
+def _read_json(text: str, file: str) -> _Records:
+    return _records_in(load_json(text, file, as_written=True), file)
 
 
-def _json_lines(text: str, file: str) -> _Records:
+def _read_json_lines(text: str, file: str) -> _Records:
     # Not splitlines, which would also split at a U+2028 inside a string.
     for line, written in enumerate(text.split("\n"), 1):
         if written.strip():
             yield load_json(written, file, line, as_written=True), line
 
 
-def _table(text: str, file: str) -> _Records:
+def _read_table(text: str, file: str) -> _Records:
+    """Yield a record for each row of a CSV or TSV file below its header."""
     separator, above = _find_header(text, file)
     rows = islice(_filled_rows(text, separator, file), above, None)
     header = [name.strip() for name in next(rows, Row(0, [])).cells]
     for line, cells in rows:
         try:
-            yield _row(header, cells), line
+            yield _record_from_row(header, cells), line
         except ScenebookError as error:
             raise TemplateError(str(error), file=file, line=line) from None
 
 
 def _filled_rows(text: str, separator: str, file: str, *, strict: bool = True) -> Iterator[Row]:
+    """Return the rows of a table, without those whose cells are all blank."""
     rows = read_rows(text, separator, file, skip_spaces=True, strict=strict)
     return (row for row in rows if any(cell.strip() for cell in row.cells))
 
 
 def _find_header(text: str, file: str) -> tuple[str, int]:
-    """The separator, and how many rows of titles stand above the first with one of our columns."""
+    """Return a table's separator, and the number of title rows above its header.
+
+    The header is the first row with a `case` or an `expect.` column, or else the first row. The
+    separator is the one that splits that row into the most cells.
+    """
     found = []
     for choice, separator in enumerate(SEPARATORS):
         rows = _filled_rows(text, separator, file, strict=False)
@@ -225,8 +247,13 @@ def _find_header(text: str, file: str) -> tuple[str, int]:
     return SEPARATORS[choice], above
 
 
-def _row(header: list[str], cells: list[str]) -> dict[str, Any]:
-    if any(cell.strip() for n, cell in enumerate(cells) if n >= len(header) or not header[n]):
+def _record_from_row(header: list[str], cells: list[str]) -> dict[str, Any]:
+    """Return a table's row as the record of a case.
+
+    The columns `case`, `scene`, `where.KEY` and `expect.CHECK` are the case's own. Any other is a
+    variable.
+    """
+    if any(cell.strip() and not name for name, cell in zip_longest(header, cells, fillvalue="")):
         raise ScenebookError(
             "This row has a cell with no column name above it. "
             "Name the column, or put text that holds the separator in quotes."
@@ -243,7 +270,8 @@ def _row(header: list[str], cells: list[str]) -> dict[str, Any]:
         if group in ("case", "scene") and not dot:
             own.append(("name" if group == "case" else group, cell.strip() or None))
         elif group == "where" and dot:
-            where += [(rest, cell.strip())] if cell.strip() else []
+            if cell.strip():
+                where.append((rest, cell.strip()))
         elif group != "expect":
             variables.append((rest if group == "variables" and dot else column, Cell(cell)))
         elif kind not in EXPECTATIONS or (path and kind != "equals"):
@@ -266,11 +294,11 @@ def _row(header: list[str], cells: list[str]) -> dict[str, Any]:
 
 
 _READERS: dict[str, Callable[[str, str], _Records]] = {
-    ".yaml": _yaml,
-    ".yml": _yaml,
-    ".json": _json,
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".csv": _table,
-    ".tsv": _table,
+    ".yaml": _read_yaml,
+    ".yml": _read_yaml,
+    ".json": _read_json,
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
+    ".csv": _read_table,
+    ".tsv": _read_table,
 }

@@ -19,7 +19,7 @@ _MOST_INHERITING_VARIANTS = 20
 
 
 class ChangeComparison:
-    """The `cases` to run on two states, and the `columns` to run them in.
+    """Chooses the `cases` to run on two states of a registry, and the `columns` to run them in.
 
     `only` limits the run to those scenes, which also get the cases that name none. With
     `whole_scenes`, a changed scene runs even its cases that are the same on both sides.
@@ -42,22 +42,26 @@ class ChangeComparison:
         given = self._with_scenes_resolved(cases, only)
         unchanged = [case for case in given if not self._add_if_changed(case)]
         self._add_for_variants(given)
-        self._settle(unchanged, whole_scenes)
+        self._add_or_report_unchanged(unchanged, whole_scenes)
         self._add_for_labels(given)
         self.columns = [column for ref in self._numbers for column in self._columns_of(ref)]
 
     @property
     def tested(self) -> set[str]:
-        """The names that the cases reach. Ask once they are rendered, since some may not be."""
+        """The names that the cases reach. Read it after rendering, which may drop some cases."""
         ran = {number for column in self.columns for number in column.trials}
         return set[str]().union(*(names for each, names in self._reached.items() if each in ran))
 
     @property
     def untested(self) -> tuple[str, ...]:
+        """The changed names that no case reaches."""
         return untested_among(list(self.differences.values()), self.tested)
 
     def _with_scenes_resolved(self, cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
-        """Give each case its scene's own name. An alias that has moved is compared itself."""
+        """Return the cases to consider, each with its scene's own name in place of an alias.
+
+        An alias that has moved to another scene keeps its cases, and is compared itself.
+        """
         snapshot = self._states.new
         infos = snapshot.scenes()
         scenes = {alias: info.scene for info in infos for alias in info.aliases}
@@ -78,7 +82,12 @@ class ChangeComparison:
         if only:
             wanted = list(dict.fromkeys(snapshot.get(ref).scene for ref in only))
             wanted += [alias for alias, scene in moved.items() if scene in wanted]
-            return [replace(c, scene=s) for s in wanted for c in cases if c.scene in (None, s)]
+            return [
+                replace(case, scene=scene)
+                for scene in wanted
+                for case in cases
+                if case.scene in (None, scene)
+            ]
         for case in cases:
             if case.scene is None:
                 raise ScenebookError(
@@ -88,6 +97,7 @@ class ChangeComparison:
         return cases
 
     def _prompts(self, ref: str, case: Case) -> tuple[Prompt | None, Prompt | None]:
+        """Return the old and the new prompt for a case's `where`. A side with none gives None."""
         old = served(self._states.old, self._old_name(ref), case.where)
         return old, served(self._states.new, ref, case.where)
 
@@ -97,6 +107,7 @@ class ChangeComparison:
         return difference.old.scene if difference and difference.old else ref
 
     def _add_if_changed(self, case: Case, ref: str | None = None) -> bool:
+        """Add a case to the run if its two prompts differ, and return whether it was added."""
         ref = ref or str(case.scene)
         old, new = self._prompts(ref, case)
         if new is None:
@@ -137,9 +148,10 @@ class ChangeComparison:
                     added.add((number, name))
                     self._add_if_changed(moved)
 
-    def _settle(self, unchanged: list[Case], whole_scenes: bool) -> None:
+    def _add_or_report_unchanged(self, unchanged: list[Case], whole_scenes: bool) -> None:
         """Run the unchanged cases of the changed scenes, or say that they are left out."""
-        cases = [c for c in unchanged if (d := self.differences.get(str(c.scene))) and d.new]
+        changed_scenes = {scene for scene, each in self.differences.items() if each.new}
+        cases = [case for case in unchanged if case.scene in changed_scenes]
         if whole_scenes:
             for case in cases:
                 self._add(case, str(case.scene))
@@ -151,12 +163,14 @@ class ChangeComparison:
             )
 
     def _add_for_labels(self, cases: list[Case]) -> None:
+        """Add a scene's cases for each of its labels that the change moves."""
         for ref in self._states.labelled:
             for case in cases:
                 if case.scene == ref.partition("@")[0]:
                     self._add_if_changed(case, ref)
 
     def _columns_of(self, ref: str) -> Iterator[Column]:
+        """Yield a reference's old column, if the old side serves it, and then its new column."""
         states, numbers, old_name = self._states, self._numbers[ref], self._old_name(ref)
         sample = self.cases[min(numbers)]
         old, new = self._prompts(ref, sample)

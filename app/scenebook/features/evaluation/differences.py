@@ -13,10 +13,11 @@ from scenebook.runtime.snapshot import Snapshot
 
 @dataclass(frozen=True, slots=True)
 class SceneDifference:
-    """A name that serves something else. `old` and `new` are for a caller with no `where`.
+    """A name that serves another prompt after a change.
 
-    `causes` are the scenes whose own texts differ: this one, or any that it includes. `scene` is
-    an alias where that name has moved from one scene to another.
+    `old` and `new` are the prompts for a caller with no `where`. `causes` are the scenes whose own
+    texts differ: this one, or any that it includes. `scene` is an alias if that name has moved from
+    one scene to another.
     """
 
     scene: str
@@ -51,7 +52,8 @@ class States:
     def differences(self) -> list[SceneDifference]:
         """Return the names that differ. An old scene that does not compile counts as missing.
 
-        A new one raises, unless `names` are known: then the guard found it broken before.
+        A new scene that does not compile raises, unless `names` are known. Then the change has
+        passed the guard, so the scene was already broken, and is skipped.
         """
         found, kept = [], set[str]()
         for info in self.new.scenes():
@@ -84,13 +86,15 @@ class States:
         return tuple(sorted({*self._rewritten(new), *gone})) or (new.scene,)
 
     def _rewritten(self, prompt: Prompt) -> Iterator[str]:
+        """Yield the scenes in a new prompt whose own content differs from the old side's."""
         for definition in (part.own for part in linked_of(prompt).parts()):
             old = served(self.old, definition.scene)
-            is_same = old and linked_of(old).own.content.digest() == definition.content.digest()
-            if not is_same and self._may_differ(definition.scene):
+            old_digest = linked_of(old).own.content.digest() if old else None
+            if old_digest != definition.content.digest() and self._may_differ(definition.scene):
                 yield definition.scene
 
     def _reads_other_files(self, old: Prompt, new: Prompt, values: Mapping[str, Any]) -> bool:
+        """Return whether the two prompts' `#file` tags bring different text for these values."""
         if not (self.has_own_files and linked_of(new).template.injects):
             return False
         read: list[object] = []
@@ -105,12 +109,15 @@ class States:
         return self.names is None or any(name in self.names for name in names)
 
     def _is_served(self, scene: str) -> bool:
-        """Every scene of a folder is meant to be. In a database, one may be disabled or broken."""
+        """Return whether to compare a scene of the new side.
+
+        Every scene of a folder is compared. In a database, a disabled or broken one is not.
+        """
         return self.names is None or served(self.new, scene) is not None
 
 
 def served(snapshot: Snapshot, ref: str, where: Where | None = None) -> Prompt | None:
-    """Return what a caller gets, or None if the caller gets an error."""
+    """Return the prompt that a caller gets, or None if the caller gets an error."""
     try:
         return snapshot.get(ref, where=where or None)
     except (SceneNotFoundError, TemplateError):

@@ -26,7 +26,7 @@ from scenebook.prompts.schemas import brief
 
 
 class Judges:
-    """Makes the calls to the judges. `used` is the judge of criteria, once it has been needed."""
+    """Builds the calls to the judges. `used` is the judge of criteria, once it has been needed."""
 
     def __init__(self, plan: EvaluationPlan) -> None:
         self.used: Prompt | None = None
@@ -44,22 +44,27 @@ class Judges:
         return calls
 
     async def pair_calls(self, trial: Trial, old: str, new: str) -> list[ModelCall]:
-        """Return two calls, with the old reply first and then second: judges favour one place."""
+        """Return two calls that ask which reply is better, or none if there is no judge of pairs.
+
+        The old reply comes first in one and second in the other, since judges favour one place.
+        """
         judge, conversation = self._plan.pair_judge, _conversation(trial)
+        if judge is None:
+            return []
         return [
             await judging_call(judge, self.client, conversation, first=first, second=second)
             for first, second in ((old, new), (new, old))
-            if judge
         ]
 
 
 def _conversation(trial: Trial) -> list[Any]:
+    """Return the messages that a trial sent to the model."""
     messages: list[Any] = next(iter(trial.calls.values())).body["messages"]
     return messages
 
 
 class Grader:
-    """Holds each reply to its case's checks, and then to the judge."""
+    """Grades each reply by its case's checks, and then by the judge."""
 
     def __init__(self, asker: Asker, plan: EvaluationPlan, judges: Judges) -> None:
         self.judge_usage = Usage()
@@ -72,6 +77,7 @@ class Grader:
         self._compared: dict[int, list[str]] = {}
 
     async def grade(self, trials: list[Trial]) -> None:
+        """Run the checks on every reply, and ask the judge about the replies that pass them."""
         calls = {}
         for trial in trials:
             for key in trial.calls.keys() & self._asker.answers.keys():
@@ -82,8 +88,9 @@ class Grader:
                     continue
                 asked = await self._judges.criterion_calls(trial, answer.text)
                 for criterion, call in asked.items():
-                    calls[verdict := request_key(self._judges.client, call, trial.case)] = call
-                    self._judged.setdefault(place, {})[criterion] = verdict
+                    judge_key = request_key(self._judges.client, call, trial.case)
+                    calls[judge_key] = call
+                    self._judged.setdefault(place, {})[criterion] = judge_key
         await self._ask_judge(calls, read_verdict)
 
     async def compare(self, pairs: Sequence[tuple[Trial, Trial]]) -> None:
@@ -91,7 +98,7 @@ class Grader:
         calls: dict[str, ModelCall] = {}
         for old, new in pairs:
             before, after = self.outcome(old), self.outcome(new)
-            if not (before.error or after.error or _plain_winner(before, after)):
+            if not (before.error or after.error or _obvious_winner(before, after)):
                 # The old side's conversation, so that a change cannot move its own goal.
                 both = await self._judges.pair_calls(old, before.reply or "", after.reply or "")
                 keyed = {request_key(self._judges.client, call, new.case): call for call in both}
@@ -102,7 +109,7 @@ class Grader:
     def pick(self, old: Trial, new: Trial) -> tuple[Winner | None, bool, str | None]:
         """Return a pair's winner, whether the judge picked it, and any error of the judge's."""
         if not (keys := self._compared.get(id(new))):
-            return _plain_winner(self.outcome(old), self.outcome(new)), False, None
+            return _obvious_winner(self.outcome(old), self.outcome(new)), False, None
         if errors := [self._asker.errors[key] for key in keys if key in self._asker.errors]:
             return None, False, errors[0]
         match [read_preference(self._asker.answers[key].text) for key in keys]:
@@ -113,12 +120,13 @@ class Grader:
         return "tie", True, None
 
     def outcome(self, trial: Trial) -> CaseOutcome:
-        if trial.fault:
-            return CaseOutcome(trial.case.name, None, (trial.fault,))
+        """Return a graded trial's outcome, by the majority of its repeats."""
+        if trial.problem:
+            return CaseOutcome(trial.case.name, None, (trial.problem,))
         return majority([self._outcome(trial, key) for key in trial.calls])
 
     def record(self, trials: list[Trial]) -> None:
-        """Record new replies' metrics, under names of their own, apart from production's."""
+        """Record each new reply's metrics as `eval_NAME`, apart from production's."""
         recorder, answers = recorder_in(self._plan.client), self._asker.answers
         if recorder is None:
             return
@@ -133,11 +141,13 @@ class Grader:
                     recorder.record(receipt, {f"eval_{name}": n for name, n in metrics.items()})
 
     async def _ask_judge(self, calls: dict[str, ModelCall], read: Any) -> None:
+        """Send calls to a judge, and count their tokens. `read` raises for a malformed verdict."""
         await self._asker.ask(self._judges.client, calls, read)
         answers = (self._asker.answers[key] for key in calls if key in self._asker.answers)
         self.judge_usage = sum((answer.usage for answer in answers), self.judge_usage)
 
     def _outcome(self, trial: Trial, key: str) -> CaseOutcome:
+        """Return the outcome of one reply, from its checks and the judge's verdicts."""
         answers, errors, place = self._asker.answers, self._asker.errors, (id(trial), key)
         if key in errors:
             return CaseOutcome(trial.case.name, None, error=errors[key])
@@ -149,20 +159,29 @@ class Grader:
                 found.append(f"the judge says no to {brief(criterion)}: {verdict.reason}")
         assert trial.rendered  # since it has calls
         return CaseOutcome(
-            *(trial.case.name, answer.text, tuple(found), error),
-            *(answer.model, answer.usage, answer.seconds),
+            case=trial.case.name,
+            reply=answer.text,
+            failures=tuple(found),
+            error=error,
+            model=answer.model,
+            usage=answer.usage,
+            seconds=answer.seconds,
             schema_failures=int(is_unfit(trial.case, trial.rendered, answer.text)),
         )
 
 
-def _plain_winner(old: CaseOutcome, new: CaseOutcome) -> Winner | None:
-    """Return the winner that needs no pick: equal replies tie, and an unfit one loses."""
+def _obvious_winner(old: CaseOutcome, new: CaseOutcome) -> Winner | None:
+    """Return a pair's winner if it needs no pick: equal replies tie, and an unfit one loses."""
     if old.passed != new.passed:
         return "old" if old.passed else "new"
     return "tie" if old.reply == new.reply else None
 
 
 def _failures(trial: Trial, answer: ModelAnswer) -> list[str]:
+    """Return the reasons why an answer fails its case, before any judge is asked.
+
+    A withheld reply always fails. An empty or cut reply fails `not_contains`.
+    """
     cut = ["the reply was cut at max_tokens"] if answer.finish_reason == "length" else []
     if answer.withheld:
         return cut or [f"the endpoint filtered the reply ({answer.finish_reason})"]

@@ -1,4 +1,4 @@
-"""Replies that have been paid for, kept in a file as they arrive, one JSON object a line."""
+"""Keeps the replies that have been paid for in a file, one JSON list a line, as they arrive."""
 
 import json
 import os
@@ -19,7 +19,7 @@ REUSABLE_SECONDS = 24 * 3600
 
 
 class ModelAnswer(NamedTuple):
-    """A model's reply. `received` is a Unix time, and `withheld` means that it was filtered."""
+    """A reply as a journal keeps it. `received` is a Unix time; `withheld` means filtered."""
 
     text: str
     model: str
@@ -31,6 +31,7 @@ class ModelAnswer(NamedTuple):
     usage: Usage
 
     def as_data(self) -> list[Any]:
+        """Return the answer as a JSON list, which `from_data` reads."""
         return [*self[:-1], astuple(self.usage)]
 
     @classmethod
@@ -39,23 +40,28 @@ class ModelAnswer(NamedTuple):
 
 
 class Journal(Protocol):
-    """Keeps answers by their request's key. With `asks_once`, a run repeats one request for each
-    model that it would not call otherwise, to see whether the model behind the name has changed.
+    """Keeps answers by their request's key.
+
+    With `asks_once`, a run repeats one request for each model that it would not call otherwise, to
+    see whether the model behind the name has changed.
     """
 
     asks_once: bool
 
-    def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]: ...
+    def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]:
+        """Return the reusable answers that are kept under any of the keys."""
 
-    def add(self, key: str, answer: ModelAnswer) -> None: ...
+    def add(self, key: str, answer: ModelAnswer) -> None:
+        """Keep an answer, so that it outlives this process."""
 
 
 def _is_recent(moment: float) -> bool:
+    """Return whether a reply received at that Unix time may still be reused."""
     return abs(time.time() - moment) < REUSABLE_SECONDS
 
 
 class FileJournal:
-    """A journal in a file. A killed run loses at most the line that it was writing."""
+    """A journal in a file, or with no path in memory. A killed run loses at most its last line."""
 
     asks_once = True
 
@@ -103,7 +109,11 @@ class FileJournal:
 
 
 def default_journal(source: str, *choices: object) -> Path:
-    """One file for each command, so that the same command finds it and no other removes it."""
+    """Return the path of a command's journal in the cache folder, and delete stale journals.
+
+    The name is a hash of the cases' `source` and the command's `choices`, so that the same command
+    finds the file and no other removes it.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scenebook"
     for left_behind in cache.glob(f"eval-{'?' * 16}.jsonl"):
         with suppress(OSError):

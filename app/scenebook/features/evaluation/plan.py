@@ -1,4 +1,4 @@
-"""What an evaluation is to run, and how."""
+"""The options of an evaluation, and its grid of versions (columns) and cases (trials)."""
 
 import os
 from collections.abc import Callable, Collection
@@ -32,16 +32,17 @@ class EvaluationPlan:
     pair_judge: Prompt | None = None
 
     def is_pair(self, case: Case) -> bool:
+        """Return whether a case's two replies are compared with each other, and not checked."""
         return self.makes_pairs and not case.expect
 
 
 class Trial(NamedTuple):
-    """One case on one version. One that cannot be rendered has a `fault`, and no calls."""
+    """One case on one version. One that cannot be rendered has a `problem`, and no calls."""
 
     case: Case
     rendered: Rendered | None
     calls: dict[str, ModelCall]  # by key, one for each repeat
-    fault: str | None = None
+    problem: str | None = None
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""The `python` check: a function of the user's own says whether a reply is good."""
+"""Loads and runs `python` checks, in which a user's own function says whether a reply is good."""
 
 import ast
 import asyncio
@@ -61,6 +61,7 @@ class CheckLoader:
         return check
 
     def _import(self, place: str) -> tuple[ModuleType, "_Imports"]:
+        """Run a file or import a module, and return it with the imports that it may use."""
         path = (self._folder / place).resolve() if place.endswith(".py") else None
         imports = _Imports(path.parent if path else self._folder)
         try:
@@ -85,6 +86,7 @@ class _Imports:
 
     @contextmanager
     def in_effect(self) -> Iterator[None]:
+        """Put the check's folders on `sys.path` and its modules in `sys.modules`, for a block."""
         loaded = set(sys.modules)
         sys.modules.update({name: each for name, each in self._own.items() if name not in loaded})
         sys.path[:0] = self._paths
@@ -152,6 +154,8 @@ def python_failure(
 
 
 def _awaited(result: Any) -> Any:
+    """Return a check's result, after running it to the end if the check is async."""
+
     async def wait(awaitable: Awaitable[Any]) -> Any:
         return await awaitable
 
@@ -163,17 +167,21 @@ def _name_of(check: object) -> str:
 
 
 def _argument_count(check: Callable[..., object]) -> int:
-    """Return 2 if it takes the variables too, 1 if only the reply, and otherwise 0.
+    """Return 2 if a check takes the reply and the variables, 1 if only the reply, and else 0.
 
-    A second argument with a default, as in `limit=400`, gets the variables only if so named.
+    A second argument with a default, as in `limit=400`, gets the variables only if it is named
+    `variables` or its default is None.
     """
     try:
         signature = inspect.signature(check)
     except ValueError:  # one of Python's own, such as bool
         return 1
-    second = [*signature.parameters.values()][1:2]
-    is_option = any(each.default is not each.empty and each.name != "variables" for each in second)
-    is_option = is_option and second[0].default is not None
+    parameters = list(signature.parameters.values())
+    is_option = False
+    if len(parameters) > 1:
+        second = parameters[1]
+        has_default = second.default is not second.empty and second.default is not None
+        is_option = has_default and second.name != "variables"
     for count in (1,) if is_option else (2, 1):
         try:
             signature.bind(*[None] * count)
@@ -184,7 +192,7 @@ def _argument_count(check: Callable[..., object]) -> int:
 
 
 def _body_of(check: Callable[..., object]) -> list[ast.AST]:
-    """Return every node of a `def`, or none where there is no such source to read."""
+    """Return every syntax node of a function, or an empty list if it has no `def` to read."""
     if getattr(check, "__name__", "<lambda>") == "<lambda>":
         return []
     try:

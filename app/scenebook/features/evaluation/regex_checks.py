@@ -1,4 +1,4 @@
-"""The `regex` check, bounded in time and memory, since a server runs what its users typed."""
+"""Runs `regex` checks within limits of time and memory, since a server runs what users typed."""
 
 import re
 
@@ -41,6 +41,6 @@ def _written_out_size(pattern: str) -> int:
         elif token[0] == "(":
             groups.append(0)
         elif not token[0].isspace():
-            last = groups.pop() if token[0] == ")" and groups[1:] else 1
+            last = groups.pop() if token[0] == ")" and len(groups) > 1 else 1
             groups[-1] += last
     return sum(groups)

@@ -43,12 +43,24 @@ def evaluate(
     judge_client: Client | None = None,
     snapshot: Snapshot | None = None,
 ) -> Evaluation:
-    """Run each prompt on its cases, and compare it with the first that ran the same ones.
+    """Run each prompt on its cases, and compare it with the first prompt that ran the same ones.
 
-    Each case is asked `repeats` times, and passes if most replies do; nothing is re-asked. Replies
-    are kept in the `journal` file, to resume from. `progress` gets the numbers done and in all.
-    `judge` checks use that prompt and `judge_client`: by default, `pack:judge` and `client`.
-    A case with a `where` needs the `snapshot` that the prompts came from, to choose variants in.
+    Args:
+        prompts: The versions to run, each from `Registry.get`, with the baseline first.
+        cases: The cases, as from `load_cases`.
+        client: The client that calls the model.
+        concurrency: How many calls are made at once.
+        journal: A file that keeps each reply, so that a stopped run can resume.
+        progress: A function that is given the number of calls done, and the number in all.
+        repeats: How often each case is asked. It passes if most replies do. Nothing is re-asked.
+        judge: The prompt for `judge` checks. By default, the one in `pack:judge`.
+        judge_client: The client that calls the judge. By default, `client`.
+        snapshot: The snapshot that the prompts came from. A case with a `where` needs it, to choose
+            variants in.
+
+    Raises:
+        ScenebookError: A case cannot be rendered or would check nothing. No call has been made.
+        ModelError: The endpoint refused the key or the model, or kept failing.
     """
     plan = EvaluationPlan(client, concurrency, journal, progress, repeats, judge, judge_client)
     return on_own_loop(plan, lambda: _evaluate(columns_of(prompts, snapshot), cases, plan))
@@ -67,6 +79,7 @@ async def aevaluate(
     judge_client: Client | None = None,
     snapshot: Snapshot | None = None,
 ) -> Evaluation:
+    """The async form of `evaluate`."""
     plan = EvaluationPlan(client, concurrency, journal, progress, repeats, judge, judge_client)
     return await _evaluate(columns_of(prompts, snapshot), cases, plan)
 
@@ -79,6 +92,7 @@ async def _evaluate(
 
 
 def file_journal(plan: EvaluationPlan) -> FileJournal:
+    """Return the plan's journal, which is only in memory if the plan names no file."""
     return FileJournal(None if plan.journal is None else Path(plan.journal))
 
 
@@ -128,13 +142,13 @@ class Trials:
 
     @property
     def all(self) -> list[Trial]:
-        """Case by case, so that a slow minute at the endpoint weighs on every version alike."""
+        """Every trial, case by case, so that a slow minute weighs on every version alike."""
         numbered = (each for column in self.columns for each in column.trials.items())
         return [trial for _, trial in sorted(numbered, key=lambda each: each[0])]
 
     @property
     def candidates(self) -> list[Column]:
-        """The columns that are there for more than being compared with."""
+        """The columns that are being judged: all but those that serve only as a baseline."""
         baselines = set(self.baselines.values())
         shown = (each for each in self.columns if not each.outgoing)
         return [each for each in shown if each in self.baselines or each not in baselines]
@@ -143,14 +157,17 @@ class Trials:
         """Return the number of replies to ask for, and the most verdicts that may follow."""
         keys = {key: trial for trial in self.all for key in trial.calls}
         verdicts = sum(len(criteria(trial.case)) for trial in keys.values())
-        verdicts += 2 * len(self._pairs()) if self.plan.pair_judge else 0
+        if self.plan.pair_judge:
+            verdicts += 2 * len(self._pairs())
         return len(keys) - len(journal.find(keys)), verdicts
 
     async def run(self, journal: Journal, progress: Progress | None) -> Evaluation:
+        """Send the calls that the journal cannot answer, grade the replies, and score them."""
         plan, trials = self.plan, self.all
         asker = Asker(journal, plan.concurrency, progress)
         grader = Grader(asker, plan, self.judges)
-        await asker.ask(plan.client, {key: call for t in trials for key, call in t.calls.items()})
+        calls = {key: call for trial in trials for key, call in trial.calls.items()}
+        await asker.ask(plan.client, calls)
         await grader.grade(trials)
         await grader.compare(self._pairs())
         grader.record(trials)
@@ -169,6 +186,7 @@ class Trials:
         )
 
     def _pairs(self) -> list[tuple[Trial, Trial]]:
+        """Return the old and the new trial of each case whose replies are to be compared."""
         return [
             (baseline.trials[number], trial)
             for column, baseline in self.baselines.items()
@@ -177,14 +195,15 @@ class Trials:
         ]
 
     def _result(self, column: Column, number: int, grader: Grader) -> CaseResult:
+        """Return one case's verdict in a column, with its outcome there and in the baseline."""
         trial, baseline = column.trials[number], self.baselines.get(column)
         earlier = baseline.trials.get(number) if baseline else None
         old, new = grader.outcome(earlier) if earlier else None, grader.outcome(trial)
         name = baseline.name if baseline else None
         result = partial(CaseResult, trial.case, column.name, name)
         verdict: Verdict
-        if trial.fault:
-            verdict = "broken" if earlier and not earlier.fault else "failed"
+        if trial.problem:
+            verdict = "broken" if earlier and not earlier.problem else "failed"
         elif new.error or (old and old.error):
             verdict = "no reply"
         elif self.plan.is_pair(trial.case):
@@ -198,7 +217,7 @@ class Trials:
             verdict = "fixed" if old and not old.passed else "passed"
         else:
             # A case that an outgoing version sat out is held against its successor if it fails.
-            passed_before = old.passed if old else baseline and baseline.outgoing
+            passed_before = old.passed if old else bool(baseline and baseline.outgoing)
             verdict = "regressed" if passed_before else "failed"
         return result(verdict, old, new)
 
@@ -219,7 +238,10 @@ class Trials:
 
 
 async def prepare(columns: list[Column], cases: Sequence[Case], plan: EvaluationPlan) -> Trials:
-    """Render everything first, so that a bad case or a bad judge costs nothing."""
+    """Render every case in every column, and return the trials, ready to be sent.
+
+    No model is called, so a bad case or a bad judge costs nothing.
+    """
     if plan.concurrency < 1 or plan.repeats < 1:
         raise ScenebookError("The concurrency and the repeats must be at least 1.")
     notices: list[str] = []
@@ -227,7 +249,7 @@ async def prepare(columns: list[Column], cases: Sequence[Case], plan: Evaluation
         await _add_trials(column, cases, plan, notices)
     baselines = _baselines(columns)
     for column in columns:
-        _settle_faults(column, baselines.get(column), notices)
+        _drop_unrendered(column, baselines.get(column), notices)
     if columns and not any(column.trials for column in columns):
         raise ScenebookError(f"No case can be run. {notices[-1]}")
     versions = [column for column in columns if column.numbers is None]
@@ -244,6 +266,11 @@ async def prepare(columns: list[Column], cases: Sequence[Case], plan: Evaluation
 async def _add_trials(
     column: Column, cases: Sequence[Case], plan: EvaluationPlan, notices: list[str]
 ) -> None:
+    """Render a column's cases, and put each with its unsent calls in `column.trials`.
+
+    A case that cannot be rendered raises, unless the column is outgoing or the plan makes pairs.
+    Then its trial holds the problem.
+    """
     for number in range(len(cases)) if column.numbers is None else sorted(column.numbers):
         if (case := cases[number]).scene not in (None, column.scene):
             continue
@@ -264,7 +291,8 @@ async def _add_trials(
             column.trials[number] = Trial(case, None, {}, str(error))
             continue
         keyed = {
-            request_key(client, call, case, case.name, n): call for n, call in enumerate(calls)
+            request_key(client, call, case, case.name, repeat): call
+            for repeat, call in enumerate(calls)
         }
         column.trials[number] = Trial(case, rendered, keyed)
     if not column.trials:
@@ -287,7 +315,10 @@ def prompt_for(column: Column, case: Case) -> Prompt:
 def _client_for(
     column: Column, case: Case, prompt: Prompt, client: Client, notices: list[str]
 ) -> Client:
-    """Return the client, less any setting of its own that would hide a change to that setting."""
+    """Return the client for a trial, without any setting that would hide the change.
+
+    If the change moves a scene to another model, for example, `--model` is dropped with a notice.
+    """
     given = settings_of(client)
     if column.model:
         return with_settings(client, {**given, "model": column.model})
@@ -308,36 +339,40 @@ def _client_for(
 
 
 def _changed_settings(prompt: Prompt, other: Prompt) -> set[str]:
+    """Return the model settings that differ between two prompts, by their common names."""
     own, others = ({meaning_of(k): v for k, v in each.model.items()} for each in (prompt, other))
     return {key for key in own.keys() | others.keys() if own.get(key) != others.get(key)}
 
 
 def _baselines(columns: list[Column]) -> dict[Column, Column]:
-    """Give each column its old side, or else the first column that has any of the same cases."""
+    """Return each column's baseline: its old side, or the first column with a case in common."""
     found = {}
     for place, column in enumerate(columns):
         earlier = (each for each in columns[:place] if each.trials.keys() & column.trials.keys())
-        if not column.outgoing and (baseline := column.counterpart or next(earlier, None)):
+        baseline = column.counterpart or next(earlier, None)
+        if baseline and not column.outgoing:
             found[column] = baseline
     return found
 
 
-def _settle_faults(column: Column, baseline: Column | None, notices: list[str]) -> None:
-    """Drop the trials that cannot be rendered, unless that counts against the column.
+def _drop_unrendered(column: Column, baseline: Column | None, notices: list[str]) -> None:
+    """Drop a column's trials that could not be rendered, with a notice for each.
 
-    It does if the case has checks, or if the baseline renders it.
+    A trial stays, and fails, if the column is not outgoing and either the case has checks or the
+    baseline renders it.
     """
     for number, trial in list(column.trials.items()):
-        counts = trial.case.expect or (baseline and number in baseline.trials)
-        if trial.fault and (column.outgoing or not counts):
+        counts = bool(trial.case.expect) or (baseline is not None and number in baseline.trials)
+        if trial.problem and (column.outgoing or not counts):
             del column.trials[number]
             must_pass = ", so it must pass now" if column.outgoing and trial.case.expect else ""
             notices.append(
-                f"{column.name} cannot run {trial.case.name!r}{must_pass}. {trial.fault}"
+                f"{column.name} cannot run {trial.case.name!r}{must_pass}. {trial.problem}"
             )
 
 
 def _refuse_self_comparison(columns: list[Column], plan: EvaluationPlan) -> None:
+    """Raise if two columns send the same requests because of one prompt or an overriding option."""
     seen: dict[object, Column] = {}
     for column in (column for column in columns if column.trials):
         requests = tuple(key for trial in column.trials.values() for key in trial.calls)
@@ -359,6 +394,10 @@ def _refuse_self_comparison(columns: list[Column], plan: EvaluationPlan) -> None
 
 
 def _notices(columns: list[Column], cases: Sequence[Case]) -> Iterator[str]:
+    """Yield warnings about cases left out, unused variables and the renders themselves.
+
+    Raises for an unused variable that looks like a mistake.
+    """
     trials = [trial for column in columns for trial in column.trials.values()]
     scenes_run = {None, *(column.scene for column in columns)}
     if others := [case.scene for case in cases if case.scene not in scenes_run]:
@@ -369,16 +408,15 @@ def _notices(columns: list[Column], cases: Sequence[Case]) -> Iterator[str]:
         for trial in (each for each in column.trials.values() if each.case.where and each.calls):
             used.update(prompt_for(column, trial.case).variables)
     # An application may pass anything, so a call's values are not typing mistakes.
-    copied = {
-        n
-        for t in trials
-        if isinstance(t.case, StoredCase) and t.case.call
-        for n in t.case.variables
-    }
+    cases_run = [trial.case for trial in trials]
+    from_calls = (case for case in cases_run if isinstance(case, StoredCase) and case.call)
+    copied = {name for case in from_calls for name in case.variables}
     # A Python check is given the variables, and may be their only reader.
-    given = (t.case.variables for t in trials if "python" not in t.case.expect)
+    given = (case.variables for case in cases_run if "python" not in case.expect)
     filled = {name for variables in given for name in variables}
     check_variable_names(filled - copied, used)
     for name in sorted(filled - used - copied):
         yield f"No version uses the variable {name!r}.{did_you_mean(name, used)}"
-    yield from (notice for t in trials if t.rendered for notice in t.rendered.notices)
+    for trial in trials:
+        if trial.rendered:
+            yield from trial.rendered.notices

@@ -47,9 +47,10 @@ _IDS_AT_A_TIME = 500
 
 @dataclass(frozen=True)
 class RunSubject:
-    """What a run is about. `scenes` are the names that its change acts on, if it tests one.
+    """Describes what a run tests. `scenes` are the names that its change acts on, if any.
 
-    `change` is JSON from which it can be started again, and `where` is the Registry's own.
+    `tested` are the names that its cases reach, and `untested` the changed names that they miss.
+    `change` is JSON from which the run can be started again, and `where` is the Registry's own.
     """
 
     title: str
@@ -62,7 +63,7 @@ class RunSubject:
 
 
 class StoredRun:
-    """One run, and the journal of its replies.
+    """Runs an evaluation and writes it to the database, which is also its `Journal`.
 
     A reply is reused for a day, and for as long as it is kept if its own run never finished. So
     starting a run again resumes it, and a second draft does not pay for today's replies again.
@@ -84,6 +85,7 @@ class StoredRun:
         self._progress = (0, 0)
 
     def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]:
+        """Return the reusable answers that any run has stored under these request keys."""
         recent = datetime.now(UTC) - timedelta(seconds=REUSABLE_SECONDS)
         unfinished = select(runs.c.id).where(runs.c.state != "done")
         usable = or_(run_replies.c.received_at > recent, run_replies.c.run.in_(unfinished))
@@ -99,6 +101,7 @@ class StoredRun:
         return {key: ModelAnswer.from_data(json.loads(data)) for key, data in found.items()}
 
     def add(self, key: str, answer: ModelAnswer) -> None:
+        """Store an answer, unless its case or this run has been erased meanwhile."""
         case_id = case_id_in(key)
         with self._writing() as connection:
             is_purged = connection.scalar(select(runs.c.id).filter_by(id=self.id)) is None
@@ -125,7 +128,7 @@ class StoredRun:
         subject, now = self._subject, datetime.now(UTC)
         keys = sorted(key for trial in self._trials.all for key in trial.calls)
         requests = sha256(json.dumps([subject.title, keys]).encode()).hexdigest()
-        rows = [self._row(position, *place) for position, place in enumerate(self._places)]
+        rows = [self._case_row(position, *place) for position, place in enumerate(self._places)]
         with self._writing() as connection:
             is_alive = runs.c.alive_at > now - timedelta(seconds=SILENT_SECONDS)
             query = select(runs.c.requests, runs.c.id).filter_by(state="running").where(is_alive)
@@ -171,11 +174,15 @@ class StoredRun:
 
         work = asyncio.create_task(self._trials.run(self, note))
         try:
-            while not (await asyncio.wait([work], timeout=_BEAT_SECONDS))[0]:
+            while True:
+                finished, _ = await asyncio.wait([work], timeout=_BEAT_SECONDS)
+                if finished:
+                    break
                 with suppress(StoreError):  # the replies that are on their way are worth the wait
-                    if not self._update():
+                    if not self._heartbeat():
                         raise ConflictError("The run was cancelled. Its replies are kept.")
-            self._finish(result := work.result())
+            result = work.result()
+            self._finish(result)
             return result
         except BaseException as error:
             work.cancel()
@@ -184,20 +191,21 @@ class StoredRun:
                 self._fail(error)
             raise
 
-    def _row(self, position: int, column: Column, case: Case) -> dict[str, Any]:
+    def _case_row(self, position: int, column: Column, case: Case) -> dict[str, Any]:
+        """Return the row for one case, with what each side serves it and no result yet."""
         assert isinstance(case, StoredCase)
         sides = (self._trials.baselines.get(column), column)
         where = {
             **case.where,
             **{k: v for k, v in self._subject.where.items() if k not in case.where},
         }
-        prompts = [each and _prompt_or_none(each, case) for each in sides]
+        prompts = [_prompt_or_none(each, case) if each else None for each in sides]
         parts = (part for each in prompts if each for part in linked_of(each).parts())
         served = {
             "where": frozen(where) or {},
-            "names": [each and each.name for each in sides],
-            "refs": [each and (each.ref or each.scene) for each in sides],
-            "digests": [each and each.digest for each in prompts],
+            "names": [each.name if each else None for each in sides],
+            "refs": [(each.ref or each.scene) if each else None for each in sides],
+            "digests": [each.digest if each else None for each in prompts],
             "contents": sorted({part.own.content.digest() for part in parts}),  # for `purge`
         }
         return {
@@ -211,6 +219,7 @@ class StoredRun:
         }
 
     def _finish(self, evaluation: Evaluation) -> None:
+        """Mark the run as done, and store each case's result. Raises if it was cancelled."""
         outcomes = (side for each in evaluation.results for side in (each.old, each.new) if side)
         models = list(dict.fromkeys(each.model for each in outcomes if each.model))
         with self._writing() as connection:
@@ -223,6 +232,7 @@ class StoredRun:
                 connection.execute(row, _result_row(connection, result))
 
     def _fail(self, error: BaseException) -> None:
+        """Mark the run as failed with the error's message, or as interrupted after Ctrl-C."""
         with self._writing() as connection:
             if not isinstance(error, Exception):  # Ctrl-C
                 self._update_in(connection, state="interrupted")
@@ -232,23 +242,27 @@ class StoredRun:
             may_quote_erased = self._erased(connection, self._from_calls)
             self._update_in(connection, state="failed", error=None if may_quote_erased else said)
 
-    def _update(self) -> bool:
+    def _heartbeat(self) -> bool:
+        """Store the progress in a transaction of its own, and return False if cancelled."""
         with write(self._database, overwrite=True) as connection:
             return self._update_in(connection)
 
     def _update_in(self, connection: Connection, **values: Any) -> bool:
-        """Note the progress, and return whether the run is still wanted."""
+        """Store the progress and these column values, and return whether the run was running."""
         done, total = self._progress
-        values |= {"calls_done": done, "calls_total": total} if total else {}
+        if total:
+            values |= {"calls_done": done, "calls_total": total}
         running = runs.update().filter_by(id=self.id, state="running")
         return bool(connection.execute(running, {"alive_at": datetime.now(UTC), **values}).rowcount)
 
     def _erased(self, connection: Connection, ids: Collection[str]) -> set[str]:
+        """Return those of the ids whose cases came from calls, and have since been erased."""
         from_calls = self._from_calls.intersection(ids)
-        return from_calls and from_calls - still_stored(connection, from_calls)
+        return from_calls - still_stored(connection, from_calls) if from_calls else set()
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
+        """Open a transaction under the writers' lock."""
         with write(self._database, overwrite=True) as connection:
             lock_writers(connection)
             yield connection
@@ -260,6 +274,7 @@ def _holds_text(change: Any) -> bool:
 
 
 def _prompt_or_none(column: Column, case: Case) -> Prompt | None:
+    """Return the prompt that a column serves a case, or None if it serves none."""
     try:
         return prompt_for(column, case)
     except ScenebookError:
@@ -267,24 +282,31 @@ def _prompt_or_none(column: Column, case: Case) -> Prompt | None:
 
 
 def _result_row(connection: Connection, result: CaseResult) -> dict[str, Any]:
-    """Return a case's result. A pick that someone made between the same two replies still holds."""
+    """Return the column values for a case's result.
+
+    A pair keeps the pick that someone made between the same two replies in an earlier run.
+    """
     assert isinstance(result.case, StoredCase)
-    replies = [result.case.name, result.old and result.old.reply, result.new.reply]
+    replies = [result.case.name, result.old.reply if result.old else None, result.new.reply]
     row = {
         "verdict": result.verdict,
         "winner": result.winner,
         "picked_by": result.picked_by,
         "replies_hash": sha256(json.dumps(replies).encode()).hexdigest(),
-        "outcomes": json.dumps([each and asdict(each) for each in (result.old, result.new)]),
+        "outcomes": json.dumps(
+            [asdict(each) if each else None for each in (result.old, result.new)]
+        ),
     }
     if result.verdict == "pair" and result.winner is None:
         same = {"case_id": result.case.id, "replies_hash": row["replies_hash"]}
         picks = select(*run_cases.c["winner", "picked_by"]).filter_by(**same)
         picks = picks.join(runs, runs.c.id == run_cases.c.run).order_by(runs.c.started_at.desc())
-        for pick in connection.execute(picks.where(run_cases.c.winner.is_not(None)).limit(1)).all():
+        pick = connection.execute(picks.where(run_cases.c.winner.is_not(None)).limit(1)).first()
+        if pick is not None:
             row |= pick._asdict()
     return row
 
 
 def _storable(text: str) -> str:
+    """Return the text without the NULs and lone surrogates that a database would refuse."""
     return text.replace("\0", "").encode(errors="replace").decode()

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, select
 
-from scenebook.errors import ConflictError, RunNotFoundError, ScenebookError, some_of
+from scenebook.errors import ConflictError, RunNotFoundError, ScenebookError, plural, some_of
 from scenebook.features.candidates import Sides, sides_of
 from scenebook.features.evaluation.cases import StoredCase
 from scenebook.features.evaluation.comparison import untested_among
@@ -102,9 +102,10 @@ class RunDetails:
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What is known of a change. `run` tested exactly what it would serve, unless `is_outdated`.
+    """The test result to show for a change. Its `str` is one line of counts and names.
 
-    `untested` are the names that the change alters and that the run does not reach.
+    `run` tested exactly what the change would serve, unless `is_outdated`. `untested` are the names
+    that the change alters and that the run does not reach.
     """
 
     run: RunSummary | None = None
@@ -121,6 +122,10 @@ class Evidence:
 
 
 def read_run(registry: Registry, run_id: str, user: User | None = None) -> RunDetails:
+    """Return a run with the cases that the user may see. None stands for the database's owner.
+
+    Raises RunNotFoundError if the run has expired, or is about a scene hidden from the user.
+    """
     with read(database_of(registry, FEATURE)) as stored:
         connection = stored.connection
         row = _find(connection, run_id, user)
@@ -139,7 +144,7 @@ def read_run(registry: Registry, run_id: str, user: User | None = None) -> RunDe
         len(rows) - len(visible),
         tuple(json.loads(row.notices)) if sees_all else (),
         row.error if sees_all else None,
-        row.change and json.loads(row.change),
+        json.loads(row.change) if row.change else None,
     )
 
 
@@ -153,7 +158,8 @@ def recent_runs(registry: Registry, scene: str, user: User | None = None) -> lis
 def cancel_run(registry: Registry, run_id: str, user: User) -> None:
     """Stop a run, in whichever process it is. Its replies so far are kept."""
     require_writer(user)
-    with read(database := database_of(registry, FEATURE)) as stored:
+    database = database_of(registry, FEATURE)
+    with read(database) as stored:
         _find(stored.connection, run_id, user)
     with write(database, overwrite=True) as connection:
         running = runs.update().filter_by(id=run_id, state="running")
@@ -166,22 +172,27 @@ def pick_reply(registry: Registry, run_id: str, position: int, better: str, user
     if better not in ("first", "second", "neither"):
         raise ScenebookError("The better reply is the `first`, the `second` or `neither`.")
     place = {"run": run_id, "position": position}
-    with read(database := database_of(registry, FEATURE)) as stored:
+    database = database_of(registry, FEATURE)
+    with read(database) as stored:
         _find(stored.connection, run_id, user)
         rows = stored.rows(select(run_cases).filter_by(**place, verdict="pair"))
     if not (rows and _is_visible(rows[0], user)):
         raise ConflictError("This run has no such pair of replies.")
-    is_new = (better == "first") == _is_new_first(rows[0])
-    winner = "tie" if better == "neither" else "new" if is_new else "old"
+    if better == "neither":
+        winner = "tie"
+    else:
+        place_of_new = "first" if _is_new_first(rows[0]) else "second"
+        winner = "new" if better == place_of_new else "old"
     with write(database, overwrite=True) as connection:
         picking = run_cases.update().filter_by(**place)
         connection.execute(picking.values(winner=winner, picked_by=user.name))
 
 
 def evidence_for(planned: PlannedChange, user: User | None = None) -> Evidence | None:
-    """Return the newest run whose digests are those that a change would serve.
+    """Return the newest run that tested the very prompts that a change would serve.
 
-    Call it in the change's transaction. None means that there is nothing to test, or no table.
+    Failing that, it is the newest run about the same scenes, marked as outdated. Call it in the
+    change's transaction. None means that there is nothing to test, or no table of runs.
     """
     connection = planned.stored.connection
     if not (planned.impact.effects and has_table(connection, runs)):
@@ -202,11 +213,12 @@ def evidence_for(planned: PlannedChange, user: User | None = None) -> Evidence |
 
 def evidence_line(planned: PlannedChange | None, user: User | None = None) -> str | None:
     """Return the evidence for a change in one line, which holds only counts and names."""
-    evidence = planned and evidence_for(planned, user)
+    evidence = evidence_for(planned, user) if planned else None
     return str(evidence) if evidence else None
 
 
 def states_of(sides: Sides) -> States:
+    """Return a change's two sides as `States` to compare, with the labels that it moves."""
     labelled = (each for each in sides.impact.effects if each.kind == "label" and each.after)
     refs = [each.ref for each in labelled if "[" not in each.ref]
     return States(sides.before, sides.after, "today", frozenset(sides.names), refs)
@@ -214,19 +226,22 @@ def states_of(sides: Sides) -> States:
 
 def drop_old_runs(database: Database) -> Iterator[str]:
     """Delete the runs that have expired, each in a transaction of its own."""
-    for run_id in (expired := _expired(database)):
+    expired = _expired(database)
+    for run_id in expired:
         with write(database, overwrite=True) as connection:
             delete_run(connection, run_id)
     if expired:
-        yield f"Dropped {len(expired)} old run{'s' * (len(expired) > 1)} of cases."
+        yield f"Dropped {plural(len(expired), 'old run')} of cases."
 
 
 def old_runs_due(database: Database) -> Iterator[str]:
+    """Yield a line that says how many runs `drop_old_runs` would delete, if any."""
     if expired := _expired(database):
-        yield f"Would drop {len(expired)} old run{'s' * (len(expired) > 1)} of cases."
+        yield f"Would drop {plural(len(expired), 'old run')} of cases."
 
 
 def _expired(database: Database) -> list[str]:
+    """Return the ids of the runs that have expired."""
     with read(database) as stored:
         if not has_table(stored.connection, runs):
             return []
@@ -235,11 +250,12 @@ def _expired(database: Database) -> list[str]:
 
 
 def _find(connection: Connection, run_id: str, user: User | None) -> Row[Any]:
+    """Return a run's row. Raises RunNotFoundError if it is gone, or hidden from the user."""
     require_table(connection, runs, FEATURE)
     query = _RUN.filter_by(id=run_id).where(runs.c.expires_at > datetime.now(UTC))
-    for row in connection.execute(query).all() if run_id.isalnum() else ():
-        if _may_open(row, user):
-            return row
+    row = connection.execute(query).first() if run_id.isalnum() else None
+    if row is not None and _may_open(row, user):
+        return row
     raise RunNotFoundError("There is no such run. It may have expired.")
 
 
@@ -261,11 +277,13 @@ def _runs_about(
 
 
 def _may_open(row: Row[Any], user: User | None) -> bool:
+    """Return whether the user may see every scene that a run is about."""
     scenes = json.loads(row.scenes) or json.loads(row.tested)
     return len(_readable(scenes, user)) == len(scenes)
 
 
 def _readable(names: Sequence[str], user: User | None) -> tuple[str, ...]:
+    """Return the names without the variants of other tenants than the user's."""
     scope = read_scope_of(tuple(user.scopes)) if user else None
     return tuple(name for name in names if scope is None or scope.sees(name))
 
@@ -273,7 +291,10 @@ def _readable(names: Sequence[str], user: User | None) -> tuple[str, ...]:
 def _tested_the_same(
     connection: Connection, row: Row[Any], sides: Sides, user: User | None
 ) -> bool:
-    """Whether each case that the reader may see would get the same two prompts as in the run."""
+    """Return whether a run's cases would get the same two prompts from these sides.
+
+    Only the cases that the user may see count, and one of them must differ between the sides.
+    """
     rows = select(*run_cases.c["scene", "served"]).filter_by(run=row.id)
     differs = False
     for scene, text in set(connection.execute(rows)):
@@ -285,19 +306,21 @@ def _tested_the_same(
             served(sides.before, old_ref or new_ref, case["where"]),
             served(sides.after, new_ref, case["where"]),
         )
-        if [each and each.digest for each in now] != case["digests"]:
+        if [each.digest if each else None for each in now] != case["digests"]:
             return False
         differs = differs or len(set(case["digests"])) > 1
     return differs
 
 
 def _state_of(row: Row[Any]) -> RunState:
+    """Return a run's state, which is `interrupted` if its process has fallen silent."""
     is_silent = row.alive_at < datetime.now(UTC) - timedelta(seconds=SILENT_SECONDS)
     state: RunState = "interrupted" if row.state == "running" and is_silent else row.state
     return state
 
 
 def _run_of(connection: Connection, row: Row[Any], user: User | None) -> RunSummary:
+    """Return the summary of a run, with its counts taken from the rows of its cases."""
     results = select(*run_cases.c["verdict", "winner"]).filter_by(run=row.id)
     cases = connection.execute(results).all()
     verdicts = Counter(each.verdict for each in cases)
@@ -343,12 +366,15 @@ _STATES = {
 def _summary(
     picks: Preference, passed: int, checked: int, fixed: int, regressed: int, unanswered: int
 ) -> str:
-    parts = [
-        checked and f"{passed} of {checked} passed, {fixed} fixed, {regressed} regressed",
-        picks.total and f"without checks, {picks}",
-        unanswered and f"{unanswered} got no reply",
-    ]
-    text = "; ".join(str(part) for part in parts if part) or "no case was checked or compared"
+    """Return a finished run's counts in a sentence, such as "3 of 4 passed, ... 0 regressed"."""
+    parts = []
+    if checked:
+        parts.append(f"{passed} of {checked} passed, {fixed} fixed, {regressed} regressed")
+    if picks.total:
+        parts.append(f"without checks, {picks}")
+    if unanswered:
+        parts.append(f"{unanswered} got no reply")
+    text = "; ".join(parts) or "no case was checked or compared"
     return f"{text[0].upper()}{text[1:]}."
 
 
@@ -357,7 +383,7 @@ def _is_visible(row: Row[Any], user: User | None) -> bool:
 
 
 def _is_new_first(row: Row[Any]) -> bool:
-    """A coin toss that stays the same each time the pair is shown."""
+    """Return whether a pair shows its new reply first: a coin toss that never changes."""
     return sha256(f"{row.run} {row.replies_hash}".encode()).digest()[0] % 2 == 0
 
 
@@ -369,7 +395,7 @@ def _run_case_of(row: Row[Any]) -> RunCase:
         row.is_from_call,
         tuple(json.loads(row.served)["names"]),
         row.verdict,
-        old and _outcome_of(old),
+        _outcome_of(old) if old else None,
         _outcome_of(new),
         row.winner,
         row.picked_by,
@@ -378,6 +404,7 @@ def _run_case_of(row: Row[Any]) -> RunCase:
 
 
 def _outcome_of(data: dict[str, Any]) -> CaseOutcome:
+    """Rebuild an outcome from the JSON that a run stored."""
     parts: dict[str, Any] = {
         "failures": tuple(data["failures"]),
         "usage": Usage(**data["usage"]),

@@ -1,4 +1,4 @@
-"""The result of an evaluation: how each version did, and how sure one can be of it."""
+"""Holds the result of an evaluation: how each version did, and how sure one can be of that."""
 
 import math
 import statistics
@@ -34,7 +34,7 @@ def sign_test(wins: int, losses: int) -> float:
 
 @dataclass(frozen=True, slots=True)
 class CaseOutcome:
-    """One case on one version. With `error` a reply or a verdict is missing: it has not passed.
+    """The result of one case on one version. With `error`, a reply or a verdict is missing.
 
     A case that was asked several times has each result in `repeats`, and their sums here.
     """
@@ -51,11 +51,15 @@ class CaseOutcome:
 
     @property
     def passed(self) -> bool:
+        """Whether there is a reply, and it met every check."""
         return not self.failures and self.error is None
 
 
 def majority(repeats: list[CaseOutcome]) -> CaseOutcome:
-    """Passes if more than half do. Repeats are not independent, so they stay one case."""
+    """Return one outcome for a case's repeats, which passes if more than half of them do.
+
+    Repeats are not independent, so they count as one case.
+    """
     if len(repeats) == 1:
         return repeats[0]
     passed = 2 * sum(each.passed for each in repeats) > len(repeats)
@@ -71,10 +75,16 @@ def majority(repeats: list[CaseOutcome]) -> CaseOutcome:
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """One version. `baseline` is the first version before it that ran any of the same cases.
+    """How one version did on the cases that have checks.
 
-    `regressions` and `fixes` name the cases that flipped against that baseline. `candidate` is
-    false for a version that is there to be compared with.
+    Attributes:
+        ref: The version's name in the result, such as `triage@3`.
+        digest: The digest of its prompt.
+        outcomes: Each case's `reply`, `failures` and `error`, and whether it `passed`.
+        baseline: The first version before this one that ran any of the same cases, or None.
+        regressions: The names of the cases that the baseline passes and this version fails.
+        fixes: The names of the cases that the baseline fails and this version passes.
+        candidate: False for a version that is there only to be compared with.
     """
 
     ref: str
@@ -87,27 +97,32 @@ class Score:
 
     @property
     def passed(self) -> int:
+        """The number of cases that passed."""
         return sum(outcome.passed for outcome in self.outcomes)
 
     @property
     def errors(self) -> int:
+        """The number of cases that got no reply, or no verdict from the judge."""
         return sum(outcome.error is not None for outcome in self.outcomes)
 
     @property
     def schema_failures(self) -> int:
+        """The number of replies that did not fit the output schema."""
         return sum(outcome.schema_failures for outcome in self.outcomes)
 
     @property
     def total(self) -> int:
+        """The number of cases."""
         return len(self.outcomes)
 
     @property
     def pass_rate(self) -> float:
+        """The share of the cases that passed, from 0 to 1."""
         return self.passed / self.total
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval, which stays honest with few cases and at 0 or 100%."""
+        """The pass rate's 95% Wilson interval, which holds with few cases and at 0 or 100%."""
         square = _Z_95**2
         middle = self.passed + square / 2
         spread = _Z_95 * math.sqrt(self.passed * (1 - self.pass_rate) + square / 4)
@@ -116,15 +131,16 @@ class Score:
 
     @property
     def p_value(self) -> float | None:
-        """How often flips this one-sided would arise by chance: McNemar's exact test."""
+        """How often flips this one-sided arise by chance (McNemar), or None with no baseline."""
         return None if self.baseline is None else sign_test(len(self.fixes), len(self.regressions))
 
     @property
     def usage(self) -> Usage:
+        """The tokens and the cost of all the replies."""
         return sum((outcome.usage for outcome in self.outcomes), Usage())
 
     def latency(self, percentile: float = 50) -> float | None:
-        """The seconds within which that share of the replies came."""
+        """Return the seconds within which `percentile` percent of the replies came, if any did."""
         replies = (each for outcome in self.outcomes for each in outcome.repeats or [outcome])
         seconds = sorted(each.seconds for each in replies if each.reply is not None)
         return seconds[max(math.ceil(len(seconds) * percentile / 100) - 1, 0)] if seconds else None
@@ -159,6 +175,7 @@ class Preference:
 
     @classmethod
     def of(cls, winners: Iterable[str | None]) -> "Preference":
+        """Count the winners of some pairs: `new`, `old`, `tie`, or None if not picked."""
         counts = Counter(winners)
         return cls(counts["new"], counts["old"], counts["tie"], counts[None])
 
@@ -175,7 +192,8 @@ class Preference:
         if self.unpicked == self.total:
             return f"{self.total} {'pair' if self.total == 1 else 'pairs'} of replies to pick from"
         text = f"{self.wins} better, {self.losses} worse, {self.ties} the same"
-        text += f", {self.unpicked} not picked yet" if self.unpicked else ""
+        if self.unpicked:
+            text += f", {self.unpicked} not picked yet"
         return text + (chance(self.p_value) if self.wins or self.losses else "")
 
 
@@ -186,9 +204,15 @@ def chance(p_value: float) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
-    """A score for each prompt, in order. `resumed` counts replies that the journal already had.
+    """The result of `evaluate`.
 
-    Scores count only the cases that have checks. `results` has every case of every candidate.
+    Attributes:
+        scores: A score for each prompt, in order. Scores count only the cases that have checks.
+        resumed: The number of replies that the journal already had.
+        notices: Warnings, as about a variable that no version uses.
+        judge: The prompt that judged the replies, if one was needed.
+        judge_usage: The tokens and the cost of the judge's calls.
+        results: Every case of every candidate, with its verdict and both sides' outcomes.
     """
 
     scores: tuple[Score, ...]
@@ -200,13 +224,22 @@ class Evaluation:
 
     @property
     def complete(self) -> bool:
+        """Whether every case got its replies and its verdicts."""
         has_gap = any(each.verdict == "no reply" for each in self.results)
         return not (has_gap or any(score.errors for score in self.scores))
 
     def shortfalls(
         self, *, min_pass: float | None = None, no_regressions: bool = False
     ) -> list[str]:
-        """Why a gate should stay shut; empty if it may open. A case with no reply shuts it."""
+        """Return the reasons to reject the candidates, or an empty list if there are none.
+
+        A case with no reply is always a reason.
+
+        Args:
+            min_pass: The lowest pass rate that a candidate may have, from 0 to 1.
+            no_regressions: Whether to reject a candidate that fails a case which its baseline
+                passes, or that has no baseline.
+        """
         found = []
         changes = self.changes if isinstance(self, ChangeEvaluation) else ()
         removed = [each.scene for each in changes if each.kind == "removed" and not each.is_variant]
@@ -234,6 +267,7 @@ class Evaluation:
         return found + self._shortfalls_without_checks(min_pass, no_regressions)
 
     def _shortfalls_without_checks(self, min_pass: float | None, no_regressions: bool) -> list[str]:
+        """Return the reasons to reject a candidate that come from its cases with no checks."""
         found = []
         scored = {(score.ref, each.case) for score in self.scores for each in score.outcomes}
         others = [each for each in self.results if (each.ref, each.case.name) not in scored]
@@ -247,8 +281,8 @@ class Evaluation:
             found += (
                 f"No case of {ref} has a check, so none can pass." for ref in sorted(unscored)
             )
-        for ref, picks in preferences(self).items() if no_regressions else ():
-            if picks.losses > picks.wins and picks.p_value <= SIGNIFICANT:
+        for ref, picks in preferences(self).items():
+            if no_regressions and picks.losses > picks.wins and picks.p_value <= SIGNIFICANT:
                 found.append(f"The replies of {ref} are worse than its baseline's: {picks}.")
         return found
 
@@ -264,7 +298,10 @@ def preferences(evaluation: Evaluation) -> dict[str, Preference]:
 
 @dataclass(frozen=True, slots=True)
 class ChangeEvaluation(Evaluation):
-    """`changes` holds the scenes that differ, and `untested` those of them that no case reaches."""
+    """The result of evaluating a change.
+
+    `changes` holds the scenes that differ, and `untested` those of them that no case reaches.
+    """
 
     changes: tuple[SceneDifference, ...] = ()
     untested: tuple[str, ...] = ()

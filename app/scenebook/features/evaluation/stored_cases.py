@@ -1,4 +1,4 @@
-"""Cases that are kept in the database, in the same shape as in files."""
+"""Reads, stores, exports and erases the cases that are kept in the database."""
 
 import json
 import re
@@ -107,6 +107,7 @@ def read_cases(
 
 
 def read_case(registry: Registry, case_id: str, user: User | None = None) -> StoredCase:
+    """Return a stored case. Raises CaseNotFoundError if it is gone, or hidden from the user."""
     with read(database_of(registry, FEATURE)) as stored:
         return _find(stored.connection, case_id, user)
 
@@ -126,8 +127,9 @@ def save_cases(
     """
     with changing_cases(registry, user, dry_run=dry_run) as connection:
         saved = save_cases_in(connection, given, user, actor)
-        for each in (each for each in saved if each.result == "replaced" and not may_replace):
-            raise ConflictError(f"Another case is named {each.name!r}. Choose another name.")
+        for each in saved:
+            if each.result == "replaced" and not may_replace:
+                raise ConflictError(f"Another case is named {each.name!r}. Choose another name.")
         return saved
 
 
@@ -138,12 +140,16 @@ def save_cases_in(
     actor: str | None,
     origins: Sequence[CallOrigin] = (),
 ) -> list[SavedCase]:
-    """As `save_cases`, within `changing_cases`. `origins` has the call that each is a copy of."""
+    """Store cases as `save_cases` does, in a transaction from `changing_cases`.
+
+    If the cases are copies of calls, `origins` has the call of each.
+    """
     stored = TransactionView(connection)
     placed = [_placed(stored, case, user) for case in given]
     _check_room(Counter(str(case.scene) for case in placed))
-    for scene in () if origins else {str(case.scene) for case in placed}:
-        _check_values(stored, scene, [case for case in placed if case.scene == scene])
+    if not origins:  # an application may pass anything, so a call's values are not mistakes
+        for scene in {str(case.scene) for case in placed}:
+            _check_values(stored, scene, [case for case in placed if case.scene == scene])
     rows = _rows(connection, "scene", {str(case.scene) for case in placed})
     known = {(row.scene, row.name): _case_of(row) for row in rows}
     writer = _Writer(connection, user, actor)
@@ -177,6 +183,7 @@ def _check_values(stored: TransactionView, scene: str, given: Sequence[Case]) ->
 
 
 def _check_room(counts: Counter[str]) -> None:
+    """Raise if a scene's count of cases is over the limit."""
     for scene, number in counts.items():
         if number > MOST_CASES:
             raise ConflictError(
@@ -203,7 +210,7 @@ def edit_case(registry: Registry, case_id: str, case: Case, user: User) -> None:
 def remove_cases(
     registry: Registry, ids: Sequence[str], user: User | None = None, *, dry_run: bool = False
 ) -> None:
-    """Remove cases. One from a call takes its replies in runs with it."""
+    """Remove all of the cases, or none. A case made from a call takes its replies with it."""
     with changing_cases(registry, user, dry_run=dry_run) as connection:
         for case in [_find(connection, case_id, user) for case_id in dict.fromkeys(ids)]:
             _require_scope(user, case)
@@ -213,7 +220,10 @@ def remove_cases(
 def erase_copies(
     connection: Connection, call: str | None, user_key: str | None, user: User | None
 ) -> int:
-    """Erase the cases made from one call or from a user's calls, with their replies. Count them."""
+    """Erase the cases made from one call or one user's calls, and return how many there were.
+
+    Their replies in runs are erased too.
+    """
     lock_writers(connection)  # a case that is being copied now is stored first
     # A Postgres role that may not write these rows sees none of them. It must fail, not succeed.
     connection.execute(delete(call_cases).where(false()))
@@ -242,9 +252,10 @@ def export_cases(found: Sequence[StoredCase], folder: Path, *, dry_run: bool = F
                 f"{str(path)!r} exists and differs, so nothing was written. Remove it, or name "
                 "another folder."
             )
-    for path, text in () if dry_run else texts.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
+    if not dry_run:
+        for path, text in texts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode())
     return list(texts)
 
 
@@ -254,21 +265,25 @@ def still_stored(connection: Connection, ids: Collection[str]) -> set[str]:
 
 
 def padding_for(connection: Connection) -> bytes | None:
-    """Return what a row that holds a customer's words needs in its `padding` column."""
+    """Return the `padding` for a row that holds a customer's words: one page on SQLite.
+
+    The padding pushes the later columns onto overflow pages, which a delete overwrites.
+    """
     if connection.dialect.name != "sqlite":
         return None
     return bytes(connection.exec_driver_sql("PRAGMA page_size").scalar_one())
 
 
 def record_of(case: Case) -> str:
-    """Return a case as it is stored. Raises unless that reads back, and is within the limits."""
+    """Return a case as the YAML that is stored. Raises if it is too big or would not read back."""
     if "python" in case.expect:
         raise ScenebookError(f"Case {case.name!r}: {PYTHON_ONLY_IN_FILES}")
     if not (case.name.strip() and case.name.isprintable() and len(case.name) <= _LONGEST_NAME):
         raise ScenebookError(
             f"Name a case in one line of up to {_LONGEST_NAME} characters, not {case.name[:80]!r}."
         )
-    if len(record := cases_as_yaml([case])) > MOST_BYTES:
+    record = cases_as_yaml([case])
+    if len(record) > MOST_BYTES:
         raise ScenebookError(
             f"Case {case.name!r} is over the limit of {MOST_BYTES // 1024} KB. Shorten its values."
         )
@@ -277,11 +292,13 @@ def record_of(case: Case) -> str:
 
 
 def case_in(record: str, scene: str, case_id: str, call: str | None = None) -> StoredCase:
+    """Parse the YAML from `record_of` back into a stored case."""
     [case] = parse_cases(record, f"case {case_id}.yaml", scene)
     return as_stored(case, case_id, call)
 
 
 def as_stored(case: Case, case_id: str, call: str | None = None) -> StoredCase:
+    """Return a copy of a case with an id, and the id of the call that it came from."""
     parts = {each.name: getattr(case, each.name) for each in fields(Case)}
     return StoredCase(**parts, id=case_id, call=call)
 
@@ -297,6 +314,11 @@ class _Writer:
     def save(
         self, case: Case, known: dict[tuple[str, str], StoredCase], origin: CallOrigin | None
     ) -> SavedCase:
+        """Add a case, or replace the one of its name. `known` has all cases by scene and name.
+
+        An unnamed case, or one from a call, replaces nothing: it gets a free name, unless it is
+        stored already.
+        """
         scene = str(case.scene)
         own = [each for (name, _), each in known.items() if name == scene]
         if origin or _UNNAMED.fullmatch(case.name):
@@ -333,11 +355,13 @@ class _Writer:
         return as_stored(case, case_id, origin.call if origin else None)
 
     def _row(self, case: Case) -> dict[str, Any]:
+        """Return the column values that both an insert and an update write."""
         record = record_of(case)
         return {"scene": case.scene, "name": case.name, "record": record, "saved_by": self._actor}
 
 
 def _have_same_content(first: Case, second: Case) -> bool:
+    """Return whether two cases are the same but for their names and scenes."""
     parts = ("variables", "expect", "where")
     is_same = all(repr(getattr(first, part)) == repr(getattr(second, part)) for part in parts)
     return is_same and listed(first.messages) == listed(second.messages)
@@ -357,7 +381,11 @@ def changing_cases(
 
 
 def _placed(stored: TransactionView, case: Case, user: User | None) -> Case:
-    """Return the case under its scene's own name. A variant's case is its base's, with `where`."""
+    """Return a case as it is stored: under its base scene's own name, never an alias.
+
+    A case for `greet[locale=de]` becomes one for `greet` with `where={"locale": "de"}`. Raises if
+    the user may not change it.
+    """
     if case.scene is None:
         raise ScenebookError(f"Case {case.name!r} names no scene. Give it one, or add --scene.")
     base, selector = split_variant(case.scene)
@@ -368,6 +396,7 @@ def _placed(stored: TransactionView, case: Case, user: User | None) -> Case:
 
 
 def _require_scope(user: User | None, case: Case) -> None:
+    """Raise ForbiddenError unless the user's scopes cover the case's scene and `where`."""
     if user and not covers_call(user, str(case.scene), case.where):
         raise ForbiddenError(
             f"{user.name!r} may change only the cases of {quoted(user.scopes, ' and ')}. A scope's "
@@ -380,14 +409,17 @@ def _is_visible(user: User | None, case: StoredCase) -> bool:
 
 
 def _names_of(stored: TransactionView, scenes: Collection[str]) -> set[str]:
+    """Return every name that these scenes' cases may be stored under: bases and their aliases."""
     names = {split_variant(scene)[0] for scene in scenes}
-    names |= {target for name in names if (e := stored.entry(name)) and (target := e.target)}
+    entries = [stored.entry(name) for name in names]
+    names |= {entry.target for entry in entries if entry and entry.target}
     while aliases := stored.aliases_of(names).keys() - names:
         names |= aliases
     return names
 
 
 def _find(connection: Connection, case_id: str, user: User | None) -> StoredCase:
+    """Return the case with an id. Raises CaseNotFoundError if it is gone, or hidden."""
     require_table(connection, cases, FEATURE)
     for case in map(_case_of, _rows(connection, "id", [case_id] if case_id.isalnum() else [])):
         if _is_visible(user, case):
@@ -396,6 +428,7 @@ def _find(connection: Connection, case_id: str, user: User | None) -> StoredCase
 
 
 def _query(table: Table) -> Any:
+    """Return a SELECT that gives the same columns from either table of cases."""
     call = table.c.call if table is call_cases else null().label("call")
     return select(*table.c["id", "scene", "name", "saved_at", "record"], call)
 
@@ -414,6 +447,7 @@ def _case_of(row: Row[Any]) -> StoredCase:
 
 
 def _erase(connection: Connection, case: StoredCase) -> None:
+    """Delete a case and, if it came from a call, every trace of it in runs."""
     connection.execute(delete(call_cases if case.call else cases).filter_by(id=case.id))
     if case.call:
         # A run's notices and its error may quote the case's values.

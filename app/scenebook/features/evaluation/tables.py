@@ -25,6 +25,7 @@ from scenebook.store.schema.tables import metadata, templates
 
 
 def _case_columns() -> list[Column[Any]]:
+    """Return new copies of the columns that both tables of cases have."""
     return [
         Column("id", Text, primary_key=True),
         Column("scene", Text, nullable=False),

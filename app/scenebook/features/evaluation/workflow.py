@@ -1,4 +1,4 @@
-"""An evaluation from start to end. The command, the API and the console all come through here."""
+"""Runs an evaluation from start to end, for the command, the API and the console alike."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -83,7 +83,7 @@ class EvaluationJob:
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a run would do. `replies` are to be asked for, and at most `verdicts` of a judge."""
+    """The size of a run: the `replies` to ask for, and the most `verdicts` of a judge."""
 
     title: str
     cases: int
@@ -109,7 +109,8 @@ def run_evaluation(
     `database` is a Registry or a URL. It is not opened for a job that has a `folder`.
     """
     with _preparing(database, job, plan, None) as ready:
-        trials, run = ready.trials, ready.run if ready.trials.all else None
+        trials = ready.trials
+        run = ready.run if trials.all else None
         if run:
             run.begin(actor, is_shared=False)
             result = on_own_loop(plan, partial(run.complete, plan.progress))
@@ -154,6 +155,7 @@ def start_evaluation(
 
 
 def _complete(run: StoredRun, plan: EvaluationPlan) -> None:
+    """Run to the end on a background thread, and log an error, which has no caller to go to."""
     try:
         on_own_loop(plan, run.complete)
     except ScenebookError:
@@ -163,7 +165,7 @@ def _complete(run: StoredRun, plan: EvaluationPlan) -> None:
 
 
 @dataclass(frozen=True)
-class _Ready:
+class _PreparedRun:
     """An evaluation that has only its calls left to make. Stored cases have a `run`."""
 
     trials: Trials
@@ -183,7 +185,7 @@ class _Ready:
 @contextmanager
 def _preparing(
     database: Registry | str | None, job: EvaluationJob, plan: EvaluationPlan, user: User | None
-) -> Iterator[_Ready]:
+) -> Iterator[_PreparedRun]:
     """Open both sides, choose the cases and render them. The files last as long as the block."""
     with ExitStack() as stack:
         notices: list[str] = []
@@ -202,7 +204,7 @@ def _preparing(
             notices += comparison.notices
         else:
             judging = registry.snapshot()
-            cases, columns = _versions(judging, job, cases)
+            cases, columns = _cases_and_columns(judging, job, cases)
             names = [] if job.models else sorted({column.scene for column in columns})
             title = " and ".join(column.name for column in columns)
             subject = RunSubject(title, names, tested={column.scene for column in columns})
@@ -219,7 +221,7 @@ def _preparing(
         if is_stored:
             subject = replace(subject, where=poller_of(registry).where or {})
             run = StoredRun(database_of(registry, FEATURE), trials, subject, fresh=job.fresh)
-        yield _Ready(trials, comparison, subject.title, run)
+        yield _PreparedRun(trials, comparison, subject.title, run)
 
 
 def _open_registry(
@@ -229,6 +231,10 @@ def _open_registry(
     notices: list[str],
     records: bool,
 ) -> Registry:
+    """Return the Registry to evaluate: the job's folder, a built-in pack, or the database.
+
+    One that is opened here closes with `stack`. `records` says that the client records metrics.
+    """
     if isinstance(database, Registry):
         return database
     workspace = job.open_workspace(job.workspace)
@@ -247,6 +253,10 @@ def _open_registry(
 def _open_states(
     registry: Registry, job: EvaluationJob, stack: ExitStack, notices: list[str]
 ) -> tuple[States | None, RunSubject]:
+    """Return the two states that a job compares, and the subject of its run.
+
+    The states are None if the job runs named versions, and not a change.
+    """
     if job.change is not None:
         sides = load_sides(registry, job.change)
         if not sides.names:
@@ -255,7 +265,8 @@ def _open_states(
     if not (job.folder and job.against):
         return None, RunSubject("")
     other = stack.enter_context(base_folder(job.folder, job.against, job.workspace))
-    notices += filter(None, [other.warning])
+    if other.warning:
+        notices.append(other.warning)
     workspace = job.open_workspace(other.workspace or job.workspace)
     old = stack.enter_context(unversioned_files(other.path, job.syntax, workspace)).snapshot()
     states = States(
@@ -271,6 +282,7 @@ def _open_states(
 def _stored_cases(
     registry: Registry, job: EvaluationJob, states: States | None, user: User | None
 ) -> list[Case]:
+    """Return the job's typed input, or else the stored cases of the scenes that it reaches."""
     if isinstance(job.cases, Case):
         return [as_stored(job.cases, token_hex(8))]
     named = [parse_reference(ref).scene for ref in job.refs] or None
@@ -284,6 +296,7 @@ def _stored_cases(
 
 
 def _compare(states: States, job: EvaluationJob, cases: list[Case]) -> ChangeComparison:
+    """Choose the cases for a change. Raises if a mistake would let the change pass untested."""
     whole_scenes = job.whole_scenes or isinstance(job.cases, Case)
     comparison = ChangeComparison(states, cases, job.refs, whole_scenes=whole_scenes)
     if job.against and job.workspace is None:
@@ -296,11 +309,12 @@ def _compare(states: States, job: EvaluationJob, cases: list[Case]) -> ChangeCom
     unread = unread_files(job.cases) if isinstance(job.cases, str) else {}
     with_cases = {case.scene for case in cases}
     for scene in comparison.differences:
-        for name in {scene, split_variant(scene)[0]} & unread.keys() - with_cases:
-            raise ScenebookError(
-                f"{scene} has changed, and {str(unread[name])!r} is not read as its cases. Save "
-                "it as .yaml, .jsonl or .csv, or move it out of the folder."
-            )
+        for name in (scene, split_variant(scene)[0]):
+            if name in unread and name not in with_cases:
+                raise ScenebookError(
+                    f"{scene} has changed, and {str(unread[name])!r} is not read as its cases. "
+                    "Save it as .yaml, .jsonl or .csv, or move it out of the folder."
+                )
     return comparison
 
 
@@ -319,7 +333,7 @@ def _refuse_unread_workspace(snapshot: Snapshot, cases: list[Case], only: Sequen
                 )
 
 
-def _versions(
+def _cases_and_columns(
     snapshot: Snapshot, job: EvaluationJob, cases: list[Case]
 ) -> tuple[list[Case], list[Column]]:
     """Return the cases under their scenes' own names, and a column for each version and model."""
@@ -331,7 +345,7 @@ def _versions(
         if not parse_reference(ref).is_exact and not parse_reference(ref).printed_version:
             column.choose = partial(snapshot.get, ref)  # a label chooses among its own variants
     if job.cases is None:  # a variant's stored cases are its base's, with its selector
-        cases += _cases_of_variants(cases, {column.scene for column in columns})
+        cases += _cases_of_variants(list(cases), {column.scene for column in columns})
     if job.models:
         columns = [
             replace(column, name=f"{column.name} on {model}", model=model, trials={})
@@ -342,14 +356,19 @@ def _versions(
 
 
 def _cases_of_variants(cases: list[Case], scenes: set[str]) -> Iterator[Case]:
+    """Yield, for each variant among the scenes, a copy of its base's cases that it could serve.
+
+    A case is left out if its `where` gives another value than the variant's selector.
+    """
     for scene in sorted(scenes):
         base, selector = split_variant(scene)
-        for case in (case for case in cases[:] if selector and case.scene == base):
+        for case in (case for case in cases if selector and case.scene == base):
             if all(str(case.where.get(key, value)) == value for key, value in selector.items()):
                 yield replace(case, scene=scene)
 
 
 def _scenes_of(cases: list[Case], job: EvaluationJob, snapshot: Snapshot) -> list[str]:
+    """Return the scenes that the cases name. Raises if there are none, or a pack is not seeded."""
     scenes = [scene for scene in dict.fromkeys(case.scene for case in cases) if scene]
     if not scenes:
         raise ScenebookError("The cases name no scene, so give one: scenebook eval REF.")
@@ -365,7 +384,10 @@ def _scenes_of(cases: list[Case], job: EvaluationJob, snapshot: Snapshot) -> lis
 def _with_judges(
     plan: EvaluationPlan, job: EvaluationJob, cases: list[Case], old: Snapshot, is_stored: bool
 ) -> EvaluationPlan:
-    """The judges are the old side's, so that a change cannot pass by weakening its own."""
+    """Return the plan with the judges that the cases need, and pairs turned on if they apply.
+
+    The judges are the old side's, so that a change cannot pass by weakening its own.
+    """
     judges: dict[str, Any] = {}
     if any("judge" in case.expect for case in cases):
         judges["judge"] = old.get(job.judge) if job.judge else _judge(old, JUDGE_SCENE)
@@ -375,6 +397,7 @@ def _with_judges(
 
 
 def _judge(snapshot: Snapshot, scene: str) -> Prompt:
+    """Return the registry's own judge scene, or else the built-in one."""
     try:
         return snapshot.get(scene)
     except SceneNotFoundError:

@@ -325,5 +325,27 @@ def reference() -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def undocumented() -> Iterator[str]:
+    """Yield each public name, method, property and field that no docstring describes."""
+    exported = (import_module(f"scenebook.{name}") for name in SUBMODULES)
+    homes = [
+        (each, name) for each in (import_module("scenebook"), *exported) for name in each.__all__
+    ]
+    for module_name, _, name in (path.rpartition(".") for path in RESULTS):
+        homes.append((import_module(f"scenebook.{module_name}"), name))
+    for module, name in homes:
+        if name in OTHER_VALUES:
+            continue
+        value = getattr(module, name)
+        if not ast.get_docstring(definitions(value.__module__)[name]):
+            yield name
+        if inspect.isclass(value):
+            described = attribute_texts(value)
+            for key, node in members(value).items():
+                has_docstring = isinstance(node, Function) and ast.get_docstring(node)
+                if not (key.startswith("_") or has_docstring or key in described):
+                    yield f"{name}.{key}"
+
+
 if __name__ == "__main__":
     PAGE.write_text(reference(), "utf-8")

@@ -140,6 +140,12 @@ def test_the_api_reference_is_up_to_date():
     assert PAGE.read_text("utf-8") == reference(), "run scripts/write_api_reference.py"
 
 
+def test_every_public_name_has_a_docstring():
+    from scripts.write_api_reference import undocumented
+
+    assert list(undocumented()) == []
+
+
 def test_the_api_reference_shows_the_sections_of_a_docstring():
     from scripts.write_api_reference import prose
 

@@ -1,5 +1,7 @@
 """What the console and the commands say of a rollout, while it runs and once its guard ends it."""
 
+import asyncio
+
 import pytest
 
 from scenebook import Registry
@@ -59,6 +61,19 @@ def test_a_running_rollout_that_is_worse_warns(worse, cli, url):
     pat.do(action="activate", name="greet", v=2)
     assert WORSE in ed.get("/request", number=1).text
     assert WORSE in " ".join(cli("activate", "greet@2", "--db", url).err.split())
+
+
+def test_the_repository_warns_of_a_running_rollout(worse):
+    async def raise_the_share():
+        async with worse.registry.aedit(dry_run=True) as repo:
+            await repo.set_rollout("greet@2", 90)
+        return repo.impact
+
+    assert WORSE in asyncio.run(raise_the_share()).warnings[0]
+    with worse.registry.edit() as repo:
+        repo.publish("other", user_prompt_template="Hi")  # so the lock is held already
+        repo.activate("greet@2")
+    assert WORSE in repo.impact.warnings[0]
 
 
 def test_the_request_commands_warn_of_a_running_rollout(worse, cli, url, monkeypatch):

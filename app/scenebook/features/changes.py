@@ -7,7 +7,7 @@ server's users go through `features.review` instead.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -42,6 +42,9 @@ from scenebook.store.changes.seed_plan import differing, unsettled
 from scenebook.store.changes.unreviewed import protected_names
 from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import write
+
+if TYPE_CHECKING:
+    from scenebook.store.repository import AsyncPromptRepository, PromptRepository
 
 __all__ = [
     "MOST_OPERATIONS",
@@ -127,6 +130,13 @@ def rollout_warnings(
     if isinstance(source, Connection):
         return worse_warnings(TransactionView(source), refs)
     return worse_warnings(database_of(source, "A change"), refs)
+
+
+def add_rollout_warnings(repository: "PromptRepository | AsyncPromptRepository") -> None:
+    """Have a repository put `rollout_warnings` in the impact of each change that it makes."""
+    from scenebook.store.repository import warn_with  # the ORM, which most commands never load
+
+    warn_with(repository, rollout_warnings)
 
 
 def with_warnings(impact: Impact, warnings: tuple[str, ...]) -> Impact:

@@ -124,7 +124,7 @@ class Records:
         """Return a version with its includes, ready to render."""
         return Prompt(Linker(self.stored).link(resolve(self.stored, Reference(scene, number))))
 
-    def fault(self, scene: str, number: int) -> str | None:
+    def compile_problem(self, scene: str, number: int) -> str | None:
         """Return why a version does not compile, or None if it does.
 
         Raw SQL can store such a version, and an included scene can go away.
@@ -242,7 +242,7 @@ class Records:
         return next(iter(read_releases(self.stored, None, [number])), None)
 
 
-def name_fault(scene: str) -> str | None:
+def name_problem(scene: str) -> str | None:
     """Return why a version cannot be stored under this name, or None if it can."""
     try:
         usual = checked_name(scene)

@@ -79,8 +79,11 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Make cases of kept calls."""
-    from scenebook.features.calls.calls import read_call
-    from scenebook.features.calls.cases import cases_from_calls, recent_calls_for_cases
+    from scenebook.features.calls.cases import (
+        call_of_scene,
+        cases_from_calls,
+        recent_calls_for_cases,
+    )
 
     if (call is None) == (count is None):
         raise typer.BadParameter("give either --call RECEIPT or --from-calls N.")
@@ -88,9 +91,7 @@ def add(
         if call is None:
             calls = recent_calls_for_cases(registry, scene, count or 0)
         else:
-            calls = [read_call(registry, call)]
-            if calls[0].scene != registry.get(scene).scene.partition("[")[0]:
-                raise ScenebookError(f"That is a call of {calls[0].scene!r}, not of {scene!r}.")
+            calls = [call_of_scene(registry, scene, call)]
         _report(cases_from_calls(registry, calls, actor=actor(), dry_run=dry_run), dry_run, as_json)
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 from sqlalchemy import select
 
 from scenebook.errors import ConflictError, ScenebookError
-from scenebook.features.calls.calls import Call, CallFilter, find_calls, user_key_of
+from scenebook.features.calls.calls import Call, CallFilter, find_calls, read_call, user_key_of
 from scenebook.features.calls.tables import calls as calls_table
 from scenebook.features.evaluation.cases import Case
 from scenebook.features.evaluation.stored_cases import (
@@ -18,6 +18,7 @@ from scenebook.features.evaluation.stored_cases import (
     save_cases_in,
 )
 from scenebook.features.review.users import User
+from scenebook.prompts.references import split_variant
 from scenebook.runtime.registry import Registry
 
 _MOST_SEARCHED = 1000  # recent calls, for those that differ from each other
@@ -40,6 +41,14 @@ def cases_from_calls(
         if ids - set(connection.scalars(kept)):
             raise ConflictError("A call was erased just now, so nothing was stored. Try again.")
         return save_cases_in(connection, list(map(_case_of, calls)), user, actor, origins)
+
+
+def call_of_scene(registry: Registry, scene: str, receipt: str) -> Call:
+    """Return the call that a receipt or an id names, or raise if it is a call of another scene."""
+    call = read_call(registry, receipt)
+    if call.scene != split_variant(registry.get(scene).scene)[0]:
+        raise ScenebookError(f"That is a call of {call.scene!r}, not of {scene!r}.")
+    return call
 
 
 def recent_calls_for_cases(

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.features.browsing import Records, name_fault, reading
+from scenebook.features.browsing import Records, name_problem, reading
 from scenebook.features.drafts import base_to_compare
 from scenebook.features.review.requests import read_requests, unanswered_declines
 from scenebook.features.review.undoing import undo_offers
@@ -129,7 +129,7 @@ def _scene_context(
     likely = (info.version, *(each for each in numbers if each < number), *numbers)
     return {
         "info": info,
-        "name_fault": name_fault(scene),
+        "name_problem": name_problem(scene),
         "deleted": sorted(deleted),
         "numbers": numbers,
         "versions": versions,
@@ -138,7 +138,7 @@ def _scene_context(
         "version": next(each for each in versions if each.number == number),
         "fields": shown(content),
         "syntax": content.syntax,
-        "compile_problem": records.fault(scene, number),
+        "compile_problem": records.compile_problem(scene, number),
         "other": next((each for each in likely if each and each != number), None),
         "against": against,
         "differences": differences(records.content(scene, against), content) if against else [],

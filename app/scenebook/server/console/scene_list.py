@@ -1,17 +1,15 @@
 """The list of scenes. It is searched in the Registry's memory, and only one page is read."""
 
-import re
-import unicodedata
-
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from scenebook.features.browsing import reading
 from scenebook.features.calls.calls import is_receipt
 from scenebook.features.review.queue import declined_lately
+from scenebook.features.scene_list import search_scenes
 from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers
-from scenebook.prompts.source import SceneInfo, Source, list_scenes
+from scenebook.prompts.source import list_scenes
 from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.frame import Number, page, see_other
@@ -20,10 +18,6 @@ from scenebook.server.dependencies import Prompts, Reader
 router = APIRouter()
 
 _A_PAGE = 100
-# A phrase between quotation marks, whose end may not have been typed yet, or else a word.
-_TERM = re.compile(
-    r"""["“”„«「]([^"“”„»」]*)["“”»」]?|(?<!\S)['‘]([^'’]+)['’](?!\w)|([^\s,;、"“”]+)"""
-)
 
 
 @router.get("/")
@@ -49,7 +43,7 @@ def scenes(
         }
         marked = {"held": every.keys() & {*held, *held_aliases}, "broken": every.keys() & broken}
         shown = [info for name, info in every.items() if name in marked.get(show, every)]
-        found = _search(live, shown, q)
+        found = search_scenes(live, shown, q)
         start = skip or 0
         in_text = dict(found[start : start + _A_PAGE])
         infos = {info.scene: info for info in records.scenes(in_text, live)}
@@ -73,27 +67,3 @@ def scenes(
         scenes=[(infos[name], in_text[name]) for name in in_text if name in infos],
         more=start + _A_PAGE if len(found) > start + _A_PAGE else None,
     )
-
-
-def _search(live: Source, infos: list[SceneInfo], query: str) -> list[tuple[str, bool]]:
-    """Return each scene that has all the query's terms, and whether its text was needed for that.
-
-    Scenes that match by name, alias, label or description come first.
-    """
-    terms = ("".join(groups).strip() for groups in _TERM.findall(_folded(query)))
-    if not (words := list(filter(None, terms))[:20]):
-        return [(info.scene, False) for info in infos]
-    found = []
-    for info in infos:
-        about = _folded(" ".join([info.scene, *info.aliases, *info.labels, info.description or ""]))
-        left = [word for word in words if word not in about]
-        entry = live.entry(info.scene) if left else None
-        text = _folded(" ".join(entry.active.content.texts)) if entry and entry.active else ""
-        if all(word in text for word in left):
-            found.append((info.scene, bool(left)))
-    return sorted(found, key=lambda match: match[1])
-
-
-def _folded(text: str) -> str:
-    """Return a text for comparing, without letter case, character width or extra spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -92,6 +92,7 @@ def not_logging(name: str) -> Iterator[None]:
 
 
 def _say_with_label(label: str, style: str, message: str) -> None:
+    """Print a message to stderr, after a coloured label such as "error: "."""
     console(stderr=True).print(Text.assemble((label, style), visible(message)), soft_wrap=True)
 
 

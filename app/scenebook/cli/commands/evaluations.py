@@ -235,6 +235,7 @@ def _progress(journal: Path | None) -> Iterator[Callable[[int, int], None]]:
     task = bar.add_task("", total=None)
 
     def show(done: int, total: int) -> None:
+        """Update the bar with the number of replies so far."""
         bar.update(task, completed=done, total=total)
         # Not before: rendering the cases may first have a question to ask at the terminal.
         if console.is_terminal:

@@ -109,6 +109,7 @@ def _report(db: str | None, scene: str, as_json: bool) -> None:
         return plural(number, "key")
 
     def shown(arm: ArmResult) -> str:
+        """Return an arm's mean with its number of keys."""
         return f"{figure(arm.mean) or '-'} ({keys(arm.keys)})"
 
     with open_registry(db) as registry:

@@ -59,6 +59,7 @@ class Gate:
         scope["route"] = None  # a host's own mount is not a route of ours
 
         async def send_guarded(message: Message) -> None:
+            """Send a message, adding the security headers and noting the status."""
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -197,6 +198,7 @@ def _limited(receive: Receive) -> Receive:
     left = BODY_BYTES
 
     async def receive_limited() -> Message:
+        """Receive the next chunk, or raise once the body is over the limit."""
         nonlocal left
         message = await receive()
         left -= len(message.get("body", b""))

@@ -68,7 +68,7 @@ def _act(
         steps = [_operation(prompts, form)]
         context["guard"] = _guard_metrics(form)
         done = ask(prompts, user, steps) if only_ask else change_or_ask(prompts, user, steps, form)
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         problem = problem_of(error)

@@ -62,14 +62,14 @@ def list_calls(request: Request, prompts: Prompts, user: Writer, name: str) -> R
             f"{served}@{form.number('v')}" if form["v"] else served,
             metrics=parse_metrics(form["metric"].split(",")),
             search=form["q"],
-            failed=bool(form["failed"]) or None,
+            failed=True if form["failed"] else None,
             only_base=form["variant"] == scene,
         )
         before = form["before"] or None
         found = find_calls(
             prompts, wanted, user, limit=_A_PAGE, before=before, seconds=SEARCH_SECONDS
         )
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         problem = problem_of(error)

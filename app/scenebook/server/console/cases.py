@@ -75,6 +75,7 @@ def import_file(
     """Store the cases in an uploaded file."""
 
     def store() -> list[SavedCase]:
+        """Read the file's cases, and save them."""
         filename = (file.filename or "").replace("\\", "/").rpartition("/")[2][-200:]
         cases = parse_cases(decode_text(file.file.read(), filename), filename, name)
         return stored_cases.save_cases(prompts, cases, user)
@@ -90,6 +91,7 @@ def add_calls(request: Request, prompts: Prompts, user: Writer, name: str, form:
         return see_other(request, "/case", id=saved.id)
 
     def store() -> list[SavedCase]:
+        """Save recent calls as cases."""
         calls = recent_calls_for_cases(prompts, name, _RECENT_CALLS, user)
         return cases_from_calls(prompts, calls, user)
 
@@ -102,7 +104,7 @@ def _adding(
     """Call `store`, and show the list with the counts of its cases, or with its refusal."""
     try:
         results = [each.result for each in store()]
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         return _list_page(request, prompts, user, name, refusal=error)
@@ -157,7 +159,7 @@ def save_case(
             stored_cases.edit_case(prompts, id, _edited(old, form), user)
         else:
             stored_cases.save_cases(prompts, [_edited(old, form)], user, may_replace=False)
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         return _case_page(request, prompts, old, id, form, error)

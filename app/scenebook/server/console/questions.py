@@ -99,6 +99,7 @@ def ask(prompts: Registry, user: User, steps: Sequence[JsonOperation]) -> Questi
     questions = []
 
     def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
+        """Keep the plan as a question, and stop the change from being made."""
         questions.append(Question(outcome, evidence=evidence_for(planned, user), steps=steps))
         return False
 
@@ -120,6 +121,7 @@ def change_or_ask(
     questions = []
 
     def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
+        """Return whether the change may be made. If not, keep its plan as a question."""
         is_agreed = Question(outcome).is_answered_by(form)
         if any(effect.breaking for effect in outcome.impact.effects):
             goes_ahead = is_agreed and "breaking" in form

@@ -105,7 +105,7 @@ def decide(
             _DECISIONS[form["action"]](prompts, user, number, form["reason"].strip() or None)
         else:
             raise Problem(400, "invalid_request", f"There is no action {form['action'][:50]!r}.")
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         problem = problem_of(error)

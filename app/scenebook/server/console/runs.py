@@ -89,7 +89,7 @@ def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respo
         if form["intent"] == "input":
             job = replace(job, cases=_typed_case(prompts, job, form), judges_pairs=False)
         return see_other(request, "/run", id=start_evaluation(prompts, job, plan, user))
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         return _test_page(request, prompts, user, form, error)
@@ -151,7 +151,7 @@ def _test_page(
     estimate = estimate_problem = None
     try:
         estimate = estimate_evaluation(prompts, replace(job, judges_pairs=False), plan, user)
-    except StoreError:
+    except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
         estimate_problem = str(error)

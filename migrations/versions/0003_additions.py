@@ -116,6 +116,13 @@ added.table(
     required("replaces", sa.Integer),
     rights_of="prompt_templates",
 )
+added.table(
+    "prompt_request_evidence",
+    key("request", sa.Integer),
+    required("summary"),
+    optional("run"),
+    rights_of="prompt_templates",
+)
 added.table("prompt_clients", key("kind"), rights_of="prompt_templates")
 added.table(
     "prompt_cases",

@@ -350,3 +350,18 @@ def test_a_reply_that_arrives_after_a_purge_is_not_stored(cli, prompts, url, mod
     model_server.default = purge_then_echo
     assert "cancelled" in cli("eval", "--change", "tone@3").err
     assert KEY not in everything_stored(url)
+
+
+def test_purging_a_request_takes_the_runs_of_its_text(cli, prompts, url):
+    cli("cases", "import", "cases")
+    content = Content("", f"Use {KEY}.")
+    run_evaluation(
+        prompts, EvaluationJob(change=UnsavedText("tone", content)), EvaluationPlan(Client())
+    )
+    make_change(prompts, PAT, [{"op": "publish", "scene": "tone", "content": content.values()}])
+    cli("eval", "--request", "1")
+    other = cli("eval", "--change", "tone@2", "--json").json["run"]
+    assert cli("request", "decline", "1", "--reason", "It holds a key.").code == 0
+    assert cli("request", "purge", "1").code == 0
+    assert KEY not in everything_stored(url)
+    assert [each.id for each in runs.recent_runs(prompts, "tone")] == [other]

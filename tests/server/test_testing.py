@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from scenebook import KeepCalls, Registry, User
 from scenebook.features.evaluation import running, runs, workflow
 from scenebook.features.evaluation.stored_cases import read_cases, save_cases
+from scenebook.features.review import decisions
 from scenebook.features.review.changes import make_change
 from scenebook.features.webhooks.messages import _next_event
 from scenebook.llm import Case, Client
@@ -127,6 +128,7 @@ def test_from_a_kept_call_to_an_approval_with_the_result_in_view(page, server, m
     press(page, "Approve")
     press(page, "Approve and release")
     says("Approved")
+    says("When it was approved: Tested. 1 of 1 passed", "#evidence")
     assert server.registry.render("answer", question="Q").user == "Say sorry. Q"
     assert len(model.requests) == 4
 
@@ -297,3 +299,19 @@ def test_a_file_is_uploaded(server, name, data, words):
     http, files = Visitor(server).http, {"file": (name, data)}
     sent = http.post("/cases/import?name=answer", files=files, follow_redirects=True)
     assert words in Page(sent).text
+
+
+@pytest.mark.parametrize("decide", [decisions.approve, decisions.decline])
+@pytest.mark.parametrize("is_tested", [True, False])
+def test_a_closed_request_keeps_the_result_that_its_reviewer_saw(
+    server, prompts, cli, decide, is_tested
+):
+    make_change(prompts, User("pat", "author"), DRAFT["operations"])
+    run = finished(server, start(server))["run"]["id"] if is_tested else None
+    decide(prompts, User("robin", "editor"), 1, "Seen.")
+    sql(server.database_url, "DELETE FROM prompt_runs")
+    seen = "Tested. 0 of 3 passed, 0 fixed, 3 regressed." if is_tested else "Not tested."
+    assert server.editor.get("/api/v1/requests/1").json()["evidence"] == seen
+    assert seen in cli("request", "show", "1", "--db", server.database_url).out
+    shown = server.editor.get("/request?number=1").text
+    assert (seen in shown, f"/run?id={run}" in shown) == (True, is_tested)

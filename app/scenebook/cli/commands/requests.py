@@ -158,15 +158,14 @@ def _state(found: "ChangeRequest") -> str:
 @request.command(epilog=example("scenebook request show 7"))
 def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show a request, with what it would change."""
-    from scenebook.features.evaluation.runs import evidence_line
     from scenebook.features.review.decisions import examining, rollout_verdicts
     from scenebook.files.diff import diff_contents
 
     with open_registry(db) as registry:
         verdicts = rollout_verdicts(registry, number)
         with examining(registry, number) as examined:
-            found, asked, planned, out_of_date_reason = examined
-            texts, evidence = planned.texts if planned else [], evidence_line(planned)
+            found, asked, planned, out_of_date_reason, _ = examined
+            texts, evidence = planned.texts if planned else [], examined.evidence_line()
     if as_json:
         shown = {
             "operations": asked.operations,

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -11,16 +11,23 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, select
 
 from scenebook.errors import ConflictError, RunNotFoundError, ScenebookError, plural, some_of
-from scenebook.features.candidates import Sides, sides_of
+from scenebook.features.candidates import OpenRequest, Sides, as_json, sides_of
 from scenebook.features.evaluation.cases import StoredCase
 from scenebook.features.evaluation.comparison import untested_among
 from scenebook.features.evaluation.differences import States, served
 from scenebook.features.evaluation.scores import CaseOutcome, Preference, Verdict, Winner
 from scenebook.features.evaluation.stored_cases import FEATURE, case_in, may_see
-from scenebook.features.evaluation.tables import delete_run, run_cases, run_replies, runs
+from scenebook.features.evaluation.tables import (
+    delete_run,
+    delete_runs_holding,
+    run_cases,
+    run_replies,
+    runs,
+)
 from scenebook.features.review.changes import require_writer
 from scenebook.features.review.users import User, can_write
 from scenebook.llm.reply import Usage
+from scenebook.prompts.content import Content
 from scenebook.prompts.read_scope import read_scope_of
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.changes.planned import PlannedChange
@@ -238,6 +245,15 @@ def old_runs_due(database: Database) -> Iterator[str]:
     """Yield a line that says how many runs `drop_old_runs` would delete, if any."""
     if expired := _expired(database):
         yield f"Would drop {plural(len(expired), 'old run')} of cases."
+
+
+def delete_runs_of_request(
+    connection: Connection, number: int, contents: Sequence[Mapping[str, Any]]
+) -> None:
+    """Delete the runs of a request, and those of its `contents` from before it was asked for."""
+    if has_table(connection, runs):
+        digests = [Content().replacing(**content).digest() for content in contents]
+        delete_runs_holding(connection, [json.dumps(as_json(OpenRequest(number))), *digests])
 
 
 def _expired(database: Database) -> list[str]:

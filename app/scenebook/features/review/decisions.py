@@ -8,17 +8,21 @@ from sqlalchemy import Connection
 
 from scenebook.errors import ConflictError, ForbiddenError, ScenebookError, StoreError
 from scenebook.features.changes import apply_planned, changing, rollout_warnings
+from scenebook.features.evaluation.runs import delete_runs_of_request, evidence_for, evidence_line
 from scenebook.features.history import what_changed
 from scenebook.features.review.changes import require_scope
 from scenebook.features.review.operations import read_operations
 from scenebook.features.review.requests import (
     ChangeRequest,
+    KeptEvidence,
     RequestPayload,
     add_request,
     close_request,
     credit,
     erase_operations,
+    keep_evidence,
     keep_impact,
+    read_kept_evidence,
     read_payload,
     read_request,
 )
@@ -53,6 +57,7 @@ def approve(
                 f"{request.asked_by!r} must ask for it again."
             )
         require_scope(user, planned.reach.scenes)
+        _keep_evidence(connection, number, planned, user)
         impact, release = apply_planned(writer, planned, _AS_ASKED)
         keep_impact(connection, number, impact)
         erase_operations(connection, number)  # the text is a version now, which `purge` can erase
@@ -67,7 +72,16 @@ def decline(
         require_reviewer(user, request)
         if not (reason and reason.strip()):
             raise ScenebookError(f"Give a reason, so that {request.asked_by!r} knows what to mend.")
+        if planned := examine(connection, number).planned:
+            _keep_evidence(connection, number, planned, user)
         return close_request(connection, number, "declined", user.name, reason)
+
+
+def _keep_evidence(connection: Connection, number: int, planned: PlannedChange, user: User) -> None:
+    """Store the test result that the reviewer is shown, since its run may change or expire."""
+    if evidence := evidence_for(planned, user):
+        run = evidence.run.id if evidence.run and not evidence.is_outdated else None
+        keep_evidence(connection, number, KeptEvidence(str(evidence), run))
 
 
 def withdraw(
@@ -94,12 +108,15 @@ def ask_again(registry: Registry, user: User, number: int, fingerprint: str) -> 
 
 
 def purge(registry: Registry, number: int, *, dry_run: bool = False) -> None:
-    """Erase the text that a closed request holds."""
+    """Erase the text that a closed request holds, and the test runs that used it."""
     with changing(registry, dry_run=dry_run) as connection:
         lock_writers(connection)
         if read_request(connection, number).is_open:
             raise ConflictError(f"Request {number} is still open. Decline or withdraw it first.")
+        operations = read_payload(connection, number).operations
         erase_operations(connection, number)
+        if contents := [each["content"] for each in operations if each["op"] == "publish"]:
+            delete_runs_of_request(connection, number, contents)
         note_purge(connection)
 
 
@@ -110,6 +127,13 @@ class Examined(NamedTuple):
     asked: RequestPayload
     planned: PlannedChange | None
     out_of_date: str | None
+    kept_evidence: KeptEvidence | None = None
+
+    def evidence_line(self, user: User | None = None) -> str | None:
+        """Return the test result in one line. A closed request gives the one it had then."""
+        if self.kept_evidence:
+            return self.kept_evidence.summary
+        return evidence_line(self.planned, user)
 
     @property
     def impact(self) -> Impact | None:
@@ -128,7 +152,7 @@ def examine(connection: Connection, number: int) -> Examined:
     """Return a request, planned against today's registry if it is still open."""
     request, asked = read_request(connection, number), read_payload(connection, number)
     if not request.is_open:
-        return Examined(request, asked, None, None)
+        return Examined(request, asked, None, None, read_kept_evidence(connection, number))
     planned, outdated = _plan_again(ReleaseWriter(dry_run=True), connection, request, asked)
     return Examined(request, asked, planned, outdated)
 

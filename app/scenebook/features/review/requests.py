@@ -1,6 +1,6 @@
 """Stores change requests. Writing needs the writers' lock, so numbers are in commit order."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Executable, Row, Table, func, select
 
 from scenebook.errors import RequestNotFoundError
 from scenebook.features.review.operations import JsonOperation, stored_form
-from scenebook.features.review.tables import request_links
+from scenebook.features.review.tables import request_evidence, request_links
 from scenebook.prompts.patterns import covers
 from scenebook.prompts.read_scope import current_read_scope
 from scenebook.store.changes.impact import Impact, impact_data
@@ -68,6 +68,14 @@ class RequestPayload:
     impact: dict[str, Any]
     fingerprint: str
     after_release: int | None = None  # the last one before it was asked for; 0.2 did not store it
+
+
+@dataclass(frozen=True, slots=True)
+class KeptEvidence:
+    """A request's test result when it was decided: one line, and the id of its run, if any."""
+
+    summary: str
+    run: str | None
 
 
 _LISTED = select(*(requests.c[field.name] for field in fields(ChangeRequest)))
@@ -154,6 +162,21 @@ def keep_impact(connection: Connection, number: int, impact: Impact) -> None:
     """
     updating = requests.update().filter_by(number=number)
     connection.execute(updating.values(impact=_stored_impact(impact)))
+
+
+def keep_evidence(connection: Connection, number: int, evidence: KeptEvidence) -> None:
+    """Store the test result that a request shows as it is decided."""
+    if has_table(connection, request_evidence):
+        connection.execute(request_evidence.insert().values(request=number, **asdict(evidence)))
+
+
+def read_kept_evidence(connection: Connection, number: int) -> KeptEvidence | None:
+    """Return the test result that a request showed when it was approved or declined, if any."""
+    if not has_table(connection, request_evidence):
+        return None
+    query = select(*request_evidence.c["summary", "run"]).filter_by(request=number)
+    row = connection.execute(query).first()
+    return KeptEvidence(*row) if row else None
 
 
 def erase_operations(connection: Connection, number: int) -> None:

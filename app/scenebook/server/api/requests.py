@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from scenebook.bridge import in_own_thread
-from scenebook.features.evaluation.runs import evidence_line
 from scenebook.features.review import decisions, queue
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import ChangeRequest
@@ -41,13 +40,14 @@ def list_requests(
 def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequest:
     """Return a request, with its operations and the impact that they had when it was made."""
     verdicts = decisions.rollout_verdicts(prompts, number)
-    with decisions.examining(prompts, number) as (found, asked, planned, out_of_date):
+    with decisions.examining(prompts, number) as examined:
+        found, asked, _, out_of_date, _ = examined
         return bodies.WholeRequest(
             **asdict(found),
             operations=asked.operations,
             impact=bodies.Impact.model_validate(asked.impact),
             out_of_date=out_of_date,
-            evidence=evidence_line(planned, user),
+            evidence=examined.evidence_line(user),
             warnings=list(verdicts),
         )
 

@@ -129,7 +129,7 @@ def _stored_context(records: Records, user: User, number: int, form: Posted) -> 
     """Return the part of a request's page that is read in one transaction."""
     connection = records.stored.connection
     examined = decisions.examine(connection, number)
-    found, asked, planned, out_of_date = examined
+    found, asked, planned, out_of_date, _ = examined
     patterns = records.protected_patterns()
     impact = impact_data(examined.impact) if examined.impact else asked.impact
     refs = (effect["ref"] for effect in impact["effects"])
@@ -155,6 +155,7 @@ def _stored_context(records: Records, user: User, number: int, form: Posted) -> 
         "fingerprint": planned.fingerprint if planned else None,
         "impact": impact,
         "evidence": evidence_for(planned, user) if planned else None,
+        "kept_evidence": examined.kept_evidence,
         "protected": {ref for ref in refs if covers(patterns, ref.partition("@")[0])},
         "texts": list(texts),
         "choices": choices,

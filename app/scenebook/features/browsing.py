@@ -1,8 +1,11 @@
 """Reads scenes, versions and releases for someone who is looking through the registry."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -44,6 +47,7 @@ from scenebook.store.read.usage import read_guard
 from scenebook.store.read.view import TransactionView
 from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
+from scenebook.store.schema.tables import templates
 from scenebook.store.transaction import read
 
 _NEARBY = 50  # versions offered to choose from, on each side of the one in view
@@ -256,3 +260,34 @@ def reading(prompts: Registry) -> Iterator[Records]:
     """Open a read transaction on the Registry's database, and yield its Records."""
     with read(database_of(prompts, "Browsing")) as stored:
         yield Records(stored)
+
+
+@dataclass(frozen=True, slots=True)
+class VersionSummary:
+    version: int
+    created_at: datetime
+    meta: Any
+
+
+@dataclass(frozen=True, slots=True)
+class SceneVersions:
+    """A scene's versions, oldest first. `entry` says which are active or labelled."""
+
+    name: str
+    entry: Entry | None
+    versions: list[VersionSummary]
+
+
+def list_scene_versions(registry: Registry, scene: str | None = None) -> list[SceneVersions]:
+    """Return every scene's versions, or those of one `scene`, by name and without their texts."""
+    columns = templates.c
+    query = select(columns.scene, columns.version, columns.created_at, columns.meta)
+    versions = defaultdict(list)
+    with read(database_of(registry, "Listing versions")) as stored:
+        stored.load()
+        for name, *summary in stored.rows(query.order_by(columns.version)):
+            if scene in (None, name) and stored.sees(name):
+                versions[name].append(VersionSummary(*summary))
+        return [
+            SceneVersions(name, stored.entry(name), versions[name]) for name in sorted(versions)
+        ]

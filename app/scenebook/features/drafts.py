@@ -27,7 +27,7 @@ from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import read, write
 
 
-class Text(NamedTuple):
+class DraftText(NamedTuple):
     """A scene's proposed content. `base` is the version that its writer opened, as `greet@3`."""
 
     scene: str
@@ -43,13 +43,13 @@ class Replacement(NamedTuple):
     new: Content
 
 
-def overtaken_by(stored: TransactionView, text: Text) -> Overtaken | None:
+def overtaken_by(stored: TransactionView, text: DraftText) -> Overtaken | None:
     """Return the text paired with the active version, or None if that is still its base."""
     base = read_base(stored, text.scene, text.base)
     return overtaken(stored, Definition(text.scene, None, text.content), base)
 
 
-def lacks_changes(stored: TransactionView, text: Text) -> bool:
+def lacks_changes(stored: TransactionView, text: DraftText) -> bool:
     """Return whether making the text live would lose a change made since its base."""
     found = overtaken_by(stored, text)
     return bool(found and found.lost())
@@ -60,15 +60,15 @@ def loses_changes(impact: Impact) -> bool:
     return bool(losses_of(impact))
 
 
-def editable_text(stored: TransactionView, payload: RequestPayload) -> Text | None:
+def editable_text(stored: TransactionView, payload: RequestPayload) -> DraftText | None:
     """Return a request's text if it only publishes or activates one version, and else None."""
     match payload.operations:
         case [{"op": "publish", "labels": []} as step]:
             ((scene, old, content),) = _new_texts(stored, payload)
-            return Text(scene, content, step.get("base") or (old.ref if old else f"{scene}@0"))
+            return DraftText(scene, content, step.get("base") or (old.ref if old else f"{scene}@0"))
         case [{"op": "activate", "ref": ref}] if ref.rpartition("@")[2].isdecimal():
             if found := _version_at(stored, ref):
-                return Text(found.scene, found.content, found.ref)
+                return DraftText(found.scene, found.content, found.ref)
     return None
 
 

@@ -10,8 +10,16 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from scenebook.errors import ForbiddenError, SceneNotFoundError, TemplateError, quoted, some_of
+from scenebook.errors import (
+    ConflictError,
+    ForbiddenError,
+    SceneNotFoundError,
+    TemplateError,
+    quoted,
+    some_of,
+)
 from scenebook.features.changes import (
+    Operation,
     Publish,
     apply_planned,
     changing,
@@ -40,13 +48,16 @@ from scenebook.prompts.variants import Variants
 from scenebook.runtime.registry import Registry
 from scenebook.store.changes.impact import Impact, brought_in, name_of, names_of
 from scenebook.store.changes.planned import Consent, PlannedChange
+from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.reach import Pointers
 from scenebook.store.changes.release import ReleaseWriter
+from scenebook.store.changes.seed_memory import SeedMemory
 from scenebook.store.changes.served import ServedState
 from scenebook.store.changes.unreviewed import protected_names
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.past import PastView
 from scenebook.store.read.protection import read_protections
+from scenebook.store.read.seeds import holds
 from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
 
@@ -263,3 +274,29 @@ def require_scope(user: User, scenes: Iterable[str]) -> None:
             f"{user.name!r} may change only {quoted(user.scopes, ' and ')}, and this reaches "
             f"{some_of(outside)}. Ask someone whose scope covers that."
         )
+
+
+@dataclass(frozen=True)
+class _KeepAlias(Operation):
+    """Marks a deploy's held change to an alias as settled, and leaves the alias as it is."""
+
+    alias: str
+
+    def propose(self, proposal: Proposal) -> None:
+        held = holds(proposal.stored).get(self.alias)
+        if held is None or held.version:
+            raise ConflictError(f"No change to an alias {self.alias!r} is being held.")
+        SeedMemory(proposal).remember(self.alias, held._replace(held=False))
+
+
+def keep_alias(registry: Registry, user: User, alias: str) -> None:
+    """Leave an alias as it is, as `seed --keep` does. Nothing that is served changes.
+
+    Raises ForbiddenError unless the user is an editor whose scope covers the alias.
+    """
+    if not user.can_edit:
+        raise ForbiddenError("It takes an editor to decline a deploy's change to an alias.")
+    require_scope(user, [alias])
+    writer = ReleaseWriter(user.name, None)
+    with changing(registry) as connection:
+        writer.apply(writer.plan(connection, [_KeepAlias(alias)]), Consent())

@@ -11,7 +11,7 @@ from scenebook.errors import ScenebookError, StoreError
 from scenebook.features import changes
 from scenebook.features.browsing import DECLINED, reading
 from scenebook.features.drafts import base_to_compare
-from scenebook.features.review.holds import keep_alias
+from scenebook.features.review.changes import keep_alias
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
 from scenebook.prompts.metrics import Guard, checked_guard

@@ -74,14 +74,14 @@ def edit(
         if name:
             scene = records.scene_of(name)
             number = v or records.active(scene) or records.newest(scene)
-            text = drafts.Text(scene, records.content(scene, number), f"{scene}@{number}")
+            text = drafts.DraftText(scene, records.content(scene, number), f"{scene}@{number}")
             if variant:
                 selector = re.sub(r"\s*([,=])\s*", r"\1", variant.strip())
                 scene = checked_name(f"{scene}[{selector}]")
                 if (entry := records.stored.entry(scene)) and not entry.deleted:
                     return see_other(request, "/edit", name=scene)
                 copied = Content(*text.content.texts, text.content.syntax)
-                text = drafts.Text(scene, copied.replacing(meta={EXTENDS: True}), text.base)
+                text = drafts.DraftText(scene, copied.replacing(meta={EXTENDS: True}), text.base)
             form = _opening_form(records, user, text)
             news = _catch_up(records, form) if merge else None
         context = _context(prompts, records, form) | _requests(records, user, form)
@@ -104,7 +104,7 @@ def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumb
     return page(request, "editor", **context, overtaken=news)
 
 
-def _opening_form(records: Records, user: User, text: drafts.Text) -> Posted:
+def _opening_form(records: Records, user: User, text: drafts.DraftText) -> Posted:
     """Return the editor's form for a text that the user may change."""
     require_scope(user, [text.scene])  # before they write what they could not save
     form = Posted(shown(text.content), name=text.scene, where=selector_text(text.scene))
@@ -278,10 +278,10 @@ def _is_new(form: Posted) -> bool:
     return not (form.number("base") or _origin(form) or form["revises"])
 
 
-def _text(records: Records, form: Posted) -> drafts.Text:
+def _text(records: Records, form: Posted) -> drafts.DraftText:
     """Return the form's text, with its scene and the version that it started from."""
     scene, content = _name(form), content_from(typed_in(form), _base(records, form))
-    return drafts.Text(scene, content, _origin(form) or f"{scene}@{form.number('base')}")
+    return drafts.DraftText(scene, content, _origin(form) or f"{scene}@{form.number('base')}")
 
 
 def _base(records: Records, form: Posted) -> Content:

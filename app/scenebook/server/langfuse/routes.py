@@ -13,12 +13,12 @@ from starlette.concurrency import run_in_threadpool
 
 from scenebook.bridge import in_own_thread
 from scenebook.errors import ForbiddenError, SceneNotFoundError, StoreError, TemplateError
+from scenebook.features.browsing import VersionSummary, list_scene_versions
 from scenebook.features.changes import MOST_OPERATIONS, Activate, PlannedChange, Publish, SetLabel
 from scenebook.features.clients import record_client
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
-from scenebook.features.versions import VersionSummary, list_scene_versions
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.providers.langfuse import PRODUCTION, is_chat

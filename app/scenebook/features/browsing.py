@@ -218,7 +218,7 @@ class Records:
         """Return the rollouts that were ended for their guard metrics, by scene and version."""
         return ended_rollouts(self.stored)
 
-    def guard(self, scene: str) -> Guard:
+    def guard_metrics(self, scene: str) -> Guard:
         """Return the guard metrics of the scene's last rollout, which the next one keeps."""
         return read_guard(self.stored.connection, scene)
 

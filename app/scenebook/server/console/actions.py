@@ -91,7 +91,7 @@ def _operation(prompts: Registry, form: Posted) -> JsonOperation:
         return changes.UndoTo(release=form.number("release"))
     with reading(prompts) as records:
         scene = records.scene_of(form["name"])
-        current_metrics = records.guard(scene)
+        current_metrics = records.guard_metrics(scene)
     ref = f"{scene}@{form.number('v')}"
     match form["action"]:
         case "activate":

@@ -146,6 +146,6 @@ def _scene_context(
         "base_differences": differences(base.content, content) if base else [],
         "rollback_to": records.rollback_target(scene),
         "ended": records.ended_rollouts().get(scene, {}),
-        "guard": records.guard(scene),
+        "guard": records.guard_metrics(scene),
         "held_aliases": [each for each in records.held_aliases() if scene in each.scenes],
     }

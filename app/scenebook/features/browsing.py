@@ -16,7 +16,7 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.explain import Part, explain
 from scenebook.prompts.linker import Linker, choice_of
-from scenebook.prompts.metrics import Guard
+from scenebook.prompts.metrics import GuardMetrics
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.references import Reference, checked_name
 from scenebook.prompts.source import (
@@ -218,7 +218,7 @@ class Records:
         """Return the rollouts that were ended for their guard metrics, by scene and version."""
         return ended_rollouts(self.stored)
 
-    def guard_metrics(self, scene: str) -> Guard:
+    def guard_metrics(self, scene: str) -> GuardMetrics:
         """Return the guard metrics of the scene's last rollout, which the next one keeps."""
         return read_guard(self.stored.connection, scene)
 

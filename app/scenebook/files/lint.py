@@ -53,7 +53,7 @@ class InjectionAccess(NamedTuple):
     tag: Inject
 
 
-class Report(NamedTuple):
+class LintReport(NamedTuple):
     """The result of a check of so many `scenes`.
 
     `findings` fail the check. `advice` does not: it says how a prompt could cost less.
@@ -67,7 +67,7 @@ class Report(NamedTuple):
 
 def check_files(
     sources: Iterable[Location], syntax: str | None = None, beneath: Source | None = None
-) -> Report:
+) -> LintReport:
     """Check the scene files of folders and packs. `beneath` supplies other included scenes."""
     files, problems = load_sources(sources, syntax)
     # Files have no versions or labels, so the file stands in for a pinned include.
@@ -80,7 +80,7 @@ def check_files(
     return report._replace(scenes=len(files) + len(entries.keys() - entries_of(files).keys()))
 
 
-def check_source(source: Source) -> Report:
+def check_source(source: Source) -> LintReport:
     """Check every version of a source that is active, labelled or being rolled out."""
     definitions: dict[str, Definition] = {}
     problems = []
@@ -166,7 +166,9 @@ def injections_of(linked: LinkedVersion) -> list[Inject]:
     return [node for node in nodes if type(node) is Inject]
 
 
-def _check(source: Source, definitions: list[Definition], problems: list[TemplateError]) -> Report:
+def _check(
+    source: Source, definitions: list[Definition], problems: list[TemplateError]
+) -> LintReport:
     """Run every rule on the definitions. `problems` are the errors found while loading them."""
     linker, requirements = Linker(source), dict[LinkedVersion, Requirements]()
     findings = [LintFinding("invalid", problem) for problem in problems]
@@ -205,7 +207,7 @@ def _check(source: Source, definitions: list[Definition], problems: list[Templat
     # An error in an included scene turns up once for each scene that includes it.
     distinct = {str(finding.error): finding for finding in findings}
     scenes = len({definition.scene for definition in definitions})
-    return Report(scenes, sorted(distinct.values(), key=_place), accesses, [*advice.values()])
+    return LintReport(scenes, sorted(distinct.values(), key=_place), accesses, [*advice.values()])
 
 
 def _cycle_through_variants(source: Source, compiled: list[LinkedVersion]) -> Iterator[LintFinding]:

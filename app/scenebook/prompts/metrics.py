@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from scenebook.errors import ScenebookError, a_kind
 
 Direction: TypeAlias = Literal["higher", "lower"]
-Guard: TypeAlias = dict[str, Direction]  # which way each metric is better
+GuardMetrics: TypeAlias = dict[str, Direction]  # which way each metric is better
 
 # The metric under which a key's failed renders are stored. No user's metric starts with a space.
 FAILED_RENDERS = " failed renders"
@@ -33,7 +33,7 @@ def checked_metrics(metrics: Mapping[str, Any]) -> list[tuple[str, float]]:
     return checked
 
 
-def checked_guard(guard: object) -> Guard:
+def checked_guard_metrics(guard: object) -> GuardMetrics:
     """Return guard metrics such as `{"thumbs": "higher"}` as a dict, or raise if malformed."""
     if not isinstance(guard, Mapping):
         raise ScenebookError(

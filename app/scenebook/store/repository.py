@@ -14,7 +14,7 @@ from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.content import Content, Fields
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker, choice_of
-from scenebook.prompts.metrics import checked_guard
+from scenebook.prompts.metrics import checked_guard_metrics
 from scenebook.prompts.prompt import Prompt
 from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import SceneInfo, read_reference, resolve
@@ -337,7 +337,7 @@ class PromptRepository:
             ConflictError: The version is the active one.
             BreakingChangeError: Running code could fail with the candidate.
         """
-        metrics = None if guard is None else checked_guard(guard)
+        metrics = None if guard is None else checked_guard_metrics(guard)
         self._make(SetRollout(ref=ref, percent=percent, guard=metrics), allow_breaking, trust_usage)
 
     def remove_rollout(self, scene: str) -> None:

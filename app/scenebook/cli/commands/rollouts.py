@@ -21,7 +21,7 @@ from scenebook.cli.common import (
 from scenebook.errors import plural
 
 if TYPE_CHECKING:
-    from scenebook.prompts.metrics import Guard
+    from scenebook.prompts.metrics import GuardMetrics
 
 commands = typer.Typer()
 
@@ -85,7 +85,7 @@ def rollout(
         print(said)
 
 
-def _read_guard_metrics(pairs: list[str]) -> "Guard":
+def _read_guard_metrics(pairs: list[str]) -> "GuardMetrics":
     """Return the guard metrics that the `--guard` options give. The word `none` gives none."""
     if pairs == ["none"]:
         return {}

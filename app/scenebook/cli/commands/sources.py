@@ -11,7 +11,7 @@ from scenebook.errors import plural
 
 if TYPE_CHECKING:
     from scenebook.errors import TemplateError
-    from scenebook.files.lint import Report
+    from scenebook.files.lint import LintReport
 
 commands = typer.Typer()
 
@@ -78,7 +78,7 @@ def types(
         output.say(f"Wrote the types of {plural(len(signatures), 'scene')} to {file}.")
 
 
-def _check(sources: list[str], syntax: str | None, db: str | None) -> "Report":
+def _check(sources: list[str], syntax: str | None, db: str | None) -> "LintReport":
     """Check the files, the database, or the files with the database's scenes to include."""
     from scenebook.files.lint import check_files, check_source
     from scenebook.runtime.snapshot import source_of
@@ -91,7 +91,7 @@ def _check(sources: list[str], syntax: str | None, db: str | None) -> "Report":
         return check_files(sources, syntax, stored) if sources else check_source(stored)
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "LintReport") -> None:
     """Print a check's findings, advice and injections, one a line, and then a summary."""
     from scenebook.prompts.content import IGNORE_KEY
 
@@ -113,7 +113,7 @@ def _print_line(text: str) -> None:
     print(output.visible(text).replace("\n", "\\n"))
 
 
-def _as_data(report: "Report") -> dict[str, Any]:
+def _as_data(report: "LintReport") -> dict[str, Any]:
     """Return a check's report as `--json` prints it."""
     return {
         "scenes": report.scenes,

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, func, select
 from scenebook.errors import ConflictError, ScenebookError, did_you_mean
 from scenebook.features.usage import slices
 from scenebook.features.usage.sequential import Arm, BetaMixture, NormalMixture, excess_arm
-from scenebook.prompts.metrics import FAILED_RENDERS, Direction, Guard
+from scenebook.prompts.metrics import FAILED_RENDERS, Direction, GuardMetrics
 from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import Entry, resolve
 from scenebook.store.db.database import Database
@@ -279,7 +279,7 @@ def silent_guard_metrics(connection: Connection) -> Iterator[str]:
             )
 
 
-def judge(splits: Mapping[str, Sequence[Split]], guard: Guard) -> dict[str, Judgement]:
+def judge(splits: Mapping[str, Sequence[Split]], guard: GuardMetrics) -> dict[str, Judgement]:
     """Return the verdict on each metric. Guard metrics come first, with or without outcomes."""
     judged = {}
     for metric in (*guard, *sorted(splits.keys() - guard.keys())):

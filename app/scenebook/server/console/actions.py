@@ -14,7 +14,7 @@ from scenebook.features.drafts import base_to_compare
 from scenebook.features.review.changes import keep_alias
 from scenebook.features.review.operations import JsonOperation
 from scenebook.features.review.users import User
-from scenebook.prompts.metrics import Guard, checked_guard
+from scenebook.prompts.metrics import GuardMetrics, checked_guard_metrics
 from scenebook.runtime.registry import Registry
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import FieldDiff, differences
@@ -126,11 +126,13 @@ def _draft_note(prompts: Registry, version: PromptTemplate | None) -> str:
         return records.draft_note(version.scene, version.version) or ""
 
 
-def _guard_metrics(form: Posted) -> Guard | None:
+def _guard_metrics(form: Posted) -> GuardMetrics | None:
     """Return the guard metrics in the dialog's rows, or None for a form with no such rows."""
     rows = [name.removeprefix(_METRIC) for name in form if name.startswith(_METRIC)]
     named = {form[_METRIC + row].strip(): form[_BETTER + row] for row in rows}
-    return checked_guard({name: way for name, way in named.items() if name}) if rows else None
+    return (
+        checked_guard_metrics({name: way for name, way in named.items() if name}) if rows else None
+    )
 
 
 def _percent(form: Posted) -> float:

@@ -15,7 +15,7 @@ from scenebook.files.lint import check_syntax_is_kept
 from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.metrics import Guard, checked_guard
+from scenebook.prompts.metrics import GuardMetrics, checked_guard_metrics
 from scenebook.prompts.references import checked_label, checked_name, parse_reference
 from scenebook.prompts.source import Entry, Rollout, follow_aliases, read_reference, resolve
 from scenebook.store.changes.lone_file import scene_of_file, seeded_base
@@ -291,7 +291,7 @@ class SetRollout(Operation):
     op: Literal["set_rollout"] = "set_rollout"
     ref: str
     percent: float = field(metadata=_STRICT)
-    guard: Guard | None = field(
+    guard: GuardMetrics | None = field(
         default=None,
         metadata=_described("Which way each metric is better. Left out, the last guard is kept."),
     )
@@ -309,7 +309,7 @@ class SetRollout(Operation):
         rollout = Rollout(candidate, float(percent))
         proposal.set_rollout(candidate.scene, rollout)
         last = proposal.last_guard(candidate.scene)
-        guard = last if self.guard is None else checked_guard(self.guard)
+        guard = last if self.guard is None else checked_guard_metrics(self.guard)
         check_metric_names(proposal, candidate.scene, guard.keys() - last.keys())
         proposal.set_guard(candidate.scene, guard)
         return rollout
@@ -326,7 +326,7 @@ class SetGuardMetrics(Operation):
     """Change the guard metrics of the running rollout of a scene, or of this candidate."""
 
     ref: str
-    guard: Guard
+    guard: GuardMetrics
 
     def propose(self, proposal: Proposal) -> Rollout:
         named = resolve(proposal, read_reference(proposal, self.ref))

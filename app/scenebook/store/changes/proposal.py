@@ -7,7 +7,7 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.definition import Definition, Origin
 from scenebook.prompts.include_search import including, searched_text
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.metrics import Guard
+from scenebook.prompts.metrics import GuardMetrics
 from scenebook.prompts.source import Entry, Rollout
 from scenebook.prompts.variant_index import Selector, VariantIndex
 from scenebook.store.read.activations import Activations
@@ -48,7 +48,7 @@ class Proposal:
         self.purged_requests: set[int] = set()  # closed ones, whose operations hold purged text
         self.purged_traces: list[str] = []  # texts, keys and digests, for `erase_from_features`
         self.seed_records: dict[str, SeedRecord | None] = {}
-        self.guards: dict[str, Guard] = {}  # of the rollouts that these scenes will have
+        self.guards: dict[str, GuardMetrics] = {}  # of the rollouts that these scenes will have
         self.warnings: list[str] = []
         self._by_digest: dict[str, dict[str, Definition]] = {}
         self._undigested: dict[str, list[Definition]] = {}  # until an equal version is sought
@@ -198,7 +198,7 @@ class Proposal:
         """Start or change a scene's rollout, or end it with None."""
         self._change(scene, rollout=rollout)
 
-    def last_guard(self, scene: str) -> Guard:
+    def last_guard(self, scene: str) -> GuardMetrics:
         """Return the guard metrics of the scene's last rollout, running or ended."""
         if scene in self.guards:
             return self.guards[scene]
@@ -206,7 +206,7 @@ class Proposal:
             return self.before.last_guard(scene)
         return read_guard(self.stored.connection, scene)
 
-    def set_guard(self, scene: str, guard: Guard) -> None:
+    def set_guard(self, scene: str, guard: GuardMetrics) -> None:
         """Set the guard metrics of the rollout that was just proposed."""
         if guard:
             require_table(self.stored.connection, guards, "Guarding a rollout")

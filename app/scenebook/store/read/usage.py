@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select, text
 
 from scenebook.errors import SceneNotFoundError
-from scenebook.prompts.metrics import Guard
+from scenebook.prompts.metrics import GuardMetrics
 from scenebook.prompts.source import follow_aliases
 from scenebook.store.read.catalog import STARTS_ROLLOUT
 from scenebook.store.read.view import TransactionView
@@ -54,7 +54,7 @@ def read_start(connection: Connection, scene: str, before: int | None = None) ->
     return Start(*row) if row else None
 
 
-def read_guard(connection: Connection, scene: str, before: int | None = None) -> Guard:
+def read_guard(connection: Connection, scene: str, before: int | None = None) -> GuardMetrics:
     """Return the guard metrics of the scene's last rollout, running or ended.
 
     With `before`, the id of a change, take the last rollout that started before that change.

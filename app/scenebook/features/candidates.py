@@ -95,7 +95,16 @@ def planning(registry: Registry, candidate: Candidate) -> Iterator[PlannedChange
     A change that would break callers is planned too, since trying it shows how.
     """
     if isinstance(candidate, SceneFolder):  # read first: on SQLite, writers wait for the block
-        candidate = [Seed.of([candidate.path], (), (), candidate.syntax, None, False)]
+        candidate = [
+            Seed.of(
+                [candidate.path],
+                force=(),
+                keep=(),
+                syntax=candidate.syntax,
+                source=None,
+                prune=False,
+            )
+        ]
     with read(database_of(registry, "Trying a change"), consistent=True) as stored:
         planned = PlannedChange(stored, _operations_of(candidate, stored.connection))
         planned.check_valid()
@@ -212,9 +221,11 @@ class _Changed:
         self._before = before
 
     def entry(self, name: str) -> Entry | None:
+        """Return what a name points to after the change, or None if there is no such name."""
         return self._entries.entry(name)
 
     def version(self, scene: str, number: int | None) -> Definition | None:
+        """Return a scene's numbered version after the change, or its newest if `number` is None."""
         if (scene, number) in self._versions:
             return self._versions[scene, number]
         return self._before.version(scene, number)

@@ -106,6 +106,7 @@ class States:
         return read[0] != read[1]
 
     def _may_differ(self, *names: str) -> bool:
+        """Return False if it is already known that none of these names has changed."""
         return self.names is None or any(name in self.names for name in names)
 
     def _is_served(self, scene: str) -> bool:

@@ -195,7 +195,12 @@ class Trials:
         ]
 
     def _result(self, column: Column, number: int, grader: Grader) -> CaseResult:
-        """Return one case's verdict in a column, with its outcome there and in the baseline."""
+        """Return one case's verdict in a column, with its outcome there and in the baseline.
+
+        A case with checks is `passed` or `failed`, or else `fixed` or `regressed` if the baseline
+        did otherwise. One without checks is a `pair`, or a `reply` if the baseline did not run it.
+        Any case is `broken` if only the baseline renders it, and `no reply` if a call failed.
+        """
         trial, baseline = column.trials[number], self.baselines.get(column)
         earlier = baseline.trials.get(number) if baseline else None
         old, new = grader.outcome(earlier) if earlier else None, grader.outcome(trial)
@@ -216,13 +221,16 @@ class Trials:
         elif new.passed:
             verdict = "fixed" if old and not old.passed else "passed"
         else:
-            # A case that an outgoing version sat out is held against its successor if it fails.
+            # If the old side of a change could not run a case, failing it now is a regression.
             passed_before = old.passed if old else bool(baseline and baseline.outgoing)
             verdict = "regressed" if passed_before else "failed"
         return result(verdict, old, new)
 
     def _score(self, column: Column, results: list[CaseResult] | None, grader: Grader) -> Score:
-        """Return a column's score on the cases that have checks. A baseline has no `results`."""
+        """Return a column's score on the cases that have checks.
+
+        `results` is None for a column that serves only as a baseline.
+        """
         checked = (each for each in column.trials.values() if not self.plan.is_pair(each.case))
         own = [each for each in results or () if not self.plan.is_pair(each.case)]
         baseline = self.baselines.get(column)
@@ -268,8 +276,8 @@ async def _add_trials(
 ) -> None:
     """Render a column's cases, and put each with its unsent calls in `column.trials`.
 
-    A case that cannot be rendered raises, unless the column is outgoing or the plan makes pairs.
-    Then its trial holds the problem.
+    A case that cannot be rendered raises. But on the old side of a change, or if the plan makes
+    pairs, its trial holds the problem instead.
     """
     for number in range(len(cases)) if column.numbers is None else sorted(column.numbers):
         if (case := cases[number]).scene not in (None, column.scene):
@@ -358,8 +366,8 @@ def _baselines(columns: list[Column]) -> dict[Column, Column]:
 def _drop_unrendered(column: Column, baseline: Column | None, notices: list[str]) -> None:
     """Drop a column's trials that could not be rendered, with a notice for each.
 
-    A trial stays, and fails, if the column is not outgoing and either the case has checks or the
-    baseline renders it.
+    The old side of a change drops them all. In any other column a trial stays, and fails, if the
+    case has checks or the baseline renders it.
     """
     for number, trial in list(column.trials.items()):
         counts = bool(trial.case.expect) or (baseline is not None and number in baseline.trials)

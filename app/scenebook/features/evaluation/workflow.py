@@ -174,6 +174,7 @@ class _PreparedRun:
     run: StoredRun | None
 
     def estimate(self) -> Estimate:
+        """Count the cases, and the calls that the journal cannot answer."""
         trials = self.trials
         cases = [each.case for column in trials.candidates for each in column.trials.values()]
         calls = trials.count_calls(self.run or file_journal(trials.plan))

@@ -315,3 +315,11 @@ def test_a_closed_request_keeps_the_result_that_its_reviewer_saw(
     assert seen in cli("request", "show", "1", "--db", server.database_url).out
     shown = server.editor.get("/request?number=1").text
     assert (seen in shown, f"/run?id={run}" in shown) == (True, is_tested)
+
+
+def test_a_case_form_says_which_values_are_not_plain_text(server):
+    publish(server.registry, "greet", "<<user.name>><<#if vip>>!<<#end>> <<question>>")
+    html = Visitor(server).get("/case", name="greet").html
+    boxes = re.findall(r'<textarea[^>]*name="value:(\w+)"([^>]*)>', html)
+    hints = {name: re.findall(r'placeholder="(\w+)', rest) for name, rest in boxes}
+    assert hints == {"user": ["JSON"], "vip": ["true"], "question": []}

@@ -27,7 +27,9 @@ from scenebook.features.evaluation.runs import recent_runs
 from scenebook.features.evaluation.stored_cases import SavedCase
 from scenebook.features.review.users import User
 from scenebook.files.text import decode_text, unify_line_ends
+from scenebook.prompts.prompt import linked_of
 from scenebook.prompts.references import split_variant
+from scenebook.prompts.text_values import text_forms
 from scenebook.prompts.variables import Variable
 from scenebook.prompts.variants import parse_where
 from scenebook.runtime.registry import Registry
@@ -38,6 +40,7 @@ from scenebook.server.problems import problem_of
 router = APIRouter()
 
 _RECENT_CALLS = 30
+_HINTS = {"json": 'JSON, such as {"name": "Ann"} or ["a", "b"]', "boolean": "true or false"}
 
 VALUE = "value:"  # before a variable's name, in a case's form
 CHECKS = {
@@ -190,7 +193,9 @@ def _case_page(
     snapshot, scene = prompts.snapshot(), str(case.scene)
     found = [served(snapshot, scene, case.where), served(snapshot, f"{scene}@latest")]
     variables: dict[str, Variable | None] = {}
+    forms: dict[str, str] = {}
     for prompt in filter(None, found):
+        forms = text_forms(linked_of(prompt)) | forms
         variables |= {
             name: each for name, each in prompt.variables.items() if name not in variables
         }
@@ -203,6 +208,7 @@ def _case_page(
         id=case_id,
         form=form,
         variables=variables,
+        hints={name: _HINTS.get(each) for name, each in forms.items()},
         has_schema="schema" in case.expect or any(p and p.output_schema is not None for p in found),
         refusal=str(refusal) if refusal else None,
         CHECKS=CHECKS,

@@ -16,7 +16,6 @@ from scenebook.cli.common import (
     example,
     open_registry,
 )
-from scenebook.errors import ScenebookError, did_you_mean
 
 if TYPE_CHECKING:
     from scenebook.features.evaluation.stored_cases import SavedCase
@@ -156,17 +155,12 @@ def remove(
     as_json: JsonOption = False,
 ) -> None:
     """Remove stored cases."""
-    from scenebook.features.evaluation.stored_cases import read_cases, remove_cases
+    from scenebook.features.evaluation.stored_cases import named_cases, read_cases, remove_cases
 
     if bool(names) == every or "[" in scene:
         raise typer.BadParameter("give a scene, not a variant, and its cases' names or --all.")
     with open_registry(db) as registry:
-        found = read_cases(registry, [scene])
-        known = [case.name for case in found]
-        for name in names or ():
-            if name not in known:
-                raise ScenebookError(f"{scene!r} has no case {name!r}.{did_you_mean(name, known)}")
-        chosen = [case for case in found if every or case.name in (names or ())]
+        chosen = named_cases(registry, scene, names) if names else read_cases(registry, [scene])
         remove_cases(registry, [case.id for case in chosen], dry_run=dry_run)
     if as_json:
         output.print_json({"removed": [case.name for case in chosen]})

@@ -18,7 +18,7 @@ from scenebook.cli.common import (
     example,
 )
 from scenebook.cli.workspace import AllowOption, WorkspaceOption, YesOption, workspace_from
-from scenebook.errors import ScenebookError, some_of
+from scenebook.errors import ScenebookError
 from scenebook.prompts.variants import parse_where
 
 commands = typer.Typer()
@@ -150,7 +150,6 @@ def evaluate(
     from scenebook.features.candidates import OpenRequest, read_candidate
     from scenebook.features.evaluation.journal import default_journal
     from scenebook.features.evaluation.plan import EvaluationPlan
-    from scenebook.features.evaluation.scores import ChangeEvaluation
     from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation
 
     names = [name.strip() for name in (models or "").split(",") if name.strip()]
@@ -204,9 +203,9 @@ def evaluate(
             plan = EvaluationPlan(client, concurrency, kept, progress, repeats, None, judge_client)
             result, run = run_evaluation(db, job, plan, actor())
     no_regressions = no_regressions or (is_change and not allow_regressions)
-    shortfalls = result.shortfalls(min_pass=min_pass, no_regressions=no_regressions)
-    if require_cases and isinstance(result, ChangeEvaluation) and result.untested:
-        shortfalls.append(f"No case tests {some_of(result.untested)}. Add some.")
+    shortfalls = result.shortfalls(
+        min_pass=min_pass, no_regressions=no_regressions, require_cases=require_cases
+    )
     scores.report(result, shortfalls, as_json, run)
     gated = no_regressions or require_cases or min_pass is not None
     for file in report_files or ():

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from scenebook.errors import quoted
+from scenebook.errors import quoted, some_of
 from scenebook.features.evaluation.cases import Case
 from scenebook.features.evaluation.differences import SceneDifference
 from scenebook.llm.reply import Usage
@@ -229,7 +229,11 @@ class Evaluation:
         return not (has_gap or any(score.errors for score in self.scores))
 
     def shortfalls(
-        self, *, min_pass: float | None = None, no_regressions: bool = False
+        self,
+        *,
+        min_pass: float | None = None,
+        no_regressions: bool = False,
+        require_cases: bool = False,
     ) -> list[str]:
         """Return the reasons to reject the candidates, or an empty list if there are none.
 
@@ -239,6 +243,7 @@ class Evaluation:
             min_pass: The lowest pass rate that a candidate may have, from 0 to 1.
             no_regressions: Whether to reject a candidate that fails a case which its baseline
                 passes, or that has no baseline.
+            require_cases: Whether to reject a change that reaches a scene with no cases.
         """
         found = []
         changes = self.changes if isinstance(self, ChangeEvaluation) else ()
@@ -264,7 +269,10 @@ class Evaluation:
                 found.append(
                     f"{score.ref} fails {len(score.regressions)} that {score.baseline} passes."
                 )
-        return found + self._shortfalls_without_checks(min_pass, no_regressions)
+        found += self._shortfalls_without_checks(min_pass, no_regressions)
+        if require_cases and isinstance(self, ChangeEvaluation) and self.untested:
+            found.append(f"No case tests {some_of(self.untested)}. Add some.")
+        return found
 
     def _shortfalls_without_checks(self, min_pass: float | None, no_regressions: bool) -> list[str]:
         """Return the reasons to reject a candidate that come from its cases with no checks."""

@@ -21,6 +21,7 @@ from scenebook.errors import (
     ScenebookError,
     SceneNotFoundError,
     TemplateError,
+    did_you_mean,
     quoted,
 )
 from scenebook.features.evaluation.case_files import cases_as_yaml, parse_cases
@@ -205,6 +206,16 @@ def edit_case(registry: Registry, case_id: str, case: Case, user: User) -> None:
             if row.name == new.name and row.id != case_id:
                 raise ConflictError(f"Another case is named {new.name!r}. Choose another name.")
         _Writer(connection, user, None).update(old, new)
+
+
+def named_cases(registry: Registry, scene: str, names: Sequence[str]) -> list[StoredCase]:
+    """Return a scene's cases with these names, or raise CaseNotFoundError for an unknown name."""
+    found = read_cases(registry, [scene])
+    known = [case.name for case in found]
+    for name in names:
+        if name not in known:
+            raise CaseNotFoundError(f"{scene!r} has no case {name!r}.{did_you_mean(name, known)}")
+    return [case for case in found if case.name in names]
 
 
 def remove_cases(

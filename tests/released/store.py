@@ -1,4 +1,4 @@
-"""Stores what this build writes, for later ones to open: python -m tests.released.store 0.2
+"""Stores what this build writes, for later ones to open: python -m tests.released.store 0.3
 
 It starts from the dump of 0.1, so that every release's folder has those rows, and adds to each
 table that came since.
@@ -8,12 +8,15 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from scenebook import Registry, Review, User
+from scenebook import KeepCalls, Registry, Review, User
 from tests.postgres import Cluster, find_programs
 
 HERE = Path(__file__).parent
+CASES = "- name: plain\n  scene: ask\n  variables: {q: Why}\n  expect: {contains: Because}\n"
+LONGEST_KEPT = 365
 
 
 def scenebook(url, *arguments):
@@ -36,7 +39,29 @@ def add_dumped_rows(url):
         asked = review.change(author, [{"op": "disable", "scene": "price"}]).request
         review.decline(User("editor", "editor"), asked.number, "Still in use")
         review.change(author, [{"op": "activate", "ref": "price@2"}])
+        add_rows_of_0003(registry)
     scenebook(url, "token", "create", "author", "--role", "author", "--scope", "price")
+    scenebook(url, "token", "create", "tenant", "--scope", "*[tenant=a]", "--expires", "2999-01-01")
+    with tempfile.TemporaryDirectory() as folder:
+        (cases := Path(folder, "ask.yaml")).write_text(CASES, "utf-8")
+        scenebook(url, "cases", "import", cases)
+
+
+def add_rows_of_0003(registry):
+    with registry.edit() as repo:
+        repo.publish("fast", model={"name": "gpt-5.5"})
+        repo.publish(
+            "ask",
+            system_prompt="Be brief.<<#cache>>",
+            user_prompt_template="<<q>>",
+            model={"use": "fast"},
+        )
+        extends = {"extends": True}
+        repo.publish("ask[tenant=a]", user_prompt_template="<<#include ask>> For A.", meta=extends)
+    with registry.edit() as repo:
+        repo.publish("ask", user_prompt_template="Q: <<q>>", activate=False, base="ask@1")
+        repo.set_label("price@1", "first")  # which goes past the protection
+    registry.maintain()
 
 
 def add_undumped_rows(url):
@@ -45,6 +70,10 @@ def add_undumped_rows(url):
         for key in range(4):
             rendered = registry.get("price", rollout_key=key).render(tone="dry", total=key)
             registry.record(rendered, thumbs=key > 0)
+    with Registry(url, keep_calls=KeepCalls(days=LONGEST_KEPT)) as registry:
+        rendered = registry.get("ask", where={"tenant": "a"}, rollout_key="user").render(q="Why?")
+        registry.record_reply(rendered, "Because.")
+        registry.record(rendered, thumbs=True)
 
 
 def store(folder):

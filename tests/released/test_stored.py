@@ -13,6 +13,7 @@ from sqlalchemy import make_url
 
 from scenebook import Registry, Review, SceneDisabledError, User, init_database
 from tests.migrate.host import AWKWARD, pipe
+from tests.support import sql
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/dump.jsonl"))
 
@@ -39,7 +40,7 @@ def test_what_a_release_stored_opens_whole(release, form, empty_url, tmp_path, c
     init_database(empty_url)
     if form == "upgraded database":
         upgraded = cli("init", "--db", empty_url)
-        assert (upgraded.code, "to 0003" in upgraded.err) == (0, True)
+        assert (upgraded.code, "to 0003" in upgraded.err) == (0, release.name != "0.3")
         assert cli("usage", "--db", empty_url).code == 0
 
     assert cli("doctor", "--db", empty_url).code == 0
@@ -80,3 +81,27 @@ def test_what_came_with_revision_0002_still_works(empty_url, cli):
         assert registry.get("price", where={"locale": "de-AT"}).render(total=1).text == "1 Euro"
         Review(registry).approve(User("editor", "editor"), 2)
         assert registry.render("price", total=1).text == "warm: 1.0"
+
+
+def test_what_came_with_revision_0003_still_works(empty_url, cli):
+    load(Path(__file__).parent / "0.3", empty_url)
+    assert cli("init", "--db", empty_url).code == 0
+    sql(empty_url, "UPDATE prompt_calls SET expires_at = '2999-01-01 00:00:00.000000'")
+
+    def listed(*command):
+        return cli(*command, "--json", "--db", empty_url).json
+
+    assert listed("token", "list")[-1]["scopes"] == ["*[tenant=a]"]
+    assert [case["name"] for case in listed("cases", "list")] == ["plain"]
+    assert listed("history", "-n", 1)[0]["unreviewed"]
+    assert sql(empty_url, "SELECT base_version FROM prompt_bases WHERE scene = 'ask'") == [(1,)]
+    with Registry(empty_url) as registry:
+        rendered = registry.render("ask", where={"tenant": "a"}, q="Why?")
+        assert (rendered.system, rendered.user) == ("Be brief.", "Why? For A.")
+        assert rendered.model == {"name": "gpt-5.5"}
+        (call,) = registry.calls("ask")
+        assert (call.reply, call.exact, call.render().messages) == (
+            "Because.",
+            True,
+            rendered.messages,
+        )

@@ -65,9 +65,9 @@ class _Rule(NamedTuple):
         if (self.folders_only and not is_folder) or not self.name.match_file(parts[-1]):
             return False
         last = len(parts) - 1
-        reached = {0}
+        reached = {0}  # the positions in `parts` at which the next step may start
         for step in self.steps:
-            if step is None:
+            if step is None:  # `**` passes over any number of folders
                 reached = set(range(min(reached, default=last + 1), last + 1))
             else:
                 reached = {at + 1 for at in reached if at < last and step.match_file(parts[at])}

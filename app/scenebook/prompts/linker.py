@@ -114,7 +114,10 @@ class Linker:
         return self.prompt(self._chosen(self._read(ref), ()))
 
     def _read(self, ref: str) -> Reference:
-        """Parse a reference as `read_reference` does, counting a fitting variant's labels too."""
+        """Parse a caller's reference. `greet@v2` is version 2, unless `v2` is a label.
+
+        It is a label if the scene has it, or if a variant that fits the caller has.
+        """
         written = parse_reference(ref)
         if written.printed_version is None:
             return written

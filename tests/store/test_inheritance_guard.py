@@ -256,3 +256,32 @@ def test_a_parent_may_include_the_variant_that_extends_it_by_its_full_name(url, 
     publish(registry, "a[env=s]", "Like <<#include a[t=1]>>")
     with Registry(url) as started:
         assert started.render("a", where={"t": 1, "env": "s"}).text == "Like A!!"
+
+
+LOOP = "<<#if docs>><<#for d in docs>><<d.title>><<#end>><<#end>>"
+
+
+@pytest.mark.parametrize(
+    ("child", "child_default", "parent", "parent_default", "expected"),
+    [
+        ("A<<#include a>>", "none", f"B{LOOP}", None, "AB"),
+        ("", "none", f"B{LOOP}", [{"title": "t"}], "Bt"),
+        ("<<docs>> <<#include a>>", "none", f"B{LOOP}", None, "none B"),
+        (f"A{LOOP}<<#include a>>", None, "B<<docs>>", "none", "ABnone"),
+        (f"A{LOOP}", None, "B", "none", "A"),
+        ("A<<#include a>>", [{"title": "own"}], f"B{LOOP}", [{"title": "t"}], "ABown"),
+    ],
+)
+def test_a_default_reaches_another_variant_s_text_only_if_it_fits(
+    registry, child, child_default, parent, parent_default, expected
+):
+    publish(registry, "a", "Base")
+    for name, text, default in (
+        ("a[tenant=acme]", child, child_default),
+        ("a[locale=de]", parent, parent_default),
+    ):
+        declared = {"docs": {"default": default}} if default else None
+        publish(registry, name, text, variables=declared, meta=EXTENDS)
+    prompt = registry.get("a", where={"tenant": "acme", "locale": "de"})
+    for each in (prompt, pickle.loads(pickle.dumps(prompt))):
+        assert each.render().text == expected

@@ -87,3 +87,26 @@ def test_the_impact_warns_when_a_value_cuts_a_prefix_that_was_long_enough_to_cac
         "'long': <<#if date>> cuts the fixed prefix, which providers can cache, from about 1,077 "
         "tokens to 2. Move it below the fixed text."
     ]
+
+
+def test_one_variant_s_thinking_budget_is_fitted_to_another_s_max_tokens(registry):
+    thinking = {"type": "enabled", "budget_tokens": 2000}
+    publish(registry, "a", "Hi", model={"name": "claude-haiku-4-5"})
+    publish(registry, "a[locale=de]", model={"thinking": thinking}, meta={"extends": True})
+    publish(registry, "a[tenant=b]", model={"max_tokens": 100}, meta={"extends": True})
+    for where in ({"tenant": "b", "locale": "de"}, {"locale": "de", "tenant": "b"}):
+        request = registry.render("a", where=where).to_anthropic()
+        assert request["max_tokens"] == 100 and "thinking" not in request
+
+
+def test_the_impact_warns_when_a_fragment_s_variant_cuts_its_includer_s_prefix(registry):
+    date = "<<#if date>>It is <<date>>.<<#end>>"
+    publish(registry, "tone", "Be kind.")
+    publish(registry, "early", f"<<#include tone>>{LONG}<<question>>")
+    publish(registry, "late", f"{LONG}<<#include tone>><<question>>")
+    assert not publish(registry, "tone[tenant=a]", "Be brief.").warnings
+    assert publish(registry, "tone[tenant=a]", f"Be kind.{date}").warnings == (
+        "'early': for tenant=a, <<#if date>> cuts the fixed prefix, which providers can cache, "
+        "from about 1,078 tokens to 2. Move it below the fixed text.",
+    )
+    assert not publish(registry, "tone[tenant=a]", f"Be calm.{date}").warnings  # cut already

@@ -25,11 +25,18 @@ def has_late_text(template: Template) -> bool:
     return _split(template, {}).after >= _LEAST_CUT_TOKENS
 
 
+def has_cacheable_prefix(template: Template) -> bool:
+    """Return whether a template's fixed prefix is long enough for providers to cache."""
+    return template.size >= LEAST_CACHED_TOKENS and (
+        _split(template, {}).before >= LEAST_CACHED_TOKENS
+    )
+
+
 def prefix_cut(old: Template, new: Template) -> str | None:
     """Return a warning if a change moves part of a cacheable prefix behind a value."""
-    if old.size < LEAST_CACHED_TOKENS or (was := _split(old, {})).before < LEAST_CACHED_TOKENS:
+    if not has_cacheable_prefix(old):
         return None
-    now = _split(new, {})
+    was, now = _split(old, {}), _split(new, {})
     moved = min(was.before - now.before, now.after - was.after)  # deleted text is no loss
     if now.first_varying is None or moved < _LEAST_CUT_TOKENS:
         return None

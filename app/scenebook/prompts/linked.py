@@ -79,6 +79,7 @@ class LinkedVersion:
             joined.user,
             templates or NOTHING,
             defaults_of(self.declarations) or NOTHING,
+            joined.withheld,
         )
         self.declared: Mapping[str, dict[str, Any]] = (
             self._included_declarations() | self.declarations or NOTHING
@@ -178,6 +179,7 @@ class _Joined(NamedTuple):
     declarations: dict[str, dict[str, Any]]
     includes: Links
     inlined: Links
+    withheld: Mapping[str, frozenset[str]] = NOTHING  # as for `Template`
 
 
 def _join(
@@ -195,6 +197,7 @@ def _join(
     includes: dict[str, LinkedVersion] = {}
     inlined: dict[str, LinkedVersion] = {}
     taken: set[str] = set()  # the sections of the parent that are used
+    of_parent: set[str] = set()  # the keys of `inlined` that write out the parent
     for field, tree in ((SYSTEM, parsed.system), (USER, parsed.user)):
         if field not in sections:
             continue
@@ -208,10 +211,12 @@ def _join(
             if parent and _is_parent(own, links, ref):
                 texts = _given_by_include(own, parent, field)
                 included, taken = parent.only(texts), taken | texts
+                of_parent.add(node.ref)
             inlined[node.ref] = included
 
     # With the texts settled, take the declarations, the schema and the model settings.
     declarations = parsed.declarations
+    withheld: Mapping[str, frozenset[str]] = NOTHING
     if parent and parsed.base:
         inherited = parent.definition.content
         if SHARED in sections and not _sets_use(own):
@@ -221,6 +226,10 @@ def _join(
             for ref, each in includes.items()
         }
         declarations = _inherited_declarations(parent, base) | declarations
+        if base and defaults_of(declarations):
+            declarations, withheld = _fit_defaults(
+                own, base, declarations, trees, inlined, of_parent
+            )
         fields["variables"] = dump_json(declarations) if declarations else None
         if content.value("output_schema") is None:
             fields["output_schema"] = inherited.output_schema
@@ -234,7 +243,35 @@ def _join(
         model = {key: value for key, value in model.items() if value is not None}
         fields["model"] = dump_json(model) if model else None
     served = Definition(own.scene, own.version, content._replace(**fields), own.source, own.origin)
-    return _Joined(served, trees[SYSTEM], trees[USER], declarations, includes, inlined)
+    return _Joined(served, trees[SYSTEM], trees[USER], declarations, includes, inlined, withheld)
+
+
+def _fit_defaults(
+    own: Definition,
+    base: Definition,
+    declarations: dict[str, dict[str, Any]],
+    trees: Mapping[str, list[Node]],
+    inlined: Links,
+    of_parent: set[str],
+) -> tuple[dict[str, dict[str, Any]], dict[str, frozenset[str]]]:
+    """Return a variant's declarations, and the defaults to withhold from its parent's texts.
+
+    The guard never sees two variants together. So a default of one applies to the other's text only
+    if it is fit for that text: `"none"` does not reach a loop.
+    """
+    from scenebook.prompts.value_fit import unfit_defaults  # which few renders need
+
+    in_base, in_own = base.parsed().declarations, own.parsed().declarations
+    empty = Template([], [], NOTHING)
+    templates = {key: empty if key in of_parent else each.template for key, each in inlined.items()}
+    own_text = Template(trees[SYSTEM], trees[USER], templates)
+    unfit = unfit_defaults(defaults_of(declarations), own_text) - in_own.keys()
+    fitted = {
+        name: in_base.get(name, {}) if name in unfit else declared
+        for name, declared in declarations.items()
+    }
+    defaults = defaults_of(fitted)
+    return fitted, {key: unfit_defaults(defaults, inlined[key].template) for key in of_parent}
 
 
 def _parent_of(own: Definition, links: Links) -> LinkedVersion | None:

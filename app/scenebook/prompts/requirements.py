@@ -2,19 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from scenebook.errors import quoted
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.variables import has_type
-from scenebook.template.filters import FILTERS
-from scenebook.template.history import as_messages
-from scenebook.template.messages import image_part
+from scenebook.prompts.value_fit import ONE_OF, allows, default_will_do
 from scenebook.template.nodes import Path
-from scenebook.template.paths import read_step
 from scenebook.template.requirements import ITEM, Requirement, TextRequirements, text_requirements
-from scenebook.template.values import MISSING, UnusableValueError, as_sequence
+from scenebook.template.values import MISSING
 
 # A value that allows the use on the left allows those on the right too.
 _ALLOWS = {
@@ -25,15 +21,6 @@ _ALLOWS = {
     "type integer": ("type number", "formatted as a number", "written"),
     "type number": ("formatted as a number", "written"),
     "type string": ("transcript", "written"),
-}
-_ONE_OF = "one of "
-_TRIALS: dict[str, Callable[[Any], object]] = {
-    "loop": as_sequence,
-    "mapping": lambda value: value if isinstance(value, dict) else None,
-    "messages": as_messages,
-    "transcript": FILTERS["transcript"].apply,
-    "image": image_part,
-    "formatted as a number": lambda value: format(value, "f"),
 }
 _WORDING = {
     "mapping": "as a mapping",
@@ -146,9 +133,7 @@ def _declared(linked: LinkedVersion, read: set[Path]) -> Iterator[Requirement]:
             if kind := declared.get("type"):
                 yield Requirement(path, f"type {kind}", only_with)
             if choices := declared.get("enum"):
-                yield Requirement(
-                    path, _ONE_OF + json.dumps(choices, ensure_ascii=False), only_with
-                )
+                yield Requirement(path, ONE_OF + json.dumps(choices, ensure_ascii=False), only_with)
             if declared := declared.get("items"):
                 path = (*path, ITEM)
                 yield Requirement(path, "not None", only_with)
@@ -162,49 +147,9 @@ def _relaxed(requirement: Requirement, defaults: Mapping[str, Any]) -> Requireme
     if not requirement.path or requirement.path[0] not in defaults:
         return requirement
     default = defaults[requirement.path[0]]
-    if default is not MISSING and not _default_will_do(default, requirement):
+    if default is not MISSING and not default_will_do(default, requirement):
         return requirement._replace(only_with=())
     return requirement._replace(only_with=requirement.only_with or requirement.path[:1])
-
-
-def _default_will_do(default: Any, requirement: Requirement) -> bool:
-    """Return whether a variable's default meets a requirement."""
-    try:
-        if requirement.only_with and not any(
-            each is not MISSING and each for each in _values_at(default, requirement.only_with)
-        ):
-            return True
-        values = _values_at(default, requirement.path)
-    except UnusableValueError:
-        return False
-    return all(each is not MISSING and _allows(each, requirement.use) for each in values)
-
-
-def _allows(value: Any, use: str) -> bool:
-    """Return whether a declared default or enum choice is fit for a use, such as `loop`."""
-    if use.startswith(_ONE_OF):
-        return repr(value) in map(repr, json.loads(use.removeprefix(_ONE_OF)))
-    if use.startswith("type "):
-        return value is None or has_type(value, use.removeprefix("type "))
-    try:
-        if use.startswith("fit for |"):
-            FILTERS[use.partition("|")[2]].apply(value)
-        elif use in _TRIALS and (value or use.startswith("formatted")):
-            return _TRIALS[use](value) is not None
-    except (UnusableValueError, TypeError, ValueError):
-        return False
-    return value is not None or use != "not None"
-
-
-def _values_at(start: Any, path: Path) -> list[Any]:
-    """Return the values at a path, given the value of its variable. `ITEM` takes every item."""
-    values = [start]
-    for step in path[1:]:
-        if step == ITEM:
-            values = [item for each in values for item in as_sequence(each) or ()]
-        else:
-            values = [MISSING if each is MISSING else read_step(each, step) for each in values]
-    return values
 
 
 def _is_only_its_own_test(requirement: Requirement) -> bool:
@@ -219,9 +164,9 @@ def _is_only_its_own_test(requirement: Requirement) -> bool:
 def _implies(known: Requirement, requirement: Requirement) -> bool:
     """Return whether a value that meets the `known` requirement must meet the other too."""
     if known.path == requirement.path:
-        if known.use.startswith(_ONE_OF):
-            choices = json.loads(known.use.removeprefix(_ONE_OF))
-            return all(_allows(each, requirement.use) for each in choices)
+        if known.use.startswith(ONE_OF):
+            choices = json.loads(known.use.removeprefix(ONE_OF))
+            return all(allows(each, requirement.use) for each in choices)
         return requirement.use in (known.use, *_ALLOWS.get(known.use, ()))
     if _starts_with(known.path, requirement.path):  # to read `user.name` is to have a `user`
         if known.path[len(requirement.path)] == ITEM:

@@ -29,6 +29,11 @@ Ranked: TypeAlias = Mapping[str, tuple[str, ...]]  # the values that each key ac
 
 _LONGEST_LOCALE = 100
 _POSIX_SUFFIX = re.compile(r"[.@].*")  # as in de_DE.UTF-8 and de_DE@euro
+# One item of an Accept-Language header, such as `de-AT` or `en;q=0.8`.
+_LANGUAGE = re.compile(
+    r"\s*(\*|[a-z]{2,3}(?:[-_][a-z0-9]+)*)\s*(?:;\s*q\s*=\s*([01](?:\.[0-9]*)?)\s*)?", re.IGNORECASE
+)
+_MOST_LANGUAGES = 64
 _CHINESE_SCRIPTS = {"TW": "Hant", "HK": "Hant", "MO": "Hant", "CN": "Hans", "SG": "Hans"}
 _FEW_NAMES = 64  # so many are looked up one by one, without listing a base's variants
 
@@ -37,10 +42,22 @@ def ranked_values(key: str, given: object) -> tuple[str, ...]:
     """Return the selector values that one entry of `where` matches, best first."""
     texts = _texts(given)
     if key == LOCALE:
-        texts = (wider for text in texts for wider in _locale_fallbacks(text))
+        texts = (wider for text in locales_in(given) for wider in _locale_fallbacks(text))
     return tuple(
         dict.fromkeys(text for text in texts if len(text) < NAME_LENGTH and is_selector_word(text))
     )
+
+
+def locales_in(given: object) -> Iterator[str]:
+    """Yield the locales in a value of `where`, best first. It may be an Accept-Language header."""
+    for text in _texts(given):
+        if "," in text or ";" in text:
+            items = map(_LANGUAGE.fullmatch, text.split(",", _MOST_LANGUAGES)[:_MOST_LANGUAGES])
+            weighted = [(item[1], float(item[2] or 1)) for item in items if item]
+            weighted.sort(key=lambda each: -each[1])
+            yield from (locale for locale, weight in weighted if weight and locale != "*")
+        else:
+            yield text
 
 
 def _texts(given: object) -> Iterator[str]:
@@ -123,10 +140,24 @@ def parse_where(pairs: Iterable[str]) -> dict[str, list[str]] | None:
     where: dict[str, list[str]] = {}
     for pair in filter(str.strip, pairs):
         key, equals, value = (part.strip() for part in pair.partition("="))
+        if key == LOCALE and all(map(_LANGUAGE.fullmatch, value.rstrip(",").split(","))):
+            where.setdefault(key, []).extend(locales_in(value))
+            continue
         if not (key and equals) or "=" in value:
             raise ScenebookError(f"Write each `where` apart, as KEY=VALUE, not {pair[:100]!r}.")
         where.setdefault(key, []).append(value)
     return where or None
+
+
+def split_where(typed: str) -> list[str]:
+    """Split `locale=de, tenant=acme` into its pairs. An Accept-Language header stays whole."""
+    pairs: list[list[str]] = []
+    for part in typed.split(","):
+        if pairs and pairs[-1][0].partition("=")[0].strip() == LOCALE and _LANGUAGE.fullmatch(part):
+            pairs[-1].append(part)
+        else:
+            pairs.append([part])
+    return [",".join(parts) for parts in pairs]
 
 
 class Variants:

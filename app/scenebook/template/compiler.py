@@ -89,10 +89,12 @@ class Scope(NamedTuple):
 
     def entering(self, include: Include) -> "Scope":
         """Return the scope inside an include. The includer's defaults win over the included's."""
-        included = self.template.includes[include.ref]
-        if included.defaults.keys() <= self.defaults.keys():
-            return Scope(included, self.defaults, self.bound)
-        return Scope(included, {**included.defaults, **self.defaults}, self.bound)
+        included, defaults = self.template.includes[include.ref], self.defaults
+        if withheld := self.template.withheld.get(include.ref):
+            defaults = {name: each for name, each in defaults.items() if name not in withheld}
+        if included.defaults.keys() <= defaults.keys():
+            return Scope(included, defaults, self.bound)
+        return Scope(included, {**included.defaults, **defaults}, self.bound)
 
     def is_optional(self, name: str) -> bool:
         """Return whether a name is a variable declared optional, and not a loop's item."""

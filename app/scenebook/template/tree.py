@@ -43,6 +43,7 @@ class Template:
     Attributes:
         includes: The included templates, by written reference. They are shared, never copied.
         defaults: The variables that this scene declares optional, with MISSING for no default.
+        withheld: The names of the defaults that do not apply inside an include, by its reference.
         uses: Each variable, in order of appearance, and whether it is required. A variable is
             optional if it is declared so, or appears only in `<<#if x>>` or inside that block.
         injects: Whether a `#file`, `#shell` or `#inject` tag appears.
@@ -52,7 +53,7 @@ class Template:
 
     __slots__ = (
         *("block_depth", "defaults", "include_depth", "includes", "injects", "node_count"),
-        *("annotates", "size", "system", "user", "uses"),
+        *("annotates", "size", "system", "user", "uses", "withheld"),
     )
 
     def __init__(
@@ -61,11 +62,13 @@ class Template:
         user: list[Node],
         includes: Mapping[str, "Template"],
         defaults: Mapping[str, Any] = MappingProxyType({}),
+        withheld: Mapping[str, frozenset[str]] = MappingProxyType({}),
     ) -> None:
         self.system = system
         self.user = user
         self.includes = includes
         self.defaults = defaults
+        self.withheld = withheld
         self.uses: dict[str, bool] = {}
         self.injects = self.annotates = False
         self.size = self.node_count = self.block_depth = self.include_depth = 0

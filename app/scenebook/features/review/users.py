@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 
 from scenebook.errors import ScenebookError
 from scenebook.prompts.patterns import checked_pattern, covers
-from scenebook.prompts.references import split_variant
-from scenebook.prompts.variants import ranked_values
+from scenebook.prompts.references import LOCALE, split_variant
+from scenebook.prompts.variants import locales_in, ranked_values
 
 Role = Literal["reader", "author", "editor"]
 
@@ -73,6 +73,8 @@ def covers_call(user: User, served: str, where: Mapping[str, Any]) -> bool:
     scene, own = split_variant(served)
     # Of a list of values, the first says whose call it is. The others are only fallbacks.
     first = {key: each[:1] if isinstance(each, list) else each for key, each in where.items()}
+    if LOCALE in where:
+        first[LOCALE] = next(locales_in(where[LOCALE]), None)
     first = {**own, **first}
     return not user.scopes or any(
         fnmatchcase(scene, pattern)

@@ -31,7 +31,7 @@ from scenebook.prompts.prompt import linked_of
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.text_values import text_forms
 from scenebook.prompts.variables import Variable
-from scenebook.prompts.variants import parse_where
+from scenebook.prompts.variants import parse_where, split_where
 from scenebook.runtime.registry import Registry
 from scenebook.server.console.frame import Form, Number, Posted, page, see_other
 from scenebook.server.dependencies import Prompts, Reader, Writer
@@ -271,6 +271,6 @@ def _paths(lines: list[str]) -> dict[str, Cell]:
 def typed_where(text: str) -> dict[str, Any]:
     """Return the `where` in a text such as `locale=de, tenant=acme`."""
     with suppress(ScenebookError):
-        where = parse_where(text.split(",")) or {}
+        where = parse_where(split_where(text)) or {}
         return {key: each[0] if len(each) == 1 else each for key, each in where.items()}
     raise ScenebookError("Write `where` as key=value, with commas between: locale=de, tenant=acme.")

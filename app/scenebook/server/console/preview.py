@@ -20,7 +20,7 @@ from scenebook.prompts.requirements import no_longer_used
 from scenebook.prompts.source import Entries, Entry, Source
 from scenebook.prompts.text_values import values_from_text
 from scenebook.prompts.variables import Variable
-from scenebook.prompts.variants import Variants, parse_where
+from scenebook.prompts.variants import Variants, parse_where, split_where
 from scenebook.server.console.editor_fields import SETTINGS, TITLES, Typed, content_from, typed_in
 from scenebook.server.console.settings_fields import MODEL_TITLES, control_for
 from scenebook.template.messages import text_of
@@ -119,7 +119,7 @@ def selector_text(scene: str) -> str:
 def _choice(variants: Variants, typed: str) -> tuple[Choice | None, str | None]:
     """Return how a typed `where` chooses variants, and a message if it cannot be read."""
     try:
-        return choice_of(variants, parse_where(typed.split(",")), None), None
+        return choice_of(variants, parse_where(split_where(typed)), None), None
     except ScenebookError:
         return None, "Write `where` as key=value, with commas between: locale=de, tenant=acme."
 

@@ -7,25 +7,28 @@ from functools import cache
 
 from sqlalchemy import func, select
 
-from scenebook.errors import TemplateError, some_of
+from scenebook.errors import SceneNotFoundError, TemplateError, some_of
 from scenebook.files.lint import foreign_placeholders, malformed_tags
 from scenebook.prompts.content import TEXT_FIELDS
 from scenebook.prompts.definition import Definition
-from scenebook.prompts.fixed_prefix import has_late_text, prefix_cut
+from scenebook.prompts.fixed_prefix import has_cacheable_prefix, has_late_text, prefix_cut
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.linker import Linker
+from scenebook.prompts.linker import Choice, Linker
 from scenebook.prompts.providers.langfuse import NotExpressibleError, langfuse_messages
 from scenebook.prompts.references import folded_path, path_problem, split_variant
 from scenebook.prompts.reply_fields import fields_lost
 from scenebook.prompts.requirements import describe_requirements, no_longer_used, unused_variables
 from scenebook.prompts.source import Entry
+from scenebook.prompts.variants import ranked
 from scenebook.store.changes.assessment import Assessment
-from scenebook.store.changes.impact import Effect, name_of, versions_of
+from scenebook.store.changes.impact import Effect, brought_in, name_of, versions_of
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.read.clients import may_have_client
 from scenebook.store.read.ended_rollouts import ended_rollouts
 from scenebook.store.read.view import FEW_NAMES
 from scenebook.store.schema.tables import templates
+
+_MOST_VARIANTS_TRIED = 20  # for each includer, since a seed may bring thousands of tenants at once
 
 
 def warnings_of(assessment: Assessment) -> Iterator[str]:
@@ -128,11 +131,35 @@ def _about_requests(assessment: Assessment, effect: Effect) -> Iterator[str]:
     if reason := assessment.unsendable.get(effect.ref):
         yield f"requests would fail: {reason}"
     old, new = versions_of(effect)
+    if new and effect.where:
+        yield from _prefixes_cut_by_variants(assessment, effect, new)
     if new is None or effect.where or not has_late_text(new.template):
         return
     was = assessment.served_until_now(name_of(effect), old)
     if was and (cut := prefix_cut(was.template, new.template)):
         yield cut
+
+
+def _prefixes_cut_by_variants(
+    assessment: Assessment, effect: Effect, includer: LinkedVersion
+) -> Iterator[str]:
+    """Warn of each variant of a fragment that cuts its includer's prefix for its own callers."""
+    if not has_cacheable_prefix(includer.template):
+        return
+    varying = (part.definition.scene for part in brought_in(effect) if part.template.uses)
+    own = split_variant(includer.definition.scene)[1]
+    for scene in sorted(set(varying))[:_MOST_VARIANTS_TRIED]:
+        if selector := split_variant(scene)[1]:
+            where = ranked(selector | own)
+            with suppress(TemplateError, SceneNotFoundError):  # the guard reports it
+                was, now = (
+                    Linker(side.state, choice=Choice(side.variants, where, None, {}))
+                    .link(includer.own)
+                    .template
+                    for side in (assessment.before, assessment.after)
+                )
+                if cut := prefix_cut(was, now):
+                    yield f"for {scene.partition('[')[2].removesuffix(']')}, {cut}"
 
 
 def _reply_fields_lost(old: LinkedVersion, new: LinkedVersion) -> list[str]:

@@ -79,7 +79,7 @@ _HOMES = {
     "PromptTemplate": "store.schema.models",
     "Registry": "runtime.registry",
     "Rendered": "prompts.rendered",
-    "Review": "features.review.review",
+    "Review": "features.approvals.review",
     "SceneInfo": "prompts.source",
     "Snapshot": "runtime.snapshot",
     "User": "features.review.users",
@@ -93,9 +93,9 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from scenebook.context.workspace import Workspace
+    from scenebook.features.approvals.review import Review
     from scenebook.features.calls.calls import Call
     from scenebook.features.review.requests import ChangeRequest
-    from scenebook.features.review.review import Review
     from scenebook.features.review.users import User
     from scenebook.prompts.injection import Injector
     from scenebook.prompts.prompt import Prompt

@@ -3,6 +3,7 @@
 import pytest
 
 from scenebook import ConflictError, Registry, TemplateError, init_database
+from scenebook.features.approvals.decisions import approve
 from scenebook.features.candidates import (
     OpenRequest,
     SceneFolder,
@@ -12,7 +13,6 @@ from scenebook.features.candidates import (
 )
 from scenebook.features.changes import SetRollout
 from scenebook.features.review.changes import make_change
-from scenebook.features.review.decisions import approve
 from scenebook.features.review.users import User
 from scenebook.prompts.content import Content
 

@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from scenebook import KeepCalls, Registry, ScenebookError
+from scenebook.features.approvals.decisions import approve
 from scenebook.features.browsing import reading
 from scenebook.features.calls import replay as replaying
 from scenebook.features.candidates import (
@@ -22,7 +23,6 @@ from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.stored_cases import save_cases
 from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation
 from scenebook.features.review.changes import make_change
-from scenebook.features.review.decisions import approve
 from scenebook.features.review.users import User
 from scenebook.files.scene_file import format_scene_file
 from scenebook.llm import Case, Client

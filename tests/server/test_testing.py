@@ -9,9 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from scenebook import KeepCalls, Registry, User
+from scenebook.features.approvals import decisions
 from scenebook.features.evaluation import running, runs, workflow
 from scenebook.features.evaluation.stored_cases import read_cases, save_cases
-from scenebook.features.review import decisions
 from scenebook.features.review.changes import make_change
 from scenebook.features.webhooks.messages import _next_event
 from scenebook.llm import Case, Client

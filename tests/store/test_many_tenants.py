@@ -8,8 +8,8 @@ from sqlalchemy import create_engine, event
 from sqlalchemy.orm import Session
 
 from scenebook import PromptRepository, Registry, Review, ScenebookError, User, init_database
+from scenebook.features.approvals.queue import out_of_date
 from scenebook.features.changes import PlannedChange
-from scenebook.features.review.queue import out_of_date
 from scenebook.prompts import variant_index
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion

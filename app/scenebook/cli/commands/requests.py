@@ -127,7 +127,7 @@ def list_requests(
     db: DatabaseOption = None,
 ) -> None:
     """List the requests that wait for an editor, newest first."""
-    from scenebook.features.review import queue
+    from scenebook.features.approvals import queue
 
     limit = limit or (None if as_json else _A_PAGE)
     with open_registry(db) as registry:
@@ -158,7 +158,7 @@ def _state(found: "ChangeRequest") -> str:
 @request.command(epilog=example("scenebook request show 7"))
 def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption = None) -> None:
     """Show a request, with what it would change."""
-    from scenebook.features.review.decisions import examining, rollout_verdicts
+    from scenebook.features.approvals.decisions import examining, rollout_verdicts
     from scenebook.files.diff import diff_contents
 
     with open_registry(db) as registry:
@@ -210,7 +210,7 @@ def approve(
     db: DatabaseOption = None,
 ) -> None:
     """Apply someone else's request, as one release that is credited to you both."""
-    from scenebook.features.review import decisions
+    from scenebook.features.approvals import decisions
 
     with open_registry(db) as registry:
         verdicts = decisions.rollout_verdicts(registry, number)
@@ -229,7 +229,7 @@ def decline(
     db: DatabaseOption = None,
 ) -> None:
     """Close someone else's request without applying it."""
-    from scenebook.features.review import decisions
+    from scenebook.features.approvals import decisions
 
     with open_registry(db) as registry:
         decisions.decline(registry, _user("editor"), number, reason, dry_run=dry_run)
@@ -244,7 +244,7 @@ def withdraw(
     db: DatabaseOption = None,
 ) -> None:
     """Close your own request."""
-    from scenebook.features.review import decisions
+    from scenebook.features.approvals import decisions
 
     with open_registry(db) as registry:
         decisions.withdraw(registry, _user("editor"), number, reason, dry_run=dry_run)
@@ -254,7 +254,7 @@ def withdraw(
 @request.command(epilog=example("scenebook request purge 7"))
 def purge(number: NumberArgument, dry_run: DryRunOption = False, db: DatabaseOption = None) -> None:
     """Erase the text that a declined or withdrawn request holds, as for a pasted secret."""
-    from scenebook.features.review import decisions
+    from scenebook.features.approvals import decisions
 
     with open_registry(db) as registry:
         decisions.purge(registry, number, dry_run=dry_run)

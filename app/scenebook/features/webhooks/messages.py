@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, select
 
+from scenebook.features.approvals.decisions import examine
 from scenebook.features.evaluation.runs import evidence_line
-from scenebook.features.review.decisions import examine
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Source
 from scenebook.store.changes.unreviewed import mark_unreviewed, reach_of_release

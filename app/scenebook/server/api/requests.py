@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from scenebook.bridge import in_own_thread
-from scenebook.features.review import decisions, queue
+from scenebook.features.approvals import decisions, queue
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User

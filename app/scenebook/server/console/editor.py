@@ -9,11 +9,11 @@ from starlette.responses import Response
 
 from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
 from scenebook.features import drafts
+from scenebook.features.approvals.decisions import is_own
 from scenebook.features.browsing import Records, reading
 from scenebook.features.candidates import UnsavedText
 from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
-from scenebook.features.review.decisions import is_own
 from scenebook.features.review.requests import (
     read_payload,
     read_request,

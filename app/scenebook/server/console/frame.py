@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from scenebook.errors import StoreError
-from scenebook.features.review import queue
+from scenebook.features.approvals import queue
 from scenebook.features.review.users import can_write
 from scenebook.features.usage.rollouts import figure
 from scenebook.prompts.variables import TYPES

@@ -10,12 +10,12 @@ from starlette.responses import Response
 from scenebook import Effect
 from scenebook.errors import ForbiddenError, ScenebookError, StoreError, TemplateError
 from scenebook.features import drafts
+from scenebook.features.approvals import decisions, queue
 from scenebook.features.browsing import Records, reading
 from scenebook.features.calls.replay import replay_if_calls
 from scenebook.features.candidates import OpenRequest
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.evaluation.runs import evidence_for
-from scenebook.features.review import decisions, queue
 from scenebook.features.review.protection import protected_patterns
 from scenebook.features.review.requests import (
     ChangeRequest,

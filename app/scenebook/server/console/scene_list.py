@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from scenebook.features.approvals.queue import declined_lately
 from scenebook.features.browsing import reading
 from scenebook.features.calls.calls import is_receipt
-from scenebook.features.review.queue import declined_lately
 from scenebook.features.scene_list import search_scenes
 from scenebook.features.usage.counts import last_used_with_variants
 from scenebook.prompts.patterns import covers

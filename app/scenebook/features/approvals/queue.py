@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from scenebook.features.review.decisions import examine
+from scenebook.features.approvals.decisions import examine
 from scenebook.features.review.requests import (
     ChangeRequest,
     count_open,

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scenebook.features.review import decisions, protection, queue
+from scenebook.features.approvals import decisions, queue
+from scenebook.features.review import protection
 from scenebook.features.review.changes import Outcome, make_change
 from scenebook.features.review.requests import ChangeRequest
 from scenebook.features.review.users import User

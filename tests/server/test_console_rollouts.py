@@ -9,7 +9,7 @@ from tests.features.usage.outcomes import report_of, roll_out, send
 from tests.server.pages import Visitor
 from tests.support import publish
 
-ENDED = "The guard ended the rollout of 'greet@2', which is worse than v1: thumbs is 0.3"
+ENDED = "Guard metrics ended the rollout of 'greet@2', which is worse than v1: thumbs is 0.3"
 WORSE = "Its rollout shows that 'greet@2' is worse than v1: thumbs is 0.3"
 
 
@@ -30,7 +30,10 @@ def worse(server):
 
 def test_a_rollout_that_the_guard_ended_is_shown_until_the_scene_moves_on(worse):
     worse.registry.maintain()
-    ed, banner = Visitor(worse), "The guard ended the rollout of version 2, which is worse than v1"
+    ed, banner = (
+        Visitor(worse),
+        "Guard metrics ended the rollout of version 2, which is worse than v1",
+    )
     assert banner in ed.get("/scene", name="greet").text
     assert "v2 was worse: rollout ended" in ed.get("/").text
     publish(worse.registry, "greet", "Hello <<name>>")

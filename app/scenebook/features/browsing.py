@@ -43,7 +43,7 @@ from scenebook.store.read.names import scene_of
 from scenebook.store.read.protection import read_protections
 from scenebook.store.read.seeds import DECLINED as DECLINED
 from scenebook.store.read.seeds import SeedRecord, holds
-from scenebook.store.read.usage import read_guard
+from scenebook.store.read.usage import read_guard_metrics
 from scenebook.store.read.view import TransactionView
 from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
@@ -220,7 +220,7 @@ class Records:
 
     def guard_metrics(self, scene: str) -> GuardMetrics:
         """Return the guard metrics of the scene's last rollout, which the next one keeps."""
-        return read_guard(self.stored.connection, scene)
+        return read_guard_metrics(self.stored.connection, scene)
 
     def last_activation(self, scene: str) -> Change | None:
         """Return the change that last made a version of the scene active."""

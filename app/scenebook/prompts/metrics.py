@@ -37,7 +37,7 @@ def checked_guard_metrics(guard: object) -> GuardMetrics:
     """Return guard metrics such as `{"thumbs": "higher"}` as a dict, or raise if malformed."""
     if not isinstance(guard, Mapping):
         raise ScenebookError(
-            f'A guard is a mapping such as {{"thumbs": "higher"}}, not {a_kind(guard)}.'
+            f'Guard metrics are a mapping like {{"thumbs": "higher"}}, not {a_kind(guard)}.'
         )
     for name, direction in guard.items():
         _check_name(name)

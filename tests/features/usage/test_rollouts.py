@@ -256,7 +256,7 @@ def test_every_guard_ends_a_candidate_whose_renders_fail(counting, url, cli, sce
     failed = render_for(counting, range(60), scene, name="Ada")
     report = report_of(counting)
     assert (report.verdict, report.failed_renders.candidate_keys) == ("worse", failed)
-    assert "There is no guard" in report.summary and not counting.maintain().done
+    assert "There are no guard metrics" in report.summary and not counting.maintain().done
     roll_out(counting, "greet@3", guard=THUMBS, allow_breaking=True)
     shown = " ".join(cli("rollout", "greet", "--report", "--db", url).out.split())
     assert f"failed renders 0 keys {failed} keys worse" in shown
@@ -330,10 +330,10 @@ def test_a_report_is_the_same_in_any_slices(counting, monkeypatch):
 
 def test_the_report_and_doctor_name_a_guard_metric_that_never_arrived(counting, url, cli):
     roll_out(counting, guard={"thumb": "higher"})
-    assert "The guard has had no outcome for thumb." in report_of(counting).summary
+    assert "The guard metrics have had no outcome for thumb." in report_of(counting).summary
     send(counting, range(5))
     said = " ".join(cli("doctor", "--db", url).out.split())
-    assert "guarded on 'thumb', which has never arrived. Did you mean 'thumbs'?" in said
+    assert "guard metric 'thumb', which has never arrived. Did you mean 'thumbs'?" in said
     roll_out(counting, guard=THUMBS)
     assert "never arrived" not in cli("doctor", "--db", url).out
 

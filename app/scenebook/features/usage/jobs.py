@@ -16,7 +16,7 @@ from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.database import Database
 from scenebook.store.db.lock import lock_writers
 from scenebook.store.read.cause import Cause
-from scenebook.store.read.usage import days_ago, read_guard, read_start
+from scenebook.store.read.usage import days_ago, read_guard_metrics, read_start
 from scenebook.store.schema.tables import flushes, key_outcomes, outcomes
 from scenebook.store.schema.upgrades import has_table
 from scenebook.store.transaction import read, write
@@ -111,7 +111,7 @@ def _still_holds(connection: Connection, report: Report) -> bool:
         report.scene in guarded_scenes(connection)
         and start is not None
         and start.release == report.release
-        and read_guard(connection, report.scene) == judged
+        and read_guard_metrics(connection, report.scene) == judged
     )
 
 

@@ -21,7 +21,7 @@ from scenebook.prompts.references import parse_reference
 from scenebook.prompts.source import Entry, resolve
 from scenebook.store.db.database import Database
 from scenebook.store.read.names import scene_of
-from scenebook.store.read.usage import days_ago, read_failed_share, read_guard, read_start
+from scenebook.store.read.usage import days_ago, read_failed_share, read_guard_metrics, read_start
 from scenebook.store.schema.tables import changes, key_outcomes, rollouts
 from scenebook.store.schema.upgrades import require_table
 
@@ -50,7 +50,7 @@ class Comparison:
     """The two arms on one metric.
 
     `difference` is the candidate's mean less the active one's, and lies from `low` to `high`.
-    `better` is None for a metric outside the guard, whose verdict is only higher or lower.
+    `better` is None for any but a guard metric, and its verdict is only higher or lower.
     """
 
     metric: str
@@ -81,7 +81,7 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class FailedRenders:
-    """How many keys in each arm have had a render fail. Every guard watches this."""
+    """How many keys in each arm have had a render fail. Guard metrics always include it."""
 
     active_keys: int
     candidate_keys: int
@@ -186,7 +186,10 @@ def rollout_report(
                 "what each version has done."
             )
         require_table(connection, key_outcomes, "A rollout's report")
-        guard, shares = read_guard(connection, scene), _read_shares(connection, scene, start.id)
+        guard, shares = (
+            read_guard_metrics(connection, scene),
+            _read_shares(connection, scene, start.id),
+        )
         others = [] if only_guard_metrics else _recorded_metrics(connection, start.id)
     splits = {
         metric: found
@@ -263,7 +266,7 @@ def worse_warnings(database: slices.Readable, refs: Iterable[str]) -> tuple[str,
 def guarded_scenes(connection: Connection) -> list[str]:
     """Return the scenes whose running rollout has guard metrics."""
     scenes = connection.scalars(select(rollouts.c.scene).order_by(rollouts.c.scene)).all()
-    return [scene for scene in scenes if read_guard(connection, scene)]
+    return [scene for scene in scenes if read_guard_metrics(connection, scene)]
 
 
 def silent_guard_metrics(connection: Connection) -> Iterator[str]:
@@ -271,11 +274,14 @@ def silent_guard_metrics(connection: Connection) -> Iterator[str]:
     for scene in guarded_scenes(connection):
         start = read_start(connection, scene)
         recorded = _recorded_metrics(connection, start.id) if start else []
-        for metric in (each for each in read_guard(connection, scene) if each not in recorded):
+        for metric in (
+            each for each in read_guard_metrics(connection, scene) if each not in recorded
+        ):
             yield (
-                f"The rollout of {scene!r} is guarded on {metric!r}, which has never arrived."
+                f"The rollout of {scene!r} has the guard metric {metric!r}, which has never "
+                "arrived."
                 f"{did_you_mean(metric, recorded)} Record it for renders that have a rollout_key, "
-                "or change the guard."
+                "or change the guard metrics."
             )
 
 
@@ -454,9 +460,9 @@ def _conclusion(
         return [each.metric for each in metrics if each.verdict == verdict]
 
     guarded = [each for each in metrics if each.better]
-    unguarded = "There is no guard, so nothing will end this rollout."
+    unguarded = "There are no guard metrics, so nothing will end this rollout."
     silent = [each.metric for each in guarded if not (each.active.keys or each.candidate.keys)]
-    unheard = f" The guard has had no outcome for {' or '.join(silent)}." if silent else ""
+    unheard = f" The guard metrics have had no outcome for {' or '.join(silent)}." if silent else ""
     worse = named("worse")
     if failed.verdict == "worse":
         worse.append("failed renders")

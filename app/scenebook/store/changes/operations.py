@@ -293,7 +293,7 @@ class SetRollout(Operation):
     percent: float = field(metadata=_STRICT)
     guard: GuardMetrics | None = field(
         default=None,
-        metadata=_described("Which way each metric is better. Left out, the last guard is kept."),
+        metadata=_described("Which way each metric is better. Left out, the last ones are kept."),
     )
     expect: int | None = field(default=None, metadata=_EXPECT)
 
@@ -308,10 +308,10 @@ class SetRollout(Operation):
             raise ConflictError(f"{candidate.ref!r} is already active. Roll out another version.")
         rollout = Rollout(candidate, float(percent))
         proposal.set_rollout(candidate.scene, rollout)
-        last = proposal.last_guard(candidate.scene)
+        last = proposal.last_guard_metrics(candidate.scene)
         guard = last if self.guard is None else checked_guard_metrics(self.guard)
         check_metric_names(proposal, candidate.scene, guard.keys() - last.keys())
-        proposal.set_guard(candidate.scene, guard)
+        proposal.set_guard_metrics(candidate.scene, guard)
         return rollout
 
     @property

@@ -15,7 +15,7 @@ from scenebook.store.read.bases import Base
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.includers import includers
 from scenebook.store.read.seeds import SeedRecord
-from scenebook.store.read.usage import read_guard
+from scenebook.store.read.usage import read_guard_metrics
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import guards
 from scenebook.store.schema.upgrades import require_table
@@ -48,7 +48,7 @@ class Proposal:
         self.purged_requests: set[int] = set()  # closed ones, whose operations hold purged text
         self.purged_traces: list[str] = []  # texts, keys and digests, for `erase_from_features`
         self.seed_records: dict[str, SeedRecord | None] = {}
-        self.guards: dict[str, GuardMetrics] = {}  # of the rollouts that these scenes will have
+        self.guard_metrics: dict[str, GuardMetrics] = {}  # of these scenes' rollouts afterwards
         self.warnings: list[str] = []
         self._by_digest: dict[str, dict[str, Definition]] = {}
         self._undigested: dict[str, list[Definition]] = {}  # until an equal version is sought
@@ -198,19 +198,19 @@ class Proposal:
         """Start or change a scene's rollout, or end it with None."""
         self._change(scene, rollout=rollout)
 
-    def last_guard(self, scene: str) -> GuardMetrics:
+    def last_guard_metrics(self, scene: str) -> GuardMetrics:
         """Return the guard metrics of the scene's last rollout, running or ended."""
-        if scene in self.guards:
-            return self.guards[scene]
+        if scene in self.guard_metrics:
+            return self.guard_metrics[scene]
         if isinstance(self.before, Proposal):
-            return self.before.last_guard(scene)
-        return read_guard(self.stored.connection, scene)
+            return self.before.last_guard_metrics(scene)
+        return read_guard_metrics(self.stored.connection, scene)
 
-    def set_guard(self, scene: str, guard: GuardMetrics) -> None:
+    def set_guard_metrics(self, scene: str, guard: GuardMetrics) -> None:
         """Set the guard metrics of the rollout that was just proposed."""
         if guard:
             require_table(self.stored.connection, guards, "Guarding a rollout")
-        self.guards[scene] = guard
+        self.guard_metrics[scene] = guard
 
     def _change(self, scene: str, **fields: Any) -> None:
         """Replace fields of a scene's entry."""

@@ -12,7 +12,7 @@ from scenebook.prompts.variant_index import Selector
 from scenebook.prompts.variants import may_be_parent, may_displace
 from scenebook.store.changes.impact import Effect, name_of, names_of
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.read.usage import read_guard
+from scenebook.store.read.usage import read_guard_metrics
 
 
 class Pointers(NamedTuple):
@@ -65,8 +65,8 @@ class Reach:
         return repointed | {
             scene
             for proposal in self._proposals
-            for scene, guard in proposal.guards.items()
-            if guard != read_guard(connection, scene)
+            for scene, guard in proposal.guard_metrics.items()
+            if guard != read_guard_metrics(connection, scene)
         }
 
     @cached_property

@@ -6,7 +6,7 @@ from scenebook.errors import ConflictError, quoted
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.changes.proposal import Proposal, number_of
-from scenebook.store.read.usage import read_guard
+from scenebook.store.read.usage import read_guard_metrics
 from scenebook.store.schema.tables import templates
 
 
@@ -34,7 +34,7 @@ def alias_into_scene(proposal: Proposal, alias: str) -> str:
     if entry.rollout:
         candidate = copies[entry.rollout.candidate.version]
         proposal.set_rollout(alias, entry.rollout._replace(candidate=candidate))
-        proposal.set_guard(alias, read_guard(proposal.stored.connection, scene))
+        proposal.set_guard_metrics(alias, read_guard_metrics(proposal.stored.connection, scene))
     return scene
 
 

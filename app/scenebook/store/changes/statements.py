@@ -8,7 +8,7 @@ from scenebook.prompts.content import JSON_FIELDS, Content
 from scenebook.prompts.source import Entry, Rollout
 from scenebook.store.changes.proposal import Proposal, number_of
 from scenebook.store.db.compacting import note_purge
-from scenebook.store.read.usage import read_guard, read_start
+from scenebook.store.read.usage import read_guard_metrics, read_start
 from scenebook.store.schema.columns import JsonText
 from scenebook.store.schema.tables import (
     aliases,
@@ -63,7 +63,7 @@ def write(proposal: Proposal, actor: str | None) -> None:
             connection, aliases, {"alias": name}, bool(before.target), {"target": after.target}
         )
     _write_bases(proposal)
-    _write_guards(proposal)
+    _write_guard_metrics(proposal)
     _write_seed_records(proposal)
 
 
@@ -120,14 +120,14 @@ def _write_bases(proposal: Proposal) -> None:
             connection.execute(bases.insert(), row)
 
 
-def _write_guards(proposal: Proposal) -> None:
+def _write_guard_metrics(proposal: Proposal) -> None:
     """Store the guard metrics of each rollout for which they differ from the stored ones."""
     connection = proposal.stored.connection
-    for scene, guard in proposal.guards.items():
+    for scene, guard in proposal.guard_metrics.items():
         start = (
             read_start(connection, scene) if (proposal.entry(scene) or Entry()).rollout else None
         )
-        if start and guard != read_guard(connection, scene):
+        if start and guard != read_guard_metrics(connection, scene):
             connection.execute(guards.delete().filter_by(rollout=start.id))
             for metric, better in guard.items():
                 row = {"rollout": start.id, "metric": metric, "better": better}

@@ -18,7 +18,7 @@ from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.history import undone_by
 from scenebook.store.read.includers import followed_as_latest
-from scenebook.store.read.usage import read_guard
+from scenebook.store.read.usage import read_guard_metrics
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, deleted
 
@@ -124,8 +124,10 @@ class _Reversal:
             candidate = self._previous_version(row)
             rollout = Rollout(candidate, row.previous_percent) if candidate else None
             proposal.set_rollout(row.scene, rollout)
-            if rollout and (guard := read_guard(proposal.stored.connection, row.scene, row.id)):
-                proposal.set_guard(row.scene, guard)
+            if rollout and (
+                guard := read_guard_metrics(proposal.stored.connection, row.scene, row.id)
+            ):
+                proposal.set_guard_metrics(row.scene, guard)
         elif row.previous_target is not None:
             for definition in proposal.stored.versions(row.scene):  # the alias became a scene
                 if (row.scene, definition.version) in self._created:

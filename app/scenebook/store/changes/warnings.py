@@ -104,7 +104,7 @@ def _found_worse(proposal: Proposal) -> Iterator[str]:
             tried = proposal.stored.version(each.scene, number)
             if tried and tried.content.same_as(each.content):
                 copy = "" if tried.ref == each.ref else f"{each.ref!r} equals {tried.ref!r}. "
-                yield f"{copy}The guard ended the rollout of {tried.ref!r}, {rollout.evidence}"
+                yield f"{copy}Guard metrics ended the rollout of {tried.ref!r}, {rollout.evidence}"
 
 
 def _warnings_about(effect: Effect, has_langfuse_callers: Callable[[], bool]) -> Iterator[str]:

@@ -54,7 +54,9 @@ def read_start(connection: Connection, scene: str, before: int | None = None) ->
     return Start(*row) if row else None
 
 
-def read_guard(connection: Connection, scene: str, before: int | None = None) -> GuardMetrics:
+def read_guard_metrics(
+    connection: Connection, scene: str, before: int | None = None
+) -> GuardMetrics:
     """Return the guard metrics of the scene's last rollout, running or ended.
 
     With `before`, the id of a change, take the last rollout that started before that change.

@@ -150,7 +150,7 @@ def _prefixes_cut_by_variants(
     own = split_variant(includer.definition.scene)[1]
     for scene in sorted(set(varying))[:_MOST_VARIANTS_TRIED]:
         if selector := split_variant(scene)[1]:
-            where = ranked(selector | own)
+            where = ranked({**selector, **own})
             with suppress(TemplateError, SceneNotFoundError):  # the guard reports it
                 was, now = (
                     Linker(side.state, choice=Choice(side.variants, where, None, {}))

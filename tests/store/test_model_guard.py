@@ -89,9 +89,10 @@ def test_the_impact_warns_when_a_value_cuts_a_prefix_that_was_long_enough_to_cac
     ]
 
 
-def test_one_variant_s_thinking_budget_is_fitted_to_another_s_max_tokens(registry):
+@pytest.mark.parametrize("name", ["claude-haiku-4-5", "our-deployment"])
+def test_one_variant_s_thinking_budget_is_fitted_to_another_s_max_tokens(registry, name):
     thinking = {"type": "enabled", "budget_tokens": 2000}
-    publish(registry, "a", "Hi", model={"name": "claude-haiku-4-5"})
+    publish(registry, "a", "Hi", model={"name": name})
     publish(registry, "a[locale=de]", model={"thinking": thinking}, meta={"extends": True})
     publish(registry, "a[tenant=b]", model={"max_tokens": 100}, meta={"extends": True})
     for where in ({"tenant": "b", "locale": "de"}, {"locale": "de", "tenant": "b"}):

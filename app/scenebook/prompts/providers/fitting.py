@@ -91,8 +91,11 @@ def fit_anthropic(settings: Settings) -> Iterator[str]:
         _check_prefill(settings, model)
         yield from _fit_claude_sampling(settings, model)
         yield from _fit_stop_sequences(settings)
-    elif settings.get("reasoning_effort") in ("none", "minimal"):  # the API has neither
-        settings["reasoning_effort"] = None if settings["reasoning_effort"] == "none" else "low"
+    else:
+        yield from _fit_thinking_budget(settings)
+        effort = settings.get("reasoning_effort")
+        if effort in ("none", "minimal"):  # the API has neither
+            settings["reasoning_effort"] = None if effort == "none" else "low"
     if _thinks(settings, model):
         yield from _leave_out(settings, CLAUDE_SAMPLING, "a model that thinks refuses it")
     if isinstance(settings.get("temperature"), int | float) and settings["temperature"] > 1:

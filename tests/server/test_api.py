@@ -223,6 +223,15 @@ def test_where_chooses_variants(serve, url):
     assert (rendered["user"], rendered["parts"]) == ("Speak firmly", parts)
 
 
+def test_locale_may_be_an_accept_language_header(serve, sqlite_url):
+    server, header = serve(sqlite_url), "fr;q=0.1,de-AT,de;q=0.9"
+    for scene in ("a", "a[locale=de]", "a[locale=fr]"):
+        publish(server, scene, scene)
+    got = server.reader.get("/api/v1/prompts/a", params={"where": f"locale={header}"})
+    rendered = server.reader.post("/api/v1/render/a", json={"where": {"locale": header}})
+    assert got.json()["parts"] == rendered.json()["parts"] == ["a[locale=de]@1"]
+
+
 def test_an_option_means_the_same_in_python_a_command_and_a_request(serve, sqlite_url, cli):
     server = serve(sqlite_url)
     for scene in ("a", "a[beta=true]", "a[tenant=acme]"):

@@ -323,3 +323,18 @@ def test_a_case_form_says_which_values_are_not_plain_text(server):
     boxes = re.findall(r'<textarea[^>]*name="value:(\w+)"([^>]*)>', html)
     hints = {name: re.findall(r'placeholder="(\w+)', rest) for name, rest in boxes}
     assert hints == {"user": ["JSON"], "vip": ["true"], "question": []}
+
+
+def test_a_run_offers_to_activate_its_version_only_until_that_is_done(server, prompts):
+    def is_offered(run):
+        finished(server, run)
+        return "Go on to activate" in Visitor(server).get("/run", id=run).text
+
+    run = start(server)
+    assert is_offered(run)
+    with prompts.edit() as repo:
+        repo.activate("tone@2")
+    assert not is_offered(run)
+    publish(prompts, "tone", "Be warm.")
+    assert not is_offered(run)
+    assert is_offered(start(server))  # a test of going back

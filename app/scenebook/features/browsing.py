@@ -47,7 +47,7 @@ from scenebook.store.read.usage import read_guard_metrics
 from scenebook.store.read.view import TransactionView
 from scenebook.store.repository import row_of
 from scenebook.store.schema.models import PromptTemplate
-from scenebook.store.schema.tables import templates
+from scenebook.store.schema.tables import changes, templates
 from scenebook.store.transaction import read
 
 _NEARBY = 50  # versions offered to choose from, on each side of the one in view
@@ -116,6 +116,12 @@ class Records:
         """Return the number of the scene's active version, or 0 if it has none."""
         entry = self.stored.entry(scene)
         return (number_of(entry.active) if entry else None) or 0
+
+    def is_or_became_active(self, scene: str, number: int, since: datetime) -> bool:
+        """Return whether a version is active, or has been activated since a moment."""
+        query = select(changes.c.id).filter_by(action="activate", scene=scene, version=number)
+        lately = query.where(changes.c.changed_at >= since).limit(1)
+        return self.active(scene) == number or bool(self.stored.rows(lately))
 
     def version(self, ref: str) -> Definition:
         """Return the version that a reference such as `greet@staging` names."""

@@ -233,7 +233,20 @@ def show_run(
         offered=offered,
         change=json.dumps(details.change) if details.change else None,
         dollars=dollars,
+        to_activate=_to_activate(prompts, details),
     )
+
+
+def _to_activate(prompts: Registry, details: runs.RunDetails) -> tuple[str, int] | None:
+    """Return the scene and version whose activation a run tested, unless that has been done."""
+    match details.change:
+        case {"operations": [{"op": "activate", "ref": str(ref)}, *_]}:
+            scene, _, number = ref.rpartition("@")
+            if number.isdecimal():
+                with reading(prompts) as records:
+                    if not records.is_or_became_active(scene, int(number), details.run.started_at):
+                        return scene, int(number)
+    return None
 
 
 @router.post("/run")

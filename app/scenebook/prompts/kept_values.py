@@ -22,6 +22,7 @@ from uuid import UUID
 
 import orjson
 
+from scenebook.errors import ScenebookError
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.template.arrays import to_python
 from scenebook.template.history import as_messages, as_transcript_messages
@@ -188,8 +189,38 @@ def with_types(values: dict[str, Any], types: Types) -> dict[str, Any]:
         holder = _item_at(values, path[:-1])
         if isinstance(text := holder[path[-1]], str):  # a path may be noted twice
             with suppress(ValueError, ArithmeticError):  # `redact` may have put another text there
-                holder[path[-1]] = _PARSERS[name](text)
+                holder[path[-1]] = _PARSERS[name](str(text))
     return values
+
+
+class TypedText(str):
+    """The text of a date, a decimal or the like, in a case. `kind` is its name in `Types`."""
+
+    kind: str
+
+
+def with_typed_texts(values: dict[str, Any], types: Types) -> dict[str, Any]:
+    """Make a `TypedText` of each text that `types` names. Raises for a malformed list."""
+    for each in types:
+        if not (isinstance(each, list) and each[1:] and str(each[0]) in _PARSERS):
+            raise ScenebookError(
+                "Each of `types` is a type and then a path, such as [date, order, day]. The types "
+                f"are {', '.join(_PARSERS)}."
+            )
+    for name, *path in types_within(values, types):
+        holder = _item_at(values, path[:-1])
+        text = holder[path[-1]] = TypedText(holder[path[-1]])
+        text.kind = name
+    return values
+
+
+def types_of_texts(value: Any, *path: str | int) -> Iterator[list[Any]]:
+    """Yield `[type name, *path]` for each `TypedText` inside a value."""
+    if isinstance(value, TypedText):
+        yield [value.kind, *path]
+    elif type(value) in (dict, list):
+        for step, each in value.items() if type(value) is dict else enumerate(value):
+            yield from types_of_texts(each, *path, step)
 
 
 def types_within(values: dict[str, Any], types: Types) -> Types:

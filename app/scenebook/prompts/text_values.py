@@ -1,7 +1,10 @@
 """Converts values that arrive as text, such as a table's cells, to the types that a scene uses."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any
 
 from scenebook.errors import ScenebookError, TemplateError
@@ -16,6 +19,7 @@ _TRUTHS = {
 }
 
 
+_LARGEST_EXPONENT = 400
 _ANY_ITEM = "*"  # in a path, for the items of a loop
 
 
@@ -93,7 +97,39 @@ def check_switch_defaults(linked: LinkedVersion) -> None:
 def values_from_text(linked: LinkedVersion, texts: Mapping[str, str]) -> dict[str, Any]:
     """Return the texts converted by `text_forms`, or raise ScenebookError for a bad one."""
     forms = text_forms(linked)
-    return {name: _value(name, str(text), forms.get(name, "text")) for name, text in texts.items()}
+    values = {
+        name: _value(name, str(text), forms.get(name, "text")) for name, text in texts.items()
+    }
+    for path, spec in _FieldUses(linked.template).formatted if values else ():
+        values = _fit_for_format(values, path, spec)
+    return values
+
+
+def _decimal(text: str) -> Decimal:
+    """Parse a decimal, but not one such as `1e999999999`, which would be formatted in full."""
+    if abs((number := Decimal(text)).adjusted()) > _LARGEST_EXPONENT:
+        raise ValueError(text)
+    return number
+
+
+_FORMATTABLE: tuple[Callable[[str], object], ...] = (
+    *(str, int, _decimal),
+    *(kind.fromisoformat for kind in (date, datetime, time)),
+)
+
+
+def _fit_for_format(value: Any, path: nodes.Path, spec: str) -> Any:
+    """Return a value with the text at a path made the number or date that `|format` needs."""
+    if path and isinstance(value, dict | list):
+        for step, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if path[0] in (str(step), _ANY_ITEM):
+                value[step] = _fit_for_format(item, path[1:], spec)
+    elif not path and isinstance(value, str):
+        for parse in _FORMATTABLE:
+            with suppress(ValueError, ArithmeticError):
+                format(parsed := parse(value), spec)
+                return parsed
+    return value
 
 
 def with_switches(linked: LinkedVersion, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,11 +154,12 @@ def with_switches(linked: LinkedVersion, values: Mapping[str, Any]) -> dict[str,
 
 
 class _FieldUses:
-    """The paths that a template tests for truth, and those that it shows or compares as text."""
+    """The paths that a template tests for truth, shows or compares as text, and formats."""
 
     def __init__(self, template: Template) -> None:
         self.tested: set[nodes.Path] = set()
         self.shown: set[nodes.Path] = set()
+        self.formatted: dict[tuple[nodes.Path, str], None] = {}  # each with its format, in order
         self._entered: set[object] = set()
         self._visit(template.as_included(), template, {})
 
@@ -138,6 +175,9 @@ class _FieldUses:
             match node:
                 case nodes.Value():
                     self.shown.add(whole(node.path))
+                    name, spec = node.filters[0] if node.filters else ("", None)
+                    if name == "format" and spec:
+                        self.formatted[whole(node.path), str(spec)] = None
                 case nodes.If():
                     for branch in node.branches:
                         literal = branch.equals[0] if branch.equals else True

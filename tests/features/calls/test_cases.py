@@ -1,19 +1,25 @@
 """Cases made from calls are customers' data, and so are their replies in runs."""
 
 import threading
+from datetime import date, datetime
+from decimal import Decimal
 
 import pytest
 from sqlalchemy import create_engine, event, make_url
 
 from scenebook import CallNotFoundError, ConflictError, ForbiddenError, KeepCalls, Registry, User
-from scenebook.errors import CaseNotFoundError
+from scenebook.errors import CaseNotFoundError, ScenebookError
+from scenebook.features.calls.calls import CallFilter, find_calls
 from scenebook.features.calls.cases import cases_from_calls, recent_calls_for_cases
 from scenebook.features.candidates import StoredVersion
 from scenebook.features.evaluation import runs
+from scenebook.features.evaluation.cases import values
 from scenebook.features.evaluation.plan import EvaluationPlan
 from scenebook.features.evaluation.stored_cases import read_case, read_cases, remove_cases
 from scenebook.features.evaluation.workflow import EvaluationJob, run_evaluation, start_evaluation
 from scenebook.llm import Client
+from scenebook.server.console.preview import SAMPLE, sample_values
+from scenebook.template.values import to_text
 from tests.features.calls.asking import ask, everything_stored
 from tests.llm.server import echo
 from tests.support import eventually, publish, sql
@@ -146,3 +152,40 @@ def test_a_postgres_role_that_only_reads_sees_no_copy_of_a_call(postgres_url, mo
     sql(postgres_url, f"CREATE ROLE {role} LOGIN", grant)
     assert "PRIVATE" in everything_stored(postgres_url)
     assert "PRIVATE" not in everything_stored(postgres_url.replace("postgres@", f"{role}@"))
+
+
+BILL = (
+    '<<total|format:".2f">> by <<due|format:"%d.%m.">>'
+    '<<#for o in orders>> <<o.at|format:"%H:%M">><<#end>>'
+)
+
+
+def test_a_case_and_a_sample_keep_a_call_s_dates_and_decimals(prompts):
+    publish(prompts, "bill", BILL)
+    orders = [{"at": datetime(2027, 1, 2, 9, 30)}]
+    rendered = prompts.render("bill", total=Decimal("12.5"), due=date(2027, 3, 1), orders=orders)
+    call, prompt = prompts.call(rendered), prompts.get("bill")
+    cases_from_calls(prompts, [call])
+    [case] = read_cases(prompts)
+    assert values(case, prompt) == {
+        "total": Decimal("12.5"),
+        "due": date(2027, 3, 1),
+        "orders": orders,
+    }
+    assert not recent_calls_for_cases(prompts, "bill", 5)
+    result, _ = run_evaluation(prompts, EvaluationJob(refs=["bill"]), EvaluationPlan(Client()))
+    assert result.results[0].new.reply == rendered.user == "12.50 by 01.03. 09:30"
+    form = {SAMPLE + name: to_text(value) for name, value in call.values.items()}
+    assert prompt.render(**sample_values(prompt, form)).user == rendered.user
+
+
+def test_a_call_that_rendered_only_the_system_text_makes_no_case_that_cannot_run(prompts):
+    publish(prompts, "chat", "<<question>>", system_prompt="Help <<name>>.")
+    prompts.get("chat").render_system(name="Ann")
+    [call] = find_calls(prompts, CallFilter("chat")).calls
+    with pytest.raises(ScenebookError, match=r"only the system text.*'question'"):
+        cases_from_calls(prompts, [call])
+    with pytest.raises(ScenebookError, match=r"only the system text.*'question'"):
+        recent_calls_for_cases(prompts, "chat", 5)
+    prompts.render("chat", name="Bo", question="Why?")
+    assert [each.values["name"] for each in recent_calls_for_cases(prompts, "chat", 5)] == ["Bo"]

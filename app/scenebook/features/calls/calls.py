@@ -13,14 +13,20 @@ from typing import Any
 import orjson
 from sqlalchemy import ColumnElement, Row, func, literal, select, tuple_
 
-from scenebook.errors import CallNotFoundError, MissingVariableError, ScenebookError, a_kind
+from scenebook.errors import (
+    CallNotFoundError,
+    MissingVariableError,
+    ScenebookError,
+    SceneNotFoundError,
+    a_kind,
+)
 from scenebook.features.browsing import reading
 from scenebook.features.calls.access import may_see, require_access
 from scenebook.features.calls.tables import calls
 from scenebook.features.review.users import User
 from scenebook.prompts.injection import Fetched, Injections
-from scenebook.prompts.kept_values import with_types
-from scenebook.prompts.linked import LinkedVersion
+from scenebook.prompts.kept_values import with_typed_texts, with_types
+from scenebook.prompts.linked import ALL_SECTIONS, LinkedVersion
 from scenebook.prompts.linker import Choice, Linker
 from scenebook.prompts.prompt import Prompt, linked_of, render_function, render_keeping_gaps
 from scenebook.prompts.receipts import call_id, read_receipt
@@ -255,6 +261,22 @@ def read_call(registry: Registry, call: Rendered | str, user: User | None = None
             "another database or scope, or will be written in a few seconds."
         )
     return _call_of(rows[0], registry)
+
+
+def values_for_case(call: Call) -> dict[str, Any]:
+    """Return a copy of a call's values, in which each date or decimal is a `TypedText`."""
+    return with_typed_texts(deepcopy(call.values), call._passed.types)
+
+
+def lacking_for_user_text(call: Call) -> list[str]:
+    """Return the required variables that a call lacks because it rendered only the system text."""
+    if call._passed.method == "render_system":
+        with suppress(SceneNotFoundError):  # purged since
+            variables = call._linked.only(ALL_SECTIONS).variables.values()
+            return [
+                each.name for each in variables if each.required and each.name not in call.values
+            ]
+    return []
 
 
 def with_texts(call: Call) -> Call:

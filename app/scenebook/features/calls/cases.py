@@ -5,8 +5,16 @@ from itertools import islice
 
 from sqlalchemy import select
 
-from scenebook.errors import ConflictError, ScenebookError
-from scenebook.features.calls.calls import Call, CallFilter, find_calls, read_call, user_key_of
+from scenebook.errors import ConflictError, ScenebookError, quoted
+from scenebook.features.calls.calls import (
+    Call,
+    CallFilter,
+    find_calls,
+    lacking_for_user_text,
+    read_call,
+    user_key_of,
+    values_for_case,
+)
 from scenebook.features.calls.tables import calls as calls_table
 from scenebook.features.evaluation.cases import Case
 from scenebook.features.evaluation.stored_cases import (
@@ -33,6 +41,8 @@ def cases_from_calls(
     dry_run: bool = False,
 ) -> list[SavedCase]:
     """Store a case, with no checks, for each call that is not a case already."""
+    for call in calls:
+        _check_has_all_values(call)
     origins = [CallOrigin(call.id, user_key_of(call)) for call in calls]
     with changing_cases(registry, user, dry_run=dry_run) as connection:
         # `forget` deletes the calls before their copies, under the lock that is held here.
@@ -62,16 +72,29 @@ def recent_calls_for_cases(
         raise ScenebookError(
             f"No call of {scene!r} is kept. Keep some with Registry(url, keep_calls=KeepCalls())."
         )
-    return list(islice(_new_inputs(recent, read_cases(registry, [scene], user)), count))
+    found = list(islice(_new_inputs(recent, read_cases(registry, [scene], user)), count))
+    if not found:
+        _check_has_all_values(recent[0])  # which may be why there is none
+    return found
+
+
+def _check_has_all_values(call: Call) -> None:
+    """Raise for a call to `render_system` that lacks values which the user template requires."""
+    if lacking := lacking_for_user_text(call):
+        raise ScenebookError(
+            f"Call {call.id[:8]} rendered only the system text, so it has no {quoted(lacking)} "
+            "for the user template. Write the case by hand, with every value."
+        )
 
 
 def _new_inputs(calls: Sequence[Call], cases: Sequence[Case]) -> Iterator[Call]:
-    """Yield the calls that rendered, except those with the inputs of a case or an earlier call."""
+    """Yield the calls that can be run, less those with the inputs of a case or an earlier call."""
     seen = set(map(_inputs_of, cases))
     for call in calls:
         if call.error is None and (inputs := _inputs_of(_case_of(call))) not in seen:
             seen.add(inputs)
-            yield call
+            if not lacking_for_user_text(call):
+                yield call
 
 
 def _inputs_of(case: Case) -> str:
@@ -85,4 +108,4 @@ def _case_of(call: Call) -> Case:
     Its name holds none of the customer's words, since names are shown where values are not.
     """
     scene = call.ref.rpartition("@")[0] if "[" in call.asked else call.scene
-    return Case(f"call {call.id[:8]}", call.values, scene=scene, where=call.where)
+    return Case(f"call {call.id[:8]}", values_for_case(call), scene=scene, where=call.where)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ from scenebook.files.folders import Location, find_source, is_pack
 from scenebook.files.json_data import load_json, unique_keys
 from scenebook.files.text import read_text
 from scenebook.files.yaml_data import dump_yaml, load_yaml
+from scenebook.prompts.kept_values import TypedText, types_of_texts, with_typed_texts
 from scenebook.prompts.text_values import is_yaml_switch
 from scenebook.template import limits
 
@@ -24,7 +26,7 @@ _Cases: TypeAlias = dict[tuple[str | None, str], Case]  # by scene and name
 
 _EQUALS = "equals."  # under `cells`, before a path
 _LIMIT = 64 * limits.MB
-_KEYS = ("name", "scene", "variables", "messages", "where", "expect", "cells")
+_KEYS = ("name", "scene", "variables", "messages", "where", "expect", "cells", "types")
 _ROWS_ABOVE_HEADER = 20
 _OWN_COLUMN = re.compile(r"\s*(case\s*$|expect\.)", re.IGNORECASE)
 
@@ -138,7 +140,7 @@ def _case_from(record: Any, unnamed: str, scene: str | None, checks: CheckLoader
                 f"Case {name!r}: unknown key {key!r}.{did_you_mean(key, _KEYS)} "
                 "Values go under `variables`, and checks under `expect`."
             )
-    cells = fields.pop("cells", None)
+    cells, types = fields.pop("cells", None), fields.pop("types", None)
     if isinstance(fields.get("expect"), dict):
         expect = fields["expect"] = _with_lower_keys(fields["expect"])
         if "python" in expect:
@@ -148,6 +150,8 @@ def _case_from(record: Any, unnamed: str, scene: str | None, checks: CheckLoader
         if isinstance(expect.get("equals"), dict):
             expect["equals"] = _with_cells(expect["equals"], listed(cells), _EQUALS)
     if isinstance(variables := fields.get("variables"), dict):
+        if types:  # on a copy, since other cases may share these values through an anchor
+            variables = with_typed_texts(deepcopy(variables), listed(types))
         switches = [key for key, value in variables.items() if is_yaml_switch(value)]
         fields["variables"] = _with_cells(variables, switches if cells is None else listed(cells))
     given = {key: value for key, value in fields.items() if value is not None}
@@ -163,7 +167,10 @@ def _with_cells(values: dict[str, Any], cells: list[Any], prefix: str = "") -> d
 
 
 def _record_from(case: Case) -> dict[str, Any]:
-    """Return a case as plain data. Its `cells` lists the texts that are to be read as `Cell`."""
+    """Return a case as plain data.
+
+    Its `cells` lists the texts that are to be read as `Cell`, and `types` those for `TypedText`.
+    """
     paths = case.expect["equals"] if isinstance(case.expect.get("equals"), Mapping) else {}
     texts = {**case.variables, **{_EQUALS + path: value for path, value in paths.items()}}
     cells = [key for key, value in texts.items() if isinstance(value, Cell)]
@@ -171,6 +178,8 @@ def _record_from(case: Case) -> dict[str, Any]:
     record = {"name": case.name, **{key: part for key, part in parts.items() if part}}
     if cells or any(map(is_yaml_switch, case.variables.values())):
         record["cells"] = cells
+    if types := list(types_of_texts(dict(case.variables))):
+        record["types"] = types
     return {key: _plain(part) for key, part in record.items()}
 
 
@@ -180,7 +189,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return str(value) if isinstance(value, Cell) else value
+    return str(value) if isinstance(value, Cell | TypedText) else value
 
 
 def _with_lower_keys(mapping: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from scenebook.errors import ReplyError, ScenebookError, did_you_mean
 from scenebook.features.evaluation.python_checks import check_function, python_failure
 from scenebook.features.evaluation.regex_checks import check_pattern, regex_failure
+from scenebook.prompts.kept_values import types_of_texts, with_types
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.schemas import brief, exact_number
@@ -116,12 +117,13 @@ def _check_texts(key: str, value: Any) -> None:
 def values(case: Case, prompt: Prompt) -> dict[str, Any]:
     """Return the case's values, with each `Cell` read as the type that the prompt uses.
 
-    An empty cell is left out.
+    An empty cell is left out. A call's dates and decimals get their types back.
     """
     given = {name: value for name, value in case.variables.items() if not isinstance(value, Cell)}
     cells = {name: cell for name, cell in case.variables.items() if name not in given and cell}
     linked = linked_of(prompt)
-    return with_switches(linked, given) | values_from_text(linked, cells)
+    given = with_types(with_switches(linked, given), list(types_of_texts(given)))
+    return given | values_from_text(linked, cells)
 
 
 def value_text(value: Any) -> str:

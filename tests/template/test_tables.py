@@ -96,7 +96,7 @@ def test_a_series_keeps_its_labels():
 
 
 @pytest.mark.parametrize(
-    "template", ["<<x>>", NOTE, "<<#for r in x>><<#end>>", "<<#for k, v in x>><<#end>>", "<<x.a>>"]
+    "template", ["<<x>>", "<<#for r in x>><<#end>>", "<<#for k, v in x>><<#end>>", "<<x.a>>"]
 )
 def test_a_whole_table_is_refused(template):
     assert outcome(template, pd.DataFrame({"a": [1]})) is TemplateError

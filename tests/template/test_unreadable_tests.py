@@ -1,6 +1,8 @@
 """The guard accepts any new test, so no test may make a render fail."""
 
+import pandas as pd
 import pytest
+from sqlalchemy import column
 
 from scenebook import PromptManager, Registry, TemplateError, Workspace
 from scenebook.prompts.log_once import log_once
@@ -46,6 +48,20 @@ def test_it_is_false_and_reported(prompts, caplog, test, reason):
     assert caplog.messages.count(notice) == 1
     assert prompts.health().counters["unreadable_tests"] == 2
     assert prompts.render("s", user={}).notices == ()
+
+
+class Unloaded:
+    def __bool__(self):
+        raise RuntimeError("SECRET")
+
+
+@pytest.mark.parametrize("test", ["x", "x|python", "row.x"])
+@pytest.mark.parametrize("value", [pd.DataFrame({"a": [1]}), column("a"), Unloaded()])
+def test_a_value_that_has_no_truth_is_false_and_reported(prompts, test, value):
+    publish(prompts, "s", f"<<#if {test}>>yes<<#else>>no<<#end>>")
+    rendered = prompts.render("s", x=value, row={"x": value})
+    (notice,) = rendered.notices
+    assert rendered.text == "no" and "neither true nor false" in notice and "SECRET" not in notice
 
 
 @pytest.mark.parametrize(

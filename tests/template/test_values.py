@@ -213,7 +213,6 @@ def test_a_loop_takes_what_is_like_a_list(items):
     [
         ("<<#for i in x>><<#end>>", iter("ab"), "can be read only once"),
         ("<<#for i in x>><<#end>>", Table(), "must be a list"),
-        ("<<#if x>>a<<#end>>", Table(), "neither true nor false"),
     ],
 )
 def test_a_block_refuses_a_value_that_it_would_misread(template, value, fault):

@@ -128,12 +128,16 @@ def holds(variable: Any, use: Use, gaps: Gaps | None) -> bool:
     must never make a render fail.
     """
     try:
-        found = _find(variable, use)
+        return _is_met(_find(variable, use), use)
     except TemplateError as error:
         if gaps is None:
             raise GapError from None
         gaps.unreadable_tests[f"A test was taken as false. {error}"] = None
         return False
+
+
+def _is_met(found: Any, use: Use) -> bool:
+    """Return whether a value meets a test. Raise for one that has no truth, such as a DataFrame."""
     if use.node.defined:
         return found is not MISSING
     try:
@@ -143,7 +147,7 @@ def holds(variable: Any, use: Use, gaps: Gaps | None) -> bool:
         if use.node.equals is None:
             return bool(value)
         return bool((value.value if isinstance(value, enum.Enum) else value) == use.node.equals[0])
-    except (TypeError, ValueError, UnusableValueError):  # a data frame, or the like
+    except Exception:  # the application's own `__bool__` or `__eq__` may raise anything
         reason = f"is {a_kind(found)}, which is neither true nor false; pass a list"
         raise use.unusable(reason) from None
 

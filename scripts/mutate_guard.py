@@ -17,12 +17,14 @@ import sqlalchemy.orm  # noqa: F401  (loaded once, ahead of the forks)
 ROOT = Path(__file__).resolve().parent.parent
 TESTS = (
     *(f"store/test_{name}.py" for name in ("guard", "variant_guard", "repository", "releases")),
+    *("store/test_model_guard.py", "store/test_inheritance_guard.py", "server/test_api.py"),
     *("store/test_seeding.py", "store/test_new_text.py", "template/test_declaration_keys.py"),
 )
 # In each file, the statements that are checks, by how they begin.
 CHECKS = {
     "store/changes/guard.py": (
-        "raise",
+        "raise ",
+        "raise_problems",
         "refusals.append",
         "yield ",
         "linker.link",

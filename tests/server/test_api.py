@@ -49,6 +49,27 @@ def test_null_clears_a_field_and_an_unchanged_text_makes_no_version(server):
     assert server.reader.get("/api/v1/prompts/greet").json()["description"] is None
 
 
+def test_a_change_is_made_only_as_it_was_shown(serve, url):
+    server = serve(url)
+    publish(server, "s", "One")
+    shown = publish(server, "s", "Three", dry_run=True).json()["impact"]["fingerprint"]
+    publish(server, "s", "Two")
+    stale = publish(server, "s", "Three", fingerprint=shown)
+    assert (stale.status_code, stale.json()["code"]) == (409, "conflict")
+    assert server.registry.render("s").text == "Two"
+    shown = publish(server, "s", "Three", dry_run=True).json()["impact"]["fingerprint"]
+    assert publish(server, "s", "Three", fingerprint=shown).json()["version"] == 3
+
+
+def test_nobody_is_asked_to_allow_a_change_that_could_not_be_made_anyway(serve, url):
+    server = serve(url)
+    publish(server, "s", "Hi")
+    breaking = {"op": "publish", "scene": "s", "content": text("Hi <<name>>")}
+    invalid = {"op": "publish", "scene": "t", "content": text("<<#include nowhere>>")}
+    answer = server.editor.post("/api/v1/changes", json={"operations": [breaking, invalid]})
+    assert answer.json()["code"] == "template_error" and "nowhere" in answer.json()["detail"]
+
+
 def test_a_rollout_key_picks_the_candidate(server):
     publish(server, "greet", "old")
     publish(server, "greet", "new", activate=False)

@@ -14,8 +14,8 @@ from jinja2 import DictLoader, Environment, UndefinedError
 
 from scenebook import ScenebookError
 from scenebook.files.folders import entries_of
-from scenebook.formats.core.source import Options, Source
-from scenebook.formats.core.templates import Message, scene_and_call
+from scenebook.formats.core.source import ImportSource, Options
+from scenebook.formats.core.templates import MessageTemplate, scene_and_call
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.source import Entries
 
@@ -44,8 +44,8 @@ class CallerError(Exception):
 
 def translated(template):
     """A function that renders as the reported call does."""
-    source = Source("a.j2", Path(), "a", Options(), [])
-    file, call = scene_and_call(source, "a", [Message("user", template, "jinja")])
+    source = ImportSource("a.j2", Path(), "a", Options(), [])
+    file, call = scene_and_call(source, "a", [MessageTemplate("user", template, "jinja")])
     prompt = Linker(Entries(entries_of([file]))).get("a")
 
     def render(values):

@@ -17,7 +17,7 @@ WORKERS = 16
 _STOP_CHECK_SECONDS = 0.05
 
 
-class Batch:
+class InjectionBatch:
     """The injections of one render, run in threads that end with the render.
 
     Async callbacks are awaited on `loop`, if there is one. Setting `stop` ends the jobs early.
@@ -28,7 +28,7 @@ class Batch:
         self._loop = loop
 
     @classmethod
-    async def off_loop(cls, work: Callable[["Batch"], T]) -> T:
+    async def off_loop(cls, work: Callable[["InjectionBatch"], T]) -> T:
         """Call `work` with a new batch in a thread. Cancelling this call stops the batch."""
         batch = cls(asyncio.get_running_loop())
         try:

@@ -18,7 +18,7 @@ if hasattr(os, "register_at_fork"):
 _ENTRY_SIZE = 1024
 
 
-class Cache(Generic[T]):
+class SizedCache(Generic[T]):
     """A cache that drops its least recently used entries once their sizes pass `capacity`."""
 
     def __init__(self, capacity: int) -> None:

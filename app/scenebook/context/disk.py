@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from unicodedata import category
 
-from scenebook.context.cache import Cache
+from scenebook.context.cache import SizedCache
 from scenebook.files.text import unify_line_ends
 from scenebook.template import limits
 from scenebook.template.messages import Part, data_url, image_type, size_of
@@ -37,7 +37,7 @@ class Disk:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._cache: Cache[tuple[object, str | Part]] = Cache(CACHE_SIZE)
+        self._cache: SizedCache[tuple[object, str | Part]] = SizedCache(CACHE_SIZE)
 
     def content(self, path: Path, cap: int) -> tuple[str | Part, int, bool]:
         """Return the file as text or a content part, its size, and whether it was cached."""

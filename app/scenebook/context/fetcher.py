@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from scenebook.context.batch import Batch
-from scenebook.context.cache import Cache, Counters
+from scenebook.context.batch import InjectionBatch
+from scenebook.context.cache import Counters, SizedCache
 from scenebook.context.disk import CACHE_SIZE, Disk
 from scenebook.context.result import InjectionResult, RefusedError
 from scenebook.errors import InjectionError, did_you_mean
@@ -53,7 +53,7 @@ class Fetcher:
     def __post_init__(self) -> None:
         self._approved: set[Hashable] = set()
         self._disk = Disk(self.root)
-        self._outputs: Cache[tuple[float, InjectionResult]] = Cache(CACHE_SIZE)
+        self._outputs: SizedCache[tuple[float, InjectionResult]] = SizedCache(CACHE_SIZE)
         self._counters = Counters(
             "injections", "injection_cache_hits", "injection_seconds", "injection_errors"
         )
@@ -64,12 +64,12 @@ class Fetcher:
 
     def answer(self, requests: Sequence[InjectionRequest]) -> Fetched:
         """Return the content of every request, or raise InjectionError."""
-        return self._fetch(requests, Batch())
+        return self._fetch(requests, InjectionBatch())
 
     async def answer_async(self, requests: Sequence[InjectionRequest]) -> Fetched:
-        return await Batch.off_loop(partial(self._fetch, requests))
+        return await InjectionBatch.off_loop(partial(self._fetch, requests))
 
-    def _fetch(self, requests: Sequence[InjectionRequest], batch: Batch) -> Fetched:
+    def _fetch(self, requests: Sequence[InjectionRequest], batch: InjectionBatch) -> Fetched:
         """Check all the requests, ask once for any approvals, and only then run them."""
         started = time.perf_counter()
         try:
@@ -90,7 +90,7 @@ class Fetcher:
             self._counters.add(injections=len(requests), injection_seconds=seconds)
 
     def _prepare_job(
-        self, request: InjectionRequest, batch: Batch, questions: list[_Question]
+        self, request: InjectionRequest, batch: InjectionBatch, questions: list[_Question]
     ) -> Job:
         """Check a request without reading or running anything, and return the job to run.
 
@@ -118,7 +118,7 @@ class Fetcher:
             )
         return partial(_inject, self.injectors[kind], text, batch)
 
-    def _ask(self, questions: list[_Question], batch: Batch) -> None:
+    def _ask(self, questions: list[_Question], batch: InjectionBatch) -> None:
         """Ask `confirm` about the commands, and raise InjectionError unless it approves."""
         shown = list(dict.fromkeys(each.command.shown for each in questions))
         answer = batch.settle(self.confirm(shown)) if self.confirm else False
@@ -135,7 +135,7 @@ class Fetcher:
             with _locating_refusals(request):
                 raise RefusedError(reason)
 
-    def _run(self, bash: str, command: "Command", batch: Batch) -> InjectionResult:
+    def _run(self, bash: str, command: "Command", batch: InjectionBatch) -> InjectionResult:
         """Run a command, or return its cached output if that is recent enough."""
         from scenebook.context.process import run
 
@@ -175,7 +175,7 @@ class Fetcher:
         return Fetched(contents, list(dict.fromkeys(notices)))
 
 
-def _inject(injector: Injector, argument: str, batch: Batch) -> InjectionResult:
+def _inject(injector: Injector, argument: str, batch: InjectionBatch) -> InjectionResult:
     """Call an application's injector, and check that it returned texts or content parts."""
     try:
         result = batch.settle(injector(argument))

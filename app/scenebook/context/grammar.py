@@ -74,10 +74,10 @@ def read_script(text: str, values: Mapping[str, str]) -> ParsedScript:
 
     `values` maps each marker in the text, a word of letters and digits, to its value.
     """
-    return _Reader(text, values).parsed
+    return _ScriptWalker(text, values).parsed
 
 
-class _Reader:
+class _ScriptWalker:
     """Walks a script's syntax tree when it is made, and leaves its findings in `parsed`."""
 
     def __init__(self, text: str, values: Mapping[str, str]) -> None:

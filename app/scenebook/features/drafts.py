@@ -35,7 +35,7 @@ class DraftText(NamedTuple):
     base: str
 
 
-class Replacement(NamedTuple):
+class TextChange(NamedTuple):
     """Content that a change request brings (`new`), and the version that it replaces (`old`)."""
 
     title: str
@@ -167,7 +167,7 @@ def _shipped_by(stored: TransactionView, request: ChangeRequest) -> Change | Non
 
 def past_texts(
     stored: TransactionView, request: ChangeRequest, payload: RequestPayload
-) -> Iterator[Replacement]:
+) -> Iterator[TextChange]:
     """Yield the texts of a request that is closed, or that can no longer be planned."""
     written = list(_new_texts(stored, payload))
     yield from written
@@ -179,10 +179,10 @@ def past_texts(
     for before, after in sorted(moves, key=str):
         old, new = (_version_at(stored, ref) for ref in (before, after))
         if new and before != after:
-            yield Replacement(new.ref, old, new.content)
+            yield TextChange(new.ref, old, new.content)
 
 
-def _new_texts(stored: TransactionView, payload: RequestPayload) -> Iterator[Replacement]:
+def _new_texts(stored: TransactionView, payload: RequestPayload) -> Iterator[TextChange]:
     """Yield each text that a request would publish, titled with its scene's name."""
     own = {each["ref"]: each for each in payload.impact["effects"] if each["kind"] != "rollout"}
     for step in (each for each in payload.operations if each["op"] == "publish"):
@@ -191,7 +191,7 @@ def _new_texts(stored: TransactionView, payload: RequestPayload) -> Iterator[Rep
             scene, old = effect["after"].rpartition("@")[0], _version_at(stored, effect["before"])
             old = old if old and old.scene == scene else None
         content = (old.content if old else Content()).replacing(**step["content"])
-        yield Replacement(scene, old, content)
+        yield TextChange(scene, old, content)
 
 
 def _version_at(stored: TransactionView, ref: str | None) -> Definition | None:

@@ -8,7 +8,7 @@ from scenebook.errors import quoted
 from scenebook.formats.core.fields import load_leniently, read_front_matter
 from scenebook.formats.core.history import Found
 from scenebook.formats.core.pieces import Piece, Value, if_true, injection, merged, texts_of
-from scenebook.formats.core.source import Lines, Source
+from scenebook.formats.core.source import ImportSource, Lines
 
 SKILL_FILE = "skill.md"
 
@@ -28,7 +28,7 @@ _INJECTION = re.compile(
 )
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of one command or skill."""
     fields, body, line = read_front_matter(source, load_leniently).stripped()
     names = fields.take_any("arguments")
@@ -58,7 +58,7 @@ def read(source: Source) -> Iterator[Found]:
     )
 
 
-def _name(source: Source) -> str:
+def _name(source: ImportSource) -> str:
     """Return the name that follows the slash. A skill has its folder's name."""
     if source.path.name.lower() != SKILL_FILE:
         return source.name
@@ -106,7 +106,7 @@ class _Arguments:
         return name
 
 
-def _translate(source: Source, body: str, line: int, arguments: _Arguments) -> list[Piece]:
+def _translate(source: ImportSource, body: str, line: int, arguments: _Arguments) -> list[Piece]:
     """Return a body as pieces, with an injection for each shell command and `@file`."""
     pieces: list[Piece] = []
     lines = Lines(body, line)

@@ -12,7 +12,7 @@ from scenebook.formats.core.fields import plain_key, read_json
 from scenebook.formats.core.history import Found, Numbered
 from scenebook.formats.core.pieces import Piece, Value
 from scenebook.formats.core.settings import is_setting, settings_among
-from scenebook.formats.core.source import COLLECTION_BYTES, Source
+from scenebook.formats.core.source import COLLECTION_BYTES, ImportSource
 
 # What each field's column is usually called, the likeliest first.
 COLUMNS = {
@@ -40,7 +40,7 @@ class _Header(NamedTuple):
     padded: bool  # typed by hand, with spaces around the separators
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield a scene or an error for each row."""
     text = source.text(COLLECTION_BYTES)
     header = _find_header(source, text)
@@ -69,7 +69,7 @@ def _is_filled(cells: list[str], header: _Header) -> bool:
     return any(words) and words != header.names
 
 
-def _find_header(source: Source, text: str) -> _Header:
+def _find_header(source: ImportSource, text: str) -> _Header:
     """Return the row near the top that names the most fields, trying each separator."""
     candidates: list[_Header] = []
     widest: list[str] = []
@@ -105,7 +105,7 @@ def _find_header(source: Source, text: str) -> _Header:
     return header
 
 
-def _columns(source: Source, names: list[str]) -> dict[str, int] | None:
+def _columns(source: ImportSource, names: list[str]) -> dict[str, int] | None:
     """Return each field's position among these headings, or None if they are no header."""
     places = {plain_key(name): at for at, name in enumerate(names)}
     columns = {}
@@ -119,7 +119,7 @@ def _columns(source: Source, names: list[str]) -> dict[str, int] | None:
     return columns if columns.keys() & {"prompt", "system"} else None
 
 
-def _row(source: Source, header: _Header, number: int, cells: list[str]) -> Iterator[Found]:
+def _row(source: ImportSource, header: _Header, number: int, cells: list[str]) -> Iterator[Found]:
     """Yield one row's scene. Cells in other columns become model settings or metadata."""
     names = header.names
     texts = [header.columns.get(field) for field in ("prompt", "system")]
@@ -165,11 +165,11 @@ def _text(cell: str, header: _Header) -> str:
     return cell.strip(" ") if header.padded and "\n" not in cell else cell
 
 
-def _prompt(source: Source, row: dict[str, str]) -> dict[str, Any]:
+def _prompt(source: ImportSource, row: dict[str, str]) -> dict[str, Any]:
     """Return a row's texts, syntax and variables. `${name:value}` gives a default."""
     variables: dict[str, dict[str, str]] = {}
 
-    def split(place: Source, text: str) -> list[Piece]:
+    def split(place: ImportSource, text: str) -> list[Piece]:
         pieces: list[Piece] = []
         taken = 0
         for found in _DEFAULTED.finditer(text):

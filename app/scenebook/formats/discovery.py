@@ -23,7 +23,7 @@ from scenebook.formats import (
     tables,
 )
 from scenebook.formats.core.history import Found
-from scenebook.formats.core.source import Options, Source
+from scenebook.formats.core.source import ImportSource, Options
 from scenebook.formats.prompty import reader as prompty
 from scenebook.formats.python import reader as python
 
@@ -31,7 +31,7 @@ from scenebook.formats.python import reader as python
 class Format(NamedTuple):
     """A format's reader and file endings. An ending in `also` counts only with `--from`."""
 
-    read: Callable[[Source], Iterable[Found]]
+    read: Callable[[ImportSource], Iterable[Found]]
     endings: tuple[str, ...]
     also: tuple[str, ...] = ()
 
@@ -41,7 +41,7 @@ class Format(NamedTuple):
         return next((each for each in endings if path.name.lower().endswith(each)), None)
 
 
-def _read_dotprompt(source: Source) -> Iterable[Found]:
+def _read_dotprompt(source: ImportSource) -> Iterable[Found]:
     from scenebook.formats.dotprompt.reader import read  # it needs an extra
 
     return read(source)
@@ -74,7 +74,7 @@ _COMMAND_FOLDERS = ("commands", "skills")
 
 def discover(
     location: str, chosen: str | None, options: Options, notes: list[str]
-) -> Iterator[tuple[Format, Source]]:
+) -> Iterator[tuple[Format, ImportSource]]:
     """Yield each source at a path or URI, with its format.
 
     Raises ScenebookError if the path is missing or holds no prompts, or its format is not clear.
@@ -90,7 +90,7 @@ def discover(
                 "To read an MLflow registry at a URI, add --from mlflow. Other formats are read "
                 "from files, so download them first."
             )
-        yield FORMATS[chosen], Source(location, Path(), "", options, notes)
+        yield FORMATS[chosen], ImportSource(location, Path(), "", options, notes)
         return
     path = Path(location)
     if not path.exists():
@@ -114,7 +114,10 @@ def discover(
         kind = FORMATS[name]
         if name in ("format", "jinja") and file.suffix.lower() == ".py":
             kind = kind._replace(read=partial(python.read, language=name))
-        yield kind, Source(str(file), root, stem, options, notes, group=group, in_folder=folder)
+        yield (
+            kind,
+            ImportSource(str(file), root, stem, options, notes, group=group, in_folder=folder),
+        )
 
 
 def _group_of(format_name: str, path: Path, *, is_folder: bool) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from scenebook.formats.core.chat import read_prompt
 from scenebook.formats.core.history import Found
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 
 _PLUGIN = re.compile(r"\{\{(?:plugin|ext):[^\n]{0,80}?\}\}")
 _INPUT = "{{input}}"
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of one pattern. If it has no `{{input}}`, the input is added at the end."""
     files = {path.name.lower(): path for path in source.path.parent.iterdir()}
     texts = {

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from scenebook.formats.core.fields import Fields, load_leniently, read_front_matter, read_toml
+from scenebook.formats.core.fields import SourceFields, load_leniently, read_front_matter, read_toml
 from scenebook.formats.core.history import Found
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.prompts.definition import Origin
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of one command."""
     if source.path.suffix.lower() == ".toml":
         fields, body, line = _read_toml(source)
@@ -26,10 +26,10 @@ def read(source: Source) -> Iterator[Found]:
     yield replace(file, origin=Origin(source.place, {"user_prompt_template": (line, 1)}))
 
 
-def _read_toml(source: Source) -> tuple[Fields, str, int]:
+def _read_toml(source: ImportSource) -> tuple[SourceFields, str, int]:
     """Return a TOML command's other keys, its prompt, and the line where the prompt starts."""
     text = source.text()
-    fields = Fields(source, read_toml(source, text))
+    fields = SourceFields(source, read_toml(source, text))
     body = fields.take("prompt", str)
     if body is None:
         raise source.error("This is not a command: it has no 'prompt' above its first table.")

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from scenebook.files.yaml_data import load_yaml
 from scenebook.formats.core.chat import read_prompt
-from scenebook.formats.core.fields import Fields, read_json
+from scenebook.formats.core.fields import SourceFields, read_json
 from scenebook.formats.core.history import Found
 from scenebook.formats.core.settings import output_schema, read_settings
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of one file, with its model settings and output schema."""
-    fields = Fields(source, load_yaml(source.text(), source.place))
+    fields = SourceFields(source, load_yaml(source.text(), source.place))
     messages = fields.take("messages", list)
     if not messages:
         raise source.error(

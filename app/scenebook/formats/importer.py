@@ -12,9 +12,9 @@ from scenebook.files.lint import foreign_placeholders
 from scenebook.files.scene_file import SceneFile
 from scenebook.formats.core.angle import in_angle
 from scenebook.formats.core.calls import PythonFile, Replacement
-from scenebook.formats.core.history import Found, Numbered, Version, with_histories
+from scenebook.formats.core.history import Found, ImportedVersion, Numbered, with_histories
 from scenebook.formats.core.plain_files import as_plain_files
-from scenebook.formats.core.source import JINJA_OPTIONS, READING_ERRORS, Options, Source
+from scenebook.formats.core.source import JINJA_OPTIONS, READING_ERRORS, ImportSource, Options
 from scenebook.formats.csv import COLUMNS
 from scenebook.formats.discovery import Format, discover
 from scenebook.formats.python.program import Program
@@ -25,10 +25,9 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.linker import Linker
 from scenebook.prompts.new_content import check_new_content
 from scenebook.prompts.schemas import check_schema
-from scenebook.prompts.source import Entries, version_with
-from scenebook.prompts.source import Source as Scenes
+from scenebook.prompts.source import Entries, Source, version_with
 
-Sources = Sequence[tuple[Format, Source]]
+ImportSources = Sequence[tuple[Format, ImportSource]]
 
 # A plugin's or a router's prefix, or one of Claude Code's short names.
 _TOOLS_MODEL_NAME = re.compile(
@@ -60,8 +59,8 @@ def read_prompts(
     chosen: str | None = None,
     options: Options | None = None,
     *,
-    existing: Scenes | None = None,
-    progress: Callable[[Sources], Iterable[tuple[Format, Source]]] = iter,
+    existing: Source | None = None,
+    progress: Callable[[ImportSources], Iterable[tuple[Format, ImportSource]]] = iter,
 ) -> Imported:
     """Read the prompts at these paths or URIs, and collect each one's error in the result.
 
@@ -78,7 +77,7 @@ def read_prompts(
     program = Program(each for each in found if isinstance(each, PythonFile))
     from_code = prompts_in(program, notes)
     found = [each for each in [*found, *from_code] if not _is_skipped(each, options)]
-    versions = [each for each in found if isinstance(each, Version)]
+    versions = [each for each in found if isinstance(each, ImportedVersion)]
     calls = [each for each in found if isinstance(each, Replacement)]
     called = {each.scene for each in calls} | {
         each.scene for each in from_code if isinstance(each, SceneFile)
@@ -140,13 +139,13 @@ def _checked(options: Options) -> Options:
     return options
 
 
-def _read(kind: Format, source: Source) -> Iterator[Found]:
+def _read(kind: Format, source: ImportSource) -> Iterator[Found]:
     """Yield what one source holds, without credentials. A failure is yielded as an error."""
     try:
         for found in kind.read(source):
             if isinstance(found, SceneFile):
                 yield _without_credentials(source, found)
-            elif isinstance(found, Version) and isinstance(found.file, SceneFile):
+            elif isinstance(found, ImportedVersion) and isinstance(found.file, SceneFile):
                 yield found._replace(file=_without_credentials(source, found.file))
             else:
                 yield found
@@ -154,7 +153,7 @@ def _read(kind: Format, source: Source) -> Iterator[Found]:
         yield source.error_for(error)
 
 
-def _without_credentials(source: Source, file: SceneFile) -> SceneFile:
+def _without_credentials(source: ImportSource, file: SceneFile) -> SceneFile:
     """Return a scene without credentials, and note a model name that only its tool knows."""
     content, places = without_credentials(file.content)
     for key in (place.rpartition(".")[2] for place in places):
@@ -198,7 +197,7 @@ def _without_clashes(
 def _without_shifted(
     files: list[SceneFile],
     numbered: set[str],
-    existing: Scenes,
+    existing: Source,
     options: Options,
     problems: list[TemplateError],
 ) -> list[SceneFile]:
@@ -290,7 +289,7 @@ def _leave_dependents(calls: list[Replacement], scenes: set[str]) -> list[Replac
 
 
 def _only_compiling(
-    files: list[SceneFile], problems: list[TemplateError], existing: Scenes | None
+    files: list[SceneFile], problems: list[TemplateError], existing: Source | None
 ) -> list[SceneFile]:
     """Return the files that compile, and add the others' errors to `problems`.
 
@@ -317,7 +316,7 @@ def _only_compiling(
         files = [file for file in files if file.scene not in failed]
 
 
-def _unmoved_labels(file: SceneFile, existing: Scenes) -> Iterator[str]:
+def _unmoved_labels(file: SceneFile, existing: Source) -> Iterator[str]:
     """Yield a note for each label that the database keeps on another version than the import.
 
     A seed moves a label only to a new version, so as not to take back a move made here.

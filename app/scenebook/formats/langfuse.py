@@ -6,11 +6,11 @@ from typing import Any
 
 from scenebook.errors import TemplateError
 from scenebook.formats.core.chat import placeholders, read_prompt
-from scenebook.formats.core.fields import Fields, json_documents, plain_key, read_json
-from scenebook.formats.core.history import Found, Version, pin_label
+from scenebook.formats.core.fields import SourceFields, json_documents, plain_key, read_json
+from scenebook.formats.core.history import Found, ImportedVersion, pin_label
 from scenebook.formats.core.pieces import Inline, Piece
 from scenebook.formats.core.settings import read_settings
-from scenebook.formats.core.source import COLLECTION_BYTES, Source
+from scenebook.formats.core.source import COLLECTION_BYTES, ImportSource
 from scenebook.prompts.providers.langfuse import REFERENCE, reference_fields
 from scenebook.template import limits
 
@@ -19,7 +19,7 @@ _CONTAINERS = ("data", "prompts", "versions", "pages", "items")
 _STATE = ("isActive", "updatedAt")
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield each prompt version in a file, and note the versions that are listed with no text."""
     records = [
         record
@@ -41,9 +41,9 @@ def read(source: Source) -> Iterator[Found]:
         held.add(f"{name}@{number}")
         place = source.at(None, f"{name!r}" + (f" version {number}" if number else ""))
         try:
-            yield _version(place, name, Fields(place, record))
+            yield _version(place, name, SourceFields(place, record))
         except TemplateError as error:
-            yield Version(source.scene_name(name), error)
+            yield ImportedVersion(source.scene_name(name), error)
     for name, record in records:
         if _get(record, "prompt") is None:
             name = _get(record, "name")
@@ -82,11 +82,11 @@ def _records(data: Any, name: str | None, depth: int) -> Iterator[tuple[str | No
             yield from _records(value, own if isinstance(own, str) else name or named, depth + 1)
 
 
-def _version(source: Source, name: str, fields: Fields) -> Version:
+def _version(source: ImportSource, name: str, fields: SourceFields) -> ImportedVersion:
     """Return one Langfuse prompt as a version, with its labels and references."""
     includes: list[tuple[str, str]] = []
 
-    def split(place: Source, text: str) -> list[Piece]:
+    def split(place: ImportSource, text: str) -> list[Piece]:
         pieces: list[Piece] = []
         for at, part in enumerate(REFERENCE.split(text)):
             pieces += [_include(place, part, includes)] if at % 2 else placeholders(place, part)
@@ -114,10 +114,10 @@ def _version(source: Source, name: str, fields: Fields) -> Version:
     fields.keep("version", number)
     meta = {key: value for key, value in fields.rest.items() if value not in (None, [])}
     file = source.scene(name, **read_prompt(source, prompt, split), **settings, meta=meta)
-    return Version(file.scene, file, number, labels, tuple(includes))
+    return ImportedVersion(file.scene, file, number, labels, tuple(includes))
 
 
-def _include(source: Source, written: str, includes: list[tuple[str, str]]) -> Inline:
+def _include(source: ImportSource, written: str, includes: list[tuple[str, str]]) -> Inline:
     """Return the include for a Langfuse reference. One with a label is added to `includes`."""
     parts = reference_fields(written)
     if not parts.get("name") or not re.fullmatch("[0-9]{1,9}", parts.get("version", "0")):

@@ -9,13 +9,13 @@ from scenebook.formats.core.chat import pieces_of, placeholders, read_prompt
 from scenebook.formats.core.history import Found
 from scenebook.formats.core.pieces import Piece
 from scenebook.formats.core.settings import read_settings, settings_among
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 
 _COMMENTS = re.compile(r"(?:\s*+<!--.*?-->)++", re.DOTALL)
 _CLOSING_MARK = re.compile(r"<</(\w++)>>")
 
 
-def read_scene(source: Source) -> Iterator[Found]:
+def read_scene(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of a file in `angle`. A `.md` file is read just as seeding reads it."""
     text = source.text()
     if (mark := _CLOSING_MARK.search(text)) and re.search(rf"(?<!\\)<<{mark[1]}>>", text):
@@ -26,17 +26,17 @@ def read_scene(source: Source) -> Iterator[Found]:
         yield _parse(source, text, "angle")
 
 
-def read_dollar(source: Source) -> Iterator[Found]:
+def read_dollar(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of a file with `${name}` placeholders."""
     yield _read(source, "dollar")
 
 
-def read_braces(source: Source) -> Iterator[Found]:
+def read_braces(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of a file with `{{name}}` placeholders."""
     yield _read(source, "braces")
 
 
-def _parse(source: Source, text: str, syntax: str) -> SceneFile:
+def _parse(source: ImportSource, text: str, syntax: str) -> SceneFile:
     """Return a file's scene. With no front matter and no role tag, it keeps every byte."""
     file = parse_scene_file(source.scene_name(), text, source.place, syntax, source.group)
     if file.content.user_prompt_template.strip() != text.strip():
@@ -45,7 +45,7 @@ def _parse(source: Source, text: str, syntax: str) -> SceneFile:
     return replace(file, content=whole.content, origin=whole.origin)
 
 
-def _read(source: Source, syntax: str) -> SceneFile:
+def _read(source: ImportSource, syntax: str) -> SceneFile:
     """Return a file's scene, with model settings gathered from its front matter."""
     text = source.text()
     file = _parse(source, text, syntax)
@@ -72,7 +72,7 @@ def _read(source: Source, syntax: str) -> SceneFile:
     return replace(file, content=content)
 
 
-def _dollars_and_braces(source: Source, text: str) -> list[Piece]:
+def _dollars_and_braces(source: ImportSource, text: str) -> list[Piece]:
     """Return a `dollar` text as pieces, with any placeholders in braces as variables too."""
     pieces = pieces_of("dollar", text)
     if not source.options.single_braces and not all(isinstance(each, str) for each in pieces):

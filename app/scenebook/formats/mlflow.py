@@ -11,14 +11,14 @@ from urllib.parse import unquote
 
 from scenebook.errors import ScenebookError, TemplateError, needs_extra
 from scenebook.formats.core.chat import placeholders, read_prompt
-from scenebook.formats.core.history import Found, Version
+from scenebook.formats.core.history import Found, ImportedVersion
 from scenebook.formats.core.settings import output_schema, read_settings, without_schema
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*?:(.*)@|\?(.*)")
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield every version of every prompt in the registry at the source's URI."""
     uri = source.place
     source = replace(source, place=_CREDENTIALS.sub("", uri))
@@ -32,10 +32,10 @@ def read(source: Source) -> Iterator[Found]:
         try:
             yield _version(place, prompt, version, aliases)
         except TemplateError as error:
-            yield Version(source.scene_name(prompt.name), error)
+            yield ImportedVersion(source.scene_name(prompt.name), error)
 
 
-def _fetch(source: Source, uri: str) -> list[tuple[Any, Any, list[str]]]:
+def _fetch(source: ImportSource, uri: str) -> list[tuple[Any, Any, list[str]]]:
     """Return each prompt, version and its aliases. An error's text has no credentials."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own 7 take minutes
@@ -63,7 +63,7 @@ def _fetch(source: Source, uri: str) -> list[tuple[Any, Any, list[str]]]:
     return found
 
 
-def _search_filter(source: Source) -> str | None:
+def _search_filter(source: ImportSource) -> str | None:
     """Return the filter for `--catalog`, since Unity Catalog lists one schema at a time."""
     names = re.fullmatch(r"([^.'\"\s]+)\.([^.'\"\s]+)", source.options.catalog or "")
     if names:
@@ -82,7 +82,9 @@ def _pages(search: Callable[..., Any]) -> Iterator[Any]:
         yield from page
 
 
-def _version(source: Source, prompt: Any, version: Any, aliases: list[str]) -> Version:
+def _version(
+    source: ImportSource, prompt: Any, version: Any, aliases: list[str]
+) -> ImportedVersion:
     """Return one MLflow prompt version as a version here, with its aliases as labels."""
     template = version.template
     texts = [template] if isinstance(template, str) else [each.get("content") for each in template]
@@ -112,7 +114,7 @@ def _version(source: Source, prompt: Any, version: Any, aliases: list[str]) -> V
         description=prompt.description,
         meta={key: value for key, value in meta.items() if value},
     )
-    return Version(file.scene, file, version.version, tuple(aliases))
+    return ImportedVersion(file.scene, file, version.version, tuple(aliases))
 
 
 def _own_tags(tags: dict[str, str]) -> dict[str, str]:

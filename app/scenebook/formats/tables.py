@@ -10,11 +10,11 @@ from scenebook.files.yaml_data import load_yaml
 from scenebook.formats.core.chat import role_named
 from scenebook.formats.core.fields import read_json, read_toml
 from scenebook.formats.core.history import Found, Numbered
-from scenebook.formats.core.source import COLLECTION_BYTES, Source
-from scenebook.formats.core.templates import Message, scene_and_call
+from scenebook.formats.core.source import COLLECTION_BYTES, ImportSource
+from scenebook.formats.core.templates import MessageTemplate, scene_and_call
 from scenebook.template import limits
 
-_READERS: dict[str, Callable[[Source, str], Any]] = {
+_READERS: dict[str, Callable[[ImportSource, str], Any]] = {
     ".json": read_json,
     ".toml": read_toml,
     **dict.fromkeys(
@@ -29,17 +29,17 @@ JINJA_ENDINGS = tuple(
 )
 
 
-def read_format(source: Source) -> Iterator[Found]:
+def read_format(source: ImportSource) -> Iterator[Found]:
     """Yield the scenes and calls of a file of `str.format` texts."""
     return _read(source, "format")
 
 
-def read_jinja(source: Source) -> Iterator[Found]:
+def read_jinja(source: ImportSource) -> Iterator[Found]:
     """Yield the scenes and calls of a file of Jinja templates."""
     return _read(source, "jinja")
 
 
-def _read(source: Source, language: str) -> Iterator[Found]:
+def _read(source: ImportSource, language: str) -> Iterator[Found]:
     """Yield a scene and its call for the whole file, or for each text of a table."""
     includes = _Includes(source)
     if reader := _READERS.get(source.path.suffix.lower()):
@@ -51,10 +51,10 @@ def _read(source: Source, language: str) -> Iterator[Found]:
         kind = "literal" if source.options.is_literal(scene) else language
         try:
             if isinstance(prompt, str):
-                messages = [Message("user", prompt, kind)]
+                messages = [MessageTemplate("user", prompt, kind)]
             else:
                 messages = [
-                    Message(role_named(place, each["role"]).role, each["content"], kind)
+                    MessageTemplate(role_named(place, each["role"]).role, each["content"], kind)
                     for each in prompt
                 ]
             file, call = scene_and_call(place, scene, messages, includes.find)
@@ -68,7 +68,7 @@ def _read(source: Source, language: str) -> Iterator[Found]:
     yield from includes.found
 
 
-def _entries(source: Source, table: Any) -> list[tuple[Source, str, Any, bool]]:
+def _entries(source: ImportSource, table: Any) -> list[tuple[ImportSource, str, Any, bool]]:
     """Return each prompt of a table: its place, name, value, and whether it is in a list."""
     entries, others = [], []
     for keys, value, is_listed in _leaves(table, ()):
@@ -111,7 +111,7 @@ def _is_chat(data: Any) -> bool:
 class _Includes:
     """Finds the files that a Jinja template includes, and holds them as scenes."""
 
-    def __init__(self, caller: Source) -> None:
+    def __init__(self, caller: ImportSource) -> None:
         self.found: list[Found] = []
         self._caller = caller
         self._known: dict[str, tuple[str, Mapping[str, str]]] = {}
@@ -136,7 +136,7 @@ class _Includes:
             source = replace(self._caller.beside(path), name=name, subject="")
             self._open.append(relative)
             try:
-                message = Message("user", source.text(), "jinja")
+                message = MessageTemplate("user", source.text(), "jinja")
                 file, call = scene_and_call(source, source.scene_name(), [message], self.find)
             finally:
                 self._open.pop()

@@ -15,7 +15,7 @@ _BROKEN_OFF = ("error", "abort", "cancelled", "network_error", "insufficient_sys
 
 
 @dataclass
-class _ToolCall:
+class _PartialToolCall:
     """One function call by the model, as far as it has arrived."""
 
     index: Any
@@ -36,7 +36,7 @@ class Completion:
         self.ended = False
         self._pieces: list[str] = []
         self._half_pair = ""
-        self._calls: list[_ToolCall] = []
+        self._calls: list[_PartialToolCall] = []
 
     @property
     def text(self) -> str:
@@ -105,7 +105,7 @@ class Completion:
         name, arguments = function.get("name") or "", function.get("arguments") or ""
         call = self._continued(part.get("index"), part.get("id"), name) if streaming else None
         if call is None:
-            call = _ToolCall(part.get("index"), part.get("id"))
+            call = _PartialToolCall(part.get("index"), part.get("id"))
             self._calls.append(call)
         call.id = call.id or part.get("id")
         if name != call.name:  # some servers repeat it in every chunk
@@ -114,7 +114,7 @@ class Completion:
         if part.get("extra_content"):  # Gemini's signature, which it wants back
             call.extras["extra_content"] = part["extra_content"]
 
-    def _continued(self, index: Any, key: Any, name: str) -> _ToolCall | None:
+    def _continued(self, index: Any, key: Any, name: str) -> _PartialToolCall | None:
         """Return the tool call that a streamed piece continues, or None if it starts another.
 
         Some servers give no index, or 0 for every call. So a piece that names a function starts

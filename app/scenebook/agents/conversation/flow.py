@@ -56,7 +56,7 @@ class _Selection(BaseModel):
     tool_calls: list[_ToolCall] = []
 
 
-class _Check(BaseModel):
+class _SelfCheck(BaseModel):
     relevant: bool
     grounded: bool
     retry: bool
@@ -68,7 +68,7 @@ class _Draft(NamedTuple):
 
     text: str
     events: Events
-    check: _Check | None
+    check: _SelfCheck | None
 
     def merit(self) -> tuple[float, bool]:
         """Return a sort key, by which an unchecked draft is between a sound and a failed one."""
@@ -262,5 +262,5 @@ async def _draft(session: Session, given: dict[str, Any], events: Events) -> _Dr
     given = given | {"tool_events": events}
     text, check = await session.write("agent_answer", given), None
     with suppress(ReplyError):
-        check = await session.ask("agent_self_check", given | {"draft_answer": text}, _Check)
+        check = await session.ask("agent_self_check", given | {"draft_answer": text}, _SelfCheck)
     return _Draft(text, events, check)

@@ -10,7 +10,7 @@ _PORTS = {"http": 80, "https": 443}
 _SOCKETS = {"ws": "http", "wss": "https"}
 
 
-class Origin(NamedTuple):
+class WebOrigin(NamedTuple):
     scheme: str
     host: str
     port: int
@@ -21,7 +21,7 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{host}{port}"
 
 
-def origin_of(url: str) -> Origin | None:
+def origin_of(url: str) -> WebOrigin | None:
     """Return a URL's origin, or None if it is not a web address, as with file: or javascript:."""
     try:
         parts = urlsplit(url.replace("\\", "/"))  # as a browser reads it
@@ -29,7 +29,7 @@ def origin_of(url: str) -> Origin | None:
         if scheme not in _PORTS or not parts.hostname:
             return None
         port = _PORTS[scheme] if parts.port is None else parts.port
-        return Origin(scheme, parts.hostname.encode("idna").decode(), port)
+        return WebOrigin(scheme, parts.hostname.encode("idna").decode(), port)
     except ValueError:
         return None
 
@@ -55,7 +55,7 @@ class Origins:
         return "any" if self.any else ", ".join(map(str, self._allowed))
 
 
-def _read(entry: str) -> Origin:
+def _read(entry: str) -> WebOrigin:
     """Parse one entry of `allowed_origins`, or raise ScenebookError."""
     origin = origin_of(entry)
     # A path is refused and not dropped: it would seem to narrow what is allowed.
@@ -69,7 +69,7 @@ def _read(entry: str) -> Origin:
     return origin
 
 
-def _covers(allowed: Origin, origin: Origin) -> bool:
+def _covers(allowed: WebOrigin, origin: WebOrigin) -> bool:
     """Return whether `origin` is `allowed`, or a subdomain that its `*.` stands for."""
     if allowed.host.startswith("*.") and origin.host.endswith(allowed.host[1:]):
         origin = origin._replace(host=allowed.host)

@@ -16,7 +16,7 @@ JUDGE_SCENE = "judge/criterion"
 PAIR_JUDGE_SCENE = "judge/pair"
 
 
-class Judgement(NamedTuple):
+class JudgeAnswer(NamedTuple):
     """A judge's answer on whether a reply meets one criterion."""
 
     passed: bool
@@ -42,11 +42,11 @@ async def judging_call(
     return prepare_call(client, rendered)
 
 
-def read_verdict(text: str) -> Judgement:
+def read_verdict(text: str) -> JudgeAnswer:
     """Parse a judge's reply on a criterion. Raises ReplyError unless it has exactly one `pass`."""
     match _values_and_reason(text, "pass"):
         case [bool(passed)], reason:
-            return Judgement(passed, reason)
+            return JudgeAnswer(passed, reason)
     raise _no_verdict(text, '{"pass": true}')
 
 

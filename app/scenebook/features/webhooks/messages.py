@@ -25,7 +25,7 @@ _MOST_SAID = 5  # in a sentence
 _NOTE_LENGTH = 1000
 
 
-class Message(NamedTuple):
+class WebhookMessage(NamedTuple):
     """One message to a webhook.
 
     `id` is the same on every try. `sent` holds the values that the webhook's row gets once the
@@ -41,7 +41,7 @@ class Message(NamedTuple):
     sent: dict[str, int]
 
 
-def next_message(stored: TransactionView, webhook: Row[Any]) -> Message | None:
+def next_message(stored: TransactionView, webhook: Row[Any]) -> WebhookMessage | None:
     """Return a webhook's next message: the earlier of a release and an event of a request."""
     found = (
         _next_release(stored, webhook.last_change),
@@ -50,13 +50,13 @@ def next_message(stored: TransactionView, webhook: Row[Any]) -> Message | None:
     return min(filter(None, found), key=lambda message: message.timestamp, default=None)
 
 
-def sample_message() -> Message:
+def sample_message() -> WebhookMessage:
     """Return the message that `scenebook webhook test` sends."""
     lines = ["This is a test of scenebook's webhook. Releases and change requests will come here."]
-    return Message(f"test_{token_hex(12)}", "test", datetime.now(UTC), {}, lines, "/", {})
+    return WebhookMessage(f"test_{token_hex(12)}", "test", datetime.now(UTC), {}, lines, "/", {})
 
 
-def body_of(message: Message, webhook: Row[Any]) -> str:
+def body_of(message: WebhookMessage, webhook: Row[Any]) -> str:
     """Return the JSON to post, in the webhook's format."""
     link = webhook.link + message.path if webhook.link else None
     if webhook.format == "slack":
@@ -71,7 +71,7 @@ def body_of(message: Message, webhook: Row[Any]) -> str:
     )
 
 
-def _next_release(stored: TransactionView, after: int) -> Message | None:
+def _next_release(stored: TransactionView, after: int) -> WebhookMessage | None:
     """Return the message about the first release after the change with id `after`, if any."""
     query = select(changes.c.id, changes.c.token, changes.c.release).where(changes.c.id > after)
     found = stored.rows(query.order_by(changes.c.id).limit(1))
@@ -111,12 +111,12 @@ def _next_release(stored: TransactionView, after: int) -> Message | None:
     ]
     path = f"/releases?before={release + 1}"
     sent = {"last_change": last}
-    return Message(
+    return WebhookMessage(
         _id("release", first, token), "release", head.changed_at, data, lines, path, sent
     )
 
 
-def _next_event(connection: Connection, after: int) -> Message | None:
+def _next_event(connection: Connection, after: int) -> WebhookMessage | None:
     """Return the message about the first event of a request after event `after`, if any."""
     listed = (each for each in requests.c if each.name not in ("operations", "state"))
     query = select(request_events.c.number.label("event"), request_events.c.state, *listed)
@@ -149,7 +149,7 @@ def _next_event(connection: Connection, after: int) -> Message | None:
         f"Reaches: {_first_names(scenes)}",
         *filter(None, [data["evidence"]]),
     ]
-    return Message(
+    return WebhookMessage(
         _id("request", row.event, row.asked_at.isoformat()),
         f"request.{state}",
         row.asked_at if is_new else row.decided_at,

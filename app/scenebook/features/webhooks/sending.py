@@ -25,7 +25,7 @@ from urllib.request import (
 from sqlalchemy import Row
 
 from scenebook.errors import needs_extra
-from scenebook.features.webhooks.messages import Message, body_of
+from scenebook.features.webhooks.messages import WebhookMessage, body_of
 
 TIMEOUT_SECONDS = 15.0
 # Slack explains a refusal with one word, such as `channel_is_archived`. Any other body may quote
@@ -53,7 +53,7 @@ def signer(secret: str) -> Any:
     return Webhook(secret)
 
 
-def send(message: Message, webhook: Row[Any]) -> Failure | None:
+def send(message: WebhookMessage, webhook: Row[Any]) -> Failure | None:
     """Post a message, and return None if the receiver took it. No connection stays open."""
     request = _signed_request(message, webhook)
     # This opener follows no redirect, which would turn the POST into a GET and pass for a delivery.
@@ -71,7 +71,7 @@ def send(message: Message, webhook: Row[Any]) -> Failure | None:
         deadline.cancel()
 
 
-def _signed_request(message: Message, webhook: Row[Any]) -> Request:
+def _signed_request(message: WebhookMessage, webhook: Row[Any]) -> Request:
     """Return the POST for a message. A login in the URL becomes an Authorization header."""
     body, now = body_of(message, webhook), datetime.now(UTC)
     headers = {

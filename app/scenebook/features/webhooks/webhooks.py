@@ -23,7 +23,7 @@ from sqlalchemy import Row, func, select
 
 from scenebook.errors import ConflictError, ScenebookError, plural
 from scenebook.features.webhooks import sending
-from scenebook.features.webhooks.messages import Message, next_message, sample_message
+from scenebook.features.webhooks.messages import WebhookMessage, next_message, sample_message
 from scenebook.features.webhooks.tables import webhooks
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.db.database import Database
@@ -248,7 +248,7 @@ def _update(database: Database, number: int, claim: str, **values: Any) -> str |
         return new_claim if connection.execute(updating).rowcount else None
 
 
-def _next_waiting(database: Database, number: int) -> tuple[Row[Any], Message] | None:
+def _next_waiting(database: Database, number: int) -> tuple[Row[Any], WebhookMessage] | None:
     """Return a webhook and its next message, or None if it is removed or has had them all."""
     with read(database) as stored:
         webhook = stored.connection.execute(webhooks.select().filter_by(number=number)).first()

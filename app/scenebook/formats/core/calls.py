@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 
 _MOST_WORDS = 3
 _LEFT_OUT_OF_NAMES = ("self", "cls", "str", "dumps", "get")
@@ -22,7 +22,7 @@ _PURE = (
 class PythonFile(NamedTuple):
     """A parsed Python file. `language` is that of its constants, if the user has named it."""
 
-    source: Source
+    source: ImportSource
     tree: ast.Module
     resolved_path: Path
     language: str | None
@@ -35,7 +35,7 @@ class Default(NamedTuple):
     fills: int
 
 
-class Span(NamedTuple):
+class CodeSpan(NamedTuple):
     """The code that a call replaces.
 
     With `keeps_arguments`, `node` is a call whose arguments stay as they are written. For a text
@@ -71,7 +71,7 @@ class Replacement(NamedTuple):
     spread: tuple[str, ...] = ()
     runs: str | None = None
     left: str | None = None
-    span: Span | None = None
+    span: CodeSpan | None = None
     items: tuple[str, ...] = ()  # the scenes of a list that the code reads whole
 
     @property

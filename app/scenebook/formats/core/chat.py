@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from scenebook.formats.core.calls import Arguments
-from scenebook.formats.core.fields import Fields
+from scenebook.formats.core.fields import SourceFields
 from scenebook.formats.core.format_strings import (
     NoFormatStringError,
     format_pieces,
@@ -21,12 +21,12 @@ from scenebook.formats.core.pieces import (
     needs_no_role_tag,
     texts_of,
 )
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.template import nodes
 from scenebook.template.syntaxes import SYNTAXES
 from scenebook.template.tags import read_path
 
-Splitter: TypeAlias = Callable[[Source, str], list[Piece]]
+Splitter: TypeAlias = Callable[[ImportSource, str], list[Piece]]
 
 _ROLES = {
     **{"system": "system", "developer": "system", "user": "user", "human": "user"},
@@ -42,7 +42,7 @@ _MOST_NOTES = 20
 _PART_KEYS = ("type", "text", "image_url", "url")
 
 
-def role_named(source: Source, written: Any, line: int | None = None) -> Role:
+def role_named(source: ImportSource, written: Any, line: int | None = None) -> Role:
     """Return our role for another tool's, such as `user` for `human`, or raise TemplateError."""
     role = _ROLES.get(str(written).strip().lower())
     if role is None:
@@ -53,7 +53,7 @@ def role_named(source: Source, written: Any, line: int | None = None) -> Role:
     return Role(role)
 
 
-def variable_named(source: Source, written: str) -> str | None:
+def variable_named(source: ImportSource, written: str) -> str | None:
     """Return a name that Python can pass as a keyword, or None if `written` is no name."""
     name = re.sub(r"[ -]+", "_", written)
     if not read_path(name) or not written[0].isidentifier():
@@ -63,7 +63,7 @@ def variable_named(source: Source, written: str) -> str | None:
     return name
 
 
-def placeholders(source: Source, text: str) -> list[Piece]:
+def placeholders(source: ImportSource, text: str) -> list[Piece]:
     """Return a text as pieces, with each `{{name}}` a variable. Other tags get a note."""
     if source.options.single_braces and (formatted := _as_format_string(source, text)):
         return formatted
@@ -85,7 +85,7 @@ def placeholders(source: Source, text: str) -> list[Piece]:
     return merged([*pieces, text[taken:]])
 
 
-def _as_format_string(source: Source, text: str) -> list[Piece] | None:
+def _as_format_string(source: ImportSource, text: str) -> list[Piece] | None:
     """Return a text's pieces as `str.format` reads it, or None if it is not written for that."""
     arguments = Arguments()
     try:
@@ -109,7 +109,9 @@ def _as_format_string(source: Source, text: str) -> list[Piece] | None:
     return format_pieces(parts)
 
 
-def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> dict[str, str]:
+def read_prompt(
+    source: ImportSource, prompt: Any, split: Splitter = placeholders
+) -> dict[str, str]:
     """Return a scene's texts and syntax, from one text or from a list of messages.
 
     `split` turns each text into pieces. Raises TemplateError for what a scene cannot hold.
@@ -124,7 +126,7 @@ def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> 
         place = source
         if len(prompt) > 1:
             place = source.at(source.line, f"{source.subject}, message {number}".lstrip(", "))
-        message = Fields(place, entry, "A message")
+        message = SourceFields(place, entry, "A message")
         if message.take("type", str) == "placeholder":
             name = variable_named(place, message.take("name", str) or "")
             if name is None:
@@ -144,7 +146,7 @@ def read_prompt(source: Source, prompt: Any, split: Splitter = placeholders) -> 
     return _as_written(written, pieces) or {**texts_of(pieces), "syntax": "angle"}
 
 
-def _content(source: Source, content: Any, split: Splitter) -> list[Piece]:
+def _content(source: ImportSource, content: Any, split: Splitter) -> list[Piece]:
     """Return the pieces of a message's content, which is a text or a list of parts."""
     if isinstance(content, str):
         return split(source, content)
@@ -167,7 +169,7 @@ def _content(source: Source, content: Any, split: Splitter) -> list[Piece]:
     return pieces
 
 
-def image(source: Source, url: list[Piece], line: int | None = None) -> Inline:
+def image(source: ImportSource, url: list[Piece], line: int | None = None) -> Inline:
     """Return an image tag. Raises TemplateError unless the URL is one variable."""
     match url:
         case [Value(path, None | "str" | "format")]:

@@ -10,7 +10,7 @@ from scenebook.errors import TemplateError
 from scenebook.files.json_data import json_values
 from scenebook.files.scene_file import front_matter_span
 from scenebook.files.yaml_data import Document, load_yaml
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.template.nodes import Site
 
 T = TypeVar("T")
@@ -32,10 +32,10 @@ def plain_key(key: str) -> str:
     return re.sub(r"[\s_-]", "", key).casefold()
 
 
-class Fields:
+class SourceFields:
     """A mapping that an importer takes keys from. What is left becomes metadata."""
 
-    def __init__(self, source: Source, data: Any, what: str = "This") -> None:
+    def __init__(self, source: ImportSource, data: Any, what: str = "This") -> None:
         data, self._positions = data if isinstance(data, Document) else (data, {})
         if not isinstance(data, dict | None):
             raise source.error(f"{what} must be a mapping of keys to values.")
@@ -76,7 +76,7 @@ class Fields:
 class FrontMatter(NamedTuple):
     """A file's front matter, and the body under it."""
 
-    fields: Fields
+    fields: SourceFields
     body: str
     line: int  # of the body's start
 
@@ -102,7 +102,7 @@ def load_leniently(text: str, file: str, line: int) -> Document:
 
 
 def read_front_matter(
-    source: Source, load: Callable[[str, str, int], Document] = load_yaml
+    source: ImportSource, load: Callable[[str, str, int], Document] = load_yaml
 ) -> FrontMatter:
     """Return a file's front matter and body. Comments above it become the key `comment`."""
     text = source.text()
@@ -112,15 +112,15 @@ def read_front_matter(
     # In Markdown, "# Title" and then "---" is a heading and a rule, unless a key follows.
     above = _COMMENTS_AND_KEY.match(text)
     if (span := front_matter_span(site, above.end(1) if above else 0, _TITLED)) is None:
-        return FrontMatter(Fields(source, None), text, 1)
+        return FrontMatter(SourceFields(source, None), text, 1)
     start, end, body_start = span
     document = load(text[start:end], source.place, site.position(start)[0])
-    fields = Fields(source, document, "The front matter")
+    fields = SourceFields(source, document, "The front matter")
     fields.keep("comment", text[:start].rstrip().removesuffix("---").strip())
     return FrontMatter(fields, text[body_start:], site.position(body_start)[0])
 
 
-def json_documents(source: Source, text: str) -> Iterator[Any]:
+def json_documents(source: ImportSource, text: str) -> Iterator[Any]:
     """Yield each JSON value of a text that may hold several, as JSON Lines does."""
     try:
         yield from json_values(text, source.place)
@@ -129,7 +129,7 @@ def json_documents(source: Source, text: str) -> Iterator[Any]:
         raise source.error(error.reason + column, error.line if column else None) from None
 
 
-def read_json(source: Source, text: str) -> Any:
+def read_json(source: ImportSource, text: str) -> Any:
     """Return the one JSON value of a text, or raise TemplateError."""
     values = list(json_documents(source, text))
     if len(values) != 1:
@@ -137,7 +137,7 @@ def read_json(source: Source, text: str) -> Any:
     return values[0]
 
 
-def read_toml(source: Source, text: str) -> Any:
+def read_toml(source: ImportSource, text: str) -> Any:
     """Return a TOML text's data with dates as text, or raise TemplateError."""
     try:
         # By way of JSON, so that dates become text.

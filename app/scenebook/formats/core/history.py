@@ -19,7 +19,7 @@ _NOT_LIVE = re.compile(
 )
 
 
-class Version(NamedTuple):
+class ImportedVersion(NamedTuple):
     """One version of a prompt in another registry.
 
     `file` is an error if the version was refused, and then the whole scene is left out.
@@ -39,7 +39,7 @@ class Numbered(NamedTuple):
     scene: str
 
 
-Found: TypeAlias = SceneFile | Version | Replacement | PythonFile | Numbered | TemplateError
+Found: TypeAlias = SceneFile | ImportedVersion | Replacement | PythonFile | Numbered | TemplateError
 
 
 def pin_label(number: int) -> str:
@@ -54,13 +54,13 @@ def with_include_replaced(content: Content, old: str, new: str) -> Content:
 
 
 def with_histories(
-    versions: Iterable[Version], live_labels: Sequence[str], notes: list[str]
+    versions: Iterable[ImportedVersion], live_labels: Sequence[str], notes: list[str]
 ) -> Iterator[SceneFile | TemplateError]:
     """Yield one scene with its history, or an error, for the versions of each prompt.
 
     `live_labels` are the labels that the user names as marking the live version, the best first.
     """
-    scenes: dict[str, list[Version]] = defaultdict(list)
+    scenes: dict[str, list[ImportedVersion]] = defaultdict(list)
     included: set[tuple[str, str]] = set()
     for version in versions:
         scenes[version.scene].append(version)
@@ -78,7 +78,7 @@ def with_histories(
             yield error
 
 
-def _live_marks(history: list[Version], chosen: Sequence[str]) -> list[str]:
+def _live_marks(history: list[ImportedVersion], chosen: Sequence[str]) -> list[str]:
     """Return the labels that mark a prompt's live version."""
     labels = {label for each in history for label in each.labels}
     for label in (*chosen, PRODUCTION):
@@ -87,7 +87,9 @@ def _live_marks(history: list[Version], chosen: Sequence[str]) -> list[str]:
     return sorted(label for label in labels if label.lower() in _ALSO_LIVE)
 
 
-def _following_live_versions(version: Version, marks: Mapping[str, list[str]]) -> Version:
+def _following_live_versions(
+    version: ImportedVersion, marks: Mapping[str, list[str]]
+) -> ImportedVersion:
     """Return a version whose includes of live versions have no label, so they follow edits."""
     file = version.file
     assert isinstance(file, SceneFile)
@@ -99,7 +101,10 @@ def _following_live_versions(version: Version, marks: Mapping[str, list[str]]) -
 
 
 def _scene(
-    history: list[Version], included: set[tuple[str, str]], marks: list[str], notes: list[str]
+    history: list[ImportedVersion],
+    included: set[tuple[str, str]],
+    marks: list[str],
+    notes: list[str],
 ) -> SceneFile:
     """Return a prompt's live version, with all of its versions and their labels attached."""
     files: dict[int | None, SceneFile] = {}

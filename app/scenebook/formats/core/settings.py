@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from scenebook.formats.core.fields import plain_key
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.prompts.providers.schemas import suits_strict_mode
 from scenebook.prompts.providers.settings import SETTINGS, unsent_settings
 
@@ -21,7 +21,7 @@ _NUMBERS = (
 
 
 def read_settings(
-    source: Source, name: str | None, settings: Mapping[str, Any] | None
+    source: ImportSource, name: str | None, settings: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a scene's `model` and `output_schema`, and the settings that no provider takes."""
     model: dict[str, Any] = {"name": name} if name else {}
@@ -43,7 +43,7 @@ def read_settings(
 
 
 def settings_among(
-    source: Source, name: str | None, data: Mapping[str, Any]
+    source: ImportSource, name: str | None, data: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a `model` from the settings among other data, and the rest of that data."""
     known = {key: value for key, value in data.items() if is_setting(key)}
@@ -56,7 +56,7 @@ def is_setting(key: str) -> bool:
     return _NAMES.get(plain_key(key)) in _NUMBERS
 
 
-def _number(source: Source, key: str, value: Any) -> int | float:
+def _number(source: ImportSource, key: str, value: Any) -> int | float:
     """Return a setting's value as a finite number, or raise TemplateError."""
     try:
         number = float(value)
@@ -75,7 +75,7 @@ def _is_sendable(name: str, value: Any) -> bool:
     return value is not None and not unresolved and not unsent_settings({name: value})
 
 
-def output_schema(source: Source, form: Any) -> dict[str, Any] | None:
+def output_schema(source: ImportSource, form: Any) -> dict[str, Any] | None:
     """Return `schema_of(form)`, and note if OpenAI will no longer hold replies to it."""
     schema = schema_of(form)
     inner = form.get("json_schema", form) if isinstance(form, dict) else None

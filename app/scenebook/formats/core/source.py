@@ -58,7 +58,7 @@ def _matches(scene: str, patterns: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ImportSource:
     """A file or URI being imported, at `place`.
 
     `name` is the file's path under `root`, less its extension. `line` and `subject` say which
@@ -80,11 +80,11 @@ class Source:
         """The source's file."""
         return Path(self.place)
 
-    def beside(self, path: Path) -> "Source":
+    def beside(self, path: Path) -> "ImportSource":
         """Return the source of another file that this one needs."""
         return replace(self, place=str(path), line=None)
 
-    def at(self, line: int | None, subject: str = "") -> "Source":
+    def at(self, line: int | None, subject: str = "") -> "ImportSource":
         """Return this source, narrowed to one line or prompt for its errors and notes."""
         return replace(self, line=line, subject=subject)
 

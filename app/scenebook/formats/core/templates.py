@@ -24,7 +24,7 @@ from scenebook.formats.core.pieces import (
     texts_of,
     write,
 )
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 
 if TYPE_CHECKING:
     from scenebook.formats.core.jinja.translator import Includer
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _FIELDS = {"system": "system_prompt", "user": "user_prompt_template"}
 
 
-class Message(NamedTuple):
+class MessageTemplate(NamedTuple):
     """A message's text and its `language`: format, jinja, dollar or literal.
 
     With the language `messages`, `text` names a variable that holds a list of messages.
@@ -44,7 +44,10 @@ class Message(NamedTuple):
 
 
 def scene_and_call(
-    source: Source, scene: str, messages: Sequence[Message], include: "Includer | None" = None
+    source: ImportSource,
+    scene: str,
+    messages: Sequence[MessageTemplate],
+    include: "Includer | None" = None,
 ) -> tuple[SceneFile, Replacement]:
     """Return the scene for these messages, and the call that renders it.
 
@@ -74,7 +77,11 @@ def scene_and_call(
 
 
 def _pieces(
-    source: Source, scene: str, message: Message, arguments: Arguments, include: "Includer | None"
+    source: ImportSource,
+    scene: str,
+    message: MessageTemplate,
+    arguments: Arguments,
+    include: "Includer | None",
 ) -> list[Piece]:
     """Return a message's text as pieces, by the rules of its language."""
     match message.language:
@@ -93,7 +100,7 @@ def _pieces(
     return [message.text]
 
 
-def _parts(source: Source, scene: str, text: str, arguments: Arguments) -> list[Part]:
+def _parts(source: ImportSource, scene: str, text: str, arguments: Arguments) -> list[Part]:
     """Return a format string's parts, or raise a TemplateError that suggests `--literal`."""
     try:
         return read_format_string(text, arguments)

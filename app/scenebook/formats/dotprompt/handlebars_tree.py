@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from scenebook.errors import needs_extra
-from scenebook.formats.core.source import Lines, Source
+from scenebook.formats.core.source import ImportSource, Lines
 
 with needs_extra("formats", "Importing Dotprompt files"):
     import dotpromptz_handlebars as hbs
@@ -23,7 +23,7 @@ _MOST_TAGS = 2000  # the parser may read the rest of the text for each
 _NAME = re.compile(r"""(?:else\s+|[#^>&*]*\s*)["']?([^\s"']*)""")
 
 
-class Tag(NamedTuple):
+class HandlebarsTag(NamedTuple):
     """The text between a tag's braces, and its line."""
 
     body: str
@@ -42,7 +42,7 @@ class Tag(NamedTuple):
 class Tree:
     """A parsed template, whose text starts at `line`. Raises TemplateError if it is invalid."""
 
-    def __init__(self, source: Source, text: str, line: int = 1) -> None:
+    def __init__(self, source: ImportSource, text: str, line: int = 1) -> None:
         self.source = source
         self.words = set(re.findall(r"\w+", text))
         self._line = line
@@ -57,14 +57,14 @@ class Tree:
                 f"This is not valid Handlebars: {error}{f', at {tag}' if tag else ''}. Correct it.",
                 tag.line if tag else line,
             ) from None
-        self._written: dict[int, Tag] = {}
+        self._written: dict[int, HandlebarsTag] = {}
         self._place(self.nodes, 0)
 
-    def tag(self, node: "hbs.Node") -> Tag:
+    def tag(self, node: "hbs.Node") -> HandlebarsTag:
         """Return the tag that a node was written as."""
         return self._written[id(node)]
 
-    def _scan(self, text: str) -> Iterator[Tag]:
+    def _scan(self, text: str) -> Iterator[HandlebarsTag]:
         """Yield the tags of a text, except comments and raw blocks."""
         lines = Lines(text, self._line)
         for found in _TAG.finditer(text):
@@ -72,11 +72,11 @@ class Tree:
             if found["open"] is not None:
                 raise self.source.error("This {{ is never closed. Add }}, or write \\{{.", line)
             if found["body"] is not None and not found["body"].startswith("!"):
-                yield Tag(found["body"].strip(), line)
+                yield HandlebarsTag(found["body"].strip(), line)
 
-    def _invalid_tag(self) -> Tag | None:
+    def _invalid_tag(self) -> HandlebarsTag | None:
         """Return the tag that the parser most likely failed on, or None."""
-        opened: list[Tag] = []
+        opened: list[HandlebarsTag] = []
         for tag in self._tags:
             if tag.body.startswith("/"):
                 if not opened or opened.pop().name != tag.body[1:].strip():
@@ -106,7 +106,9 @@ class Tree:
                 name = "inline" if isinstance(node, hbs.InlinePartial) else node.name
             later = range(start, len(self._tags))
             at = next((at for at in later if self._tags[at].name == name), None)
-            self._written[id(node)] = Tag(name, self._line) if at is None else self._tags[at]
+            self._written[id(node)] = (
+                HandlebarsTag(name, self._line) if at is None else self._tags[at]
+            )
             start = start if at is None else at + 1
             branches = [getattr(node, "body", []), getattr(node, "inverse", [])]
             if self.tag(node).body.startswith("^"):
@@ -115,7 +117,7 @@ class Tree:
                 start = self._place(branch, start)
         return start
 
-    def chained_tags(self) -> Iterator[Tag]:
+    def chained_tags(self) -> Iterator[HandlebarsTag]:
         """Yield tags such as `else each`, which the parser silently reads as a plain `else`."""
         for tag in self._tags:
             if re.match(r"else\s++(?!(?:if|unless) )", tag.body):

@@ -7,11 +7,11 @@ from typing import Any
 
 from scenebook.errors import TemplateError
 from scenebook.files.scene_file import SceneFile
-from scenebook.formats.core.fields import Fields, declarations, read_front_matter
+from scenebook.formats.core.fields import SourceFields, declarations, read_front_matter
 from scenebook.formats.core.history import Found
 from scenebook.formats.core.pieces import texts_of, trimmed, write
 from scenebook.formats.core.settings import read_settings
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.formats.dotprompt.handlebars import Partial, Translator
 from scenebook.formats.dotprompt.handlebars_tree import Tree
 from scenebook.formats.dotprompt.picoschema import (
@@ -22,7 +22,7 @@ from scenebook.formats.dotprompt.picoschema import (
 )
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of one file, and a scene for each partial that it includes."""
     partials = _Partials(source)
     if source.path.name.startswith("_"):
@@ -58,9 +58,9 @@ def read(source: Source) -> Iterator[Found]:
     yield from (*partials.included.values(), file)
 
 
-def _inputs(source: Source, fields: Fields) -> dict[str, dict[str, Any]]:
+def _inputs(source: ImportSource, fields: SourceFields) -> dict[str, dict[str, Any]]:
     """Return each input's declaration, with its default."""
-    written = Fields(source, fields.take("input", dict))
+    written = SourceFields(source, fields.take("input", dict))
     defaults = written.take("default", dict) or {}
     fields.keep("input", written.rest)
     try:
@@ -72,9 +72,9 @@ def _inputs(source: Source, fields: Fields) -> dict[str, dict[str, Any]]:
     }
 
 
-def _output_schema(source: Source, fields: Fields) -> dict[str, Any] | None:
+def _output_schema(source: ImportSource, fields: SourceFields) -> dict[str, Any] | None:
     """Return the JSON Schema under `output`: empty for any JSON, and None for plain text."""
-    written = Fields(source, fields.take("output", dict))
+    written = SourceFields(source, fields.take("output", dict))
     schema = written.take_any("schema")
     found: dict[str, Any] | None = {} if written.rest.get("format") == "json" else None
     try:
@@ -93,7 +93,7 @@ def _output_schema(source: Source, fields: Fields) -> dict[str, Any] | None:
 class _Partials:
     """Finds the partials of one prompt, and holds those that it includes as scenes."""
 
-    def __init__(self, caller: Source) -> None:
+    def __init__(self, caller: ImportSource) -> None:
         self.included: dict[str, SceneFile] = {}
         self._caller = caller
         self._found: dict[str, Partial | None] = {}

@@ -6,11 +6,11 @@ from typing import Any
 
 from scenebook.files.yaml_data import load_yaml
 from scenebook.formats.core.chat import placeholders
-from scenebook.formats.core.fields import Fields, declarations, read_front_matter, read_json
+from scenebook.formats.core.fields import SourceFields, declarations, read_front_matter, read_json
 from scenebook.formats.core.history import Found
 from scenebook.formats.core.pieces import Piece, texts_of, trimmed
 from scenebook.formats.core.settings import read_settings
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.formats.prompty.roles import Body
 
 _REFERENCE = re.compile(r"\$\{(env|file):([^{}]*)\}", re.IGNORECASE)
@@ -22,7 +22,7 @@ _TYPES = {
 }
 
 
-def read(source: Source) -> Iterator[Found]:
+def read(source: ImportSource) -> Iterator[Found]:
     """Yield the scene of one file, with its settings, inputs, tools and output schema."""
     fields, text, line = read_front_matter(source)
     fields.rest = {
@@ -33,7 +33,9 @@ def read(source: Source) -> Iterator[Found]:
         advice = f"Copy the settings of {base!r} into this file."
         raise source.inexpressible("'base'", advice, fields.line("base"))
     written = fields.take_any("model")
-    model = Fields(source, {"id": written} if isinstance(written, str) else written, "'model'")
+    model = SourceFields(
+        source, {"id": written} if isinstance(written, str) else written, "'model'"
+    )
     first_generation = bool({"api", "configuration", "parameters"} & model.rest.keys()) or (
         "sample" in fields.rest
     )
@@ -56,7 +58,7 @@ def read(source: Source) -> Iterator[Found]:
     )
 
 
-def _translate(source: Source, fields: Fields, text: str, line: int) -> list[Piece]:
+def _translate(source: ImportSource, fields: SourceFields, text: str, line: int) -> list[Piece]:
     """Return the pieces of a body in Jinja, or in Mustache with only variables."""
     template = language = fields.take_any("template")
     fields.keep("template", template)
@@ -78,7 +80,7 @@ def _translate(source: Source, fields: Fields, text: str, line: int) -> list[Pie
     return translate(source, text, line, exact=False)
 
 
-def _with_files(source: Source, data: Any, *, needed: bool) -> Any:
+def _with_files(source: ImportSource, data: Any, *, needed: bool) -> Any:
     """Return the data with each `${file:...}` read, from under the prompt's own folder only."""
     if isinstance(data, dict):
         return {key: _with_files(source, value, needed=needed) for key, value in data.items()}
@@ -102,9 +104,9 @@ def _with_files(source: Source, data: Any, *, needed: bool) -> Any:
     return other.text()
 
 
-def _settings(source: Source, model: Fields, fields: Fields) -> dict[str, Any]:
+def _settings(source: ImportSource, model: SourceFields, fields: SourceFields) -> dict[str, Any]:
     """Return a scene's `model` and `output_schema`. Other settings are kept as metadata."""
-    configuration = Fields(source, model.rest.get("configuration"), "'configuration'")
+    configuration = SourceFields(source, model.rest.get("configuration"), "'configuration'")
     names = [
         model.rest.get("id"),
         *map(configuration.take_any, ("azure_deployment", "name", "model")),
@@ -112,7 +114,7 @@ def _settings(source: Source, model: Fields, fields: Fields) -> dict[str, Any]:
     name = next((_model_name(source, each) for each in names if isinstance(each, str)), None)
     if name == model.rest.get("id"):
         model.take_any("id")
-    options = Fields(source, model.take("parameters", dict) or model.take("options", dict))
+    options = SourceFields(source, model.take("parameters", dict) or model.take("options", dict))
     options.rest |= options.take("additionalProperties", dict) or {}
     if tools := _tools(source, fields):
         options.keep("tools", tools)
@@ -122,7 +124,7 @@ def _settings(source: Source, model: Fields, fields: Fields) -> dict[str, Any]:
     return settings
 
 
-def _model_name(source: Source, written: str) -> str | None:
+def _model_name(source: ImportSource, written: str) -> str | None:
     """Return a model's name, or the default in `${env:NAME:default}`.
 
     This machine's environment is not read, since prompts run on others.
@@ -134,14 +136,14 @@ def _model_name(source: Source, written: str) -> str | None:
     return default or None
 
 
-def _tools(source: Source, fields: Fields) -> list[dict[str, Any]]:
+def _tools(source: ImportSource, fields: SourceFields) -> list[dict[str, Any]]:
     """Return the function tools as the model sees them, without parameters that are bound."""
     tools: list[dict[str, Any]] = []
     for name, tool in _properties(source, fields, "tools").items():
         if _kind(tool) != "function":
             source.note(f"The {_kind(tool)} tool {name!r} is kept only as metadata.")
             continue
-        inner = Fields(source, tool)
+        inner = SourceFields(source, tool)
         bound = _properties(source, inner, "bindings")
         parameters = _properties(source, inner, "parameters")
         free = {key: entry for key, entry in parameters.items() if key not in bound}
@@ -153,7 +155,7 @@ def _tools(source: Source, fields: Fields) -> list[dict[str, Any]]:
     return tools
 
 
-def _properties(source: Source, fields: Fields, key: str) -> dict[str, dict[str, Any]]:
+def _properties(source: ImportSource, fields: SourceFields, key: str) -> dict[str, dict[str, Any]]:
     """Return the named entries under a key, from a mapping or a list. They stay as metadata."""
     written = fields.take_any(key)
     fields.keep(key, written)
@@ -174,7 +176,7 @@ def _kind(entry: dict[str, Any]) -> str:
 
 
 def _object_schema(
-    source: Source, entries: dict[str, dict[str, Any]], *, strict: bool = False
+    source: ImportSource, entries: dict[str, dict[str, Any]], *, strict: bool = False
 ) -> dict[str, Any]:
     """Return the JSON Schema of an object with these properties. `strict` requires them all."""
     properties = {name: _schema(source, entry) for name, entry in entries.items()}
@@ -183,10 +185,12 @@ def _object_schema(
     return {**schema, **({"required": required} if required else {}), "additionalProperties": False}
 
 
-def _schema(source: Source, entry: dict[str, Any]) -> dict[str, Any]:
+def _schema(source: ImportSource, entry: dict[str, Any]) -> dict[str, Any]:
     schema: dict[str, Any] = {"type": _TYPES[_kind(entry)]} if _kind(entry) in _TYPES else {}
     if entry.get("properties"):
-        schema = _object_schema(source, _properties(source, Fields(source, entry), "properties"))
+        schema = _object_schema(
+            source, _properties(source, SourceFields(source, entry), "properties")
+        )
     if isinstance(entry.get("items"), dict):
         schema["items"] = _schema(source, entry["items"])
     if entry.get("nullable") and "type" in schema:

@@ -15,7 +15,7 @@ from scenebook.formats.core.pieces import (
     if_equal,
     merged,
 )
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.template.tags import ROLES
 
 _ROLE_LINE = re.compile(
@@ -32,7 +32,9 @@ class Body:
     `text` and `line` are the original body and its start, for the line numbers of errors.
     """
 
-    def __init__(self, source: Source, text: str, line: int, kinds: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: ImportSource, text: str, line: int, kinds: Mapping[str, str]
+    ) -> None:
         self._source = source
         self._text = text
         self._line = line

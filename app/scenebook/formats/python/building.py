@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scenebook.formats.core.calls import last_name
 from scenebook.formats.python.program import Program, Ref
-from scenebook.formats.python.texts import Choice, Text, Texts, joined
+from scenebook.formats.python.texts import ConditionalText, Text, Texts, joined
 
 
 class Built(NamedTuple):
@@ -103,7 +103,11 @@ class Builder:
         for statement in statements:
             if isinstance(statement, ast.If):
                 arms = (statement.body, statement.orelse)
-                yield [Choice(statement.test, *(joined(self._added(a, separator)) for a in arms))]
+                yield [
+                    ConditionalText(
+                        statement.test, *(joined(self._added(a, separator)) for a in arms)
+                    )
+                ]
             elif step := step_of(statement):
                 if separator is None:
                     yield self._text(step[1])

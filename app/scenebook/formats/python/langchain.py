@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from scenebook.formats.core.calls import last_name
 from scenebook.formats.core.chat import role_named
-from scenebook.formats.core.source import Source
-from scenebook.formats.core.templates import Message
+from scenebook.formats.core.source import ImportSource
+from scenebook.formats.core.templates import MessageTemplate
 from scenebook.formats.python.texts import Texts
 
 _METHODS = ("from_template", "from_messages")
@@ -26,16 +26,16 @@ def is_chat(call: ast.Call) -> bool:
     return _class_of(call) != "PromptTemplate"
 
 
-class Template:
+class LangChainTemplate:
     """The `messages` of a LangChain template. `optional` names lists that may be left out."""
 
-    def __init__(self, source: Source, texts: Texts, call: ast.Call) -> None:
+    def __init__(self, source: ImportSource, texts: Texts, call: ast.Call) -> None:
         self._source = source
         self._texts = texts
         self.optional: list[str] = []
         self.messages = list(self._messages(call))
 
-    def _messages(self, call: ast.Call) -> Iterator[Message]:
+    def _messages(self, call: ast.Call) -> Iterator[MessageTemplate]:
         language = language_of(call, self._texts)
         if language is None:
             raise self._refusal(call, "This template_format", "Write it as an f-string template.")
@@ -43,9 +43,9 @@ class Template:
             case ast.List(elts=entries) | ast.Tuple(elts=entries):
                 yield from (each for entry in entries for each in self._entry(entry, language))
             case _:
-                yield Message(_role_of(call) or "user", self._text(given or call), language)
+                yield MessageTemplate(_role_of(call) or "user", self._text(given or call), language)
 
-    def _entry(self, entry: ast.expr, language: str) -> Iterator[Message]:
+    def _entry(self, entry: ast.expr, language: str) -> Iterator[MessageTemplate]:
         """Yield the messages for one item of the list given to `from_messages`."""
         match entry:
             case ast.Tuple(elts=[role, text]) | ast.List(elts=[role, text]):
@@ -61,22 +61,22 @@ class Template:
                 name = self._text(first_argument(entry, "variable_name") or entry)
                 if getattr(options.get("optional"), "value", None):
                     self.optional.append(name)
-                yield Message("", name, "messages")
+                yield MessageTemplate("", name, "messages")
             case ast.Call() if is_langchain(entry):
                 yield from self._messages(entry)
             case ast.Call(_, [text], []) | ast.Call(_, [], [ast.keyword("content", text)]) if (
                 named := _role_of(entry)
             ):
-                yield Message(named, self._text(text), "literal")
+                yield MessageTemplate(named, self._text(text), "literal")
             case _:
-                yield Message("user", self._text(entry), language)
+                yield MessageTemplate("user", self._text(entry), language)
 
-    def _pair(self, role: str, text: str, language: str) -> Message:
+    def _pair(self, role: str, text: str, language: str) -> MessageTemplate:
         """Return the message for a `(role, text)` pair, whose role may be `placeholder`."""
         if role != "placeholder":
-            return Message(role_named(self._source, role).role, text, language)
+            return MessageTemplate(role_named(self._source, role).role, text, language)
         self.optional.append(text.strip("{}"))
-        return Message("", text.strip("{}"), "messages")
+        return MessageTemplate("", text.strip("{}"), "messages")
 
     def _text(self, node: ast.expr) -> str:
         text = self._texts.constant(node)

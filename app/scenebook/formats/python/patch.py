@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scenebook.errors import ScenebookError
-from scenebook.formats.core.calls import PythonFile, Replacement, Span
+from scenebook.formats.core.calls import CodeSpan, PythonFile, Replacement
 from scenebook.formats.python.program import Program, bound_name
 
 _CONTEXT_LINES = 3
@@ -85,7 +85,7 @@ def make_patch(
                     f"{registry.module} imports this module, which so cannot import it. "
                     "Give the registry a module of its own."
                 )
-            diffs.append(_File(module, registry, has_registry=home is module.tree).diff(uses))
+            diffs.append(_ModuleText(module, registry, has_registry=home is module.tree).diff(uses))
         except _UnpatchableError as error:
             refused[file] = str(error)
     checked = [c.leave(refused[c.file]) if c.span and c.file in refused else c for c in calls]
@@ -96,7 +96,7 @@ class _UnpatchableError(Exception):
     """Holds the reason why every use in a file is left."""
 
 
-class _File:
+class _ModuleText:
     """A module's text with its own line ends and byte-order mark."""
 
     def __init__(self, module: PythonFile, registry: RegistryName, *, has_registry: bool) -> None:
@@ -177,7 +177,7 @@ class _File:
         start = self._offset(node.lineno, node.col_offset)
         return start, self._offset(node.end_lineno, node.end_col_offset)
 
-    def _edits(self, call: Replacement, span: Span, registry: str) -> Iterator[_Edit]:
+    def _edits(self, call: Replacement, span: CodeSpan, registry: str) -> Iterator[_Edit]:
         """Yield the edits that replace one use."""
         node = span.node
         start, end = self._extent(node)

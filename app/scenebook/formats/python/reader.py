@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from scenebook.errors import some_of
 from scenebook.files import lint_warnings
 from scenebook.files.scene_file import SceneFile
-from scenebook.formats.core.calls import Arguments, PythonFile, Replacement, Span, last_name
+from scenebook.formats.core.calls import Arguments, CodeSpan, PythonFile, Replacement, last_name
 from scenebook.formats.core.format_strings import (
     Field,
     field_of,
@@ -22,14 +22,14 @@ from scenebook.formats.core.format_strings import (
 )
 from scenebook.formats.core.history import Found, Numbered
 from scenebook.formats.core.pieces import Inline, Piece, if_true, write
-from scenebook.formats.core.source import READING_ERRORS, Source
-from scenebook.formats.core.templates import Message, scene_and_call
+from scenebook.formats.core.source import READING_ERRORS, ImportSource
+from scenebook.formats.core.templates import MessageTemplate, scene_and_call
 from scenebook.formats.python import langchain
 from scenebook.formats.python.candidates import Candidate, Finder
 from scenebook.formats.python.likeness import PROMPT_NAME, Likeness, count_words, likeness
 from scenebook.formats.python.program import CHANGING_METHODS, Program
 from scenebook.formats.python.texts import (
-    Choice,
+    ConditionalText,
     Named,
     Text,
     Texts,
@@ -41,8 +41,8 @@ from scenebook.formats.python.uses import (
     UNKNOWN_ENVIRONMENT,
     WHOLE_TABLE,
     Filler,
+    TextUse,
     Tracer,
-    Use,
     langchain_filler,
 )
 
@@ -57,7 +57,7 @@ _JINJA_KEY = re.compile(r"\{\{[^{}]*?\w\[")
 _ITERATORS = ("enumerate", "zip", "map", "filter", "reversed", "iter")
 
 
-def read(source: Source, language: str | None = None) -> Iterator[Found]:
+def read(source: ImportSource, language: str | None = None) -> Iterator[Found]:
     """Parse one file. Its prompts are found by `prompts_in`, once all files are parsed."""
     try:
         with source.path.open("rb") as stream:
@@ -101,7 +101,7 @@ class _Prompt:
         return self.module.source.scene_name(self.name)
 
     @property
-    def place(self) -> Source:
+    def place(self) -> ImportSource:
         return self.module.source.at(self.candidate.node.lineno, self.name)
 
 
@@ -238,7 +238,7 @@ class _Reader:
         place, scene, node = prompt.place, prompt.scene, prompt.candidate.node
         if prompt.candidate.text is None:
             assert isinstance(node, ast.Call)
-            template = langchain.Template(place, self._texts, node)
+            template = langchain.LangChainTemplate(place, self._texts, node)
             prompt.filler = langchain_filler(node, self._texts)
             prompt.language = prompt.filler.language
             file, call = scene_and_call(place, scene, template.messages)
@@ -258,7 +258,7 @@ class _Reader:
         holes = [part.value for part in parts if isinstance(part, ast.FormattedValue)]
         arguments = Arguments(each.id for each in holes if isinstance(each, ast.Name))
         includes = [self._includes(prompt, part) for part in parts if isinstance(part, Named)]
-        if any(includes) or any(isinstance(part, Choice) for part in prompt.text):
+        if any(includes) or any(isinstance(part, ConditionalText) for part in prompt.text):
             pieces = list(self._pieces(prompt, prompt.text, arguments, []))
             file = place.scene(scene, user_prompt_template=write(pieces))
             call = Replacement(scene, place.place, place.line, None, "", {})
@@ -269,9 +269,9 @@ class _Reader:
                 else prose_of([part])
                 for part in parts
             )
-            file, call = scene_and_call(place, scene, [Message("user", written, "format")])
+            file, call = scene_and_call(place, scene, [MessageTemplate("user", written, "format")])
         else:
-            message = Message("user", prose_of(prompt.text), prompt.language)
+            message = MessageTemplate("user", prose_of(prompt.text), prompt.language)
             return scene_and_call(place, scene, [message])
         return file, call._replace(arguments=arguments.expressions)
 
@@ -304,7 +304,7 @@ class _Reader:
     ) -> Iterator[Piece]:
         """Yield a text in `angle`. `tests` are the conditions under which the code adds it."""
         for part in text:
-            if isinstance(part, Choice):
+            if isinstance(part, ConditionalText):
                 test = ast.unparse(part.test)
                 truth = ast.Call(ast.Name("bool"), [part.test], [])
                 like = test if _FLAG_NAME.search(test) else f"has, {test}"
@@ -384,14 +384,14 @@ class _Reader:
             unused = self._placed(call, node)._replace(runs="never")
             yield unused.leave("No use of it is in the files that were read.")
 
-    def _call(self, prompt: _Prompt, call: Replacement, use: Use) -> Replacement:
+    def _call(self, prompt: _Prompt, call: Replacement, use: TextUse) -> Replacement:
         """Return the call for one use, marked as left if it might send another text."""
         node, built = use.node, prompt.candidate.built
         module = self._program.module_of(node)
         is_in_place = node is prompt.candidate.node
-        span = Span(module, node)
+        span = CodeSpan(module, node)
         if built and is_in_place:
-            span = Span(module, node, built.statements, in_list=built.is_list)
+            span = CodeSpan(module, node, built.statements, in_list=built.is_list)
         call = self._placed(call, node)._replace(span=span)
         if use.filler and isinstance(node, ast.Call):
             call = _with_given(prompt, call, node, use.filler)
@@ -534,7 +534,7 @@ def _strings_in(node: ast.expr) -> list[str]:
     return [each for each in literals if isinstance(each, str)]
 
 
-def _note_unfilled(place: Source, text: str) -> None:
+def _note_unfilled(place: ImportSource, text: str) -> None:
     """Note the first placeholder in a text that the scene will not fill."""
     if field := min(lint_warnings.placeholders(text), key=lambda each: each.offset, default=None):
         place.note(

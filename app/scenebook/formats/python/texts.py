@@ -21,7 +21,7 @@ class Named(NamedTuple):
     value: ast.expr
 
 
-class Choice(NamedTuple):
+class ConditionalText(NamedTuple):
     """Text that an `if` statement adds."""
 
     test: ast.expr
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 
 
 # A FormattedValue is a place where a value goes in.
-Text: TypeAlias = list[str | Named | Choice | ast.FormattedValue]
+Text: TypeAlias = list[str | Named | ConditionalText | ast.FormattedValue]
 
 DEDENTS: dict[str, Callable[[str], str]] = {"dedent": textwrap.dedent, "cleandoc": inspect.cleandoc}
 _STANDARD_DEDENTS = (Ref(None, ("textwrap", "dedent")), Ref(None, ("inspect", "cleandoc")))
@@ -47,7 +47,9 @@ def constant_of(text: Text | None) -> str | None:
 def parts_of(text: Text) -> Iterator[str | Named | ast.FormattedValue]:
     """Yield every part of a text, from both arms of each choice."""
     for part in text:
-        yield from parts_of(part.then + part.otherwise) if isinstance(part, Choice) else [part]
+        yield from (
+            parts_of(part.then + part.otherwise) if isinstance(part, ConditionalText) else [part]
+        )
 
 
 def prose_of(text: Text, hole: str = " ") -> str:

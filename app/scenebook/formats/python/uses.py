@@ -52,7 +52,7 @@ class Filler(NamedTuple):
 FORMAT = Filler("format", ("format", "format_map"))
 
 
-class Use(NamedTuple):
+class TextUse(NamedTuple):
     """A place that uses a text. With a `filler`, `node` is the call that fills it.
 
     `default` is given if the text is only the last resort, as in `template = custom or DEFAULT`.
@@ -199,7 +199,7 @@ class Tracer:
         is_template: bool,
         made: Filler | None = None,
         is_whole: bool = False,
-    ) -> Iterator[Use]:
+    ) -> Iterator[TextUse]:
         """Yield the uses of the value of `node`.
 
         `made` is given if that value is a template object. `is_whole` says that the variable's
@@ -208,36 +208,38 @@ class Tracer:
         program = self._program
         if is_template:
             if call := self._method_call(node, (made or FORMAT).methods):
-                yield Use(call, made or FORMAT)
+                yield TextUse(call, made or FORMAT)
                 return
             if not made and (template := self._template_made_from(node)):
                 yield from self.uses(template[0], is_template=True, made=template[1])
                 return
             if not made and (fills := self._fills_of_default(node)):
-                yield from (Use(each, FORMAT, default=Default(node, len(fills))) for each in fills)
+                yield from (
+                    TextUse(each, FORMAT, default=Default(node, len(fills))) for each in fills
+                )
                 return
         ref = program.holder_of(node)
         if ref is None or (program.function_of(node) and not is_template):
             if not is_template:
-                yield Use(node)
+                yield TextUse(node)
             elif isinstance(program.parent[node], ast.BoolOp | ast.IfExp):
-                yield Use(node, left=REASSIGNED)
+                yield TextUse(node, left=REASSIGNED)
             else:
-                yield Use(node, left=TEMPLATE_OBJECT if made else UNFILLED)
+                yield TextUse(node, left=TEMPLATE_OBJECT if made else UNFILLED)
             return
         is_fixed = (is_whole and not program.is_uncertain(ref)) or program.value_of(ref) is node
         if not is_fixed and (program.function_of(node) or ref in self._listed):
-            yield Use(node, left=REASSIGNED)
+            yield TextUse(node, left=REASSIGNED)
             return
         self._listed.add(ref)
         for load in program.loads.get(ref, ()):
             if not is_fixed or program.may_differ(load):
-                yield Use(load, left=OVERRIDDEN if is_fixed else REASSIGNED)
+                yield TextUse(load, left=OVERRIDDEN if is_fixed else REASSIGNED)
             else:
                 yield from self.uses(load, is_template=is_template, made=made)
         if (loose := self._loose_readers(ref)) and Ref(None, ref.steps) not in self._listed:
             self._listed.add(Ref(None, ref.steps))  # once, however many classes have the name
-            yield from (Use(each, left=UNKNOWN_OWNER) for each in loose)
+            yield from (TextUse(each, left=UNKNOWN_OWNER) for each in loose)
         for container in ref.containers():
             if container not in self._listed:
                 self._listed.add(container)
@@ -250,7 +252,7 @@ class Tracer:
         ref = self._program.holder_of(node)
         return any(map(self._readers_of, ref.containers() if ref else ()))
 
-    def _use_of_all(self, container: Ref, load: ast.expr) -> Use:
+    def _use_of_all(self, container: Ref, load: ast.expr) -> TextUse:
         """Return the use of a table or list. A list that is only joined or looped over is sure."""
         program = self._program
         value, parent = program.value_of(container), program.parent[load]
@@ -259,8 +261,8 @@ class Tracer:
         if isinstance(value, ast.List | ast.Tuple) and is_read and not program.may_differ(load):
             entries = (program.value_of(container.child(str(at))) for at in range(len(value.elts)))
             if all(entries):
-                return Use(load, items=value.elts)
-        return Use(load, left=WHOLE_TABLE)
+                return TextUse(load, items=value.elts)
+        return TextUse(load, left=WHOLE_TABLE)
 
     def _fills_of_default(self, node: ast.expr) -> list[ast.Call]:
         """Return each `x.format(...)` after `x = custom or node`, if `x` has no other use."""

@@ -19,7 +19,7 @@ from scenebook.store.changes.alike import AlikeVariants
 from scenebook.store.changes.dependents import callers_concerned, dependents
 from scenebook.store.changes.impact import Effect, Versions, same_effect_on
 from scenebook.store.changes.model_fit import (
-    Version,
+    VersionInState,
     any_refusal,
     new_refusal,
     uses_shared_settings,
@@ -199,11 +199,11 @@ class Assessment:
         is_same = old is not None and _is_same_version(old, new)
         if uses_shared_settings(new.linked):
             alternatives = brought_in if is_same else self.after.alternatives(new.linked)
-        version = Version(self.after, new.linked)
+        version = VersionInState(self.after, new.linked)
         if not (refusal := any_refusal(version, alternatives)):
             return False
         was = self.served_until_now(name, old.linked if old else None)
-        earlier = [Version(self.before, was)] if was else []
+        earlier = [VersionInState(self.before, was)] if was else []
         if (reason := new_refusal(version, earlier, alternatives)) is None:
             if not earlier:  # allowed, but `run`, `eval` and the agents use the chat API
                 self.unsendable[served.ref] = refusal
@@ -212,7 +212,7 @@ class Assessment:
         if self._excuse_all or (new.kind == "label" and not is_same):
             return False
         if (back := self._gone_back.served(name).get(served)) and back.linked:
-            earlier.append(Version(self._gone_back, back.linked))
+            earlier.append(VersionInState(self._gone_back, back.linked))
         return new_refusal(version, earlier, alternatives) is not None
 
     def _check_moved_alias(self, name: str) -> None:

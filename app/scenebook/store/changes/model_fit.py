@@ -13,7 +13,7 @@ from scenebook.prompts.variants import ranked
 from scenebook.store.changes.served import ServedState
 
 
-class Version(NamedTuple):
+class VersionInState(NamedTuple):
     """A version, in the state of the registry that gives it its shared settings."""
 
     state: ServedState
@@ -25,7 +25,7 @@ def uses_shared_settings(linked: LinkedVersion) -> bool:
     return bool(linked.links) and any(part.own.parsed().settings for part in linked.parts())
 
 
-def any_refusal(version: Version, alternatives: Iterable[LinkedVersion]) -> str | None:
+def any_refusal(version: VersionInState, alternatives: Iterable[LinkedVersion]) -> str | None:
     """Return why some caller's request would raise, in at least one API."""
     for part in _choices(alternatives):
         if refusal := _refusal(version, part):
@@ -34,7 +34,7 @@ def any_refusal(version: Version, alternatives: Iterable[LinkedVersion]) -> str 
 
 
 def new_refusal(
-    new: Version, earlier: list[Version], alternatives: Iterable[LinkedVersion]
+    new: VersionInState, earlier: list[VersionInState], alternatives: Iterable[LinkedVersion]
 ) -> str | None:
     """Return why some caller's request would raise, if it did not with any `earlier` version.
 
@@ -62,7 +62,7 @@ def _choices(alternatives: Iterable[LinkedVersion]) -> list[LinkedVersion | None
     return [None, *{part.definition.content.model: part for part in ordered}.values()]
 
 
-def _refusal(version: Version, part: LinkedVersion | None) -> ModelRefusal | None:
+def _refusal(version: VersionInState, part: LinkedVersion | None) -> ModelRefusal | None:
     """Return why the model would refuse the version, as served to the callers who get `part`."""
     state, linked = version
     if part is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from scenebook.errors import needs_extra
 from scenebook.formats.core.jinja.expressions import called_on
-from scenebook.formats.core.jinja.scope import Scope
+from scenebook.formats.core.jinja.scope import JinjaScope
 from scenebook.formats.core.pieces import Piece, if_defined, if_equal, if_true
 
 with needs_extra("formats", "Reading Jinja templates"):
@@ -16,7 +16,7 @@ _MOST_PIECES = 200_000
 
 
 def choose(
-    scope: Scope,
+    scope: JinjaScope,
     node: nodes.Node,
     then: Sequence[Piece],
     otherwise: Sequence[Piece],
@@ -66,7 +66,7 @@ def choose(
 
 
 def _comparison(
-    scope: Scope,
+    scope: JinjaScope,
     left: nodes.Node,
     operator: str,
     right: nodes.Node,
@@ -93,7 +93,11 @@ def _comparison(
 
 
 def _equality(
-    scope: Scope, node: nodes.Node, value: Any, then: Sequence[Piece], otherwise: Sequence[Piece]
+    scope: JinjaScope,
+    node: nodes.Node,
+    value: Any,
+    then: Sequence[Piece],
+    otherwise: Sequence[Piece],
 ) -> list[Piece]:
     """Return the pieces that give `then` if an expression equals `value`."""
     path = scope.tested_path(node)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from scenebook.errors import TemplateError, needs_extra
 from scenebook.formats.core.calls import Arguments
 from scenebook.formats.core.jinja.expressions import NoPythonError, names_in, python_of
-from scenebook.formats.core.source import WORK_IT_OUT, Source
+from scenebook.formats.core.source import WORK_IT_OUT, ImportSource
 from scenebook.template.tags import AS_PYTHON
 
 with needs_extra("formats", "Reading Jinja templates"):
@@ -42,13 +42,15 @@ class Loop:
     conditions: list[tuple[nodes.Node, bool]] = field(default_factory=list)
 
 
-class Scope:
+class JinjaScope:
     """The loops and conditions around the place being translated.
 
     An expression becomes one of the `arguments`, or is refused if there are none.
     """
 
-    def __init__(self, source: Source, line: int, arguments: Arguments | None, exact: bool) -> None:
+    def __init__(
+        self, source: ImportSource, line: int, arguments: Arguments | None, exact: bool
+    ) -> None:
         self._exact = exact
         self._source = source
         self._line = line - 1

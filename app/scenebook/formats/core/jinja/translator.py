@@ -8,7 +8,7 @@ from scenebook.errors import TemplateError, needs_extra, raise_problems
 from scenebook.formats.core.calls import Arguments
 from scenebook.formats.core.jinja.conditions import choose
 from scenebook.formats.core.jinja.expressions import NoPythonError, called_on, names_in
-from scenebook.formats.core.jinja.scope import Loop, NeedsRowsError, Scope
+from scenebook.formats.core.jinja.scope import JinjaScope, Loop, NeedsRowsError
 from scenebook.formats.core.pieces import (
     Inline,
     Piece,
@@ -18,7 +18,7 @@ from scenebook.formats.core.pieces import (
     if_true,
     merged,
 )
-from scenebook.formats.core.source import Source
+from scenebook.formats.core.source import ImportSource
 from scenebook.template.filters import chained
 from scenebook.template.tags import read_path
 
@@ -33,7 +33,7 @@ _SAME_FILTERS = ("upper", "lower", "capitalize", "trim", "length")
 _MOST_BRANCHES = 250
 
 
-def translate(source: Source, text: str, line: int = 1, *, exact: bool = True) -> list[Piece]:
+def translate(source: ImportSource, text: str, line: int = 1, *, exact: bool = True) -> list[Piece]:
     """Return a Jinja template as pieces, or raise TemplateError for what a scene cannot hold.
 
     `line` is where the text starts in its file. Unless `exact`, values are written as JSON.
@@ -42,7 +42,7 @@ def translate(source: Source, text: str, line: int = 1, *, exact: bool = True) -
 
 
 def translate_with_arguments(
-    source: Source, text: str, arguments: Arguments, include: Includer | None
+    source: ImportSource, text: str, arguments: Arguments, include: Includer | None
 ) -> list[Piece]:
     """Return a Jinja template as pieces, and add its expressions to `arguments`."""
     options = dict.fromkeys(source.options.jinja_options, True)
@@ -56,7 +56,9 @@ def translate_with_arguments(
     return _Translator(source, 1, arguments, include, exact=True).run(tree)
 
 
-def _parse(source: Source, text: str, line: int, options: Mapping[str, Any]) -> nodes.Template:
+def _parse(
+    source: ImportSource, text: str, line: int, options: Mapping[str, Any]
+) -> nodes.Template:
     try:
         return Environment(**options).parse(text)
     except TemplateSyntaxError as error:
@@ -67,7 +69,7 @@ def _parse(source: Source, text: str, line: int, options: Mapping[str, Any]) -> 
 class _Translator:
     def __init__(
         self,
-        source: Source,
+        source: ImportSource,
         line: int,
         arguments: Arguments | None,
         include: Includer | None,
@@ -78,7 +80,7 @@ class _Translator:
         self._arguments = arguments
         self._includer = include
         self._exact = exact
-        self._scope = Scope(source, line, arguments, exact)
+        self._scope = JinjaScope(source, line, arguments, exact)
         self._refusals: list[TemplateError] = []
         self._names: set[str] = set()
 

@@ -131,10 +131,10 @@ def _table(headings: tuple[str, ...], rows: list[list[str]]) -> str:
     shown = [number for number in range(len(headings)) if any(row[number] for row in rows)]
     table = [[heading.capitalize() for heading in headings], ["---"] * len(headings), *rows]
     # After a backslash, an escaped bar would end the cell again.
-    cells = ([re.sub(r"\\?\|", _bar, row[number]) for number in shown] for row in table)
+    cells = ([re.sub(r"\\?\|", _escaped_bar, row[number]) for number in shown] for row in table)
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
-def _bar(found: re.Match[str]) -> str:
+def _escaped_bar(found: re.Match[str]) -> str:
     """Return the escape for a vertical bar in a table's cell."""
     return r"\|" if found[0] == "|" else r"\ \|"

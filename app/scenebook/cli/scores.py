@@ -118,7 +118,7 @@ def change_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
 
 
 def pair_lines(result: Evaluation, quote: _Quote = str) -> Iterator[str]:
-    """Yield sentences on the cases without checks: the picks, and any that failed to run."""
+    """Yield sentences on the cases without checks: which replies won, and which failed to run."""
     for ref, picks in preferences(result).items():
         yield f"{quote(ref)}, without checks: {picks}."
     for each in result.results:

@@ -37,12 +37,12 @@ class EncodedBody:
         return Response(self._body, 200, headers, "application/json")
 
 
-_answers: WeakKeyDictionary[Snapshot, dict[Hashable, EncodedBody]] = WeakKeyDictionary()
+_body_caches: WeakKeyDictionary[Snapshot, dict[Hashable, EncodedBody]] = WeakKeyDictionary()
 
 
-def answers_of(snapshot: Snapshot) -> dict[Hashable, EncodedBody]:
-    """Return a snapshot's cache of encoded bodies, which goes when the snapshot does.
+def body_cache_of(snapshot: Snapshot) -> dict[Hashable, EncodedBody]:
+    """Return a snapshot's cache of encoded bodies. It is freed along with the snapshot.
 
-    Key it by version, which a caller cannot make up.
+    Key the cache by version, so that a caller cannot grow it by making up references.
     """
-    return _answers.setdefault(snapshot, {})
+    return _body_caches.setdefault(snapshot, {})

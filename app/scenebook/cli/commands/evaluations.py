@@ -193,14 +193,16 @@ def evaluate(
     with Registry(db, usage=True) if record else nullcontext() as recording:
         client = model_options.open_client(model, *endpoint, recording)
         judge_client = model_options.open_client(judge_model, *endpoint) if judge_model else None
-        named = model or models or os.environ.get("SCENEBOOK_MODEL")
+        model_names = model or models or os.environ.get("SCENEBOOK_MODEL")
         subject = (refs, folder, against, change, request, where)
-        choices = (*subject, client, named, settings, json_mode)
-        kept = journal or (default_journal(source, *choices) if source else None)
-        if fresh and kept:
-            kept.unlink(missing_ok=True)
-        with _progress(kept) as progress:
-            plan = EvaluationPlan(client, concurrency, kept, progress, repeats, None, judge_client)
+        journal_key = (*subject, client, model_names, settings, json_mode)
+        journal_file = journal or (default_journal(source, *journal_key) if source else None)
+        if fresh and journal_file:
+            journal_file.unlink(missing_ok=True)
+        with _progress(journal_file) as progress:
+            plan = EvaluationPlan(
+                client, concurrency, journal_file, progress, repeats, None, judge_client
+            )
             result, run = run_evaluation(db, job, plan, actor())
     no_regressions = no_regressions or (is_change and not allow_regressions)
     shortfalls = result.shortfalls(
@@ -212,8 +214,8 @@ def evaluate(
         reports.write(file, result, shortfalls, gated)
     if not result.complete:
         output.say("Run the same command again to ask for only the missing replies.")
-    elif kept and not journal:
-        kept.unlink(missing_ok=True)
+    elif journal_file and not journal:
+        journal_file.unlink(missing_ok=True)
     if shortfalls:
         raise typer.Exit(1)
     has_failures = any(each.candidate and each.passed < each.total for each in result.scores)

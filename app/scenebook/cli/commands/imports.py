@@ -53,7 +53,7 @@ def import_prompts(
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH", help="Files, folders, or an MLflow URI.")
     ],
-    chosen: Annotated[
+    format_name: Annotated[
         str | None,
         typer.Option(
             "--from",
@@ -163,7 +163,7 @@ def import_prompts(
     if patch and not registry:
         reason = "say which Registry the code is to use, such as --registry app.registry:prompts."
         raise typer.BadParameter(reason, param_hint="--patch")
-    named = RegistryName.parse(registry) if registry else RegistryName("", "prompts")
+    registry_name = RegistryName.parse(registry) if registry else RegistryName("", "prompts")
     if patch:
         check_patch_path(patch)
     if syntax and syntax.lower() != "angle":
@@ -186,7 +186,11 @@ def import_prompts(
     with ExitStack() as opened:
         existing = _scenes_in(folder) if folder else _stored_scenes(db, opened)
         imported = read_prompts(
-            paths, chosen and chosen.lower(), options, existing=existing, progress=_with_progress
+            paths,
+            format_name and format_name.lower(),
+            options,
+            existing=existing,
+            progress=_with_progress,
         )
     if imported.problems and not (skip_errors and imported.files):
         if imported.files:
@@ -197,8 +201,8 @@ def import_prompts(
     skipped = [f"Skipped {problem}" for problem in imported.problems]
     diff, calls = b"", imported.calls
     if patch:
-        diff, calls = make_patch(calls, imported.program, named)
-    uses = _Uses(calls, named.name, patch, diff)
+        diff, calls = make_patch(calls, imported.program, registry_name)
+    uses = _Uses(calls, registry_name.name, patch, diff)
     if folder:
         _write_files(imported, uses, folder, force or [], skipped, as_json=as_json, dry_run=dry_run)
         return
@@ -214,8 +218,8 @@ def import_prompts(
         note=note,
     )
     # A seed's own warnings suggest another `syntax`, which is no way out for a translated text.
-    own = plan.warnings if chosen == "scene" else plan.impact.warnings
-    plan = replace(plan, warnings=(*imported.notes, *own, *skipped))
+    seed_warnings = plan.warnings if format_name == "scene" else plan.impact.warnings
+    plan = replace(plan, warnings=(*imported.notes, *seed_warnings, *skipped))
     if not as_json:
         uses.print()
     print_plan(plan, as_json, dry_run=dry_run, more=uses.data())
@@ -300,7 +304,7 @@ class _Uses:
     diff: bytes
 
     def print(self) -> None:
-        """List the uses. Those that a patch replaces can be read there."""
+        """List the places in the code that use a prompt, except those that the patch replaces."""
         shown = [call for call in self.calls if not (self.patch and call.span)]
         for call in shown:
             print(output.visible(f"{call.place}: {call.replaces}".removesuffix(": ")))

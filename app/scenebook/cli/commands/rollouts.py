@@ -101,7 +101,7 @@ def _read_guard_metrics(pairs: list[str]) -> "GuardMetrics":
 
 
 def _report(db: str | None, scene: str, as_json: bool) -> None:
-    """Print the comparison of the two arms of a scene's rollout."""
+    """Print how a rollout's candidate compares with the active version on each metric."""
     from scenebook.features.usage.rollouts import ArmResult, figure, rollout_report
     from scenebook.runtime.registry import database_of
 

@@ -27,7 +27,7 @@ router = APIRouter(prefix="/api/v1", tags=["prompts"], responses=DOCUMENTED | _R
 @router.post("/changes", response_model=bodies.Outcome)
 async def change(request: Request, body: bodies.ChangesRequest, user: Writer) -> Response:
     """Apply any operations, in order, as one release."""
-    return _outcome_response(request, await _make(request, user, body, *body.operations))
+    return _outcome_response(request, await _make_change(request, user, body, *body.operations))
 
 
 @router.post("/prompts/{ref:path}", response_model=bodies.Written)
@@ -40,7 +40,7 @@ async def publish(
     """Store a new version, unless it equals the active one."""
     content = {name: getattr(body, name) for name in body.model_fields_set & {*Content._fields}}
     operation = Publish(scene=scene, content=content, activate=body.activate, expect=body.expect)
-    return _version_response(request, await _make(request, user, body, operation))
+    return _version_response(request, await _make_change(request, user, body, operation))
 
 
 @router.post("/activate/{ref:path}", response_model=bodies.Written)
@@ -48,7 +48,7 @@ async def activate(
     request: Request, ref: Ref, user: Writer, body: bodies.WriteRequest | None = None
 ) -> Response:
     """Make a version the active one."""
-    return _version_response(request, await _make(request, user, body, Activate(ref=ref)))
+    return _version_response(request, await _make_change(request, user, body, Activate(ref=ref)))
 
 
 @router.post("/rollback/{scene:path}", response_model=bodies.Written)
@@ -56,10 +56,12 @@ async def rollback(
     request: Request, scene: str, user: Writer, body: bodies.WriteRequest | None = None
 ) -> Response:
     """Return to the version that was active before. Calling again goes further back."""
-    return _version_response(request, await _make(request, user, body, Rollback(scene=scene)))
+    return _version_response(
+        request, await _make_change(request, user, body, Rollback(scene=scene))
+    )
 
 
-async def _make(
+async def _make_change(
     request: Request, user: User, body: bodies.WriteRequest | None, *steps: JsonOperation
 ) -> Outcome:
     """Make a change with the body's options, on a thread that may wait for the writers' lock."""
@@ -69,7 +71,7 @@ async def _make(
 
 
 def _outcome_response(request: Request, outcome: Outcome) -> Response:
-    """Return the whole outcome: with 200, or with 202 and the address of its request."""
+    """Return an outcome as JSON: 200, or 202 and the change request's URL if it needs review."""
     body = bodies.Outcome.of(outcome).model_dump(mode="json")
     headers = {}
     if outcome.request:

@@ -17,7 +17,7 @@ from scenebook.prompts.variants import parse_where
 from scenebook.runtime.registry import poller_of
 from scenebook.runtime.snapshot import Snapshot
 from scenebook.server import bodies
-from scenebook.server.answers import EncodedBody, answers_of, encode
+from scenebook.server.answers import EncodedBody, body_cache_of, encode
 from scenebook.server.dependencies import Prompts
 from scenebook.server.problems import DOCUMENTED
 
@@ -62,7 +62,7 @@ async def get_prompt(request: Request) -> Response:
         query = request.query_params
         where, key = parse_where(query.getlist("where")), query.get("rollout_key")
     prompt = await snapshot.aget(request.path_params["ref"], where=where, rollout_key=key)
-    answers, linked = answers_of(snapshot), linked_of(prompt)  # which all keys share
+    answers, linked = body_cache_of(snapshot), linked_of(prompt)  # which all keys share
     if linked not in answers:
         answers[linked] = EncodedBody(bodies.Template.of(prompt).model_dump())
     return answers[linked].to(request)
@@ -146,7 +146,7 @@ def history(
 async def get_snapshot(request: Request, prompts: Prompts) -> Response:
     """Return all that is live, from one release. Poll it with If-None-Match."""
     snapshot = await prompts.asnapshot()
-    answers = answers_of(snapshot)
+    answers = body_cache_of(snapshot)
     if "whole" not in answers:
         answers["whole"] = await run_in_threadpool(_encode_snapshot, snapshot)
     return answers["whole"].to(request)

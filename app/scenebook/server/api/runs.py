@@ -34,8 +34,8 @@ class RunRequest(BaseModel):
         return EvaluationJob(change=change, judges_pairs=self.judge_pairs)
 
 
-def plan_of(request: Request) -> EvaluationPlan:
-    """Return how this server runs cases. Raises if it has no model."""
+def evaluation_plan_of(request: Request) -> EvaluationPlan:
+    """Return the model client and limits for running cases. With no model, raise a 404 Problem."""
     if (client := request.app.state.model_client) is None:
         raise Problem(404, "no_model", "Start the server with a model to run cases here.")
     return EvaluationPlan(client)
@@ -44,7 +44,7 @@ def plan_of(request: Request) -> EvaluationPlan:
 @router.post("/runs/estimate")
 def estimate_run(request: Request, prompts: Prompts, user: Writer, body: RunRequest) -> Estimate:
     """Count the model calls that a run would make, and make none."""
-    return estimate_evaluation(prompts, body.job(), plan_of(request), user)
+    return estimate_evaluation(prompts, body.job(), evaluation_plan_of(request), user)
 
 
 @router.post("/runs", status_code=202)
@@ -52,7 +52,7 @@ def start_run(
     request: Request, prompts: Prompts, user: Writer, body: RunRequest
 ) -> runs.RunSummary:
     """Start running the stored cases on today's registry and on a change."""
-    run_id = start_evaluation(prompts, body.job(), plan_of(request), user)
+    run_id = start_evaluation(prompts, body.job(), evaluation_plan_of(request), user)
     return runs.read_run(prompts, run_id, user).run
 
 

@@ -43,14 +43,14 @@ class Keyring:
         self._loading: Future[None] | None = None
         self._lock = Lock()
 
-    async def find(self, digest: str, *, certain: bool = False) -> User | None:
+    async def find(self, digest: str, *, fresh: bool = False) -> User | None:
         """Return the user of the token with this digest, or None if it is not in use.
 
         An unknown token is always looked up in the database. A known one is taken from memory for
-        up to a second, unless `certain` is set, as it is for writes.
+        up to a second, unless `fresh` is set, as it is for writes.
         """
         now, retry_at = monotonic(), self._retry_at
-        if certain or digest not in self._users:
+        if fresh or digest not in self._users:
             await self._catch_up(now, _PATIENT_WAIT)
         elif now > self._read_at + self._seconds and now > (retry_at or 0):
             try:
@@ -115,7 +115,7 @@ class Access:
         return code
 
     def accept(self, code: str) -> str | None:
-        """Spend an invitation's code. Return a secret that works as a token, or None."""
+        """Exchange a one-time code for a secret that works as a token; None for a wrong code."""
         if (user := self._invited.pop(digest_of(code), None)) is None:
             return None
         secret = new_secret()
@@ -126,19 +126,19 @@ class Access:
         """End the access of an invited browser."""
         self._guests.pop(digest_of(secret), None)
 
-    async def holder(self, secret: str, *, certain: bool = False) -> User | None:
+    async def holder(self, secret: str, *, fresh: bool = False) -> User | None:
         """Return the user of a token or of an invitation's secret, or None."""
         if not secret.startswith("sbk_"):
             return None
         digest = digest_of(secret)
-        return self._guests.get(digest) or await self._keyring.find(digest, certain=certain)
+        return self._guests.get(digest) or await self._keyring.find(digest, fresh=fresh)
 
-    async def visitor(self, request: Request, *, certain: bool = False) -> User | None:
+    async def visitor(self, request: Request, *, fresh: bool = False) -> User | None:
         """Return a browser's user: by the provider's session, the host's sign-in or a token."""
         if self.provider:
             return await self.provider.user_of(cookie_in(request))
         if self._sign_in is None:
-            return await self.holder(cookie_in(request), certain=certain)
+            return await self.holder(cookie_in(request), fresh=fresh)
         in_thread = not iscoroutinefunction(self._sign_in)  # a plain function may block
         call = partial(self._sign_in, request)
         found = await run_in_threadpool(call) if in_thread else call()

@@ -76,7 +76,7 @@ class Gate:
                 respond = self._app
             user = scope.get(USER)
             with reading_as(read_scope_of(user.scopes) if user else None):
-                await respond(scope, _limited(receive), send_guarded)
+                await respond(scope, _with_body_limit(receive), send_guarded)
         finally:
             self._metrics.record(scope, status, perf_counter() - started)
 
@@ -107,14 +107,14 @@ class Gate:
             raise _cross_site()
         if path in _OPEN_PATHS or path.startswith("/static/"):
             return
-        certain = unsafe and not path.startswith(("/api/v1/render/", "/api/v1/outcomes"))
+        fresh = unsafe and not path.startswith(("/api/v1/render/", "/api/v1/outcomes"))
         if token and self._access.provider and not path.startswith(("/api/", "/metrics")):
             detail = "On this server a token opens only the API. Sign in to use the pages."
             raise Problem(401, "unauthorized", detail)
         if token:
-            user = await self._access.holder(token, certain=certain)
+            user = await self._access.holder(token, fresh=fresh)
         else:
-            user = await self._access.visitor(Request(scope), certain=certain)
+            user = await self._access.visitor(Request(scope), fresh=fresh)
         if user is None:
             reason = (
                 "This token is unknown, expired or revoked." if token else "You are not signed in."
@@ -193,7 +193,7 @@ def _too_large() -> Problem:
     return Problem(413, "too_large", detail)
 
 
-def _limited(receive: Receive) -> Receive:
+def _with_body_limit(receive: Receive) -> Receive:
     """Wrap `receive` so that it refuses an oversized body that did not state its length."""
     left = BODY_BYTES
 

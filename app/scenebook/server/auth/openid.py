@@ -90,7 +90,7 @@ def identify(settings: OpenID, claims: Mapping[str, Any]) -> tuple[str, list[str
 
 
 def rights_of(settings: OpenID, name: str, groups: Iterable[str]) -> User | None:
-    """Return the user that a member of these groups is, or None if no group has a role."""
+    """Return a user with the role and scopes of these groups, or None if none has a role."""
     granted = []
     for group in groups:
         rights = settings.groups.get(group, ())

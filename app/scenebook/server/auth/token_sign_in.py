@@ -18,7 +18,7 @@ async def sign_in(
     request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = ""
 ) -> Response:
     """Put a pasted token in the cookie, and go on to the page `next`."""
-    if await request.app.state.access.holder(token.strip(), certain=True) is None:
+    if await request.app.state.access.holder(token.strip(), fresh=True) is None:
         return RedirectResponse(link(request, "/sign-in", failed="token", next=next or None), 303)
     return _with_cookie(request, own_address(request, next), token.strip())
 

@@ -111,7 +111,7 @@ def sample(
     step: Annotated[int, Query(ge=0, lt=_MOST_SAMPLES)] = 0,
     call: str = "",
 ) -> Response:
-    """Give the editor one call's values: that `call`, or else the one so many steps back."""
+    """Give the editor a kept call's values: those of `call`, or else of the nth newest call."""
     found: list[Call] = []
     if call:
         found = [read_call(prompts, call, user)]

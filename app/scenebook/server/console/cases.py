@@ -83,7 +83,7 @@ def import_file(
         cases = parse_cases(decode_text(file.file.read(), filename), filename, name)
         return stored_cases.save_cases(prompts, cases, user)
 
-    return _adding(request, prompts, user, name, store)
+    return _store_and_list(request, prompts, user, name, store)
 
 
 @router.post("/cases/from-calls")
@@ -98,10 +98,10 @@ def add_calls(request: Request, prompts: Prompts, user: Writer, name: str, form:
         calls = recent_calls_for_cases(prompts, name, _RECENT_CALLS, user)
         return cases_from_calls(prompts, calls, user)
 
-    return _adding(request, prompts, user, name, store)
+    return _store_and_list(request, prompts, user, name, store)
 
 
-def _adding(
+def _store_and_list(
     request: Request, prompts: Registry, user: User, name: str, store: Callable[[], list[SavedCase]]
 ) -> Response:
     """Call `store`, and show the list with the counts of its cases, or with its refusal."""
@@ -159,9 +159,9 @@ def save_case(
         if form["action"] == "remove":
             stored_cases.remove_cases(prompts, [id], user)
         elif id:
-            stored_cases.edit_case(prompts, id, _edited(old, form), user)
+            stored_cases.edit_case(prompts, id, _edited_case(old, form), user)
         else:
-            stored_cases.save_cases(prompts, [_edited(old, form)], user, may_replace=False)
+            stored_cases.save_cases(prompts, [_edited_case(old, form)], user, may_replace=False)
     except StoreError:  # not a mistake in the form, so it gets the error page
         raise
     except ScenebookError as error:
@@ -232,7 +232,7 @@ def _fields_of(case: Case) -> dict[str, str]:
     return {name: unify_line_ends(text) for name, text in fields.items()}
 
 
-def _edited(old: Case, form: Posted) -> Case:
+def _edited_case(old: Case, form: Posted) -> Case:
     """Return the case with the fields that were changed. The others keep their exact values."""
     opened = _fields_of(old)
     typed = {name: unify_line_ends(text) for name, text in form.items()}
@@ -250,7 +250,7 @@ def _edited(old: Case, form: Posted) -> Case:
         expect.pop("equals" if key == "fields" else key, None)
     for key in changed_checks:
         if lines := [line.strip() for line in changed[key].split("\n") if line.strip()]:
-            expect |= {"equals": _paths(lines)} if key == "fields" else {key: lines}
+            expect |= {"equals": _expected_fields(lines)} if key == "fields" else {key: lines}
     if "schema" in changed:
         expect.pop("schema", None)
         expect |= {"schema": changed["schema"] == "true"} if changed["schema"] else {}
@@ -259,7 +259,7 @@ def _edited(old: Case, form: Posted) -> Case:
     return replace(old, name=name, variables=variables, expect=expect, where=where)
 
 
-def _paths(lines: list[str]) -> dict[str, Cell]:
+def _expected_fields(lines: list[str]) -> dict[str, Cell]:
     """Return the expected value of each JSON field, from lines such as `team = billing`."""
     parts = [line.partition("=") for line in lines]
     for path, equals, _ in parts:

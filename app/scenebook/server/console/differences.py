@@ -62,7 +62,7 @@ def diff_text(before: str, after: str) -> list[DiffBlock]:
             blocks += _unchanged(old[left], first=index == 0, last=index == len(runs) - 1)
         elif old[left] and new[right]:
             pieces = _words(matcher, "\n".join(old[left]), "\n".join(new[right]))
-            blocks.append(DiffBlock("changed", _joined(pieces)))
+            blocks.append(DiffBlock("changed", _join_pieces(pieces)))
         else:
             kind, lines = ("del", old[left]) if old[left] else ("ins", new[right])
             blocks.append(DiffBlock("changed", [DiffPiece(kind, "\n".join(lines))]))
@@ -87,7 +87,7 @@ def _words(matcher: Matcher, before: str, after: str) -> Iterator[DiffPiece]:
             yield DiffPiece("ins", has[len(kept) :])
 
 
-def _joined(pieces: Iterator[DiffPiece]) -> list[DiffPiece]:
+def _join_pieces(pieces: Iterator[DiffPiece]) -> list[DiffPiece]:
     """Merge neighbouring pieces, so that each rewritten phrase is one deletion and one insertion.
 
     A single character that happens to match inside the phrase is taken into it.

@@ -83,8 +83,10 @@ def edit(
                 copied = Content(*text.content.texts, text.content.syntax)
                 text = drafts.DraftText(scene, copied.replacing(meta={EXTENDS: True}), text.base)
             form = _opening_form(records, user, text)
-            news = _catch_up(records, form) if merge else None
-        context = _context(prompts, records, form) | _requests(records, user, form)
+            news = _merge_active_version(records, form) if merge else None
+        context = _editor_context(prompts, records, form) | _own_requests_context(
+            records, user, form
+        )
     return page(request, "editor", **context, overtaken=news)
 
 
@@ -99,8 +101,14 @@ def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumb
             return see_other(request, "/request", number=number)
         form = _opening_form(records, user, text)
         form.update(note=found.note or "", revises=str(number))
-        news = _catch_up(records, form) if drafts.is_mergeable(records.stored, asked) else None
-        context = _context(prompts, records, form) | _requests(records, user, form)
+        news = (
+            _merge_active_version(records, form)
+            if drafts.is_mergeable(records.stored, asked)
+            else None
+        )
+        context = _editor_context(prompts, records, form) | _own_requests_context(
+            records, user, form
+        )
     return page(request, "editor", **context, overtaken=news)
 
 
@@ -119,7 +127,7 @@ def _set_base(form: Posted, ref: str) -> None:
     A version of the same scene goes in `base`, and that of a new variant's scene in `origin`.
     """
     scene, _, number = ref.rpartition("@")
-    form.update({"base": number, "origin": ""} if scene == _name(form) else {"origin": ref})
+    form.update({"base": number, "origin": ""} if scene == _scene_name(form) else {"origin": ref})
 
 
 @router.post("/edit/preview")
@@ -127,7 +135,7 @@ def live_preview(request: Request, prompts: Prompts, form: Form) -> Response:
     """Return the highlights, settings and preview for the text as it is typed."""
     with reading(prompts) as records:
         form["settings"] = with_fields(form, _inherited(records, form))
-        context = _context(prompts, records, form)
+        context = _editor_context(prompts, records, form)
     typed, syntax = typed_in(form), context["preview"].syntax
     answer = {
         "spans": {field: spans(typed[field], syntax) for field in TEXT_FIELDS},
@@ -144,8 +152,8 @@ def save(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respon
         with reading(prompts) as records:
             form["settings"] = with_fields(form, _inherited(records, form))
             step = _publish_operation(records, form)
-            if news := _catch_up(records, form):
-                context = _context(prompts, records, form)
+            if news := _merge_active_version(records, form):
+                context = _editor_context(prompts, records, form)
                 return page(request, "editor", 409, **context, overtaken=news)
         done = change_or_ask(prompts, user, [step], form, lambda done: _is_expected(done, form))
     except ScenebookError as error:
@@ -168,12 +176,12 @@ def unsaved_text(prompts: Prompts, form: Posted) -> UnsavedText:
     """Return the text that the editor's form holds, as a change to try."""
     with reading(prompts) as records:
         form["settings"] = with_fields(form, _inherited(records, form))
-        text = _text(records, form)
+        text = _draft_text(records, form)
     return UnsavedText(text.scene, text.content)
 
 
 def _is_expected(outcome: Outcome, form: Posted) -> bool:
-    """Return whether a save does only what its button says, and so needs no question.
+    """Return whether a save does only what its button says, and so needs no confirmation.
 
     A draft must reach nothing. An activation must reach only its own scene, with no warning and no
     review.
@@ -187,7 +195,7 @@ def _is_expected(outcome: Outcome, form: Posted) -> bool:
 
 def _publish_operation(records: Records, form: Posted) -> Publish:
     """Return the operation that saves the form's text. A new scene's name must be free."""
-    text = _text(records, form)
+    text = _draft_text(records, form)
     entry = records.stored.entry(text.scene)
     if _is_new(form) and entry and not entry.deleted:
         kind = "a scene" if entry.target is None else "an alias"
@@ -217,9 +225,9 @@ def _show_again(
         status, why = problem.status_code, {"refusal": problem.detail}
     try:
         with reading(prompts) as records:
-            if isinstance(cause, ConflictError) and (news := _catch_up(records, form)):
+            if isinstance(cause, ConflictError) and (news := _merge_active_version(records, form)):
                 why = {"overtaken": news}
-            context = _context(prompts, records, form)
+            context = _editor_context(prompts, records, form)
     except StoreError:
         form["settings"] = with_fields(form, Content())
         fields = shown_fields(form, None, Content())
@@ -232,14 +240,14 @@ def _show_again(
     return page(request, "editor", status, **context, **why)
 
 
-def _catch_up(records: Records, form: Posted) -> dict[str, Any] | None:
-    """Merge the active version's changes into the form, and return what to tell of them.
+def _merge_active_version(records: Records, form: Posted) -> dict[str, Any] | None:
+    """Merge the active version's changes into the form, and return the page's notice about them.
 
-    Returns None if the text lacks nothing, and the page has told of the active version already.
+    Returns None if there is nothing to merge, and the page already knew of the active version.
     """
     if _is_new(form):
         return None
-    text = _text(records, form)
+    text = _draft_text(records, form)
     active = records.active(text.scene)
     found = drafts.overtaken_by(records.stored, text)
     if active == form.number("expect") and (form["replace"] or not (found and found.lost())):
@@ -262,30 +270,32 @@ def _catch_up(records: Records, form: Posted) -> dict[str, Any] | None:
     return news
 
 
-def _name(form: Posted) -> str:
+def _scene_name(form: Posted) -> str:
     """Return the name in the form, or raise if no scene can have it."""
     return checked_name(form["name"].strip())
 
 
-def _origin(form: Posted) -> str:
+def _copied_version(form: Posted) -> str:
     """Return the version that a new variant copied, unless the name has been changed to another."""
     is_related = form["origin"].rpartition("@")[0] == split_variant(_previewed_scene(form))[0]
     return form["origin"] if is_related else ""
 
 
 def _is_new(form: Posted) -> bool:
-    """Return whether the writer believes that no scene has the form's name."""
-    return not (form.number("base") or _origin(form) or form["revises"])
+    """Return whether the form creates a scene, rather than editing a version or a request."""
+    return not (form.number("base") or _copied_version(form) or form["revises"])
 
 
-def _text(records: Records, form: Posted) -> drafts.DraftText:
+def _draft_text(records: Records, form: Posted) -> drafts.DraftText:
     """Return the form's text, with its scene and the version that it started from."""
-    scene, content = _name(form), content_from(typed_in(form), _base(records, form))
-    return drafts.DraftText(scene, content, _origin(form) or f"{scene}@{form.number('base')}")
+    scene, content = _scene_name(form), content_from(typed_in(form), _base_content(records, form))
+    return drafts.DraftText(
+        scene, content, _copied_version(form) or f"{scene}@{form.number('base')}"
+    )
 
 
-def _base(records: Records, form: Posted) -> Content:
-    """Return the version that the fields are written over. It is empty if there is none."""
+def _base_content(records: Records, form: Posted) -> Content:
+    """Return the content of the version that was opened for editing. A new scene's is empty."""
     number = form.number("base")
     found = records.stored.version(checked_name(form["name"]), number) if number else None
     return found.content if found else Content()
@@ -308,7 +318,7 @@ def _inherited(records: Records, form: Posted) -> Content:
     return base.active.content if base and base.active else Content()
 
 
-def _context(prompts: Prompts, records: Records, form: Posted) -> dict[str, Any]:
+def _editor_context(prompts: Prompts, records: Records, form: Posted) -> dict[str, Any]:
     """Return what the editor's page shows for a form."""
     variants = Variants(source_of(prompts.snapshot()))  # in memory, however many there are
     result, revised = _preview(records, variants, form), form.number("revises")
@@ -322,7 +332,7 @@ def _context(prompts: Prompts, records: Records, form: Posted) -> dict[str, Any]
     }
 
 
-def _requests(records: Records, user: User, form: Posted) -> dict[str, Any]:
+def _own_requests_context(records: Records, user: User, form: Posted) -> dict[str, Any]:
     """Return the user's own requests for this scene that wait, or were declined lately."""
     connection = records.stored.connection
     waiting = (each for each in read_requests(connection, closed=False) if is_own(user, each))
@@ -333,7 +343,7 @@ def _requests(records: Records, user: User, form: Posted) -> dict[str, Any]:
 def _preview(records: Records, variants: Variants, form: Posted) -> Preview:
     """Return the form's preview, with warnings of a rollout and of a newer active version."""
     scene = _previewed_scene(form)
-    result = preview(records.stored, variants, scene, _base(records, form), form)
+    result = preview(records.stored, variants, scene, _base_content(records, form), form)
     if (entry := records.stored.entry(scene)) and (rollout := entry.rollout):
         going = f"Version {rollout.candidate.version} is going to {rollout.percent:g}% of users."
         result.problems.append(Diagnostic("warning", f"{going} Activating a version ends that."))
@@ -348,7 +358,7 @@ def _is_behind(records: Records, form: Posted) -> bool:
     if _is_new(form) or form["replace"]:
         return False
     try:
-        return drafts.lacks_changes(records.stored, _text(records, form))
+        return drafts.lacks_changes(records.stored, _draft_text(records, form))
     except StoreError:
         raise
     except ScenebookError:  # the preview, or saving, says what is wrong with the text or the name

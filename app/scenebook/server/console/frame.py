@@ -23,7 +23,7 @@ from scenebook.server.console.marks import marked
 from scenebook.server.console.model_failures import plain_failure
 from scenebook.server.console.preview import SAMPLE
 from scenebook.server.console.settings_fields import WAS
-from scenebook.server.console.usage import ago, drawn, versions_to_list
+from scenebook.server.console.usage import ago, interval_positions, versions_to_list
 from scenebook.server.dependencies import user_of
 from scenebook.server.paths import here, link
 from scenebook.server.problems import Problem
@@ -55,7 +55,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters |= {"marked": marked, "utc": _in_utc, "around_code": _CODE.split}
-_templates.filters |= {"figure": figure, "drawn": drawn, "ago": ago}
+_templates.filters |= {"figure": figure, "interval_positions": interval_positions, "ago": ago}
 _templates.filters |= {"versions_to_list": versions_to_list, "plain_failure": plain_failure}
 _templates.globals |= {
     "TITLES": TITLES,

@@ -24,7 +24,7 @@ def marked(text: str, syntax: str) -> list[tuple[str, str]]:
 
 
 def spans(text: str, syntax: str) -> list[tuple[int, int, str]]:
-    """Return the start, end and kind of each placeholder and tag, in UTF-16 as a script counts."""
+    """Return the start, end and kind of each placeholder and tag, in JavaScript's UTF-16 units."""
     found = []
     start = 0
     for kind, piece in marked(text, syntax):

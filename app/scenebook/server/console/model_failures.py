@@ -7,7 +7,7 @@ _FAILURE = re.compile(r"https?://\S+ (?:answered (\d{3})|did not answer|cannot b
 
 
 def plain_failure(message: str) -> str | None:
-    """Return what a visitor should be told, or None if the message is about their prompt."""
+    """Reword a model endpoint's error for a visitor. Return None if their prompt is at fault."""
     if not (found := _FAILURE.search(message)):
         return None
     status = int(found[1] or 0)

@@ -104,7 +104,7 @@ def preview(
         before = Linker(source, choice=choice).link(Definition(scene, None, base))
         if unused := no_longer_used(before, linked):
             result.problems.append(Diagnostic("warning", unused[0].upper() + unused[1:]))
-    _filled(result, Prompt(linked, _StandIns()), form)
+    _fill_preview(result, Prompt(linked, _StandIns()), form)
     result.render_problem = where_problem or result.render_problem
     if choice and (best := variants.best(split_variant(scene)[0], choice.where)) != scene:
         result.rival = best if source.entry(scene) else None
@@ -117,7 +117,7 @@ def selector_text(scene: str) -> str:
 
 
 def _choice(variants: Variants, typed: str) -> tuple[Choice | None, str | None]:
-    """Return how a typed `where` chooses variants, and a message if it cannot be read."""
+    """Return the variant choice for the Where field's text, and a message if it is malformed."""
     try:
         return choice_of(variants, parse_where(split_where(typed)), None), None
     except ScenebookError:
@@ -126,10 +126,12 @@ def _choice(variants: Variants, typed: str) -> tuple[Choice | None, str | None]:
 
 def preview_of(linked: LinkedVersion, form: Mapping[str, str]) -> Preview:
     """Render a version that is already linked, with the form's sample values."""
-    return _filled(Preview(linked.definition.content.syntax), Prompt(linked, _StandIns()), form)
+    return _fill_preview(
+        Preview(linked.definition.content.syntax), Prompt(linked, _StandIns()), form
+    )
 
 
-def _filled(result: Preview, prompt: Prompt, form: Mapping[str, str]) -> Preview:
+def _fill_preview(result: Preview, prompt: Prompt, form: Mapping[str, str]) -> Preview:
     """Fill a preview with a prompt's variables and rendered messages, and return it."""
     result.variables = list(prompt.variables.values())[:_MOST_VARIABLES]
     result.includes = prompt.parts[1:]

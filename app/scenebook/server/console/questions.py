@@ -41,17 +41,17 @@ class Question(NamedTuple):
         return datetime.now(UTC).isoformat()
 
     @property
-    def answer(self) -> dict[str, str]:
+    def consent_fields(self) -> dict[str, str]:
         """The hidden fields with which a form agrees to exactly this change.
 
-        Agreeing to ask for approval is not agreeing to go live, so they say which it is.
+        `asks_review` is among them, since agreeing to ask for approval is not agreeing to go live.
         """
         asks_review = "yes" if self.outcome.needs_review else ""
         return {"fingerprint": self.outcome.impact.fingerprint, "asks_review": asks_review}
 
     def is_answered_by(self, form: Posted) -> bool:
         """Return whether a posted form agrees to exactly this change."""
-        return all(form[name] == value for name, value in self.answer.items())
+        return all(form[name] == value for name, value in self.consent_fields.items())
 
     @property
     def effects(self) -> list[Effect]:
@@ -62,7 +62,7 @@ class Question(NamedTuple):
         )
 
     @property
-    def change(self) -> str | None:
+    def operations_json(self) -> str | None:
         """The operations as JSON, for a link that tests them; None if they publish a text.
 
         New text is tested from the editor instead.
@@ -88,7 +88,7 @@ class Question(NamedTuple):
         return [each.ref for each in scenes if each.after is None]
 
     @property
-    def newly_asks(self) -> list[str]:
+    def new_variables(self) -> list[str]:
         """The new required variables, which the user must confirm that the code sends."""
         breaking = (each for each in self.effects if each.breaking)
         return sorted({asked for each in breaking for asked in each.newly_asks})
@@ -114,9 +114,9 @@ def change_or_ask(
     form: Posted,
     is_expected: Callable[[Outcome], bool] = lambda _: False,
 ) -> Outcome | Question:
-    """Make the change if the form agrees to it, or else return the question to ask.
+    """Make the change if the form confirms it, or else return the confirmation to show.
 
-    `is_expected` tells of an outcome that the button's own words have already described.
+    `is_expected` returns True for an outcome that needs no confirmation, such as saving a draft.
     """
     questions = []
 
@@ -129,7 +129,7 @@ def change_or_ask(
             goes_ahead = is_agreed or is_expected(outcome)
         if not goes_ahead:
             is_renewed = bool(form["fingerprint"]) and not is_agreed
-            news = _news(planned, form) if is_renewed else ""
+            news = _who_changed_what(planned, form) if is_renewed else ""
             evidence = evidence_for(planned, user)
             questions.append(Question(outcome, is_renewed, news, evidence=evidence, steps=steps))
         return goes_ahead
@@ -149,7 +149,7 @@ def change_or_ask(
     return questions[0]._replace(replay=replay_if_calls(prompts, steps, user))
 
 
-def _news(planned: PlannedChange, form: Posted) -> str:
+def _who_changed_what(planned: PlannedChange, form: Posted) -> str:
     """Say who has changed the planned scenes since the form's page was shown."""
     try:
         return what_changed(planned, datetime.fromisoformat(form["shown_at"]).astimezone(UTC))

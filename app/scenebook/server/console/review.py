@@ -135,9 +135,9 @@ def _stored_context(records: Records, user: User, number: int, form: Posted) -> 
     refs = (effect["ref"] for effect in impact["effects"])
     choices, chosen, preview = _preview(planned, form) if planned else ([], None, None)
     texts = (
-        _texts(planned)
+        _texts_to_review(planned)
         if planned
-        else starmap(_text, drafts.past_texts(records.stored, found, asked))
+        else starmap(_compared_text, drafts.past_texts(records.stored, found, asked))
     )
     text = drafts.editable_text(records.stored, asked)
     return {
@@ -174,7 +174,7 @@ def _why_not_reviewer(user: User, found: ChangeRequest) -> str | None:
     return None
 
 
-def _texts(planned: PlannedChange) -> Iterator[_TextToReview]:
+def _texts_to_review(planned: PlannedChange) -> Iterator[_TextToReview]:
     """Yield each text that a change brings into use, compared with the one that it replaces."""
     bases = {name.partition("[")[0] for name in planned.reach.written if "[" in name}
     for old, new in planned.texts:
@@ -185,10 +185,10 @@ def _texts(planned: PlannedChange) -> Iterator[_TextToReview]:
                 yield _TextToReview(new.ref, None, [], new.content)
             continue
         old = old or drafts.base_to_compare(planned.before, new.scene, new.content)
-        yield _text(new.ref if is_stored else new.scene, old, new.content)
+        yield _compared_text(new.ref if is_stored else new.scene, old, new.content)
 
 
-def _text(title: str, old: Definition | None, new: Content) -> _TextToReview:
+def _compared_text(title: str, old: Definition | None, new: Content) -> _TextToReview:
     """Return a text with its differences from the `old` version, or from nothing."""
     return _TextToReview(
         title, old.ref if old else None, differences(old.content if old else Content(), new)
@@ -196,7 +196,7 @@ def _text(title: str, old: Definition | None, new: Content) -> _TextToReview:
 
 
 def _preview(planned: PlannedChange, form: Posted) -> tuple[list[str], str | None, Preview | None]:
-    """Return the choices of what to preview, the chosen one, and its preview.
+    """Return the titles in the preview's menu, the selected title, and that entry's preview.
 
     There is a choice for each reference, and each `where`, under which the change serves new text.
     """

@@ -35,7 +35,7 @@ from scenebook.llm.reply import dollars
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.variables import Variable
 from scenebook.runtime.registry import Registry
-from scenebook.server.api.runs import plan_of
+from scenebook.server.api.runs import evaluation_plan_of
 from scenebook.server.console.cases import CASE_WORDS, typed_where
 from scenebook.server.console.editor import unsaved_text
 from scenebook.server.console.frame import Form, Number, Posted, page, see_other
@@ -48,7 +48,7 @@ router = APIRouter()
 _MOST_SCENES = 200  # to choose from, for one input
 
 
-def _subject(fields: Mapping[str, str]) -> Posted:
+def _tested_fields(fields: Mapping[str, str]) -> Posted:
     """Return the fields that name what is to be tested.
 
     That is a `change`, as JSON; a `request`, by number; the version `v` of the scene `name`, as if
@@ -61,7 +61,7 @@ def _subject(fields: Mapping[str, str]) -> Posted:
 @router.get("/test")
 def choose(request: Request, prompts: Prompts, user: Writer) -> Response:
     """Show the page from which a change is tested, on the stored cases or on one input."""
-    return _test_page(request, prompts, user, _subject(request.query_params))
+    return _test_page(request, prompts, user, _tested_fields(request.query_params))
 
 
 @router.post("/edit/test")
@@ -81,7 +81,7 @@ def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respo
 
     With any other intent, show the test page again.
     """
-    plan = plan_of(request)
+    plan = evaluation_plan_of(request)
     if form["intent"] not in ("cases", "input"):
         return _test_page(request, prompts, user, form)
     try:
@@ -99,14 +99,14 @@ def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respo
 def choose_two_versions(request: Request, prompts: Prompts, user: Writer) -> Response:
     """Show the test page for two versions of a scene."""
     return _test_page(
-        request, prompts, user, _two_versions(prompts, _subject(request.query_params))
+        request, prompts, user, _two_versions(prompts, _tested_fields(request.query_params))
     )
 
 
 @router.post("/try")
 def run_two_versions(request: Request, prompts: Prompts, user: Writer, form: Form) -> Response:
     """Run one typed input on two versions of a scene."""
-    plan_of(request)
+    evaluation_plan_of(request)
     return start(request, prompts, user, Posted(_two_versions(prompts, form), intent="input"))
 
 
@@ -121,7 +121,7 @@ def _two_versions(prompts: Registry, form: Posted) -> Posted:
 
 
 def _job(form: Posted) -> EvaluationJob:
-    """Return the evaluation of whatever the form's fields name; see `_subject`."""
+    """Return the evaluation of whatever the form's fields name; see `_tested_fields`."""
     change: Candidate
     if form["change"]:
         try:
@@ -146,7 +146,7 @@ def _test_page(
     refusal: ScenebookError | None = None,
 ) -> Response:
     """Return the test page, with an estimate of the model calls that a run would make."""
-    plan, job = plan_of(request), _job(form)
+    plan, job = evaluation_plan_of(request), _job(form)
     inputs = _inputs(prompts, job, form)
     estimate = estimate_problem = None
     try:
@@ -161,7 +161,7 @@ def _test_page(
         problem_of(refusal).status_code if refusal else 200,
         **inputs,
         form=form,
-        subject=_subject(form),
+        subject=_tested_fields(form),
         estimate=estimate,
         estimate_problem=estimate_problem,
         refusal=str(refusal) if refusal else None,
@@ -170,7 +170,7 @@ def _test_page(
 
 
 def _inputs(prompts: Registry, job: EvaluationJob, form: Posted) -> dict[str, Any]:
-    """Return the scenes that one typed input can go to, the chosen one, and what it reads."""
+    """Return the scenes that one typed input can go to, the chosen scene, and its variables."""
     if job.change is None:
         title, scenes, chosen = " and ".join(job.refs), [form["name"]], form["name"]
         found = [served(prompts.snapshot(), ref) for ref in job.refs]

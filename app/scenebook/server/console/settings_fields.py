@@ -46,7 +46,7 @@ def shown_fields(
 
     `variables` is None while the text does not compile. `inherited` is a variant's base.
     """
-    if (settings := _readable(form.get("settings", ""))) is None:
+    if (settings := _settings_if_showable(form.get("settings", ""))) is None:
         return None
     model = _model_in_effect(settings, inherited)
     shown = {field: _as_text(model.get(_key_of(model, field))) for field in _MODEL_FIELDS}
@@ -68,7 +68,7 @@ def with_fields(form: Mapping[str, str], inherited: Content) -> str:
     twins = {name.removeprefix(WAS): was for name, was in form.items() if name.startswith(WAS)}
     changed = [name for name, was in twins.items() if form.get(name, "") != was]
     text = form.get("settings", "")
-    if not changed or (settings := _readable(text)) is None:
+    if not changed or (settings := _settings_if_showable(text)) is None:
         return text
     variables, from_base = settings["variables"] or {}, _inherited(inherited, "variables")
     for kind, _, name in (each.partition(":") for each in changed):
@@ -79,7 +79,7 @@ def with_fields(form: Mapping[str, str], inherited: Content) -> str:
             )
         elif kind in VariableFields._fields:
             declared = variables.get(name, from_base.get(name)) or {}
-            variables[name] = _declared(dict(declared), kind, _posted(form, name))
+            variables[name] = _edited_declaration(dict(declared), kind, _posted(form, name))
             settings["variables"] = {n: d for n, d in variables.items() if d or n != name}
     return settings_text({key: value for key, value in settings.items() if _is_set(key, value)})
 
@@ -114,7 +114,7 @@ def _set_model_field(settings: dict[str, Any], inherited: Content, name: str, va
 
 def control_for(error: TemplateError, yaml: str) -> str | None:
     """Return the form field that shows the setting which an error names, if one does."""
-    settings = _readable(yaml) or {}
+    settings = _settings_if_showable(yaml) or {}
     if error.field == "model" and (model := settings.get("model")):
         named = (f for f in _MODEL_FIELDS if f"setting {_key_of(model, f)} must" in error.reason)
         return next((f"model:{field}" for field in named), None)
@@ -124,7 +124,9 @@ def control_for(error: TemplateError, yaml: str) -> str | None:
     return None
 
 
-def _declared(declared: dict[str, Any], changed: str, fields: VariableFields) -> dict[str, Any]:
+def _edited_declaration(
+    declared: dict[str, Any], changed: str, fields: VariableFields
+) -> dict[str, Any]:
     """Return a variable's declaration with its `changed` field written in.
 
     A variable is required or has a default, so setting one takes the other away.
@@ -151,7 +153,7 @@ def _posted(form: Mapping[str, str], name: str) -> VariableFields:
     return VariableFields(bool(required), kind, unify_line_ends(default))
 
 
-def _readable(text: str) -> dict[str, Any] | None:
+def _settings_if_showable(text: str) -> dict[str, Any] | None:
     """Return the settings in the YAML, or None if the form fields could not show them."""
     try:
         settings = read_settings(unify_line_ends(text))

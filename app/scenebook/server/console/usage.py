@@ -1,4 +1,4 @@
-"""Prepares a scene's use, and its rollout's two arms, for the scene's page."""
+"""Prepares a scene's usage counts and its rollout's report for the scene's page."""
 
 from datetime import date
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ _DAYS = 30
 _MOST_VERSIONS = 12
 
 
-class Drawn(NamedTuple):
-    """An interval as places on a line from 0 to 100, with no difference in its middle."""
+class IntervalPositions(NamedTuple):
+    """An interval's positions on an axis from 0 to 100, where 50 means a difference of zero."""
 
     low: float
     difference: float
@@ -37,13 +37,13 @@ def versions_to_list(versions: list[VersionUsage], info: SceneInfo) -> list[Vers
     ]
 
 
-def drawn(comparison: Comparison) -> Drawn | None:
+def interval_positions(comparison: Comparison) -> IntervalPositions | None:
     """Return where to draw a metric's interval, or None if it has none yet."""
     low, difference, high = comparison.low, comparison.difference, comparison.high
     if low is None or difference is None or high is None:
         return None
     scale = 46 / (max(-low, high) or 1)
-    return Drawn(*(round(50 + each * scale, 2) for each in (low, difference, high)))
+    return IntervalPositions(*(round(50 + each * scale, 2) for each in (low, difference, high)))
 
 
 def ago(day: date) -> str:

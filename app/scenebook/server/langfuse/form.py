@@ -126,15 +126,17 @@ def _texts(prompt: str | list[Message]) -> tuple[str, str, str]:
     for number, message in enumerate(messages, 1):
         if "role" not in message:
             if read_path(message["name"]) != (message["name"],):
-                raise _unfit(f"Name placeholder {number} with letters, digits and _ alone.")
+                raise _cannot_store(f"Name placeholder {number} with letters, digits and _ alone.")
             written.append(pieces.Splice(message["name"]))
         elif message["role"] not in ROLES:
-            raise _unfit(
+            raise _cannot_store(
                 f"Message {number} has the role {message['role'][:50]!r}. Use system, user or "
                 "assistant, or pass such messages in a placeholder."
             )
         elif not message["content"].strip():
-            raise _unfit(f"Message {number} is empty. Write something in it, or leave it out.")
+            raise _cannot_store(
+                f"Message {number} is empty. Write something in it, or leave it out."
+            )
         else:
             written.append(pieces.Role(message["role"]))
             for index, part in enumerate(REFERENCE.split(message["content"])):
@@ -155,10 +157,10 @@ def _include(written: str) -> pieces.Inline:
     selector = parts.get("version") or parts.get("label", PRODUCTION)
     ref = parts.get("name", "") + ("" if selector == PRODUCTION else f"@{selector}")
     if not parts.get("name") or re.search(r'[<>"\\]', ref):
-        raise _unfit(f"The reference @@@langfusePrompt:{written[:250]}@@@ names no prompt.")
+        raise _cannot_store(f"The reference @@@langfusePrompt:{written[:250]}@@@ names no prompt.")
     return pieces.Inline(f"include {ref}")
 
 
-def _unfit(detail: str) -> Problem:
+def _cannot_store(detail: str) -> Problem:
     """Return the refusal of a prompt that no scene can hold."""
     return Problem(400, "invalid_request", detail)

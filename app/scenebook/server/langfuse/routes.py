@@ -26,7 +26,7 @@ from scenebook.prompts.references import LATEST, Reference
 from scenebook.prompts.source import Entry
 from scenebook.runtime.registry import Registry
 from scenebook.runtime.snapshot import Snapshot, source_of
-from scenebook.server.answers import EncodedBody, answers_of
+from scenebook.server.answers import EncodedBody, body_cache_of
 from scenebook.server.bodies import Note
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.langfuse import form
@@ -128,9 +128,9 @@ async def langfuse_get(
         raise Problem(
             400, "not_expressible", f"Includes are always expanded; see /api/v1/prompts/{name}."
         )
-    answers, key = answers_of(snapshot), ("langfuse", prompt)
+    answers, key = body_cache_of(snapshot), ("langfuse", prompt)
     if key not in answers:
-        answers[key] = await run_in_threadpool(_answer, snapshot, prompt)
+        answers[key] = await run_in_threadpool(_prompt_body, snapshot, prompt)
     return answers[key].to(request)
 
 
@@ -246,13 +246,13 @@ def _write(
     if steps:
         make_change(prompts, user, steps, note=note, proceed=proceed)
     snapshot = prompts.snapshot()
-    return _answer(snapshot, snapshot.get(ref))
+    return _prompt_body(snapshot, snapshot.get(ref))
 
 
-def _answer(snapshot: Snapshot, prompt: Prompt) -> EncodedBody:
+def _prompt_body(snapshot: Snapshot, prompt: Prompt) -> EncodedBody:
     """Return a prompt in Langfuse's form, with its name and labels."""
     source, highest = source_of(snapshot), None
-    with suppress(StoreError):  # in an outage the prompt matters more than its `latest`
+    with suppress(StoreError):  # in an outage, serve the prompt without the label `latest`
         highest = source.version(prompt.scene, None)
     labels = _labels(source.entry(prompt.scene), highest.version if highest else None)
     own = [label for label, number in labels.items() if number == prompt.version]
@@ -284,8 +284,8 @@ def _find_scenes(prompts: Registry, filters: Filters) -> list[_FoundScene]:
             "`filter` is not supported. Use name, version, label, tag, fromUpdatedAt and "
             "toUpdatedAt.",
         )
-    since = _aware(filters.fromUpdatedAt or datetime.min)
-    until = _aware(filters.toUpdatedAt or datetime.max)
+    since = _with_time_zone(filters.fromUpdatedAt or datetime.min)
+    until = _with_time_zone(filters.toUpdatedAt or datetime.max)
     found = []
     for scene in list_scene_versions(prompts, filters.name):
         labels = _labels(scene.entry, scene.versions[-1].version)
@@ -310,6 +310,6 @@ def _type_and_config(snapshot: Snapshot, scene: str, version: int) -> tuple[str,
     return "chat" if is_chat(linked_of(prompt)) else "text", form.config_of(prompt)
 
 
-def _aware(moment: datetime) -> datetime:
+def _with_time_zone(moment: datetime) -> datetime:
     """Return a time with its zone, which is UTC if it has none."""
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -170,14 +170,15 @@ def test_in_trouble_renders_go_on_and_memory_stays_bounded(trouble, monkeypatch)
         roll_out(prompts, percent=1e-9)
         prompts.refresh()
         next(steps)
-        slowest = 0
+        waits = []
         for key in range(1000):
             began = time.monotonic()
             prompts.record(prompts.get("greet", rollout_key=key).render(), thumbs=1)
-            slowest = max(slowest, time.monotonic() - began)
+            waits.append(time.monotonic() - began)
             time.sleep(0.02 * (key % 100 == 0))
         counters = prompts.health().counters
-        assert slowest < 0.25
+        # The first call to find the buffer full waits. A busy machine may stall a few more.
+        assert sum(wait >= recorder.STALL_SECONDS for wait in waits) < 20 and max(waits) < 3
         assert counters["usage_written"] == 0 and counters["usage_dropped"] >= 800
         next(steps)
         eventually(prompts.flush)

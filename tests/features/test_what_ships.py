@@ -30,7 +30,7 @@ from scenebook.prompts.content import Content
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
-from scenebook.server.console.editor_fields import shown
+from scenebook.server.console.editor_fields import field_texts
 from scenebook.server.console.preview import SAMPLE, preview
 from tests.conftest import ENGINES
 from tests.llm.server import model_server  # noqa: F401
@@ -78,7 +78,7 @@ def served(prompts, scene, where):
 
 def editor_preview(prompts, name, content, where):
     typed = (f"{key}={each}" for key, value in where.items() for each in _listed(value))
-    form = {**shown(content), "where": ", ".join(typed), f"{SAMPLE}q": "Hi"}
+    form = {**field_texts(content), "where": ", ".join(typed), f"{SAMPLE}q": "Hi"}
     variants = Variants(source_of(prompts.snapshot()))
     with reading(prompts) as records:
         return preview(records.stored, variants, name, Content(), form)

@@ -37,6 +37,7 @@ def _rate(written: str) -> float:
 
 
 def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
+    """Declare an option with its name, placeholder and help."""
     return typer.Option(name, metavar=metavar, help=help, **more)
 
 

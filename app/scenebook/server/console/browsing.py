@@ -16,7 +16,7 @@ from scenebook.prompts.source import SceneInfo, Source
 from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import differences
-from scenebook.server.console.editor_fields import shown
+from scenebook.server.console.editor_fields import field_texts
 from scenebook.server.console.frame import Number, page, see_other
 from scenebook.server.console.usage import usage_context
 from scenebook.server.dependencies import Prompts, Reader
@@ -136,7 +136,7 @@ def _scene_context(
         "newer": newer,
         "older": older,
         "version": next(each for each in versions if each.number == number),
-        "fields": shown(content),
+        "fields": field_texts(content),
         "syntax": content.syntax,
         "compile_problem": records.compile_problem(scene, number),
         "other": next((each for each in likely if each and each != number), None),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scenebook.files.matching import UNSPACED, Matcher
 from scenebook.files.text import unify_line_ends
 from scenebook.prompts.content import Content
-from scenebook.server.console.editor_fields import TITLES, shown
+from scenebook.server.console.editor_fields import TITLES, field_texts
 
 _PLACEHOLDER = r"<<[^<>\n]{1,60}>>|\{\{[^{}\n]{1,60}\}\}"  # one word, so never cut in two
 _DECIMAL = r"[0-9]+\.[0-9]+"  # or 0.2 becoming 0.5 would read as 0.25
@@ -41,7 +41,7 @@ class FieldDiff(NamedTuple):
 
 def differences(before: Content, after: Content) -> list[FieldDiff]:
     """Return the difference in each of the editor's fields that differs."""
-    old, new = shown(before), shown(after)
+    old, new = field_texts(before), field_texts(after)
     found = []
     for field, title in TITLES.items():
         if old[field] != new[field]:

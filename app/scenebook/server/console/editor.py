@@ -27,7 +27,12 @@ from scenebook.prompts.source import base_of
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.differences import differences
-from scenebook.server.console.editor_fields import content_from, merged_fields, shown, typed_in
+from scenebook.server.console.editor_fields import (
+    content_from,
+    field_texts,
+    merged_fields,
+    typed_in,
+)
 from scenebook.server.console.frame import (
     Form,
     Number,
@@ -115,7 +120,7 @@ def revise(request: Request, prompts: Prompts, user: Writer, number: RequestNumb
 def _opening_form(records: Records, user: User, text: drafts.DraftText) -> Posted:
     """Return the editor's form for a text that the user may change."""
     require_scope(user, [text.scene])  # before they write what they could not save
-    form = Posted(shown(text.content), name=text.scene, where=selector_text(text.scene))
+    form = Posted(field_texts(text.content), name=text.scene, where=selector_text(text.scene))
     form["expect"] = str(records.active(text.scene))
     _set_base(form, text.base)
     return form

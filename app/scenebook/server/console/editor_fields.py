@@ -22,7 +22,7 @@ _TEXTS = tuple(field for field in TITLES if field != "settings")
 Typed = dict[str, str]
 
 
-def shown(content: Content) -> Typed:
+def field_texts(content: Content) -> Typed:
     """Return the editor's fields as a browser would hold them after opening this version."""
     texts = {field: unify_line_ends(getattr(content, field) or "") for field in _TEXTS}
     settings = {name: _setting(content, name) for name in SETTINGS if getattr(content, name)}
@@ -42,11 +42,11 @@ def typed_in(form: Mapping[str, str]) -> Typed:
 
 
 def content_from(typed: Typed, base: Content) -> Content:
-    """Return the content that the fields hold. Raises TemplateError for an undecided conflict.
+    """Return `base` with the user's edits. Raises TemplateError if conflict markers remain.
 
     A field that was not touched stays as it is stored, whatever a browser did to its lines.
     """
-    opened = shown(base)
+    opened = field_texts(base)
     for field in TITLES:
         if typed[field] != opened[field] and (line := conflict_line(typed[field])):
             reason = "You both changed this. Keep the lines that you want, and remove the markers."
@@ -80,7 +80,7 @@ def merged_fields(own: Content, merged: Merged) -> tuple[Typed, list[str], list[
 
     With them come the titles of the fields that took in a change, and of those with a conflict.
     """
-    before, ours, theirs = map(shown, (own, *merged))
+    before, ours, theirs = map(field_texts, (own, *merged))
     taken = {field: ours[field] for field in TITLES if ours[field] != before[field]}
     marked = {
         field: mark_conflicts(ours[field], theirs[field], ("yours", "theirs"))

@@ -44,7 +44,8 @@ def shown_fields(
 ) -> SettingsFields | None:
     """Return the values of the settings' fields, or None while the YAML cannot be read.
 
-    `variables` is None while the text does not compile. `inherited` is a variant's base.
+    `variables` is None while the text does not compile. `inherited` is the content of a variant's
+    base, and is empty for any other scene.
     """
     if (settings := _settings_if_showable(form.get("settings", ""))) is None:
         return None
@@ -56,7 +57,7 @@ def shown_fields(
         }
     else:  # the fields that caused the mistake must stay, to mend it with
         names = (name.removeprefix("type:") for name in form if name.startswith("type:"))
-        rows = {name: _posted(form, name) for name in names}
+        rows = {name: _posted_variable(form, name) for name in names}
     return SettingsFields(shown, rows)
 
 
@@ -79,7 +80,9 @@ def with_fields(form: Mapping[str, str], inherited: Content) -> str:
             )
         elif kind in VariableFields._fields:
             declared = variables.get(name, from_base.get(name)) or {}
-            variables[name] = _edited_declaration(dict(declared), kind, _posted(form, name))
+            variables[name] = _edited_declaration(
+                dict(declared), kind, _posted_variable(form, name)
+            )
             settings["variables"] = {n: d for n, d in variables.items() if d or n != name}
     return settings_text({key: value for key, value in settings.items() if _is_set(key, value)})
 
@@ -147,7 +150,7 @@ def _edited_declaration(
     return {key: value for key, value in declared.items() if (key, value) != ("type", "")}
 
 
-def _posted(form: Mapping[str, str], name: str) -> VariableFields:
+def _posted_variable(form: Mapping[str, str], name: str) -> VariableFields:
     """Return one variable's fields as the form sent them."""
     required, kind, default = (form.get(f"{part}:{name}", "") for part in VariableFields._fields)
     return VariableFields(bool(required), kind, unify_line_ends(default))
@@ -190,8 +193,8 @@ def _as_text(value: Any) -> str:
 
 
 def _number(text: str, field: str) -> Any:
-    """Return a typed number. Anything else stays text, for the check of the settings to explain."""
-    kinds = (int,) if field == "max_tokens" else (int, float)  # to many, 1.000 is a thousand
+    """Return the number in a field. Other text is returned as it is, for validation to refuse."""
+    kinds = (int,) if field == "max_tokens" else (int, float)  # 1.000 may mean a thousand
     with suppress(TemplateError):
         if type(value := load_yaml(text, "").value) in kinds:
             return value

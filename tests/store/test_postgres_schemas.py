@@ -74,6 +74,32 @@ def test_a_deploy_must_choose_between_the_first_schema_and_a_later_registry(
     assert live == [[("Acme",)], [("Shared",)]]
 
 
+def test_an_edit_of_a_later_schemas_registry_warns(shared_url, acme_files, cli, caplog):
+    both, warning = f"{shared_url}?options=-csearch_path=acme,public", "for everyone who reads it"
+    publishing = ["publish", acme_files / "greet.md", "--scene", "greet"]
+    for command in (publishing, ["token", "create", "ci"], ["doctor"]):
+        done = cli(*command, "--db", both)
+        assert (done.code, " ".join((done.out + done.err).split()).count(warning)) == (0, 1)
+    assert sql(shared_url, LIVE.format("public")) == [("Acme",)]
+    for engine, warnings in (
+        (create_engine(shared_url, poolclass=NullPool), 0),
+        (mapped(both, "public"), 0),
+        (create_engine(both, poolclass=NullPool), 1),
+    ):
+        caplog.clear()
+        with Session(engine) as session:
+            for version in ("One", "Two"):
+                PromptRepository(session).publish("greet", user_prompt_template=version)
+        assert caplog.text.count(warning) == warnings
+
+
+def test_drop_all_spares_a_later_schemas_registry(shared_url):
+    both, before = f"{shared_url}?options=-csearch_path=acme,public", shared_state(shared_url)
+    with pytest.raises(ConflictError, match="'acme', which has no registry"):
+        metadata.drop_all(create_engine(both, poolclass=NullPool))
+    assert shared_state(shared_url) == before
+
+
 def mapped(url, schema="acme", make=create_engine, **options):
     engine = make(url, poolclass=NullPool, **options)
     return engine.execution_options(schema_translate_map={None: schema})

@@ -24,6 +24,7 @@ from scenebook.prompts.variants import never_chosen
 from scenebook.store.db.database import Database, Target
 from scenebook.store.db.failures import describe, no_tables_error
 from scenebook.store.db.lock import CLOSE, WAIT_SECONDS, check_sqlite_version, lock_holder
+from scenebook.store.db.namespaces import later_schema_warning
 from scenebook.store.read.listing import read_scenes
 from scenebook.store.read.seeds import describe_hold, holds
 from scenebook.store.read.view import TransactionView
@@ -112,6 +113,8 @@ def _schema(connection: Connection) -> Finding:
     upgrades.check_complete(connection)
     if revision in rules.REVISIONS[:-1]:
         revision += f"; `scenebook init` upgrades it to {rules.SCHEMA_REVISION}"
+    if warning := later_schema_warning(connection):
+        return Finding("schema", "warning", f"revision {revision}. {warning}")
     return Finding("schema", "ok", f"revision {revision}")
 
 

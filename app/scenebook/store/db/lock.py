@@ -15,7 +15,13 @@ from sqlalchemy.exc import DBAPIError
 
 from scenebook.errors import ScenebookError, StoreError
 from scenebook.store.db.failures import describe, sqlstate
-from scenebook.store.db.namespaces import autocommits, in_mapped_schema, own_sql
+from scenebook.store.db.namespaces import (
+    FIRST_SCHEMA_IS_BARE,
+    autocommits,
+    in_mapped_schema,
+    later_schema_warning,
+    own_sql,
+)
 
 WAIT_SECONDS = 30
 OLDEST_SQLITE = (3, 35)  # for RETURNING
@@ -73,6 +79,7 @@ CLOSE = {
 _OPENED = "scenebook_release"
 _PREPARED = "scenebook_prepared"
 _REMEMBERED = "scenebook_remembered"
+_WARNED = "scenebook_warned"
 
 
 class Holder(NamedTuple):
@@ -158,8 +165,8 @@ def lock_writers(connection: Connection) -> None:
     if connection.dialect.name == "sqlite":
         _prepare_sqlite(connection)
         connection.exec_driver_sql("UPDATE prompt_writer SET id = 1")
-    elif not connection.execute(own_sql(connection, f"SELECT prompt_lock(){_IF_FREE}")).first():
-        _wait(connection, "SELECT prompt_lock()", {})
+    else:
+        _lock_postgres(connection, "SELECT prompt_lock()", {})
 
 
 def lock_for_ddl(connection: Connection) -> None:
@@ -244,8 +251,7 @@ def _try_open(
     if connection.dialect.name != "sqlite":
         if autocommits(connection):
             return False
-        if not connection.execute(own_sql(connection, _POSTGRES_OPEN + _IF_FREE), credit).first():
-            _wait(connection, _POSTGRES_OPEN, credit)
+        _lock_postgres(connection, _POSTGRES_OPEN, credit)
         return True
     _prepare_sqlite(connection)
     now = datetime.now(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
@@ -259,6 +265,17 @@ def _try_open(
         event.listen(connection, "commit", _close_release)
         event.listen(connection, "release_savepoint", _stay_in_transaction)
     return True
+
+
+def _lock_postgres(connection: Connection, locking: str, parameters: Mapping[str, str]) -> None:
+    """Take the writers' lock, and warn once a connection if it is that of a later schema."""
+    at_once = own_sql(connection, f"{locking}, {FIRST_SCHEMA_IS_BARE}{_IF_FREE}")
+    if (taken := connection.execute(at_once, parameters).first()) is None:
+        _wait(connection, locking, parameters)
+    if (taken is None or taken[-1]) and (warning := later_schema_warning(connection)):
+        if connection.info.get(_WARNED) != warning:
+            logger.warning("%s", warning)
+        connection.info[_WARNED] = warning
 
 
 def _wait(connection: Connection, locking: str, parameters: Mapping[str, str]) -> None:

@@ -27,6 +27,9 @@ _IN_LATER_REGISTRY = """SELECT current_schema(), n.nspname FROM pg_class c
 _FURTHER_ALONG = _IN_LATER_REGISTRY.format("'prompt_changes'")
 _IN_ANOTHER_REGISTRY = text(_IN_LATER_REGISTRY.format(":name"))
 
+# A cheap first look, for a statement that is sent anyway.
+FIRST_SCHEMA_IS_BARE = "to_regclass(quote_ident(current_schema()) || '.prompt_writer') IS NULL"
+
 # For printed SQL, which cannot look first.
 REFUSE_LATER_SCHEMA = f"""DO $$ BEGIN IF EXISTS ({_FURTHER_ALONG}) THEN
   RAISE 'scenebook''s tables are not in the first schema of the search_path, but in a later one'
@@ -104,22 +107,37 @@ def autocommits(connection: Connection) -> bool:
 
 
 def refuse_later_schema(connection: Connection) -> None:
-    """Refuse to deploy if the search path's first schema has no registry and a later one has.
+    """Refuse to deploy or drop if the search path's first schema has no registry and a later has.
 
     Prompts would go live in the later one, and new tables would hide it from running processes.
     """
+    if refusal := _about_later_schema(connection, "Nothing was changed."):
+        raise ConflictError(refusal)
+
+
+def later_schema_warning(connection: Connection) -> str | None:
+    """Return a warning if the registry in use is not in the search path's first schema.
+
+    An edit is not refused: it changes the registry that its connection reads, and an application
+    may keep shared tables in a later schema on purpose.
+    """
+    return _about_later_schema(connection, "Changes go to that one, for everyone who reads it.")
+
+
+def _about_later_schema(connection: Connection, result: str) -> str | None:
+    """Return the two schemas, the `result` and the way out, or None if there is no doubt."""
     if connection.dialect.name == "sqlite" or mapped_schema(connection):
-        return
-    if schemas := connection.execute(text(_FURTHER_ALONG)).first():
-        first, later = schemas
-        raise ConflictError(
-            f"The search_path in {describe(connection.engine.url)} begins with the schema "
-            f"{first!r}, which has no registry, and goes on to {later!r}, which has one. Nothing "
-            "was changed. Name one schema alone: end the URL with "
-            f"?options=-csearch_path={later} to use that registry, or with "
-            f"?options=-csearch_path={first} to start another. An engine or an env.py can say it "
-            "with schema_translate_map={None: SCHEMA}."
-        )
+        return None
+    if (schemas := connection.execute(text(_FURTHER_ALONG)).first()) is None:
+        return None
+    first, later = schemas
+    return (
+        f"The search_path in {describe(connection.engine.url)} begins with the schema {first!r}, "
+        f"which has no registry, and goes on to {later!r}, which has one. {result} Name one schema "
+        f"alone: end the URL with ?options=-csearch_path={later} to use that registry, or with "
+        f"?options=-csearch_path={first} to start another. An engine or an env.py can say it "
+        "with schema_translate_map={None: SCHEMA}."
+    )
 
 
 def is_in_another_registry(connection: Connection, name: str) -> bool:

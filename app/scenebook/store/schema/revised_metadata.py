@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine, MetaData, Table, event, text
 from sqlalchemy.schema import SchemaItem
 
 from scenebook.store.db.failures import foreign_table_error
-from scenebook.store.db.namespaces import in_mapped_schema, table_exists
+from scenebook.store.db.namespaces import in_mapped_schema, refuse_later_schema, table_exists
 from scenebook.store.schema import rules
 from scenebook.store.schema.additions import finishing_statements
 from scenebook.store.schema.revisions import applied_revisions
@@ -120,6 +120,8 @@ def _create_rules(
 def _drop_rules(
     metadata: RevisedMetaData, connection: Connection, tables: Collection[Table], **_: Any
 ) -> None:
+    """Drop the triggers and views, unless the tables are a later schema's and so may be shared."""
+    refuse_later_schema(connection)
     if metadata.tables["prompt_templates"] in tables:
         for revision in sorted(set(map(revision_of, tables)), reverse=True):
             _run(connection, rules.drop_statements(connection.dialect.name, revision))

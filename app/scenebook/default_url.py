@@ -9,6 +9,8 @@ from scenebook.errors import StoreError
 DEFAULT_FILE = "scenebook.db"
 DEFAULT_URL = f"sqlite:///{DEFAULT_FILE}"
 
+_HEADER_PAGE_BYTES = 4096
+
 
 def default_url() -> str:
     """Return $SCENEBOOK_URL, or else the URL of ./scenebook.db.
@@ -61,12 +63,15 @@ def _file_above() -> Path | None:
 
 
 def _holds_data(file: Path) -> bool:
-    """Return whether a file exists and is not empty.
+    """Return whether a file exists and is large enough to have a table, with its write-ahead log.
 
-    SQLite leaves an empty file wherever it connects, and that is nobody's database.
+    SQLite leaves an empty file wherever it connects, or one page if it is set to WAL, and that is
+    nobody's database. The file is not opened, as closing it would drop this process's locks on it.
     """
+    parts = file, file.with_name(f"{file.name}-wal")
     try:
-        return file.is_file() and file.stat().st_size > 0
+        size = sum(part.stat().st_size for part in parts if part.is_file())
+        return file.is_file() and size > _HEADER_PAGE_BYTES
     except OSError:
         return False
 

@@ -9,7 +9,7 @@ import sqlmodel
 from fastapi import Depends
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import ForeignKeyConstraint, NullPool, create_engine, event, inspect, select
+from sqlalchemy import ForeignKeyConstraint, NullPool, create_engine, event, inspect, select, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import (
     AsyncSession,
@@ -36,6 +36,7 @@ from scenebook import (
     Registry,
     ScenebookError,
     StoreError,
+    init_database,
 )
 from tests.migrate.host import Host
 from tests.support import async_url, enabled_versions, insert, publish
@@ -233,14 +234,21 @@ url = """
     assert "No new upgrade operations" in host.alembic("check")
 
 
-def test_an_empty_file_is_not_taken_for_a_second_database(tmp_path, monkeypatch, cli):
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_an_empty_file_is_not_taken_for_a_second_database(tmp_path, monkeypatch, cli, journal):
     (below := tmp_path / "app").mkdir()
     monkeypatch.chdir(tmp_path)
     cli("init")
     monkeypatch.chdir(below)
-    with Session(engine_of("sqlite:///scenebook.db")) as session, pytest.raises(StoreError):
-        PromptRepository(session).get_active("greet")
-    assert (below / "scenebook.db").stat().st_size == 0  # the application's engine made it
+    with Session(engine_of("sqlite:///scenebook.db")) as session:
+        session.connection().exec_driver_sql(f"PRAGMA journal_mode = {journal}").all()
+        with pytest.raises(StoreError):
+            PromptRepository(session).get_active("greet")
+    assert (below / "scenebook.db").exists()  # the application's engine made it
     assert f"but there is {tmp_path / 'scenebook.db'}" in cli("seed", "pack:judge").err
     with pytest.raises(StoreError, match="but there is"):
         Registry()
+    with Session(engine := engine_of("sqlite:///scenebook.db")) as session:
+        session.execute(text("SELECT * FROM sqlite_master")).all()  # keeps the log from its end
+        init_database(engine)
+        assert cli("list").code == 0

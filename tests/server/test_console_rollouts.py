@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.orm import Session
 
-from scenebook import Registry
+from scenebook import PromptRepository, Registry
 from tests.features.usage.outcomes import report_of, roll_out, send
 from tests.server.pages import Visitor
 from tests.support import publish
@@ -63,16 +65,20 @@ def test_a_running_rollout_that_is_worse_warns(worse, cli, url):
     assert WORSE not in ed.get("/confirm", action="end-rollout", name="greet").text
     pat.do(action="activate", name="greet", v=2)
     assert WORSE in ed.get("/request", number=1).text
-    assert WORSE in " ".join(cli("activate", "greet@2", "--db", url).err.split())
+    for typed in (["greet@v2", "--dry-run"], ["greet@2"]):
+        assert WORSE in " ".join(cli("activate", *typed, "--db", url).err.split())
 
 
-def test_the_repository_warns_of_a_running_rollout(worse):
+def test_the_repository_warns_of_a_running_rollout(worse, url):
     async def raise_the_share():
         async with worse.registry.aedit(dry_run=True) as repo:
             await repo.set_rollout("greet@2", 90)
         return repo.impact
 
     assert WORSE in asyncio.run(raise_the_share()).warnings[0]
+    with Session(create_engine(url, poolclass=NullPool)) as session:
+        (bare := PromptRepository(session)).activate("greet@2")
+    assert WORSE in bare.impact.warnings[0]
     with worse.registry.edit() as repo:
         repo.publish("other", user_prompt_template="Hi")  # so the lock is held already
         repo.activate("greet@2")

@@ -278,6 +278,18 @@ def test_on_sqlite_a_publish_that_has_read_waits_for_another_writer(sqlite_url):
     assert enabled_versions(sqlite_url, "s") == [2]
 
 
+def test_on_sqlite_an_activation_waits_where_the_application_sends_begin(sqlite_url):
+    for version in (1, 2):
+        insert(sqlite_url, "s", version, "x")
+    other = sqlite3.connect(make_url(sqlite_url).database, check_same_thread=False)
+    other.execute("BEGIN IMMEDIATE")
+    threading.Timer(1, other.close).start()
+    with Session(create_engine(sqlite_url, poolclass=NullPool)) as session, session.begin():
+        session.connection().exec_driver_sql("BEGIN")
+        PromptRepository(session).activate("s@1")
+    assert enabled_versions(sqlite_url, "s") == [1]
+
+
 def test_the_async_repository_has_the_same_methods_and_signatures():
     def methods(cls):
         members = inspect.getmembers(cls, inspect.isfunction)

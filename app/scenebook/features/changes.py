@@ -7,7 +7,7 @@ server's users go through `features.review` instead.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -40,11 +40,7 @@ from scenebook.store.changes.proposal import is_active
 from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.seed_plan import differing, unsettled
 from scenebook.store.changes.unreviewed import protected_names
-from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import write
-
-if TYPE_CHECKING:
-    from scenebook.store.repository import AsyncPromptRepository, PromptRepository
 
 __all__ = [
     "MOST_OPERATIONS",
@@ -119,24 +115,13 @@ def make_direct_change(
     )
 
 
-def rollout_warnings(
-    source: Registry | Connection, operations: Iterable[Operation]
-) -> tuple[str, ...]:
+def rollout_warnings(registry: Registry, operations: Iterable[Operation]) -> tuple[str, ...]:
     """Return a warning for each version to be served whose rollout shows it to be worse.
 
     A plan cannot say so itself, since reading the outcomes must not hold the writers' lock.
     """
     refs = (each.ref for each in operations if isinstance(each, Activate | SetRollout))
-    if isinstance(source, Connection):
-        return worse_warnings(TransactionView(source), refs)
-    return worse_warnings(database_of(source, "A change"), refs)
-
-
-def add_rollout_warnings(repository: "PromptRepository | AsyncPromptRepository") -> None:
-    """Have a repository put `rollout_warnings` in the impact of each change that it makes."""
-    from scenebook.store.repository import warn_with  # the ORM, which most commands never load
-
-    warn_with(repository, rollout_warnings)
+    return worse_warnings(database_of(registry, "A change"), refs)
 
 
 def with_warnings(impact: Impact, warnings: tuple[str, ...]) -> Impact:

@@ -255,7 +255,6 @@ class Registry:
         with _database_upstream(self._poller, "edit()").edit(
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
         ) as repository:
-            _warn_of_worse_rollouts(repository)
             yield repository
         refresh_after_write(self)
 
@@ -272,7 +271,6 @@ class Registry:
         async with _database_upstream(self._poller, "aedit()").aedit(
             actor=actor, note=note, dry_run=dry_run, fingerprint=fingerprint
         ) as repository:
-            _warn_of_worse_rollouts(repository)
             yield repository
         if self._has_read():
             with suppress(StoreError):
@@ -511,13 +509,6 @@ class Registry:
 def poller_of(registry: Registry) -> Poller:
     """Return a Registry's poller, for use inside this package."""
     return registry._poller
-
-
-def _warn_of_worse_rollouts(repository: "PromptRepository | AsyncPromptRepository") -> None:
-    """Have a repository's impact warn of serving a version whose running rollout is worse."""
-    from scenebook.features.changes import add_rollout_warnings
-
-    add_rollout_warnings(repository)
 
 
 def refresh_after_write(registry: Registry) -> None:

@@ -41,10 +41,11 @@ from scenebook.store.changes.operations import (
 )
 from scenebook.store.changes.planned import Consent
 from scenebook.store.changes.proposal import Proposal, State, is_active
-from scenebook.store.changes.release import ReleaseWriter, WarningFinder
+from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.seed_plan import Plan, with_impact
 from scenebook.store.changes.unreviewed import mark_unreviewed
 from scenebook.store.db.failures import explained
+from scenebook.store.db.lock import lock_writers
 from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.history import Change, find_range, names_in_history, read_page
@@ -441,7 +442,7 @@ class PromptRepository:
         """Apply an operation, refresh the session's rows, and return the result and the impact."""
         session = self._session
         with self._connected() as connection:
-            warnings = writer.find_warnings(connection, [operation])
+            warnings = _rollout_warnings(connection, operation, writer.dry_run)
             planned = writer.plan(connection, [operation])
             impact = writer.apply(planned, consent, warnings)
             if not writer.dry_run:
@@ -680,9 +681,17 @@ class AsyncPromptRepository:
         return await session.run_sync(run)
 
 
-def warn_with(repository: PromptRepository | AsyncPromptRepository, find: WarningFinder) -> None:
-    """Have a repository add the warnings that `find` returns to the impact of each change."""
-    repository._writer.find_warnings = find
+def _rollout_warnings(
+    connection: Connection, operation: Operation, dry_run: bool
+) -> tuple[str, ...]:
+    """Return a warning if the operation serves a version whose running rollout is worse."""
+    if not isinstance(operation, Activate | SetRollout):
+        return ()
+    from scenebook.features.usage.rollouts import worse_warnings
+
+    if connection.dialect.name == "sqlite" and not dry_run:
+        lock_writers(connection)  # a transaction that has read cannot wait to write
+    return worse_warnings(TransactionView(connection), [operation.ref])
 
 
 def row_of(definition: Definition, state: State, actor: str | None) -> PromptTemplate:

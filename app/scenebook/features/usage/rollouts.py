@@ -17,8 +17,7 @@ from scenebook.errors import ConflictError, ScenebookError, did_you_mean
 from scenebook.features.usage import slices
 from scenebook.features.usage.sequential import Arm, BetaMixture, NormalMixture, excess_arm
 from scenebook.prompts.metrics import FAILED_RENDERS, Direction, GuardMetrics
-from scenebook.prompts.references import parse_reference
-from scenebook.prompts.source import Entry, resolve
+from scenebook.prompts.source import Entry, read_reference, resolve
 from scenebook.store.db.database import Database
 from scenebook.store.read.names import scene_of
 from scenebook.store.read.usage import days_ago, read_failed_share, read_guard_metrics, read_start
@@ -247,7 +246,7 @@ def worse_warnings(database: slices.Readable, refs: Iterable[str]) -> tuple[str,
     candidates = []
     for ref in refs:
         with suppress(ScenebookError), slices.reading(database) as stored:  # planning will refuse
-            named = resolve(stored, parse_reference(ref))
+            named = resolve(stored, read_reference(stored, ref))
             rollout = (stored.entry(named.scene) or Entry()).rollout
             if rollout and rollout.candidate.ref == named.ref:
                 candidates.append(named)

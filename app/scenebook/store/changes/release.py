@@ -1,6 +1,6 @@
 """Applies planned changes. This is the one way in which the library writes to a registry."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -15,9 +15,6 @@ from scenebook.store.changes.unreviewed import keep_marks
 from scenebook.store.db.lock import clear_cause, open_release
 from scenebook.store.read.view import EmptyView, TransactionView
 
-# Finds warnings about operations in records that the store does not read, such as outcomes.
-WarningFinder = Callable[[Connection, Iterable[Operation]], tuple[str, ...]]
-
 
 class ReleaseWriter:
     """Plans and applies the changes of one transaction, which make one release.
@@ -29,7 +26,6 @@ class ReleaseWriter:
         self, actor: str | None = None, note: str | None = None, *, dry_run: bool = False
     ) -> None:
         self.actor, self.note, self.dry_run = actor, note, dry_run
-        self.find_warnings: WarningFinder = lambda *_: ()
         self._impacts: list[Impact] = []
         self._earlier = EarlierSteps()
         self._unwritten: State | None = None

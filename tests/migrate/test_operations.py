@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sqlalchemy import NullPool, create_engine, inspect
 
 from scenebook import ConflictError, Registry, ScenebookError, StoreError, init_database
+from scenebook.features.doctor import examine
 from scenebook.migrate import publish_prompt
 from scenebook.migrate.literals import literal
 from scenebook.store.schema.revisions import script_directory
@@ -233,6 +234,24 @@ def test_a_revision_ends_a_rollout_only_by_completing_it(host):
         host.publishing(name, text)
         host.upgrade()
         assert (host.active(), len(sql(host.url, "SELECT * FROM prompt_rollouts"))) == expected
+
+
+def test_doctor_advises_a_merge_only_for_a_hold_that_needs_one(host):
+    def advice(name, text):
+        host.publishing(name, text)
+        host.upgrade()
+        return next(each.detail for each in examine(host.url) if each.check == "seeds")
+
+    assert advice("a", "One\nTwo") == "none held"
+    with Registry(host.url) as registry, registry.edit() as repo:
+        repo.publish("greet", user_prompt_template="Edited\nTwo", activate=False)
+        repo.set_rollout("greet@2", 10)
+    assert "because it would end a rollout" in advice("b", "One\nB")
+    with Registry(host.url) as registry, registry.edit() as repo:
+        repo.activate("greet@2")
+    assert "Merge the two with `scenebook pull`" in advice("c", "One\nC")
+    merged = "undo no edit. Take it with `scenebook activate greet@5`"
+    assert (merged if host.mode == "offline" else "none held") in advice("d", "Edited\nC")
 
 
 def test_a_held_text_does_not_reach_an_include_of_latest(host):

@@ -325,4 +325,4 @@ def _included_rollouts(stored: TransactionView, entries: dict[str, Entry]) -> It
 
 def _held(stored: TransactionView) -> Iterator[str]:
     """Yield a warning for each change that a deploy has held back."""
-    return (describe_hold(*each) for each in holds(stored).items())
+    return (describe_hold(stored, *each) for each in holds(stored).items())

@@ -148,7 +148,7 @@ class _Comparing:
                 else:
                     scenes.append(self._without_file(name, entry.active))
         held = {
-            name: describe_hold(name, record)
+            name: describe_hold(self._stored, name, record)
             for name, record in holds(self._stored).items()
             if not self._other_source(name)
         }

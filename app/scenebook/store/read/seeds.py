@@ -140,14 +140,20 @@ def holds(view: TransactionView) -> dict[str, SeedRecord]:
     }
 
 
-def describe_hold(name: str, held: SeedRecord) -> str:
+def describe_hold(view: TransactionView, name: str, held: SeedRecord) -> str:
     """Return a message that names the held change and the ways to settle it."""
     if held.version:
-        ref = f"{name}@{held.version}"
+        ref, file = f"{name}@{held.version}", view.version(name, held.version)
+        if not file or would_lose_edit(view, records_of(view, name), name, file.content):
+            why = " so that a change made in the database stays. Merge the two with "
+            why += "`scenebook pull`, take"
+        elif would_end_rollout(view.entry(name), file.content):
+            why = " because it would end a rollout. Once that is over, take"
+        else:  # printed SQL cannot merge, or the rollout or the other hold has ended since
+            why = ", though it would undo no edit. Take"
         return (
-            f"A deploy brought {ref!r}, which is held back so that a change made in the database "
-            f"stays. Merge the two with `scenebook pull`, take it with "
-            f"`scenebook activate {quote(ref)}`, or keep the change with "
+            f"A deploy brought {ref!r}, which is held back{why} it with "
+            f"`scenebook activate {quote(ref)}`, or keep things as they are with "
             f"`scenebook label {quote(ref)} {DECLINED}`."
         )
     if held.target:

@@ -176,6 +176,7 @@ class Recorder:
                 self._number += 1  # the part that failed may have arrived
                 self._dropped += lost
                 self._calls.drop_all("the database took none before closing.")
+                self._is_failure_logged = False  # or having nothing left would count as a recovery
                 self._ask()
             if lost:
                 logger.warning("%d renders and outcomes could not be written before closing.", lost)

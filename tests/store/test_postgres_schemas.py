@@ -194,6 +194,35 @@ def test_sqlite_refuses_a_translate_map(sqlite_url):
         PromptRepository(session).get("greet")
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("moment", ["begin", "engine_connect"])
+def test_a_registry_refuses_a_schema_that_only_a_listener_sets(
+    shared_url, acme_files, moment, is_async
+):
+    make, url = (
+        (create_async_engine, async_url(shared_url)) if is_async else (create_engine, shared_url)
+    )
+    engine, request = make(url, poolclass=NullPool), {}
+
+    @event.listens_for(engine.sync_engine if is_async else engine, moment)
+    def choose(connection):
+        connection.connection.cursor().execute(f"SET search_path = {request['path']}")
+
+    def served(engine):
+        with Registry(engine, fallback={"greet": "Bundled"}) as registry:
+            return registry.render("greet").user
+
+    assert served(engine) == "Shared"  # outside a request, where the listener raises
+    request["path"] = "acme, public"
+    assert served(engine) == "Shared"
+    request["path"] = "acme"
+    init_database(engine, acme_files)
+    assert sql(shared_url, LIVE.format("public")) == [("Shared",)]
+    with pytest.raises(StoreError, match=r"schema_translate_map=\{None: 'acme'\}"):
+        served(engine)
+    assert served(engine.execution_options(schema_translate_map={None: "acme"})) == "Acme"
+
+
 def test_a_map_that_only_a_listener_sets_is_refused(shared_url, acme_files):
     init_database(mapped(shared_url), acme_files)
     options = {"schema_translate_map": {None: "acme"}}

@@ -5,11 +5,12 @@ import selectors
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Engine, NullPool, Pool
+from sqlalchemy import Engine, NullPool, Pool, event
 from sqlalchemy.util import greenlet_spawn
 
 from scenebook.bridge import BlockingLoop
 from scenebook.store.db.failures import explain
+from scenebook.store.db.namespaces import PATH_EVENTS
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -30,13 +31,18 @@ def blocking_engine(engine: "AsyncEngine", *, in_memory: bool) -> Engine:
         except OSError as error:  # asyncpg's failures to connect are not wrapped by SQLAlchemy
             raise explain(error, engine.url) from error
 
-    return Engine(
+    blocking = Engine(
         NullPool(connect, dialect=engine.dialect),
         engine.dialect,
         engine.url,
         execution_options=engine.get_execution_options(),
         hide_parameters=True,
     )
+    for name in () if in_memory else PATH_EVENTS:
+        for listener in getattr(engine.sync_engine.dispatch, name):
+            if listener not in getattr(blocking.dispatch, name):  # as one on all engines is
+                event.listen(blocking, name, listener)
+    return blocking
 
 
 class _Blocking:

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Engine, TextClause, inspect, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from scenebook.errors import ConflictError, StoreError
-from scenebook.store.db.failures import describe
+from scenebook.store.db.failures import AccessDeniedError, describe
 
 _OUR_NAME = re.compile(r"(?<!['.:\w])(?=prompt_[a-z])")
 _SET_PATH = text("SELECT set_config('search_path', :path, :for_transaction)")
@@ -26,6 +26,12 @@ _IN_LATER_REGISTRY = """SELECT current_schema(), n.nspname FROM pg_class c
   WHERE c.oid = to_regclass({})"""
 _FURTHER_ALONG = _IN_LATER_REGISTRY.format("'prompt_changes'")
 _IN_ANOTHER_REGISTRY = text(_IN_LATER_REGISTRY.format(":name"))
+
+_IN_USE = """SELECT (SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+  WHERE c.oid = to_regclass('prompt_changes'))"""
+
+# The events of an engine in which applications set the search path, beside those of its pool.
+PATH_EVENTS = ("engine_connect", "begin")
 
 # A cheap first look, for a statement that is sent anyway.
 FIRST_SCHEMA_IS_BARE = "to_regclass(quote_ident(current_schema()) || '.prompt_writer') IS NULL"
@@ -138,6 +144,32 @@ def _about_later_schema(connection: Connection, result: str) -> str | None:
         f"?options=-csearch_path={first} to start another. An engine or an env.py can say it "
         "with schema_translate_map={None: SCHEMA}."
     )
+
+
+def refuse_listeners_schema(engine: Engine) -> None:
+    """Refuse an engine whose listeners lead to another registry than its bare connections do.
+
+    A reader has a bare connection. It cannot follow the listeners, which may choose by request.
+    """
+    if engine.dialect.name == "sqlite" or mapped_schema(engine):
+        return
+    if not any(getattr(engine.dispatch, name) for name in PATH_EVENTS):
+        return
+    pooled = engine.pool.recreate().connect()
+    try:
+        (cursor := pooled.cursor()).execute(_IN_USE)
+        bare = chosen = cursor.fetchall()[0][0]
+        pooled.rollback()
+        with suppress(Exception):  # a listener may need a request, and there is none here
+            chosen = Connection(engine, pooled).scalar(text(_IN_USE))
+    finally:
+        pooled.invalidate()
+    if chosen and chosen != bare:
+        raise AccessDeniedError(
+            f"A listener of this engine leads to the registry in the schema {chosen!r}, but a "
+            "Registry reads without such listeners. Give it "
+            f"engine.execution_options(schema_translate_map={{None: {chosen!r}}})."
+        )
 
 
 def is_in_another_registry(connection: Connection, name: str) -> bool:

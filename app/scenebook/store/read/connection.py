@@ -212,7 +212,10 @@ class ReaderConnection:
 
         A database in memory has only the pool's one connection, which is shared.
         """
+        from scenebook.store.db.namespaces import refuse_listeners_schema  # imports SQLAlchemy
+
         engine = self._database.get().engine
+        refuse_listeners_schema(engine)
         if self._database.in_memory:
             self._connection = engine.pool.connect()
         else:

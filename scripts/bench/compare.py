@@ -1,5 +1,6 @@
 """Runs the sections, and prints a Markdown table. `run.py` calls this with the peers installed."""
 
+import gc
 import logging
 import os
 import platform
@@ -94,6 +95,10 @@ def main(names: list[str]) -> None:
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or SECTIONS:
+            # A full collection of what the peers and earlier sections have loaded takes 0.3 s,
+            # which would be charged to whichever work happened to set it off.
+            gc.collect()
+            gc.freeze()
             began = monotonic()
             for ratio in SECTIONS[name](Path(folder)):
                 print(ratio.row(), flush=True)

@@ -45,7 +45,7 @@ from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.changes.seed_plan import Plan, with_impact
 from scenebook.store.changes.unreviewed import mark_unreviewed
 from scenebook.store.db.failures import explained
-from scenebook.store.db.lock import lock_writers
+from scenebook.store.db.lock import has_begun_on_sqlite, lock_writers
 from scenebook.store.db.namespaces import refuse_later_schema
 from scenebook.store.read.cause import Cause
 from scenebook.store.read.history import Change, find_range, names_in_history, read_page
@@ -689,7 +689,7 @@ def _rollout_warnings(
         return ()
     from scenebook.features.usage.rollouts import worse_warnings
 
-    if connection.dialect.name == "sqlite" and not dry_run:
+    if connection.dialect.name == "sqlite" and has_begun_on_sqlite(connection) and not dry_run:
         lock_writers(connection)  # a transaction that has read cannot wait to write
     return worse_warnings(TransactionView(connection), [operation.ref])
 

@@ -1,6 +1,7 @@
 """Usage tables grow without limit. What a job does at one time, and what a scrape costs, do not."""
 
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
 import pytest
 from fastapi.testclient import TestClient
@@ -81,6 +82,26 @@ def test_no_transaction_grows_with_a_rollouts_keys(watched, monkeypatch, job):
     assert later_longest < 1.2 * longest and 4 * total < later_total < 12 * total
     kept = sql(watched.url, "SELECT count(*) FROM prompt_key_outcomes")
     assert kept == [(0 if job == "dropping" else 10_001,)]
+
+
+def test_the_file_is_free_while_an_activation_reads_its_rollouts_keys(watched, monkeypatch):
+    monkeypatch.setattr(slices, "ROWS_A_SLICE", 200)
+    prompts, slices_begun = watched.prompts, []
+    publish(prompts, "greet", "Yo <<name>>", activate=False)
+    roll_out(prompts, guard={"thumbs": "higher"})
+    send(prompts, [0])
+    sql(watched.url, ADD_KEYS, keys=1000)
+
+    @event.listens_for(watched.engine, "before_cursor_execute")
+    def take_the_file(connection, cursor, statement, *_):
+        if "prompt_key_outcomes" in statement and "OFFSET" in statement:
+            with closing(sqlite3.connect(watched.engine.url.database, timeout=0)) as other:
+                other.executescript("BEGIN EXCLUSIVE; ROLLBACK")
+            slices_begun.append(statement)
+
+    with prompts.edit() as repo:
+        repo.activate("greet@2")
+    assert len(slices_begun) >= 5
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/api/v1/usage?days=7", "/"])

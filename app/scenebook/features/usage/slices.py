@@ -17,7 +17,8 @@ from scenebook.store.transaction import read
 ROWS_A_SLICE = 10_000
 SCENES_A_SLICE = 200
 
-# A database, or a transaction that the caller has open already and that cannot be cut.
+# A database, or the caller's own connection. That is free between slices too, unless the caller
+# has written or sent BEGIN.
 Readable: TypeAlias = Database | TransactionView
 
 
@@ -38,9 +39,10 @@ def row_slices(database: Readable, table: Table, **fixed: Any) -> Iterator[Colum
     within = and_(true(), *(table.c[name] == value for name, value in fixed.items()))
     columns = [column for column in table.primary_key if column.name not in fixed]
     key, rest = tuple_(*columns), within
-    while isinstance(database, Database) and database.engine.dialect.name == "sqlite":
+    engine = database.engine if isinstance(database, Database) else database.connection.engine
+    while engine.dialect.name == "sqlite":
         query = select(*columns).where(rest).order_by(*columns).offset(ROWS_A_SLICE - 1).limit(1)
-        with read(database) as stored:
+        with reading(database) as stored:
             last = stored.connection.execute(query).first()
         if last is None:
             break

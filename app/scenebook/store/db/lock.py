@@ -203,10 +203,15 @@ def lock_schema(connection: Connection) -> None:
     remembered(connection).clear()
     if connection.dialect.name == "sqlite":
         _prepare_sqlite(connection)
-        if not getattr(connection.connection.driver_connection, "in_transaction", True):
+        if not has_begun_on_sqlite(connection):
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver begins none for DDL
     elif not connection.scalar(text(f"SELECT pg_try_advisory_xact_lock({_SCHEMA_LOCK})")):
         _wait(connection, f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})", {})
+
+
+def has_begun_on_sqlite(connection: Connection) -> bool:
+    """Return whether SQLite itself has a transaction open. Its driver begins none for a read."""
+    return getattr(connection.connection.driver_connection, "in_transaction", True)
 
 
 def remembered(connection: Connection) -> dict[str, Any]:
@@ -257,7 +262,7 @@ def _try_open(
     now = datetime.now(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
     parameters = {**credit, "now": now, "release": _opened(connection).release}
     release = connection.exec_driver_sql(_SQLITE_OPEN, parameters).scalar_one()
-    if not getattr(connection.connection.driver_connection, "in_transaction", True):
+    if not has_begun_on_sqlite(connection):
         connection.exec_driver_sql(CLOSE["sqlite"])
         return False
     connection.info[_OPENED] = _Opened(ref(connection.get_transaction()), release, actor, note)

@@ -89,3 +89,44 @@ def test_a_replay_shows_each_user_no_more_than_their_calls(server, keeping, url,
     assert (replayed(outsider, request), replayed(outsider, operations)) == ((2, set()), (0, set()))
     assert server.reader.post("/api/v1/replay", json=operations).status_code == 403
     assert server.editor.post("/api/v1/replay", json={}).status_code == 400
+
+
+def test_a_search_takes_an_id_from_its_start_and_not_by_a_chance_digit(server, keeping):
+    ids = [keeping.call(ask(keeping, "Where?")).id for _ in range(3)]
+    order = keeping.call(ask(keeping, f"Order {ids[0][10:13]}0")).id
+
+    def found(text):
+        listed = server.editor.get("/api/v1/calls", params={"search": text}).json()["calls"]
+        return [each["id"] for each in listed]
+
+    assert found(ids[0][10:13]) == [order]
+    assert found(ids[1][:8]) == found(ids[1]) == [ids[1]]
+
+
+def test_a_filter_that_cannot_work_is_refused(server, keeping):
+    receipt = ask(keeping).receipt
+    for query, words in (
+        ({"search": receipt[:-5]}, "is damaged"),
+        ({"metric": "thumbs>=1"}, "NAME=NUMBER"),
+        ({"metric": "thumbs==0"}, "NAME=NUMBER"),
+        ({"since": "0001-01-01T00:00:00+10:00"}, "`since` is out of range"),
+    ):
+        answer = server.editor.get("/api/v1/calls", params=query)
+        assert (answer.status_code, words in answer.text) == (400, True)
+
+
+def test_forget_takes_a_listed_id_and_no_key_of_another_type(server, keeping):
+    call = keeping.call(ask(keeping, key=1))
+    for key in (True, 1.0):
+        assert server.editor.post("/api/v1/calls/forget", json={"key": key}).status_code == 422
+    erased = server.editor.post("/api/v1/calls/forget", json={"receipt": call.id[:12]})
+    assert erased.json()["calls"] == 1
+
+
+def test_a_call_is_shown_without_the_variants_that_its_token_could_not_see(server):
+    program = client_for(server, "reader", "*[tenant=globex]")
+    variables = {"question": "Why?", "user": {"name": "Ann"}}
+    body = {"variables": variables, "where": {"tenant": ["globex", "acme"]}}
+    sent = program.post("/api/v1/render/answer", json=body).json()
+    shown = server.editor.get(f"/api/v1/calls/{sent['receipt']}").json()
+    assert (sent["user"], shown["exact"]) == ("Be kind. Ann asks: Why?", True)

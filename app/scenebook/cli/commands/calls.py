@@ -181,11 +181,8 @@ def forget(
 ) -> None:
     """Erase a call, or all of a user's, and the cases made from them. This cannot be undone."""
     from scenebook.features.calls import erasing
-    from scenebook.features.calls.calls import is_short_id
 
     with open_registry(db) as registry:
-        if receipt and is_short_id(receipt):
-            receipt = registry.call(receipt).id
         erased = erasing.forget(registry, receipt, key=key, dry_run=dry_run)
     if as_json:
         output.print_json(erased)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any
@@ -32,8 +32,8 @@ from scenebook.prompts.prompt import Prompt, linked_of, render_function, render_
 from scenebook.prompts.receipts import call_id, read_receipt
 from scenebook.prompts.references import parse_reference, split_variant, stored_spelling
 from scenebook.prompts.rendered import Rendered, RenderFunction, receipt_of
-from scenebook.prompts.source import follow_aliases
-from scenebook.prompts.variants import Variants, ranked
+from scenebook.prompts.source import Source, follow_aliases
+from scenebook.prompts.variants import Ranked, Variants, ranked
 from scenebook.runtime.buffer.keeping import Method, Passed, hash_of_key, hash_of_messages
 from scenebook.runtime.registry import Registry, database_of, poller_of
 from scenebook.runtime.snapshot import source_of
@@ -56,6 +56,8 @@ NOT_EXACT = (
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _START_OF_ID = re.compile(rf"[0-9a-f]{{{SHORT_ID},31}}")
+_START_OF_RECEIPT = re.compile(r"r1Wy[\w-]{16}")
+_SHORTEST_SOUGHT_ID = 8  # as in a case's name; a shorter text is in some id by chance
 _CURSOR = re.compile(r"(\d{1,17})-([0-9a-f]{8})")
 _CLIENT_METRIC = re.compile(r"seconds|cost|\w+_(tokens|failures)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -149,9 +151,14 @@ class Call(CallRecord):
         """The version that the call was served, with its includes as they were then."""
         with read(self._database) as stored:
             past = PastView(stored, self.release or 0)
-            choice = choice_of_call(Variants(past), self.where, self.parts)
-            linked = linked_of(Linker(past, None, choice).get(self.asked))
-        return part_rendered_by(self._passed.method, linked)
+            # The second is for a call whose token's scope hid a variant that fits its `where`.
+            for variants in (Variants(past), _ServedVariants(past, self.parts)):
+                choice = choice_of_call(variants, self.where, self.parts)
+                linked = linked_of(Linker(past, None, choice).get(self.asked))
+                linked = part_rendered_by(self._passed.method, linked)
+                if linked.part_refs == self.parts:
+                    break
+        return linked
 
 
 @dataclass(frozen=True)
@@ -228,11 +235,8 @@ def is_short_id(call: object) -> bool:
 
 
 def is_receipt(text: str) -> bool:
-    """Return whether a text that was typed into a search is a receipt."""
-    with suppress(ScenebookError):
-        read_receipt(text.strip())
-        return True
-    return False
+    """Return whether a text that was typed into a search is a receipt, whole or cut short."""
+    return bool(_START_OF_RECEIPT.match(text.strip()))
 
 
 def write_own_calls(registry: Registry) -> None:
@@ -380,7 +384,7 @@ def parse_metrics(pairs: Iterable[str]) -> dict[str, float]:
             metrics[name] = float({"true": "1", "false": "0"}.get(number.lower(), number))
         except ValueError:
             name = ""
-        if not name:
+        if not name or name[-1] in "<>!=":  # only equality is offered
             raise ScenebookError(f"Write an outcome as NAME=NUMBER, not {pair[:100]!r}.")
     return metrics
 
@@ -450,6 +454,17 @@ class ShownInjections:
         return f"[#{request.tag.kind} {''.join(pieces)}]"
 
 
+class _ServedVariants(Variants):
+    """Offers only the variants that are among a call's parts."""
+
+    def __init__(self, source: Source, parts: Sequence[str]) -> None:
+        super().__init__(source)
+        self._served = {ref.rpartition("@")[0] for ref in parts}
+
+    def fitting(self, base: str, where: Ranked, label: str | None = None) -> list[str]:
+        return [name for name in super().fitting(base, where, label) if name in self._served]
+
+
 class _Search:
     """A filter in two halves: the `conditions` that an index serves, and `fits` for the rest.
 
@@ -474,6 +489,8 @@ class _Search:
             if wanted.metrics:
                 self.conditions.append(calls.c.outcomes.is_not(None))
         if wanted.since:
+            if not MINYEAR < wanted.since.year < MAXYEAR:  # in UTC, it may be no date at all
+                raise ScenebookError(f"`since` is out of range: {wanted.since}. Give a recent one.")
             self.conditions.append(calls.c.made_at >= wanted.since)
 
     def _name_scene(self, ref: str, stored: TransactionView) -> None:
@@ -503,12 +520,17 @@ class _Search:
             return False
         if wanted.metrics and not wanted.metrics.items() <= _outcomes_in(row).items():
             return False
-        return not self._text or any(self._text in text.casefold() for text in _texts_in(row))
+        sought = self._text
+        if len(sought) >= _SHORTEST_SOUGHT_ID and any(
+            each and each.startswith(sought) for each in (row.id, row.trace_id)
+        ):
+            return True
+        return not sought or any(sought in text.casefold() for text in _texts_in(row))
 
 
 def _texts_in(row: Row[Any]) -> Iterator[str]:
-    """Yield the texts of a call that a search looks in: reply, error, ids, values and `where`."""
-    yield from filter(None, (row.reply, row.error, row.trace_id, row.id))
+    """Yield the texts of a call that a search looks in: reply, error, values and `where`."""
+    yield from filter(None, (row.reply, row.error))
     waiting = [orjson.loads(row.kept_values), orjson.loads(row.where_keys)]
     while waiting:
         if isinstance(value := waiting.pop(), dict | list):

@@ -11,7 +11,14 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from scenebook.errors import ForbiddenError, ScenebookError, plural
 from scenebook.features.calls.access import call_in_scope
-from scenebook.features.calls.calls import FEATURE, id_of, newest_rows, read_call, write_own_calls
+from scenebook.features.calls.calls import (
+    FEATURE,
+    id_of,
+    is_short_id,
+    newest_rows,
+    read_call,
+    write_own_calls,
+)
 from scenebook.features.calls.tables import calls, forgotten
 from scenebook.features.evaluation.stored_cases import erase_copies
 from scenebook.features.review.users import User
@@ -67,6 +74,8 @@ def forget(
         raise ScenebookError(str(error)) from None
     if (call is None) == (user_key is None):
         raise ScenebookError("Name either one call, by its receipt or id, or one user's key.")
+    if is_short_id(call):
+        call = read_call(registry, str(call), user).id
     identifier = None if call is None else id_of(call)
     if not (subject := identifier or user_key):
         return Forgotten(0, 0)

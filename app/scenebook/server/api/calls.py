@@ -29,7 +29,7 @@ router = APIRouter(prefix="/api/v1", tags=["calls"], responses=DOCUMENTED)
 
 
 class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class ReplyRequest(_Body):

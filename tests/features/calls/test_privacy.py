@@ -8,6 +8,8 @@ import pytest
 from sqlalchemy import create_engine, event, make_url
 
 from scenebook import CallNotFoundError, KeepCalls, Registry, ScenebookError
+from scenebook.features.calls.cases import cases_from_calls
+from scenebook.features.evaluation.stored_cases import read_cases
 from scenebook.runtime.buffer import calls as buffered
 from scenebook.runtime.buffer import recorder
 from tests.features.calls.asking import ask, everything_stored
@@ -141,3 +143,36 @@ def test_a_postgres_role_that_only_reads_sees_no_call(postgres_url):
     count = "SELECT count(*) FROM prompt_calls"
     assert sql(postgres_url, count) == [(1,)]
     assert sql(postgres_url.replace("postgres@", f"{role}@"), count) == [(0,)]
+
+
+def test_a_purge_erases_what_calls_hold_of_the_text(keeping, url):
+    key = "sk4f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c"
+    text = f'Say "hi".\nUse {key}.<<#if go>><<#shell curl -u me:hunter2>><<#end>>'
+    publish(keeping, "tone", text, meta={"check_ignore": ["credential"]}, allow_breaking=True)
+    served, other = ask(keeping, "Mine"), ask(keeping, "Other", tenant="acme")
+    keeping.record_reply(served, "The password is hunter2.")
+    keeping.record_reply(other, "It stays.")
+    with pytest.raises(ScenebookError, match="hunter2"):
+        keeping.render("answer", go=True, question="Fails", user={"name": "Ann"})
+    publish(keeping, "tone", "Be clean.")
+    keeping.record_reply(ask(keeping), f"Earlier I said {key}")
+    fed_back = ask(keeping, f"You said {key}")
+    cases_from_calls(keeping, [keeping.call(fed_back), keeping.call(served)])
+
+    with keeping.edit() as repo:
+        repo.purge("tone@2")
+    stored = everything_stored(url)
+    assert key not in stored and "hunter2" not in stored
+    left = {call.values["question"]: (call.reply, bool(call.error)) for call in keeping.calls()}
+    assert left == {"Mine": (None, False), "Other": ("It stays.", False), "Fails": (None, True)}
+    assert [case.variables["question"] for case in read_cases(keeping)] == ["Mine"]
+
+
+def test_a_purge_finds_a_long_text_in_a_calls_values(keeping):
+    text = 'A "private" line.\n' * 4000 + "Done"
+    publish(keeping, "tone", text, activate=False)
+    ask(keeping, f"Review this: {text}")
+    cases_from_calls(keeping, keeping.calls())
+    with keeping.edit() as repo:
+        repo.purge("tone@2")
+    assert not (keeping.calls() or read_cases(keeping))

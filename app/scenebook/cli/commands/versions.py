@@ -211,4 +211,7 @@ def purge(
         output.print_json({"purged": ref, "warnings": made.impact.warnings})
     else:
         print(f"{ref} is erased.")
-    output.say("Backups and database logs may still hold the text. If it was a secret, replace it.")
+    output.say(
+        "Backups and database logs may still hold the text, and cases and calls may quote from it. "
+        "If it was a secret, replace it."
+    )

@@ -1,11 +1,16 @@
 """The tables of kept calls. `runtime/buffer/calls.py` writes them."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Text, text
+from collections.abc import Sequence
+from functools import partial
 
-from scenebook.store.schema.columns import UtcTime
+import orjson
+from sqlalchemy import BigInteger, Column, Connection, Index, Integer, LargeBinary, Text, case, text
+
+from scenebook.store.schema.columns import UtcTime, holds_any
 from scenebook.store.schema.tables import metadata, templates
 
 _HAS_OUTCOMES = text("outcomes IS NOT NULL")
+_PURGED_ERROR = "Its error was erased when a version that it used was purged."
 
 # A row with no scene is a reply or an outcome whose call has not arrived. JSON is held as text,
 # since Postgres's own JSON cannot give a NUL back.
@@ -59,3 +64,21 @@ forgotten = metadata.add_table(
     dumped=False,
     secret=True,
 )
+
+
+def _erase_purged(connection: Connection, traces: Sequence[str], refs: Sequence[str]) -> None:
+    """Erase what calls hold of the purged versions `refs`, whose texts and keys are `traces`.
+
+    A call that was served one loses its reply and error, which may give a secret in other words.
+    Any call that still holds a trace is deleted.
+    """
+    holds = partial(holds_any, connection)
+    was_served = holds([calls.c.parts], [orjson.dumps(ref).decode() for ref in refs])
+    has_words = calls.c.reply.is_not(None) | calls.c.error.is_not(None)
+    error = case((calls.c.error.is_not(None), _PURGED_ERROR))
+    connection.execute(calls.update().where(was_served, has_words).values(reply=None, error=error))
+    in_values = holds([calls.c.kept_values], [orjson.dumps(each).decode()[1:-1] for each in traces])
+    connection.execute(calls.delete().where(in_values | holds(calls.c["reply", "error"], traces)))
+
+
+calls.info["erase_purged"] = _erase_purged

@@ -135,7 +135,7 @@ def delete_run(connection: Connection, run_id: str) -> None:
 
 
 def delete_runs_holding(connection: Connection, traces: Sequence[str]) -> None:
-    """Delete each run that holds one of the texts, or that sent content with one of the digests.
+    """Delete each run that holds one of the texts or cases, or that sent one of the digests.
 
     A model may repeat a secret in other words, so a run that sent it goes whatever its replies say.
     """
@@ -145,7 +145,7 @@ def delete_runs_holding(connection: Connection, traces: Sequence[str]) -> None:
     found = set()
     for query in (
         select(*runs.c["id", "change", "notices", "error"]),
-        select(*run_cases.c["run", "served", "outcomes"]),
+        select(*run_cases.c["run", "case_id", "served", "record", "outcomes"]),
         select(*run_replies.c["run", "answer"]),
     ):
         for run_id, *texts in connection.execute(query.execution_options(yield_per=100)):
@@ -155,4 +155,17 @@ def delete_runs_holding(connection: Connection, traces: Sequence[str]) -> None:
         delete_run(connection, run_id)
 
 
-runs.info["erase_purged"] = delete_runs_holding
+def _erase_purged(connection: Connection, traces: Sequence[str], _refs: Sequence[str]) -> None:
+    """Delete the cases from calls that hold a purged text, and the runs that used either."""
+    from scenebook.features.evaluation.case_files import parse_cases  # slow to import
+
+    spellings, erased = [json.dumps(text)[1:-1] for text in traces], []
+    for case_id, record in connection.execute(select(*call_cases.c["id", "record"])).all():
+        values = json.dumps(parse_cases(record, f"case {case_id}.yaml")[0].variables, default=str)
+        if any(spelling in values for spelling in spellings):
+            connection.execute(delete(call_cases).filter_by(id=case_id))
+            erased.append(case_id)
+    delete_runs_holding(connection, [*traces, *erased])
+
+
+runs.info["erase_purged"] = _erase_purged

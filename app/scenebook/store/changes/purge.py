@@ -1,8 +1,8 @@
 """Proposes to erase a version's text from every table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from sqlalchemy import Connection, Text, cast, or_, select
+from sqlalchemy import Text, cast, or_, select
 
 from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, quoted
 from scenebook.prompts.content import TEXT_FIELDS, Content
@@ -13,6 +13,7 @@ from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.read import catalog
 from scenebook.store.read.seeds import SeedRecord, purge_key, traces_of
+from scenebook.store.schema.columns import holds_any
 from scenebook.store.schema.rules import REVISIONS
 from scenebook.store.schema.tables import changes, deleted, metadata, requests, templates
 from scenebook.store.schema.upgrades import has_table
@@ -97,15 +98,18 @@ def _follow_copies(proposal: Proposal, content: Content) -> None:
         )
 
 
-def erase_from_features(connection: Connection, traces: Sequence[str]) -> None:
-    """Have each feature erase the rows that hold a purged text, key or content digest.
+def erase_from_features(proposal: Proposal) -> None:
+    """Have each feature erase what it holds of the purged versions.
 
-    A feature offers this by putting a function under `erase_purged` in its table's `info`.
+    A feature offers this by putting a function under `erase_purged` in its table's `info`. It gets
+    the purged texts, keys and content digests, and then the versions' references.
     """
-    telling = [text for text in traces if len(text) >= _SHORTEST_PART]
+    connection = proposal.stored.connection
+    telling = [text for text in proposal.purged_traces if len(text) >= _SHORTEST_PART]
+    refs = [f"{scene}@{number}" for scene, number in proposal.purged]
     for table in metadata.tables_of(*REVISIONS):
         if "erase_purged" in table.info and has_table(connection, table):
-            table.info["erase_purged"](connection, telling)
+            table.info["erase_purged"](connection, telling, refs)
 
 
 def _notes_holding(proposal: Proposal, texts: list[str]) -> list[str]:
@@ -117,7 +121,7 @@ def _notes_holding(proposal: Proposal, texts: list[str]) -> list[str]:
         places.append(("request", requests.c.number, [requests.c.note, requests.c.reason]))
     found: list[str] = []
     for kind, number, columns in places:
-        holds = or_(*(each.contains(text, autoescape=True) for each in columns for text in texts))
+        holds = holds_any(proposal.stored.connection, columns, texts)
         rows = proposal.stored.rows(select(number).where(holds).distinct().order_by(number))
         found += (f"{kind} {each}" for (each,) in rows)
     return found
@@ -167,8 +171,9 @@ def _holding(proposal: Proposal, text: str, *, whole: bool) -> set[tuple[str, in
         columns = [
             cast(table.c[name], Text) for name in (TEXT_FIELDS if whole else Content._fields)
         ]
-        tests = (column == text if whole else column.contains(text) for column in columns)
-        rows = proposal.stored.rows(select(table.c.scene, table.c.version).where(or_(*tests)))
+        equals = or_(*(column == text for column in columns))
+        holds = equals if whole else holds_any(proposal.stored.connection, columns, [text])
+        rows = proposal.stored.rows(select(table.c.scene, table.c.version).where(holds))
         found |= {(scene, number) for scene, number in rows}
     return found - {*proposal.purged}
 

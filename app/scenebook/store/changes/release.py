@@ -73,6 +73,6 @@ class ReleaseWriter:
             open_release(connection, self.actor, self.note, str(proposal.cause))
         statements.write(proposal, self.actor)
         if proposal.purged:
-            erase_from_features(connection, proposal.purged_traces)
+            erase_from_features(proposal)
         if proposal.cause.verb:
             clear_cause(connection)

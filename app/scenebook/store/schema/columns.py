@@ -1,11 +1,21 @@
 """Column types that behave alike on SQLite and Postgres."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, DateTime, Dialect, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Connection,
+    DateTime,
+    Dialect,
+    TypeDecorator,
+    false,
+    func,
+    or_,
+)
 
 from scenebook.prompts.content import dump_json
 
@@ -61,3 +71,14 @@ class UtcTime(TypeDecorator[datetime]):
         if value is None:
             return None
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+def holds_any(
+    connection: Connection, columns: Iterable[ColumnElement[Any]], texts: Sequence[str]
+) -> ColumnElement[bool]:
+    """Return the SQL condition that one of the columns contains one of the texts.
+
+    LIKE would not do: on SQLite it ignores letter case, and refuses a pattern of over 50 KB.
+    """
+    position = func.instr if connection.dialect.name == "sqlite" else func.strpos
+    return or_(false(), *(position(column, text) > 0 for column in columns for text in texts))

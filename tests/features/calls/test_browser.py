@@ -36,3 +36,27 @@ def test_a_pasted_receipt_leads_to_an_editor_that_steps_through_calls(page, serv
     page.goto(f"{server.url}/edit?name=answer")
     expect(messages).to_contain_text("Ann asks: Newest")
     assert len(server.registry.calls()) == 3  # a preview is no call
+
+
+def test_the_preview_of_a_calls_values_is_what_was_sent(page, server):  # noqa: F811
+    text = "<<#include tone>> <<#if n>>n=<<n>><<#end>>[<<empty>>] <<tags|json>> <<question>>"
+    publish(server.registry, "answer[locale=de]", text, allow_breaking=True)
+    prompt = server.registry.get("answer", where={"locale": "de", "tenant": "acme"})
+    sent = prompt.render(n=0, empty="", tags=["a"], question="Why?")
+    page.get_by_role("searchbox").fill(sent.receipt)
+    press(page, "Edit with these values")
+    expect(page.locator("#messages .message p")).to_have_text(sent.user)
+
+    page.locator("[name='sample:question']").fill("Why? Really?")
+    expect(page.locator("#messages .message p")).to_have_text(f"{sent.user} Really?")
+    assert "Why?" not in page.evaluate("JSON.stringify(localStorage)")
+
+
+def test_a_fragment_is_edited_from_a_call_which_fills_new_placeholders(page, server):  # noqa: F811
+    receipt = ask(server.registry, "The complaint", tenant="acme").receipt
+    ask(server.registry, "Newer")
+    page.get_by_role("searchbox").fill(receipt)
+    page.get_by_label("Edit tone[tenant=acme] with these values").click()
+    expect(page.locator("#from-call")).to_contain_text("From a call")
+    page.locator("[name=user_prompt_template]").fill("Answer <<question>> briefly.")
+    expect(page.locator("#messages")).to_contain_text("Answer The complaint briefly.")

@@ -7,9 +7,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from scenebook import KeepCalls, Registry
+from scenebook.features.evaluation.runs import read_run
+from scenebook.llm import Client
 from tests.features.calls.asking import ask, everything_stored
+from tests.llm.server import echo
 from tests.server.pages import Visitor
-from tests.support import publish
+from tests.support import eventually, publish, sql
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -138,3 +141,28 @@ def test_a_secret_that_is_unread_or_redacted_is_nowhere(server, url, cli, caplog
     assert delivered and "1 of prompt_calls" in dumped.err
     for text in (*delivered, (tmp_path / "dump.json").read_text(), caplog.text):
         assert "KEPT" not in text and "SECRET" not in text
+
+
+@pytest.mark.parametrize("end", ["forgotten", "expired"])
+def test_a_test_of_a_calls_values_goes_with_the_call(serve, keeping, url, model_server, end):
+    model_server.default = echo
+    call = keeping.call(ask(keeping, "PRIVATE", key="ann"))
+    with Client(retries=0) as client:
+        server = serve(url, registry=keeping, model_client=client)
+        editor = Visitor(server)
+        samples = {"sample:question": "PRIVATE?", "sample:user": '{"name": "Bo"}', "call": call.id}
+        typed = editor.open("answer") | samples | {"system_prompt": "New."}
+        form = editor.post("/edit/test", **typed).fields | {"intent": "input"}
+        run = editor.http.post("/test", data=form).headers["location"].rpartition("=")[2]
+        eventually(lambda: read_run(keeping, run).run.state == "done")
+    assert "Bo asks: PRIVATE?" in editor.get("/run", id=run).text
+    assert "PRIVATE" not in Visitor(server, server.reader_token).get("/run", id=run).html
+
+    keeping.forget(key="someone else")
+    assert editor.get("/run", id=run).status == 200
+    if end == "forgotten":
+        keeping.forget(key="ann")
+    else:
+        sql(url, "UPDATE prompt_calls SET expires_at = '2001-01-01 00:00:00.000000'")
+        assert not keeping.maintain().failed
+    assert "PRIVATE" not in everything_stored(url)

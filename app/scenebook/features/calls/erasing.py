@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from time import sleep
 
-from sqlalchemy import Connection, delete
+from sqlalchemy import Connection, delete, exists, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from scenebook.errors import ForbiddenError, ScenebookError, plural
@@ -21,6 +21,7 @@ from scenebook.features.calls.calls import (
 )
 from scenebook.features.calls.tables import calls, forgotten
 from scenebook.features.evaluation.stored_cases import erase_copies
+from scenebook.features.evaluation.tables import call_cases, delete_run, run_cases
 from scenebook.features.review.users import User
 from scenebook.prompts.rendered import Rendered
 from scenebook.runtime.buffer.calls import (
@@ -32,6 +33,7 @@ from scenebook.runtime.buffer.calls import (
 from scenebook.runtime.buffer.keeping import hash_of_key
 from scenebook.runtime.registry import Registry, database_of
 from scenebook.store.db.database import Database
+from scenebook.store.db.lock import lock_writers
 from scenebook.store.db.namespaces import own_sql
 from scenebook.store.read.connection import ReaderConnection
 from scenebook.store.read.lazy_database import LazyDatabase
@@ -103,7 +105,19 @@ def forget(
         sleep(_GAP_SECONDS)
     with erasing(database) as connection:
         cases = erase_copies(connection, identifier, user_key, user)
+    _erase_tests_of_erased_calls(database)
     return Forgotten(erased, cases)
+
+
+def _erase_tests_of_erased_calls(database: Database) -> None:
+    """Delete each run of one input that was filled from a call which is now gone."""
+    is_gone = (~exists().where(table.c.id == run_cases.c.case_id) for table in (call_cases, calls))
+    with read(database) as stored:
+        found = stored.rows(select(run_cases.c.run).where(run_cases.c.is_from_call, *is_gone))
+    for (run_id,) in found:
+        with erasing(database) as connection:
+            lock_writers(connection)  # a reply that is being stored now goes too
+            delete_run(connection, run_id)
 
 
 def _calls_to_forget(
@@ -156,8 +170,12 @@ def drop_old_calls(database: Database) -> Iterator[str]:
     Yields a sentence if any were deleted.
     """
     with _writer(database) as writer:
-        if writer and (count := sum(writer.sweep())):
-            yield f"Dropped {plural(count, 'old call')}."
+        if writer is None:
+            return
+        count = sum(writer.sweep())
+    _erase_tests_of_erased_calls(database)
+    if count:
+        yield f"Dropped {plural(count, 'old call')}."
 
 
 def old_calls_due(database: Database) -> Iterator[str]:

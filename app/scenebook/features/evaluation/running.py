@@ -80,8 +80,10 @@ class StoredRun:
         self._places = [
             (column, trial.case) for column in trials.candidates for trial in column.trials.values()
         ]
-        cases = (case for _, case in self._places if isinstance(case, StoredCase))
+        cases = [case for _, case in self._places if isinstance(case, StoredCase)]
         self._from_calls = {case.id for case in cases if case.call}
+        # One input from a call has the call's own id. It is not stored; its run is erased whole.
+        self._unstored = {case.id for case in cases if case.id == case.call}
         self._progress = (0, 0)
 
     def find(self, keys: Collection[str]) -> dict[str, ModelAnswer]:
@@ -257,7 +259,7 @@ class StoredRun:
 
     def _erased(self, connection: Connection, ids: Collection[str]) -> set[str]:
         """Return those of the ids whose cases came from calls, and have since been erased."""
-        from_calls = self._from_calls.intersection(ids)
+        from_calls = self._from_calls.intersection(ids) - self._unstored
         return from_calls - still_stored(connection, from_calls) if from_calls else set()
 
     @contextmanager

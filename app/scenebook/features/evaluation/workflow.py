@@ -15,7 +15,7 @@ from scenebook.errors import ConflictError, ScenebookError, SceneNotFoundError, 
 from scenebook.features.candidates import Candidate, as_json, load_sides
 from scenebook.features.evaluation.base_folder import base_folder
 from scenebook.features.evaluation.case_files import load_cases, unread_files
-from scenebook.features.evaluation.cases import Case
+from scenebook.features.evaluation.cases import Case, StoredCase
 from scenebook.features.evaluation.comparison import ChangeComparison
 from scenebook.features.evaluation.differences import States, served
 from scenebook.features.evaluation.judge import JUDGE_SCENE, PAIR_JUDGE_SCENE, built_in_judge
@@ -284,6 +284,8 @@ def _stored_cases(
     registry: Registry, job: EvaluationJob, states: States | None, user: User | None
 ) -> list[Case]:
     """Return the job's typed input, or else the stored cases of the scenes that it reaches."""
+    if isinstance(job.cases, StoredCase):  # filled from a call
+        return [job.cases]
     if isinstance(job.cases, Case):
         return [as_stored(job.cases, token_hex(8))]
     named = [parse_reference(ref).scene for ref in job.refs] or None

@@ -21,12 +21,15 @@ from scenebook.features.calls.calls import (
     read_call,
     sample_calls,
     summary_of,
+    values_for_case,
 )
 from scenebook.features.calls.erasing import forget
-from scenebook.prompts.references import parse_reference
+from scenebook.files.text import unify_line_ends
+from scenebook.prompts.references import parse_reference, split_variant
 from scenebook.prompts.variants import variants_by_base
 from scenebook.runtime.snapshot import source_of
 from scenebook.server.console.frame import Form, Posted, page, see_other
+from scenebook.server.console.preview import SAMPLE, CallValue
 from scenebook.server.dependencies import Prompts, Writer
 from scenebook.server.paths import link
 from scenebook.server.problems import problem_of
@@ -118,16 +121,30 @@ def sample(
     else:
         with suppress(ConflictError, SceneNotFoundError):  # older tables, or a new scene
             found = sample_calls(prompts, name, user, min(step + 2, _MOST_SAMPLES))[step:]
-    answer = _as_sample(request, found[0]) | {"has_older": len(found) > 1} if found else None
+    answer = None
+    if found:
+        answer = _as_sample(request, found[0], name) | {"has_older": len(found) > 1}
     return JSONResponse(answer, headers={"Cache-Control": "no-store"})
 
 
-def _as_sample(request: Request, call: Call) -> dict[str, Any]:
-    """Return a call as the JSON from which the editor fills its sample values."""
+def mark_call_values(form: Posted, call: Call) -> None:
+    """Make a `CallValue` of each of the form's sample values that is still as the call gave it."""
+    for name, value in values_for_case(call).items():
+        if unify_line_ends(form[SAMPLE + name]) == unify_line_ends(to_text(call.values[name])):
+            text = form[SAMPLE + name] = CallValue(form[SAMPLE + name])
+            text.value = value
+
+
+def _as_sample(request: Request, call: Call, edited: str) -> dict[str, Any]:
+    """Return a call as the JSON from which the editor of a scene fills its sample values."""
+    was_served = any(ref.startswith(f"{edited}@") for ref in call.parts)
+    # A variant keeps its own selector when the call was someone else's.
+    where = call.where if was_served else {**call.where, **split_variant(edited)[1]}
     return {
+        "id": call.id,
         "link": link(request, "/call", id=call.id),
         "made_at": call.made_at.isoformat(),
-        "where": _written_where(call.where),
+        "where": _written_where(where),
         "values": {name: to_text(value) for name, value in call.values.items()},
     }
 

@@ -2,15 +2,23 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.errors import ConflictError, ScenebookError, StoreError, TemplateError
+from scenebook.errors import (
+    CallNotFoundError,
+    ConflictError,
+    ScenebookError,
+    StoreError,
+    TemplateError,
+)
 from scenebook.features import drafts
 from scenebook.features.approvals.decisions import is_own
 from scenebook.features.browsing import Records, reading
+from scenebook.features.calls.calls import read_call
 from scenebook.features.candidates import UnsavedText
 from scenebook.features.changes import Publish
 from scenebook.features.review.changes import Outcome, require_scope
@@ -26,6 +34,7 @@ from scenebook.prompts.references import checked_name, split_variant, stored_spe
 from scenebook.prompts.source import base_of
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.snapshot import source_of
+from scenebook.server.console.calls import mark_call_values
 from scenebook.server.console.differences import differences
 from scenebook.server.console.editor_fields import (
     content_from,
@@ -46,7 +55,7 @@ from scenebook.server.console.marks import spans
 from scenebook.server.console.preview import Diagnostic, Preview, preview, selector_text
 from scenebook.server.console.questions import Question, change_or_ask
 from scenebook.server.console.settings_fields import shown_fields, with_fields
-from scenebook.server.dependencies import Prompts, Writer
+from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import problem_of
 
 router = APIRouter()
@@ -57,6 +66,7 @@ router = APIRouter()
 # - `expect`, the version that was active when the page last told of it (0 for none).
 # - `replace`, a tick to leave out what the active version changed.
 # - `revises`, the request that the text came from, which a new one replaces.
+# - `call`, the kept call that the sample values were filled from.
 # - `copy`, the name of the browser's own copy of the text, which it forgets once that is saved.
 
 
@@ -136,8 +146,11 @@ def _set_base(form: Posted, ref: str) -> None:
 
 
 @router.post("/edit/preview")
-def live_preview(request: Request, prompts: Prompts, form: Form) -> Response:
+def live_preview(request: Request, prompts: Prompts, user: Reader, form: Form) -> Response:
     """Return the highlights, settings and preview for the text as it is typed."""
+    if form["call"]:
+        with suppress(CallNotFoundError):  # the boxes are then read as if they were typed
+            mark_call_values(form, read_call(prompts, form["call"], user))
     with reading(prompts) as records:
         form["settings"] = with_fields(form, _inherited(records, form))
         context = _editor_context(prompts, records, form)

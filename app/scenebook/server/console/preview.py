@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scenebook.errors import ScenebookError, TemplateError
+from scenebook.features.evaluation.cases import Case, Cell, values
 from scenebook.files.lint import check_source
 from scenebook.files.text import unify_line_ends
 from scenebook.prompts.content import Content
@@ -13,12 +14,11 @@ from scenebook.prompts.definition import Definition
 from scenebook.prompts.injection import Fetched
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.linker import Choice, Linker, choice_of
-from scenebook.prompts.prompt import Prompt, linked_of, render_keeping_gaps
+from scenebook.prompts.prompt import Prompt, render_keeping_gaps
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.rendered import Rendered
 from scenebook.prompts.requirements import no_longer_used
 from scenebook.prompts.source import Entries, Entry, Source
-from scenebook.prompts.text_values import values_from_text
 from scenebook.prompts.variables import Variable
 from scenebook.prompts.variants import Variants, parse_where, split_where
 from scenebook.server.console.editor_fields import SETTINGS, TITLES, Typed, content_from, typed_in
@@ -29,6 +29,12 @@ from scenebook.template.output import InjectionRequest
 SAMPLE = "sample:"  # before a variable's name, in a form
 _MOST_CHARACTERS = 200_000
 _MOST_VARIABLES = 200
+
+
+class CallValue(str):
+    """A sample value that is still as a call gave it. Its `value` has the type that text lacks."""
+
+    value: Any
 
 
 class Diagnostic(NamedTuple):
@@ -150,9 +156,19 @@ def shown_messages(rendered: Rendered) -> list[tuple[str, str]]:
 
 
 def sample_values(prompt: Prompt, form: Mapping[str, str]) -> dict[str, Any]:
-    """Return the form's sample values for a prompt. An empty box is a value left out."""
-    texts = {name: unify_line_ends(form.get(SAMPLE + name, "")) for name in prompt.variables}
-    return values_from_text(linked_of(prompt), {name: text for name, text in texts.items() if text})
+    """Return the form's sample values, each as the type that the prompt uses."""
+    return values(Case("Sample", samples_in(form, prompt.variables)), prompt)
+
+
+def samples_in(form: Mapping[str, str], names: Iterable[str]) -> dict[str, Any]:
+    """Return the form's sample values as a case holds them. An empty box is a value left out."""
+    samples: dict[str, Any] = {}
+    for name in names:
+        if isinstance(text := form.get(SAMPLE + name, ""), CallValue):
+            samples[name] = text.value
+        elif text:
+            samples[name] = Cell(unify_line_ends(text))
+    return samples
 
 
 def _diagnostic(level: str, error: TemplateError, scene: str, typed: Typed) -> Diagnostic:

@@ -9,8 +9,9 @@ from typing import Any, get_args
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from scenebook.errors import ScenebookError, StoreError
+from scenebook.errors import CallNotFoundError, ConflictError, ScenebookError, StoreError
 from scenebook.features.browsing import reading
+from scenebook.features.calls.calls import read_call
 from scenebook.features.candidates import (
     Candidate,
     OpenRequest,
@@ -20,9 +21,10 @@ from scenebook.features.candidates import (
     load_sides,
 )
 from scenebook.features.evaluation import runs
-from scenebook.features.evaluation.cases import Case, Cell
+from scenebook.features.evaluation.cases import Case
 from scenebook.features.evaluation.differences import parts_of, served
 from scenebook.features.evaluation.scores import Verdict
+from scenebook.features.evaluation.stored_cases import as_stored
 from scenebook.features.evaluation.workflow import (
     MOST_CALLS,
     EvaluationJob,
@@ -30,16 +32,16 @@ from scenebook.features.evaluation.workflow import (
     start_evaluation,
 )
 from scenebook.features.review.users import User
-from scenebook.files.text import unify_line_ends
 from scenebook.llm.reply import dollars
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.variables import Variable
 from scenebook.runtime.registry import Registry
 from scenebook.server.api.runs import evaluation_plan_of
+from scenebook.server.console.calls import mark_call_values
 from scenebook.server.console.cases import CASE_WORDS, typed_where
 from scenebook.server.console.editor import unsaved_text
 from scenebook.server.console.frame import Form, Number, Posted, page, see_other
-from scenebook.server.console.preview import SAMPLE, selector_text
+from scenebook.server.console.preview import SAMPLE, samples_in, selector_text
 from scenebook.server.dependencies import Prompts, Reader, Writer
 from scenebook.server.problems import Problem, problem_of
 
@@ -71,7 +73,7 @@ def choose_for_unsaved(request: Request, prompts: Prompts, user: Writer, form: F
     The editor posts here into a new tab, so that the text stays open where it was typed.
     """
     change = json.dumps(as_json(unsaved_text(prompts, form)))
-    typed = {name: text for name, text in form.items() if name.startswith(SAMPLE)}
+    typed = {name: text for name, text in form.items() if name.startswith(SAMPLE) or name == "call"}
     return _test_page(request, prompts, user, Posted(typed, change=change, where=form["where"]))
 
 
@@ -87,7 +89,7 @@ def start(request: Request, prompts: Prompts, user: Writer, form: Form) -> Respo
     try:
         job = _job(form)
         if form["intent"] == "input":
-            job = replace(job, cases=_typed_case(prompts, job, form), judges_pairs=False)
+            job = replace(job, cases=_typed_case(prompts, job, form, user), judges_pairs=False)
         return see_other(request, "/run", id=start_evaluation(prompts, job, plan, user))
     except StoreError:  # not a mistake in the form, so it gets the error page
         raise
@@ -200,14 +202,25 @@ def _inputs(prompts: Registry, job: EvaluationJob, form: Posted) -> dict[str, An
     return {"title": title, "scenes": scenes, "chosen": chosen, "variables": [*variables.values()]}
 
 
-def _typed_case(prompts: Registry, job: EvaluationJob, form: Posted) -> Case:
-    """Return the form's sample values as a case. Each required variable must be filled in."""
+def _typed_case(prompts: Registry, job: EvaluationJob, form: Posted, user: User) -> Case:
+    """Return the form's sample values as a case. Each required variable must be filled in.
+
+    If they were filled from a call, the case has that call's id, and its run goes with the call.
+    """
     inputs = _inputs(prompts, job, form)
-    typed = {each.name: unify_line_ends(form[SAMPLE + each.name]) for each in inputs["variables"]}
-    if missing := [v.name for v in inputs["variables"] if v.required and not typed[v.name]]:
+    try:
+        call = read_call(prompts, form["call"], user) if form["call"] else None
+    except CallNotFoundError:
+        raise ConflictError(
+            "These values are from a call that has expired or was forgotten. Open the editor again."
+        ) from None
+    if call:
+        mark_call_values(form, call)
+    values = samples_in(form, (each.name for each in inputs["variables"]))
+    if missing := [v.name for v in inputs["variables"] if v.required and v.name not in values]:
         raise ScenebookError(f"Fill in {', '.join(missing)} first.")
-    values = {name: Cell(text) for name, text in typed.items() if text}
-    return Case("Your input", values, scene=inputs["chosen"], where=typed_where(form["where"]))
+    case = Case("Your input", values, scene=inputs["chosen"], where=typed_where(form["where"]))
+    return as_stored(case, call.id, call.id) if call else case
 
 
 @router.get("/run")

@@ -83,7 +83,8 @@ function recallSamples(form) {
 }
 
 document.addEventListener("input", ({ target }) => {
-  if (!target.closest("[data-sample]")) return;
+  // Values that were filled from a call are a customer's, even once they are edited.
+  if (!target.closest("[data-sample]") || target.form.elements.call?.value) return;
   const name = `samples:${target.form.dataset.scene}`;
   memory.set(name, { ...memory.get(name), [target.name]: target.value });
 });

@@ -3,18 +3,36 @@
 
 const stepper = byId("from-call");
 let step = -1; // how many calls back the shown one is
+let callValues = Object.create(null);
+const filled = new Set(); // the boxes that the shown call has been written into
+
+const sampleBoxes = () => [...form.querySelectorAll("[data-sample] textarea")];
+const callValueFor = (box) => callValues[box.name.slice(stepper.dataset.prefix.length)] ?? "";
+
+/** Fills the box of a placeholder that has just been typed, or typed again. */
+function fillNewBoxes() {
+  const boxes = sampleBoxes();
+  const fresh = boxes.filter((box) => !filled.has(box.name) && !box.value && callValueFor(box));
+  filled.clear();
+  for (const box of boxes) filled.add(box.name);
+  for (const box of fresh) box.value = callValueFor(box);
+  if (fresh.length) refresh();
+}
 
 async function fillFromCall(query, mayReplace = true) {
   const address = `${stepper.dataset.source}&${new URLSearchParams(query)}`;
   const call = await fetch(address).then((answer) => answer.ok && answer.json()).catch(() => null);
   if (!call) return;
   stepper.hidden = false;
-  const boxes = [...form.querySelectorAll("[data-sample] textarea")];
+  const boxes = sampleBoxes();
   if (!mayReplace && boxes.some((box) => box.value)) return;
-  for (const box of boxes) box.value = call.values[box.name.slice(stepper.dataset.prefix.length)] ?? "";
-  // A variant keeps its own selector when the call was one of its base's.
-  const isVariant = form.dataset.scene.endsWith("]") || field("origin").value;
-  if (field("where") && !isVariant) field("where").value = call.where;
+  callValues = Object.assign(Object.create(null), call.values);
+  for (const box of boxes) {
+    box.value = callValueFor(box);
+    filled.add(box.name);
+  }
+  field("call").value = call.id;
+  if (field("where")) field("where").value = call.where;
 
   step = query.step ?? -1;
   const shown = stepper.querySelector("[role=status]");
@@ -29,6 +47,7 @@ async function fillFromCall(query, mayReplace = true) {
 }
 
 if (stepper) {
+  new MutationObserver(fillNewBoxes).observe(byId("samples"), { childList: true });
   byId("newer-call").onclick = () => fillFromCall({ step: step - 1 });
   byId("older-call").onclick = () => fillFromCall({ step: step + 1 });
   const asked = new URL(location).searchParams.get("call");

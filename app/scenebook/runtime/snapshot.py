@@ -24,6 +24,7 @@ class Snapshot:
         self, served: ServedPrompts, where: Where | None = None, rollout_key: object = None
     ) -> None:
         scope = current_read_scope()
+        self._state = served
         self._served = served if scope is None else served.within(scope)
         self._where = frozen(where)
         self._rollout_key = checked_rollout_key(rollout_key)
@@ -91,6 +92,11 @@ def with_active(snapshot: Snapshot, version: Definition) -> Snapshot:
     entry = (served.source.entry(version.scene) or Entry())._replace(active=version, rollout=None)
     layers = Layers({}, Entries({version.scene: entry}, served.source), {}, ScenebookError)
     return Snapshot(served.with_source(layers), snapshot._where, snapshot._rollout_key)
+
+
+def state_of(snapshot: Snapshot) -> object:
+    """Return an object that all snapshots of one state of a Registry share, in any read scope."""
+    return snapshot._state
 
 
 def source_of(snapshot: Snapshot) -> Source:

@@ -9,7 +9,11 @@ from weakref import WeakKeyDictionary
 from starlette.requests import Request
 from starlette.responses import Response
 
-from scenebook.runtime.snapshot import Snapshot
+from scenebook.prompts.read_scope import ReadScope, current_read_scope
+from scenebook.runtime.snapshot import Snapshot, state_of
+
+_MOST_BYTES = 32 * 2**20
+_MOST_BODIES = 10_000
 
 
 def encode(value: Any) -> bytes:
@@ -26,6 +30,7 @@ class EncodedBody:
 
     def __init__(self, value: Any) -> None:
         self._body = encode(value)
+        self.size = len(self._body)
         self._etag = f'"{sha256(self._body).hexdigest()[:32]}"'
 
     def to(self, request: Request) -> Response:
@@ -37,12 +42,33 @@ class EncodedBody:
         return Response(self._body, 200, headers, "application/json")
 
 
-_body_caches: WeakKeyDictionary[Snapshot, dict[Hashable, EncodedBody]] = WeakKeyDictionary()
+class BodyCache:
+    """The encoded bodies of one state of the registry, apart for each read scope.
 
-
-def body_cache_of(snapshot: Snapshot) -> dict[Hashable, EncodedBody]:
-    """Return a snapshot's cache of encoded bodies. It is freed along with the snapshot.
-
-    Key the cache by version, so that a caller cannot grow it by making up references.
+    All are dropped when they outgrow a limit, since callers can combine variants in many ways.
     """
-    return _body_caches.setdefault(snapshot, {})
+
+    def __init__(self) -> None:
+        self._bodies: dict[tuple[ReadScope | None, Hashable], EncodedBody] = {}
+        self._size = 0
+
+    def get(self, key: Hashable) -> EncodedBody | None:
+        """Return the body that was kept under a key for the current read scope, if any."""
+        return self._bodies.get((current_read_scope(), key))
+
+    def keep(self, key: Hashable, body: EncodedBody) -> EncodedBody:
+        """Keep a body for the current read scope, and return it."""
+        if self._size > _MOST_BYTES or len(self._bodies) >= _MOST_BODIES:
+            self._bodies, self._size = {}, 0
+        self._bodies[current_read_scope(), key] = body
+        self._size += body.size
+        return body
+
+
+_body_caches: WeakKeyDictionary[object, BodyCache] = WeakKeyDictionary()
+
+
+def body_cache_of(snapshot: Snapshot) -> BodyCache:
+    """Return the bodies kept for the state that a snapshot shows. They go when that state does."""
+    state = state_of(snapshot)
+    return _body_caches.get(state) or _body_caches.setdefault(state, BodyCache())

@@ -62,10 +62,10 @@ async def get_prompt(request: Request) -> Response:
         query = request.query_params
         where, key = parse_where(query.getlist("where")), query.get("rollout_key")
     prompt = await snapshot.aget(request.path_params["ref"], where=where, rollout_key=key)
-    answers, linked = body_cache_of(snapshot), linked_of(prompt)  # which all keys share
-    if linked not in answers:
-        answers[linked] = EncodedBody(bodies.Template.of(prompt).model_dump())
-    return answers[linked].to(request)
+    cache, linked = body_cache_of(snapshot), linked_of(prompt)  # which all keys share
+    if not (body := cache.get(linked)):
+        body = cache.keep(linked, EncodedBody(bodies.Template.of(prompt).model_dump()))
+    return body.to(request)
 
 
 # FastAPI's handling of a route takes several times as long as the fetch itself. This plain route
@@ -146,10 +146,10 @@ def history(
 async def get_snapshot(request: Request, prompts: Prompts) -> Response:
     """Return all that is live, from one release. Poll it with If-None-Match."""
     snapshot = await prompts.asnapshot()
-    answers = body_cache_of(snapshot)
-    if "whole" not in answers:
-        answers["whole"] = await run_in_threadpool(_encode_snapshot, snapshot)
-    return answers["whole"].to(request)
+    cache = body_cache_of(snapshot)
+    if not (body := cache.get("whole")):
+        body = cache.keep("whole", await run_in_threadpool(_encode_snapshot, snapshot))
+    return body.to(request)
 
 
 def _encode_snapshot(snapshot: Snapshot) -> EncodedBody:

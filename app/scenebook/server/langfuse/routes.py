@@ -128,10 +128,12 @@ async def langfuse_get(
         raise Problem(
             400, "not_expressible", f"Includes are always expanded; see /api/v1/prompts/{name}."
         )
-    answers, key = body_cache_of(snapshot), ("langfuse", prompt)
-    if key not in answers:
-        answers[key] = await run_in_threadpool(_prompt_body, snapshot, prompt)
-    return answers[key].to(request)
+    cache, key = body_cache_of(snapshot), ("langfuse", linked_of(prompt))
+    if not (body := cache.get(key)):
+        body, is_whole = await run_in_threadpool(_prompt_body, snapshot, prompt)
+        if is_whole:
+            cache.keep(key, body)
+    return body.to(request)
 
 
 @router.get("/v2/prompts")
@@ -246,17 +248,18 @@ def _write(
     if steps:
         make_change(prompts, user, steps, note=note, proceed=proceed)
     snapshot = prompts.snapshot()
-    return _prompt_body(snapshot, snapshot.get(ref))
+    return _prompt_body(snapshot, snapshot.get(ref))[0]
 
 
-def _prompt_body(snapshot: Snapshot, prompt: Prompt) -> EncodedBody:
-    """Return a prompt in Langfuse's form, with its name and labels."""
+def _prompt_body(snapshot: Snapshot, prompt: Prompt) -> tuple[EncodedBody, bool]:
+    """Return a prompt in Langfuse's form, and whether all of its labels could be read."""
     source, highest = source_of(snapshot), None
     with suppress(StoreError):  # in an outage, serve the prompt without the label `latest`
         highest = source.version(prompt.scene, None)
     labels = _labels(source.entry(prompt.scene), highest.version if highest else None)
     own = [label for label, number in labels.items() if number == prompt.version]
-    return EncodedBody({"name": prompt.scene, **form.to_langfuse(prompt), "labels": own})
+    body = EncodedBody({"name": prompt.scene, **form.to_langfuse(prompt), "labels": own})
+    return body, highest is not None
 
 
 def _labels(entry: Entry | None, highest: int | None) -> dict[str, int | None]:

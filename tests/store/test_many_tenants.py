@@ -159,9 +159,12 @@ def test_the_queue_plans_again_only_what_a_release_can_have_affected(
         publish(registry, "tone[tenant=t4]", "Another tenant's.")
         assert view() == (set(), 0)
         publish(registry, "tone[tenant=t1]", "Someone else's.")
-        assert [view(), view()] == [({2}, 1), ({2}, 0)]
+        assert [view(), view()] == [({2}, 0), ({2}, 0)]
         publish(registry, "tone", "For everyone.")
-        assert view() == ({1, 2, 3}, 3)
+        assert view() == ({1, 2, 3}, 0)
+        with registry.edit() as repo:
+            repo.rollback("tone")
+        assert [view(), view()] == [({2}, 2), ({2}, 0)]
     engine.dispose()
     assert "--before 2" in cli("request", "list", "-n", 2, "--db", url).err
     (oldest,) = cli("request", "list", "--before", 2, "--json", "--db", url).json

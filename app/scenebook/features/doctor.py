@@ -256,6 +256,8 @@ def _unfilled(stored: TransactionView, entries: dict[str, Entry]) -> Iterator[st
 
     A seed only warns of them, and an INSERT, which inherits the syntax, is not checked at all.
     """
+    later = (each for each in _versions_in_use(entries) if (each.version or 0) > 1)
+    stored.load_versions((each.scene, (each.version or 0) - 1) for each in later)
     for definition in _versions_in_use(entries):
         number = definition.version or 0
         earlier = stored.version(definition.scene, number - 1) if number > 1 else None

@@ -34,3 +34,8 @@ def covers(patterns: Iterable[str], name: str) -> bool:
         fnmatchcase(base, wanted) and part.items() <= selector.items()
         for wanted, part in map(split_variant, patterns)
     )
+
+
+def covers_some(patterns: Iterable[str], base: str) -> bool:
+    """Return whether any of the patterns can match a scene or one of its variants."""
+    return covers((split_variant(each)[0] for each in patterns), base)

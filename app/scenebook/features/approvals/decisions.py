@@ -1,13 +1,14 @@
 """Who may close a change request, and what each way of closing it does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from scenebook.errors import ConflictError, ForbiddenError, ScenebookError, StoreError
-from scenebook.features.changes import apply_planned, changing, rollout_warnings
+from scenebook.features.changes import Operation, apply_planned, changing, rollout_warnings
 from scenebook.features.evaluation.runs import delete_runs_of_request, evidence_for, evidence_line
 from scenebook.features.history import what_changed
 from scenebook.features.review.changes import require_scope
@@ -49,7 +50,7 @@ def approve(
         actor = f"{credit(connection, request)}, approved by {user.name}"
         writer = ReleaseWriter(actor, request.note)
         planned, outdated = _plan_again(
-            writer, connection, request, read_payload(connection, number)
+            partial(writer.plan, connection), request, read_payload(connection, number)
         )
         if planned is None or outdated:
             raise ConflictError(
@@ -72,7 +73,7 @@ def decline(
         require_reviewer(user, request)
         if not (reason and reason.strip()):
             raise ScenebookError(f"Give a reason, so that {request.asked_by!r} knows what to mend.")
-        if planned := examine(connection, number).planned:
+        if planned := examine(TransactionView(connection), number).planned:
             _keep_evidence(connection, number, planned, user)
         return close_request(connection, number, "declined", user.name, reason)
 
@@ -145,15 +146,16 @@ class Examined(NamedTuple):
 def examining(registry: Registry, number: int) -> Iterator[Examined]:
     """Yield a request with its plan made afresh. The plan can be read until the block ends."""
     with read(database_of(registry, "Review")) as stored:
-        yield examine(stored.connection, number)
+        yield examine(stored, number)
 
 
-def examine(connection: Connection, number: int) -> Examined:
+def examine(stored: TransactionView, number: int) -> Examined:
     """Return a request, planned against today's registry if it is still open."""
+    connection = stored.connection
     request, asked = read_request(connection, number), read_payload(connection, number)
     if not request.is_open:
         return Examined(request, asked, None, None, read_kept_evidence(connection, number))
-    planned, outdated = _plan_again(ReleaseWriter(dry_run=True), connection, request, asked)
+    planned, outdated = _plan_again(partial(PlannedChange, stored), request, asked)
     return Examined(request, asked, planned, outdated)
 
 
@@ -166,14 +168,16 @@ def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
 
 
 def _plan_again(
-    writer: ReleaseWriter, connection: Connection, request: ChangeRequest, asked: RequestPayload
+    plan: Callable[[Iterable[Operation]], PlannedChange],
+    request: ChangeRequest,
+    asked: RequestPayload,
 ) -> tuple[PlannedChange | None, str | None]:
     """Return a request's plan as of now, and the reason if it is out of date.
 
     The plan is None if the operations are no longer valid.
     """
     try:
-        planned = writer.plan(connection, read_operations(asked.operations))
+        planned = plan(read_operations(asked.operations))
         planned.check_valid()
     except StoreError:
         raise

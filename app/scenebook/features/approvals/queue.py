@@ -15,13 +15,16 @@ from scenebook.features.review.users import User
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.variants import fit_together
 from scenebook.runtime.registry import Registry, database_of
+from scenebook.store.changes.served import Served, ServedState
 from scenebook.store.db.database import Database
 from scenebook.store.read.history import names_changed_after
+from scenebook.store.read.past import PastView
 from scenebook.store.read.view import TransactionView
 from scenebook.store.transaction import read
 
 _MOST_NAMES = 1000  # after changes to more names than this, planning again is as quick
 _MOST_REMEMBERED = 10_000
+_MOST_COMPARED = 2  # of one request's effects, before it is planned again
 
 
 class _Verdict(NamedTuple):
@@ -72,7 +75,9 @@ def out_of_date(registry: Registry, found: list[ChangeRequest]) -> set[int]:
             if verdict and (verdict.release == release or _is_unaffected(stored, request, verdict)):
                 is_out_of_date = verdict.is_out_of_date
             else:
-                is_out_of_date = bool(examine(stored.connection, request.number).out_of_date)
+                is_out_of_date = _starts_from_other_text(stored, request) or bool(
+                    examine(stored, request.number).out_of_date
+                )
             known[key] = _Verdict(release, is_out_of_date)
             if is_out_of_date:
                 numbers.add(request.number)
@@ -83,6 +88,24 @@ def _when_asked(stored: TransactionView, request: ChangeRequest) -> _Verdict | N
     """Return the verdict that held when the request was made, if its release is known."""
     release = read_payload(stored.connection, request.number).after_release
     return None if release is None else _Verdict(release, is_out_of_date=False)
+
+
+def _starts_from_other_text(stored: TransactionView, request: ChangeRequest) -> bool:
+    """Return whether a reference that a request changes serves other text than when it was asked.
+
+    The fingerprint covers that text, so the request is then out of date, with no need of a plan.
+    """
+    asked = read_payload(stored.connection, request.number)
+    if asked.after_release is None:
+        return False
+    effects = [each for each in asked.impact["effects"] if each["kind"] in ("scene", "variant")]
+    effects.sort(key=lambda each: each["before"] == each["after"])  # its own, then its includers
+    states = ServedState(PastView(stored, asked.after_release)), ServedState(stored)
+    for name in (each["ref"] for each in effects[:_MOST_COMPARED]):
+        then, now = (each.served(name).get(Served(name)) for each in states)
+        if then and then.linked and now and now.linked and then.linked.digest != now.linked.digest:
+            return True
+    return False
 
 
 def _is_unaffected(stored: TransactionView, request: ChangeRequest, since: _Verdict) -> bool:

@@ -306,6 +306,7 @@ def find_calls(
     write_own_calls(registry)
     database, deadline = database_of(registry, FEATURE), monotonic() + seconds
     with read(database) as stored:
+        require_table(stored.connection, calls, FEATURE)
         search = _Search(wanted, stored)
     found: list[Call] = []
     rows = newest_rows(database, search.conditions, _COLUMNS, first=limit + 1, before=before)
@@ -351,7 +352,8 @@ def newest_rows(
     """Yield the id, time and these columns of each call that has not expired, newest first.
 
     Rows are read in small batches, each in its own transaction. `first` is the first batch's size.
-    `hidden` adds the expired calls, and the replies whose call has not arrived.
+    `hidden` adds the expired calls, and the replies whose call has not arrived. The caller has
+    checked that the table is there.
     """
     query = (
         select(calls.c.id, calls.c.made_at, *(calls.c[name] for name in columns))
@@ -361,7 +363,6 @@ def newest_rows(
     size = min(first, _ROWS_AT_A_TIME)
     while True:
         with read(database) as stored:
-            require_table(stored.connection, calls, FEATURE)
             rows = stored.connection.execute(query.where(*_older_than(before)).limit(size)).all()
         yield from rows
         if len(rows) < size:
@@ -503,7 +504,6 @@ class _Search:
             self._version = reference.printed_version or int(str(reference.selector))
         elif reference.selector is not None:
             raise ScenebookError(f"Calls are found by a version's number, as in {name}@3.")
-        require_table(stored.connection, calls, FEATURE)
         has_calls = select(func.min(calls.c.made_at)).where(calls.c.scene == self._scene)
         if stored.connection.scalar(has_calls) is None:
             self._scene, _ = follow_aliases(stored, self._scene)  # raises for an unknown name

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import orjson
-from sqlalchemy import Row
+from sqlalchemy import Row, select
 
 from scenebook.errors import ForbiddenError, ScenebookError, quoted
 from scenebook.features.calls.access import call_in_scope, may_see
@@ -32,18 +32,19 @@ from scenebook.features.candidates import (
     planning,
     sides_of,
 )
+from scenebook.features.changes import PlannedChange
 from scenebook.features.review.users import User, can_write
 from scenebook.files.folders import Location
 from scenebook.prompts.kept_values import Reads, is_enough, is_whole, reads_of, with_types
 from scenebook.prompts.linked import LinkedVersion
-from scenebook.prompts.linker import Linker
+from scenebook.prompts.linker import Combinations, Linker
 from scenebook.prompts.prompt import Prompt, linked_of
 from scenebook.prompts.read_scope import read_scope_of
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Source, follow_aliases
 from scenebook.prompts.variants import Variants
 from scenebook.runtime.buffer.keeping import Method, Passed
-from scenebook.runtime.registry import Registry, database_of
+from scenebook.runtime.registry import Registry, database_of, poller_of
 from scenebook.runtime.snapshot import source_of
 from scenebook.store.schema.upgrades import has_table, require_table
 from scenebook.store.transaction import read
@@ -60,6 +61,11 @@ _FEWEST_CALLS_A_SCENE = 20
 _EXAMPLES = 3  # of each result, less those that would read the same
 _MOST_DIFF_LINES = 2000
 _COLUMNS = ("asked", "parts", "reads", "where_keys", "names", "error", "kept_values")
+_ANY_CALL = select(calls.c.id).limit(1)
+_WITH_CALLS = """
+    SELECT w.scene FROM wanted w
+    WHERE (SELECT max(made_at) FROM prompt_calls WHERE scene = w.scene) IS NOT NULL
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,17 +147,29 @@ def replay(
     is_request = isinstance(change, OpenRequest)
     if user is not None and not (is_request or can_write(user)):
         raise ForbiddenError("A reader can replay only an open request.")
-    # A scope with a selector hides other tenants' calls altogether.
-    within = None if user and is_request and not read_scope_of(tuple(user.scopes)) else user
     write_own_calls(registry)
     with planning(registry, change) as planned:
         require_table(planned.stored.connection, calls, FEATURE)
         sides = sides_of(registry, planned)
+    return _replay(registry, sides, user, is_request, limit)
+
+
+def _replay(
+    registry: Registry, sides: Sides, user: User | None, is_request: bool, limit: int | None
+) -> Replay:
+    """Replay a change that is planned already, for a user who may do so."""
+    # A scope with a selector hides other tenants' calls altogether.
+    within = None if user and is_request and not read_scope_of(tuple(user.scopes)) else user
     scenes = _scenes_reached(sides)
     shared = max(MOST_CALLS // max(len(scenes), 1), _FEWEST_CALLS_A_SCENE)
     limit = limit or min(shared, CALLS_A_SCENE)
+    with read(database_of(registry, FEATURE)) as stored:
+        called = {name for (name,) in stored.rows_for(_WITH_CALLS, scenes)}
     replayer = _Replayer(sides, user)
-    replays = [replayer.scene(name, _recent(registry, name, within, limit)) for name in scenes]
+    replays = [
+        replayer.scene(name, _recent(registry, name, within, limit) if name in called else ())
+        for name in scenes
+    ]
     return Replay(
         [each for each in replays if each.calls], [each.scene for each in replays if not each.calls]
     )
@@ -174,16 +192,28 @@ def change_named(
     raise ScenebookError("Name one change to replay: a version, a folder or a request.")
 
 
-def replay_if_calls(registry: Registry, change: Candidate, user: User | None) -> Replay | None:
-    """Replay a change for a page. Return None if no call is kept, or if the replay fails."""
+def sides_to_replay(registry: Registry, planned: PlannedChange) -> Sides | None:
+    """Return a plan's sides for `replay_if_calls`, or None if there can be no calls to replay."""
+    if not has_table(planned.stored.connection, calls):
+        return None
+    recorder = poller_of(registry).upstream.recorder
+    may_have_calls = (recorder and recorder.keeper) or planned.stored.rows(_ANY_CALL)
+    return sides_of(registry, planned) if may_have_calls else None
+
+
+def replay_if_calls(
+    registry: Registry, sides: Sides | None, user: User, *, is_request: bool = False
+) -> Replay | None:
+    """Replay a change for a page. Return None if no call is kept, or if the replay fails.
+
+    Call it after the plan's transaction, which may hold the writers' lock.
+    """
+    if sides is None:
+        return None
     write_own_calls(registry)
-    database = database_of(registry, FEATURE)
-    with read(database) as stored:
-        if not has_table(stored.connection, calls):
-            return None
-    if next(newest_rows(database, [], (), first=1), None) is not None:
+    if next(newest_rows(database_of(registry, FEATURE), [], (), first=1), None) is not None:
         with suppress(ScenebookError):  # the page says what is wrong with the change
-            return replay(registry, change, user)
+            return _replay(registry, sides, user, is_request, None)
     return None
 
 
@@ -198,7 +228,8 @@ def _scenes_reached(sides: Sides) -> list[str]:
 
 def _recent(registry: Registry, scene: str, user: User | None, limit: int) -> Iterator[Row[Any]]:
     """Yield the rows of a scene's newest calls that are within the user's scope."""
-    rows = newest_rows(database_of(registry, FEATURE), [calls.c.scene == scene], _COLUMNS)
+    database = database_of(registry, FEATURE)
+    rows = newest_rows(database, [calls.c.scene == scene], _COLUMNS, first=limit)
     if user is not None and user.scopes:
         rows = (row for row in islice(rows, MOST_CALLS) if call_in_scope(user, row))
     return islice(rows, limit)
@@ -273,16 +304,38 @@ class _Pair(NamedTuple):
     has_same_settings: bool
 
 
+class _Side(NamedTuple):
+    """The registry on one side of a change."""
+
+    source: Source
+    variants: Variants
+    combinations: Combinations
+
+    def link(
+        self, asked: str, where: Mapping[str, Any], parts: list[str]
+    ) -> LinkedVersion | ScenebookError:
+        """Return the version that this side would serve a call, or the error that it would give."""
+        choice = choice_of_call(self.variants, where, parts)
+        linker = Linker(self.source, None, choice._replace(combinations=self.combinations))
+        try:
+            return linked_of(linker.get(asked))
+        except ScenebookError as error:
+            return error
+
+
 class _Replayer:
     """Renders calls on both sides of a change, and links each distinct choice only once."""
 
     def __init__(self, sides: Sides, user: User | None) -> None:
         self._user = user
+        combinations: Combinations = {}  # shared, so what the change leaves alone compiles once
         self._sources = [
-            (each, Variants(each)) for each in map(source_of, (sides.before, sides.after))
+            _Side(each, Variants(each), combinations)
+            for each in map(source_of, (sides.before, sides.after))
         ]
-        self._keys = {key for _, variants in self._sources for key in variants.values}
+        self._keys = {key for side in self._sources for key in side.variants.values}
         self._pairs: dict[tuple[str, ...], _Pair] = {}
+        self._served: dict[tuple[object, ...], _Served] = {}
 
     def scene(self, name: str, rows: Iterable[Any]) -> SceneReplay:
         """Replay one scene's rows, and return the counts with a few examples."""
@@ -295,9 +348,9 @@ class _Replayer:
             passed = Passed(*orjson.loads(names))
             pair = self._pair(asked, where, parts, reads, passed.method)
             values = with_types(values, passed.types) if passed.types else values
-            before, after = (
-                side.messages(values, passed.names, passed.converted) for side in pair[:2]
-            )
+            before = after = pair.before.messages(values, passed.names, passed.converted)
+            if pair.after is not pair.before:
+                after = pair.after.messages(values, passed.names, passed.converted)
             result = _compare(before, after, pair, had_failed=error is not None)
             results[result] += 1
             if type(before) is list and type(after) is list:
@@ -325,23 +378,19 @@ class _Replayer:
         pair = self._pairs.get(key)
         if pair is None:
             before, after = (
-                _Served(
-                    _link(*side, asked, where, orjson.loads(parts)), orjson.loads(reads), method
-                )
+                self._renderer(side.link(asked, where, orjson.loads(parts)), reads, method)
                 for side in self._sources
             )
             pair = self._pairs[key] = _Pair(before, after, before.settings == after.settings)
         return pair
 
-
-def _link(
-    source: Source, variants: Variants, asked: str, where: Mapping[str, Any], parts: list[str]
-) -> LinkedVersion | ScenebookError:
-    """Return the version that `source` would serve a call, or the error that it would give."""
-    try:
-        return linked_of(Linker(source, None, choice_of_call(variants, where, parts)).get(asked))
-    except ScenebookError as error:
-        return error
+    def _renderer(
+        self, linked: LinkedVersion | ScenebookError, reads: str, method: Method
+    ) -> _Served:
+        """Return the one renderer of a version, for calls that kept the same parts of values."""
+        if (key := (linked, reads, method)) not in self._served:
+            self._served[key] = _Served(linked, orjson.loads(reads), method)
+        return self._served[key]
 
 
 def _compare(before: Any, after: Any, pair: _Pair, *, had_failed: bool) -> Result:

@@ -13,13 +13,14 @@ from scenebook.files.scene_file import SceneFile
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.source import Entry, follow_aliases
 from scenebook.store.db.database import Database, Target
-from scenebook.store.read.history import Change, ChangeRange, read_page
+from scenebook.store.read.history import Change, ChangeRange, read_activations, read_page
 from scenebook.store.read.seeds import (
     SeedRecord,
     describe_hold,
     holds,
     is_held,
     last_seeded,
+    load_seeded,
     merge_base,
     prune_key,
     read_records,
@@ -88,6 +89,7 @@ def compare_folder(
     with Database(url) as database, read(database, consistent=True) as stored:
         stored.load()
         records = read_records(stored)
+        load_seeded(stored, records)
         name = source or _source_of(files, records) or folder_name(folder)
         return _Comparing(stored, records, files, name).status()
 
@@ -132,6 +134,7 @@ class _Comparing:
         self._files = {file.scene: file for file in files}
         self._listed = {alias: file.scene for file in files for alias in file.aliases}
         self._entries = {name: stored.entry(name) or Entry() for name in stored.names()}
+        self._activations = read_activations(stored, filter(self._differs, self._entries))
         self._aliases: dict[str | None, _AliasChanges] = defaultdict(_AliasChanges)
         seeded = (name for name, record in records.items() if record.target)
         targets = (name for name, entry in self._entries.items() if entry.target)
@@ -153,6 +156,13 @@ class _Comparing:
             if not self._other_source(name)
         }
         return FolderStatus(sorted(scenes, key=lambda each: each.scene), elsewhere, held)
+
+    def _differs(self, name: str) -> bool:
+        """Return whether a scene's file and its active version differ, or only one is there."""
+        file, active = self._files.get(name), self._entries[name].active
+        if file is None:
+            return active is not None and not self._other_source(name)
+        return not (active and active.content.same_as(file.content))
 
     def _with_file(self, file: SceneFile) -> SceneStatus:
         """Compare a scene that has a file."""
@@ -224,11 +234,10 @@ class _Comparing:
     def _edits(self, scene: str, base: Definition | None) -> tuple[Change, ...]:
         """Return the scene's activations and disablings since `base`, oldest first."""
         edits = []
-        for change in read_page(self._stored, ChangeRange(frozenset([scene])))[0]:
+        for change in self._activations.get(scene, ()):
             if change.action == "activate" and base and change.version == base.version:
                 break
-            if change.action in ("activate", "disable"):
-                edits.append(change)
+            edits.append(change)
         return tuple(reversed(edits))
 
     def _alias_edits(self, aliases: _AliasChanges) -> Iterator[Change]:

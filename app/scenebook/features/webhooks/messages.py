@@ -125,7 +125,8 @@ def _next_event(connection: Connection, after: int) -> WebhookMessage | None:
     if (row := connection.execute(later.limit(1)).first()) is None:
         return None
     written = {each["ref"] for each in row.impact["effects"]}  # a new variant is not stored yet
-    scenes = _stored_names(TransactionView(connection), row.scenes, written)
+    stored = TransactionView(connection)
+    scenes = _stored_names(stored, row.scenes, written)
     is_new = row.state == "open"
     state, actor = ("opened", row.asked_by) if is_new else (row.state, row.decided_by)
     data = {
@@ -138,7 +139,7 @@ def _next_event(connection: Connection, after: int) -> WebhookMessage | None:
         "release": None if is_new else row.release,
         "scenes": scenes[:_MOST_LISTED],
         "scene_count": len(scenes),
-        "evidence": evidence_line(examine(connection, row.number).planned) if is_new else None,
+        "evidence": evidence_line(examine(stored, row.number).planned) if is_new else None,
     }
     lines = [
         f"Request {row.number} by {row.asked_by} "

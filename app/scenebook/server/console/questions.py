@@ -8,8 +8,8 @@ from typing import NamedTuple, get_args
 
 from scenebook import Effect
 from scenebook.features import drafts
-from scenebook.features.calls.replay import Replay, replay_if_calls
-from scenebook.features.candidates import as_json
+from scenebook.features.calls.replay import Replay, replay_if_calls, sides_to_replay
+from scenebook.features.candidates import Sides, as_json
 from scenebook.features.changes import Kind, PlannedChange
 from scenebook.features.evaluation.runs import Evidence, evidence_for
 from scenebook.features.history import what_changed
@@ -96,15 +96,17 @@ class Question(NamedTuple):
 
 def ask(prompts: Registry, user: User, steps: Sequence[JsonOperation]) -> Question:
     """Plan a change without making it, and return the question to show."""
-    questions = []
+    asked: list[tuple[Question, Sides | None]] = []
 
     def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
         """Keep the plan as a question, and stop the change from being made."""
-        questions.append(Question(outcome, evidence=evidence_for(planned, user), steps=steps))
+        question = Question(outcome, evidence=evidence_for(planned, user), steps=steps)
+        asked.append((question, sides_to_replay(prompts, planned)))
         return False
 
     make_change(prompts, user, steps, allow_breaking=True, dry_run=True, proceed=proceed)
-    return questions[0]._replace(replay=replay_if_calls(prompts, steps, user))
+    question, sides = asked[0]
+    return question._replace(replay=replay_if_calls(prompts, sides, user))
 
 
 def change_or_ask(
@@ -118,7 +120,7 @@ def change_or_ask(
 
     `is_expected` returns True for an outcome that needs no confirmation, such as saving a draft.
     """
-    questions = []
+    asked: list[tuple[Question, Sides | None]] = []
 
     def proceed(outcome: Outcome, planned: PlannedChange) -> bool:
         """Return whether the change may be made. If not, keep its plan as a question."""
@@ -131,7 +133,8 @@ def change_or_ask(
             is_renewed = bool(form["fingerprint"]) and not is_agreed
             news = _who_changed_what(planned, form) if is_renewed else ""
             evidence = evidence_for(planned, user)
-            questions.append(Question(outcome, is_renewed, news, evidence=evidence, steps=steps))
+            question = Question(outcome, is_renewed, news, evidence=evidence, steps=steps)
+            asked.append((question, sides_to_replay(prompts, planned)))
         return goes_ahead
 
     made = make_change(
@@ -143,10 +146,11 @@ def change_or_ask(
         replaces=form.number("revises"),
         proceed=proceed,
     )
-    if not questions:
+    if not asked:
         return made
     # Replayed only now, since `proceed` runs under the writers' lock.
-    return questions[0]._replace(replay=replay_if_calls(prompts, steps, user))
+    question, sides = asked[0]
+    return question._replace(replay=replay_if_calls(prompts, sides, user))
 
 
 def _who_changed_what(planned: PlannedChange, form: Posted) -> str:

@@ -12,8 +12,7 @@ from scenebook.errors import ForbiddenError, ScenebookError, StoreError, Templat
 from scenebook.features import drafts
 from scenebook.features.approvals import decisions, queue
 from scenebook.features.browsing import Records, reading
-from scenebook.features.calls.replay import replay_if_calls
-from scenebook.features.candidates import OpenRequest
+from scenebook.features.calls.replay import replay_if_calls, sides_to_replay
 from scenebook.features.changes import PlannedChange, impact_data, versions_of
 from scenebook.features.evaluation.runs import evidence_for
 from scenebook.features.review.protection import protected_patterns
@@ -117,19 +116,20 @@ def decide(
 def _page_context(prompts: Registry, user: User, number: int, form: Posted) -> dict[str, Any]:
     """Return all that a request's page shows."""
     verdicts = decisions.rollout_verdicts(prompts, number)
-    replay = replay_if_calls(prompts, OpenRequest(number), user)
     with reading(prompts) as records:
-        return _stored_context(records, user, number, form) | {
-            "verdicts": verdicts,
-            "replay": replay,
-        }
+        examined = decisions.examine(records.stored, number)
+        context = _stored_context(records, user, examined, form)
+        sides = sides_to_replay(prompts, examined.planned) if examined.planned else None
+    replay = replay_if_calls(prompts, sides, user, is_request=True)
+    return context | {"verdicts": verdicts, "replay": replay}
 
 
-def _stored_context(records: Records, user: User, number: int, form: Posted) -> dict[str, Any]:
+def _stored_context(
+    records: Records, user: User, examined: decisions.Examined, form: Posted
+) -> dict[str, Any]:
     """Return the part of a request's page that is read in one transaction."""
-    connection = records.stored.connection
-    examined = decisions.examine(connection, number)
     found, asked, planned, out_of_date, _ = examined
+    connection, number = records.stored.connection, found.number
     patterns = records.protected_patterns()
     impact = impact_data(examined.impact) if examined.impact else asked.impact
     refs = (effect["ref"] for effect in impact["effects"])

@@ -3,7 +3,7 @@
 The work grows with the names that the change reaches, and not with the registry.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, partial
 from operator import attrgetter
 
@@ -16,7 +16,7 @@ from scenebook.prompts.requirements import describe_requirements
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
 from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.alike import AlikeVariants
-from scenebook.store.changes.dependents import callers_concerned, dependents
+from scenebook.store.changes.dependents import callers_concerned, dependents, with_variants
 from scenebook.store.changes.impact import Effect, Versions, same_effect_on
 from scenebook.store.changes.model_fit import (
     VersionInState,
@@ -35,7 +35,9 @@ _Pair = tuple[Resolved | None, Resolved | None]  # what a reference serves befor
 class Assessment:
     """Compares every reference that a proposal may affect, before and after the proposal.
 
-    With `excuse_all`, as for an undo or a migration, nothing counts as breaking.
+    With `excuse_all`, as for an undo or a migration, nothing counts as breaking. With `only`, just
+    those names and their variants are compared, so it must hold each name through which the
+    proposal reaches them.
 
     Attributes:
         effects: One `Effect` for each reference whose resolved prompt changes.
@@ -45,14 +47,19 @@ class Assessment:
         before, after: What is served on either side of the proposal.
     """
 
-    def __init__(self, proposal: Proposal, *, excuse_all: bool = False) -> None:
+    def __init__(
+        self, proposal: Proposal, *, excuse_all: bool = False, only: Collection[str] | None = None
+    ) -> None:
         self.proposal = proposal
         self.refused: dict[str, set[Requirement]] = {}
         self.broken: list[Definition] = []
         self.stranded: list[str] = []  # aliases that move to a scene with no active version
         self.unsendable: dict[str, str] = {}  # why the model would refuse requests, by reference
         self._callers = callers = callers_concerned(proposal)
-        names = dependents(proposal, proposal.changed, callers)
+        if only is None:
+            names = dependents(proposal, proposal.changed, callers)
+        else:
+            names = with_variants(proposal, only, callers)
         self._alike = AlikeVariants(proposal, names)
         skipped = set[str]().union(*self._alike.groups.values())
         self.before = ServedState(proposal.before, callers, self._alike)

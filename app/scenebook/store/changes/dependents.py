@@ -1,6 +1,6 @@
 """Finds the names and the callers that a change may affect, so that only those are assessed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from scenebook.prompts.references import split_variant
 from scenebook.prompts.source import Entry
@@ -33,14 +33,12 @@ def callers_concerned(proposal: Proposal) -> Selector:
     return selector
 
 
-def dependents(proposal: Proposal, changed: Iterable[str], callers: Selector = ()) -> set[str]:
+def dependents(proposal: Proposal, changed: Collection[str], callers: Selector = ()) -> set[str]:
     """Return the changed names, their variants, and each alias or includer that leads to one.
 
     With a selector as `callers`, variants that none of its callers can get are left out.
     """
-    found = set(changed)
-    proposal.stored.load(found)
-    found.update(*_variants_of(proposal, found, callers).values())
+    found = with_variants(proposal, changed, callers)
     names: set[str] = set()
     while found:
         includable: set[str] = set()
@@ -54,6 +52,13 @@ def dependents(proposal: Proposal, changed: Iterable[str], callers: Selector = (
         found |= _heirs(proposal, found, callers) - names
     proposal.stored.load(names)
     return names
+
+
+def with_variants(proposal: Proposal, names: Collection[str], callers: Selector) -> set[str]:
+    """Return the names and their variants, less the variants that `callers` cannot get."""
+    found = {*sharing_callers([*names], callers)}
+    proposal.stored.load(found)
+    return found.union(*_variants_of(proposal, found, callers).values())
 
 
 def _variants_of(

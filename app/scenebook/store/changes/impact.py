@@ -9,7 +9,7 @@ from typing import Any, Literal
 from scenebook.prompts.definition import Definition
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.references import narrowed, split_variant
-from scenebook.prompts.requirements import describe_requirements, requirements_of
+from scenebook.prompts.requirements import Requirements, describe_requirements, requirements_of
 
 Kind = Literal["scene", "variant", "alias", "label", "rollout"]
 Versions = tuple[LinkedVersion | None, LinkedVersion | None]
@@ -50,12 +50,12 @@ class Effect:
     @property
     def asked_before(self) -> tuple[str, ...]:
         """The inputs that the reference required before the change."""
-        return _asks(versions_of(self)[0])
+        return _asks(versions_of(self)[0], {})
 
     @property
     def asks_after(self) -> tuple[str, ...]:
         """The inputs that the reference requires after the change."""
-        return _asks(versions_of(self)[1])
+        return _asks(versions_of(self)[1], {})
 
     @property
     def summary(self) -> str:
@@ -185,12 +185,19 @@ def _followed_by(first: Effect, second: Effect) -> Effect:
 
 def impact_data(impact: Impact) -> dict[str, Any]:
     """Return an impact as JSON data, for the commands and the HTTP API."""
-    names = (
-        *("ref", "kind", "summary", "before", "after", "percent_before", "percent_after"),
-        *("asked_before", "asks_after", "newly_asks", "breaking", "where"),
-    )
+    known: dict[LinkedVersion, Requirements] = {}  # includers share their fragments'
+
+    def data_of(effect: Effect) -> dict[str, Any]:
+        names = ("ref", "kind", "summary", "before", "after", "percent_before", "percent_after")
+        old, new = versions_of(effect)
+        return (
+            {name: getattr(effect, name) for name in names}
+            | {"asked_before": _asks(old, known), "asks_after": _asks(new, known)}
+            | {name: getattr(effect, name) for name in ("newly_asks", "breaking", "where")}
+        )
+
     return {
-        "effects": [{name: getattr(each, name) for name in names} for each in impact.effects],
+        "effects": [data_of(each) for each in impact.effects],
         "warnings": impact.warnings,
         "fingerprint": impact.fingerprint,
     }
@@ -214,5 +221,7 @@ def _changed_within(effect: Effect) -> str:
     return "its base's settings" if is_alone else "an include and its base's settings"
 
 
-def _asks(linked: LinkedVersion | None) -> tuple[str, ...]:
-    return describe_requirements(requirements_of(linked, {})) if linked else ()
+def _asks(
+    linked: LinkedVersion | None, known: dict[LinkedVersion, Requirements]
+) -> tuple[str, ...]:
+    return describe_requirements(requirements_of(linked, known)) if linked else ()

@@ -100,10 +100,8 @@ class Proposal:
         return Activations([*earlier.steps, (release, number_of(new), str(self.cause))])
 
     def aliases_of(self, names: Collection[str]) -> dict[str, str]:
-        targets = {
-            name: (self.entry(name) or Entry()).target
-            for name in (*self.before.aliases_of(names), *self.changed)
-        }
+        proposed = {name: entry.target if entry else None for name, entry in self.changed.items()}
+        targets = {**self.before.aliases_of(names), **proposed}
         return {alias: target for alias, target in targets.items() if target and target in names}
 
     def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:

@@ -74,11 +74,20 @@ class Reach:
         """The names whose resolved prompt changes for some caller. Protection looks at these."""
         displaced = {*self._displaced_variants(), *self._extending_variants()}
         names = self._changed | displaced | set(map(name_of, self._effects))
-        for base, selector in (split_variant(name) for name in self.moved | displaced):
+        variants = [each for each in map(split_variant, self.moved | displaced) if each[1]]
+        aliases: dict[str, list[str]] = {}  # by their target
+        level = {base for base, _ in variants}
+        while level:
+            aliases |= {name: [] for name in level}
+            found = self._before.aliases_of(level)
+            for alias, target in found.items():
+                aliases[target].append(alias)
+            level = found.keys() - aliases.keys()
+        for base, selector in variants:
             leading = {base}
-            while selector and (aliases := self._before.aliases_of(leading).keys() - leading):
-                leading |= aliases
-                names |= {narrowed(alias, selector) for alias in aliases}
+            while more := {alias for name in leading for alias in aliases[name]} - leading:
+                leading |= more
+                names |= {narrowed(alias, selector) for alias in more}
         return names
 
     @cached_property

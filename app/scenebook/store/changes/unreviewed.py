@@ -4,12 +4,13 @@ Both are worked out from the registry as it stood at that release, so later chan
 them. A mark is stored before anything that it rests on is erased: a protection, or a purged text.
 """
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from sqlalchemy import select
 
-from scenebook.prompts.patterns import covers
+from scenebook.prompts.patterns import covers, covers_some
 from scenebook.store.changes.assessment import Assessment
 from scenebook.store.changes.planned import PlannedChange
 from scenebook.store.changes.proposal import Proposal
@@ -18,9 +19,14 @@ from scenebook.store.read.cause import Cause
 from scenebook.store.read.history import Change
 from scenebook.store.read.past import PastView
 from scenebook.store.read.protection import read_protections
+from scenebook.store.read.use_graph import UseGraph
 from scenebook.store.read.view import TransactionView
 from scenebook.store.schema.tables import changes, release_marks, requests
 from scenebook.store.schema.upgrades import has_table
+
+_RELEASES_AT_ONCE = 500
+
+_Written = set[tuple[str, str]]  # the name and action of each change in a release
 
 
 def protected_names(planned: PlannedChange) -> tuple[str, ...]:
@@ -30,8 +36,13 @@ def protected_names(planned: PlannedChange) -> tuple[str, ...]:
     return tuple(sorted(name for name in reached if covers(patterns, name)))
 
 
-def reach_of_release(stored: TransactionView, release: int) -> Reach:
-    """Plan the release again on the registry as it was then, and return its reach."""
+def reach_of_release(
+    stored: TransactionView, release: int, only: Collection[str] | None = None
+) -> Reach:
+    """Plan the release again on the registry as it was then, and return its reach.
+
+    `only` limits the names that are assessed, as in `Assessment`.
+    """
     before, after = PastView(stored, release - 1), PastView(stored, release)
     proposal = Proposal(before)
     own = select(changes.c.scene, changes.c.action, changes.c.version).filter_by(release=release)
@@ -44,7 +55,7 @@ def reach_of_release(stored: TransactionView, release: int) -> Reach:
         elif action == "delete" and (deleted := before.version(scene, number)):
             proposal.remove(deleted)
         proposal.changed[scene] = after.entry(scene)
-    return Reach([proposal], Assessment(proposal, excuse_all=True).effects)
+    return Reach([proposal], Assessment(proposal, excuse_all=True, only=only).effects)
 
 
 def mark_unreviewed(stored: TransactionView, found: Sequence[Change]) -> list[Change]:
@@ -91,20 +102,55 @@ def _judge(stored: TransactionView, releases: Collection[int]) -> dict[int, bool
     patterns = read_protections(stored.connection) if releases else {}
     if not patterns:
         return {}
-    span = min(releases), max(releases)
-    approvals = select(requests.c.release).where(requests.c.release.between(*span))
-    approved = {release for (release,) in stored.rows(approvals)}
-    causes = select(changes.c.release, changes.c.cause).where(changes.c.release.between(*span))
-    not_agreed = {
-        release
-        for release, cause in stored.rows(causes.distinct())
-        if release not in approved and not Cause.read(cause).was_agreed
-    }
+    first = min(patterns.values())
+    doubtful = _without_agreement(stored, sorted(each for each in releases if each > first))
+    marks = dict.fromkeys(releases, False)
+    if doubtful:
+        written = (name for own in doubtful.values() for name, _ in own)
+        graph = UseGraph(stored, written, min(doubtful))
+        for release, own in doubtful.items():
+            in_force = [pattern for pattern, after in patterns.items() if release > after]
+            marks[release] = any(
+                covers(in_force, name)
+                for only in _ways_to_protection(graph, own, in_force)
+                for name in reach_of_release(stored, release, only).served
+            )
+    return marks
 
-    def is_unreviewed(release: int) -> bool:
-        in_force = [pattern for pattern, after in patterns.items() if release > after]
-        if not in_force or release not in not_agreed:
-            return False
-        return any(covers(in_force, name) for name in reach_of_release(stored, release).served)
 
-    return {release: is_unreviewed(release) for release in releases}
+def _without_agreement(stored: TransactionView, releases: Sequence[int]) -> dict[int, _Written]:
+    """Return what each release wrote, for those that no approval, seed or migration covers."""
+    found: dict[int, _Written] = defaultdict(set)
+    for start in range(0, len(releases), _RELEASES_AT_ONCE):
+        batch = releases[start : start + _RELEASES_AT_ONCE]
+        approvals = select(requests.c.release).where(requests.c.release.in_(batch))
+        causes = select(changes.c.release, changes.c.cause).where(changes.c.release.in_(batch))
+        not_agreed = {
+            release
+            for release, cause in stored.rows(causes.distinct())
+            if not Cause.read(cause).was_agreed
+        } - {release for (release,) in stored.rows(approvals)}
+        own = select(*changes.c["release", "scene", "action"]).distinct()
+        for release, scene, action in stored.rows(own.where(changes.c.release.in_(not_agreed))):
+            found[release].add((scene, action))
+    return found
+
+
+def _ways_to_protection(
+    graph: UseGraph, written: _Written, patterns: Collection[str]
+) -> Iterator[set[str]]:
+    """Yield the names between a release and one protected scene near it, and then all such scenes.
+
+    One nearly always settles it, however many scenes include what the release changed.
+    """
+    names = {name for name, _ in written}
+    users = graph.users_of(names)
+    # Moving an alias also counts as a change to the scene that it leaves.
+    near = users | graph.used_by(name for name, action in written if action == "alias")
+    protected = sorted(
+        (base for base in near if covers_some(patterns, base)),
+        key=lambda base: (base not in names, base),
+    )
+    for count in sorted({1, len(protected)} if protected else ()):
+        between = users & graph.used_by(protected[:count])
+        yield graph.names_under(between) | {n for n in names if n.partition("[")[0] in between}

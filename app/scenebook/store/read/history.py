@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import ColumnElement, case, func, select
@@ -16,6 +17,7 @@ from scenebook.store.schema.tables import changes
 
 _ACTIONS = ("create", "delete", "activate", "alias", "label", "rollout")
 _NO_END = 2**62
+_NAMES_AT_ONCE = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +220,17 @@ def last_activation(stored: TransactionView, scene: str) -> Change | None:
     """Return the change that last activated a version of the scene, or disabled the scene."""
     query = _CHANGES.where(changes.c.action == "activate", changes.c.scene == scene)
     return next(iter(_changes(stored.rows(query.order_by(changes.c.id.desc()).limit(1)))), None)
+
+
+def read_activations(stored: TransactionView, scenes: Iterable[str]) -> dict[str, list[Change]]:
+    """Return each scene's activations and disablings, newest first."""
+    found: dict[str, list[Change]] = {}
+    query = _CHANGES.where(changes.c.action == "activate").order_by(changes.c.id.desc())
+    waiting = iter(scenes)
+    while batch := list(islice(waiting, _NAMES_AT_ONCE)):
+        for change in _changes(stored.rows(query.where(changes.c.scene.in_(batch)))):
+            found.setdefault(change.scene, []).append(change)
+    return found
 
 
 def undone_by(causes: Iterable[tuple[int, str | None]]) -> dict[int, int]:

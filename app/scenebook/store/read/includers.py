@@ -48,8 +48,16 @@ def includers(view: TransactionView, names: Collection[str]) -> set[str]:
 
     A variant that includes only its own base may be left out: `variants_of` finds those.
     """
+    return including(texts_mentioning(view, names), names)
+
+
+def texts_mentioning(view: TransactionView, names: Collection[str]) -> list[tuple[str, str]]:
+    """Return the scene and searched text of each version that `includers` has to look at.
+
+    With no names, that is each version that includes anything.
+    """
     among = INCLUDES_OTHERS if view.connection and _is_indexed(view.connection) else HAS_INCLUDES
-    return including(_mentioning(view, names, among=among), names)
+    return _mentioning(view, names, among=among)
 
 
 def active_texts_mentioning(view: TransactionView, names: Collection[str]) -> list[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """Lists scenes and versions, reading only those that are asked for."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -77,11 +77,14 @@ def with_pending(stored: TransactionView, infos: Sequence[SceneInfo]) -> list[Sc
     ]
 
 
-def _behind_their_bases(stored: TransactionView, infos: Iterable[SceneInfo]) -> dict[str, int]:
+def _behind_their_bases(stored: TransactionView, infos: Sequence[SceneInfo]) -> dict[str, int]:
     """Return the variants whose base has changed, each with the base's version that it knew.
 
     A variant is behind only in a text that it neither includes nor inherits from its base.
     """
+    bases_of_variants = {base for base, own in (split_variant(i.scene) for i in infos) if own}
+    stored.load(bases_of_variants)
+    stored.load_activations(bases_of_variants)
     pairs = {}
     for info in infos:
         base, variant = base_of(stored, info.scene), (stored.entry(info.scene) or Entry()).active
@@ -91,8 +94,9 @@ def _behind_their_bases(stored: TransactionView, infos: Iterable[SceneInfo]) -> 
         text = "\n".join(variant.content.texts)
         if base_has_changed and not including([(info.scene, text)], [base.active.scene]):
             pairs[info.scene] = variant, base.active
-    behind = {}
-    for name, known in _base_versions_known(stored, pairs).items():
+    behind, numbers = {}, _base_versions_known(stored, pairs)
+    stored.load_versions((pairs[name][1].scene, known) for name, known in numbers.items())
+    for name, known in numbers.items():
         variant, now = pairs[name]
         own = [
             field for field in TEXT_FIELDS if variant.content.value(field) or not variant.extends

@@ -62,5 +62,6 @@ class PastView(TransactionView):
     def aliases_of(self, names: Collection[str]) -> dict[str, str]:
         few = len(names) <= FEW_NAMES
         query = _ALIASES_EVER.where(changes.c.target.in_(names)) if few else _ALIASES_EVER
-        targets = {alias: (self.entry(alias) or Entry()).target for (alias,) in self.rows(query)}
+        self.load(aliases := [alias for (alias,) in self.rows(query)])
+        targets = {alias: (self.entry(alias) or Entry()).target for alias in aliases}
         return {alias: target for alias, target in targets.items() if target and target in names}

@@ -167,6 +167,13 @@ def describe_hold(view: TransactionView, name: str, held: SeedRecord) -> str:
     )
 
 
+def load_seeded(view: TransactionView, records: dict[str, SeedRecord]) -> None:
+    """Read the seeded versions at once, for a caller that will ask about every scene."""
+    view.load_versions(
+        (name, each.version) for name, each in records.items() if each.version and name[:1] != "@"
+    )
+
+
 def last_seeded(
     view: TransactionView, records: dict[str, SeedRecord], scene: str
 ) -> Definition | None:

@@ -25,6 +25,10 @@ _VERSIONS = (
     f"SELECT t.version, {catalog.content_sql('t')} FROM prompt_templates t WHERE t.scene = :scene"
 )
 _NUMBERED = f"{_VERSIONS} AND t.version = :number"
+_NUMBERED_OF_WANTED = f"""
+    SELECT t.scene, {catalog.content_sql("t")} FROM wanted w CROSS JOIN prompt_templates t
+    WHERE t.scene = w.scene AND t.version = :number
+"""
 _HIGHEST_BELOW = f"{_VERSIONS} AND t.version <= :number ORDER BY t.version DESC LIMIT 1"
 _NEWEST_FIRST = "ORDER BY t.enabled DESC, t.version DESC"
 _SAME_TEXT = f"{_VERSIONS} AND t.system_prompt = :system AND t.user_prompt_template = :user"
@@ -35,6 +39,10 @@ _ACTIVATIONS = (
     .where(changes.c.action == "activate", _OF_SCENE)
     .order_by(changes.c.id)
 )
+_ACTIVATIONS_OF_WANTED = """
+    SELECT scene, release, version, cause FROM prompt_changes
+    WHERE action = 'activate' AND scene IN (SELECT scene FROM wanted) ORDER BY id
+"""
 _ALIASES = select(aliases.c.alias, aliases.c.target)
 _ALIASES_OF = _ALIASES.where(aliases.c.target == bindparam("name"))
 _LAST_NUMBERS = (
@@ -78,6 +86,7 @@ class TransactionView:
         self._activations: dict[str, Activations] = {}
         self._variants: dict[tuple[str, Selector], list[str]] = {}
         self._all_variants: VariantIndex | None = None
+        self._of_whole_bases = VariantIndex()  # those read with no selector, which serve for any
         self._numbers_asked = 0
         self._last_numbers: dict[str, int] = {}
         self._lookups: dict[str, int] = {}
@@ -156,6 +165,17 @@ class TransactionView:
             self._numbered[scene, number] = found
         return self._numbered[scene, number]
 
+    def load_versions(self, wanted: Iterable[tuple[str, int]]) -> None:
+        """Read what `version` gives for all of these, with one statement for each number."""
+        scenes: dict[int, set[str]] = {}
+        for scene, number in wanted:
+            active = (self.entry(scene) or Entry()).active
+            if (scene, number) not in self._numbered and not (active and active.version == number):
+                scenes.setdefault(number, set()).add(scene)
+        for number, own in scenes.items():
+            for scene, *columns in self.rows_for(_NUMBERED_OF_WANTED, own, number=number):
+                self._numbered[scene, number] = catalog.definition_of(scene, number, columns)
+
     def highest(self, scene: str, at_most: int) -> Definition | None:
         """Return the scene's highest version whose number is `at_most` or lower."""
         return next(self._versions(_HIGHEST_BELOW, scene, number=at_most), None)
@@ -210,6 +230,15 @@ class TransactionView:
             self._activations[scene] = Activations(row[:] for row in rows)
         return self._activations[scene]
 
+    def load_activations(self, scenes: Iterable[str]) -> None:
+        """Read what `activations` gives for all of these scenes at once."""
+        steps: dict[str, list[Any]] = {
+            scene: [] for scene in scenes if scene not in self._activations and self.entry(scene)
+        }
+        for row in self.rows_for(_ACTIVATIONS_OF_WANTED, steps):
+            steps[row[0]].append(row[1:])
+        self._activations |= {scene: Activations(own) for scene, own in steps.items()}
+
     def variants_of(self, base: str, selector: Selector = ()) -> Sequence[str]:
         """Return the names of a base's variants, disabled ones too.
 
@@ -226,14 +255,16 @@ class TransactionView:
             return
         if len(missing) > _MOST_WANTED:
             self.load()
-        if not self._complete:
-            found = VariantIndex(filter(self.sees, self._variant_names(missing, selector)))
-        else:
-            if self._all_variants is None:
-                self._all_variants = VariantIndex(self.names())
-            found = self._all_variants
+        if self._complete and self._all_variants is None:
+            self._all_variants = VariantIndex(self.names())
+        unread = {base for base in missing if not (self._complete or (base, ()) in self._variants)}
+        names = [*filter(self.sees, self._variant_names(unread, selector))]
+        found, known = VariantIndex(names), self._all_variants or self._of_whole_bases
+        for name in () if selector else names:
+            known.add(name)
         for base in missing:
-            self._variants[base, selector] = found.variants_of(base, selector)
+            index = found if base in unread else known
+            self._variants[base, selector] = index.variants_of(base, selector)
         self.load([name for base in missing for name in self._variants[base, selector]])
 
     def _variant_names(self, bases: Collection[str], selector: Selector) -> list[str]:

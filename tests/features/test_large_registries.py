@@ -16,6 +16,7 @@ from scenebook.features.doctor import examine
 from scenebook.features.git.status import compare_folder
 from scenebook.prompts.linked import LinkedVersion
 from scenebook.prompts.patterns import covers
+from scenebook.prompts.read_scope import ReadScope
 from scenebook.runtime.registry import database_of
 from scenebook.server import create_app
 from scenebook.store.changes.unreviewed import reach_of_release
@@ -207,3 +208,26 @@ def test_a_replay_compiles_once_what_its_calls_share(url, engine, tmp_path, monk
             (scene,) = registry.replay("tone[locale=de]@2").scenes
     assert (scene.same, scene.differs) == (10, 10)
     assert made.count("_Served") == 3  # the German text before and after, and the other
+
+
+def test_the_queue_plans_no_request_whose_includer_has_changed(url, engine, tmp_path, monkeypatch):
+    with Registry(engine) as registry:
+        grow(registry, url, tmp_path / "prompts", 4)
+        ask_for(registry, "tone", "New.")
+        publish(registry, "s3", "Answer soon. <<#include tone>>")
+        with counting(monkeypatch, engine, PlannedChange) as made:
+            assert out_of_date(registry, Review(registry).requests()) == {1}
+    assert "PlannedChange" not in made
+
+
+def test_a_tenant_s_page_of_releases_goes_through_all_names_once(
+    url, registry, tmp_path, monkeypatch
+):
+    grow(registry, url, tmp_path / "prompts", 2)
+    for n in range(30):
+        publish(registry, "other", f"Number {n}.")
+    asked, usual = [], ReadScope.sees
+    monkeypatch.setattr(ReadScope, "sees", lambda *pair: asked.append(pair[1]) or usual(*pair))
+    app = create_app(registry, sign_in=lambda _: User("ann", "reader", scopes=["*[tenant=t0]"]))
+    assert "other" in TestClient(app, "http://localhost").get("/releases").text
+    assert asked.count("s1[tenant=t1]") == 1

@@ -24,7 +24,7 @@ from scenebook.store.transaction import read
 
 _MOST_NAMES = 1000  # after changes to more names than this, planning again is as quick
 _MOST_REMEMBERED = 10_000
-_MOST_COMPARED = 2  # of one request's effects, before it is planned again
+_FIRST_COMPARED = 2  # of a request's effects, which after a change to a shared base is enough
 
 
 class _Verdict(NamedTuple):
@@ -100,11 +100,17 @@ def _starts_from_other_text(stored: TransactionView, request: ChangeRequest) -> 
         return False
     effects = [each for each in asked.impact["effects"] if each["kind"] in ("scene", "variant")]
     effects.sort(key=lambda each: each["before"] == each["after"])  # its own, then its includers
-    states = ServedState(PastView(stored, asked.after_release)), ServedState(stored)
-    for name in (each["ref"] for each in effects[:_MOST_COMPARED]):
-        then, now = (each.served(name).get(Served(name)) for each in states)
-        if then and then.linked and now and now.linked and then.linked.digest != now.linked.digest:
-            return True
+    names = [each["ref"] for each in effects]
+    views = PastView(stored, asked.after_release), stored
+    states = [ServedState(each) for each in views]
+    for batch in (names[:_FIRST_COMPARED], names[_FIRST_COMPARED:]):
+        for view in views:
+            view.load(batch)
+        for name in batch:
+            then, now = (each.served(name).get(Served(name)) for each in states)
+            old, new = then and then.linked, now and now.linked
+            if old and new and old.digest != new.digest:
+                return True
     return False
 
 

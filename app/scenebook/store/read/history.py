@@ -129,12 +129,18 @@ def _of_names(names: frozenset[str] | None) -> list[ColumnElement[bool]]:
     return [] if names is None else [changes.c.action.in_(_ACTIONS), changes.c.scene.in_(names)]
 
 
-def _visible(stored: TransactionView, names: frozenset[str] | None) -> frozenset[str] | None:
-    """Return those of the names, or of all, that the reader's scope does not hide."""
+def _visible(
+    stored: TransactionView, names: frozenset[str] | None, *among: ColumnElement[bool]
+) -> frozenset[str] | None:
+    """Return those of the names that the reader's scope does not hide.
+
+    None stands for the names of all changes, or of those that meet the conditions `among`.
+    """
     if stored.scope is None:
         return names
     if names is None:
-        names = frozenset(name for (name,) in stored.rows(select(changes.c.scene).distinct()))
+        query = select(changes.c.scene).where(*among).distinct()
+        names = frozenset(name for (name,) in stored.rows(query))
     return frozenset(filter(stored.sees, names))
 
 
@@ -199,7 +205,8 @@ def read_release(
     stored: TransactionView, names: frozenset[str] | None, release: int, most: int
 ) -> tuple[list[Change], Totals]:
     """Return a release's first `most` changes, oldest first, and the totals of all of them."""
-    own = [changes.c.release == release, *_of_names(_visible(stored, names))]
+    own = [changes.c.release == release]
+    own += _of_names(_visible(stored, names, *own))
     is_alias = changes.c.action == "alias"
     totals = select(
         func.count(),

@@ -258,7 +258,7 @@ class TransactionView:
         if self._complete and self._all_variants is None:
             self._all_variants = VariantIndex(self.names())
         unread = {base for base in missing if not (self._complete or (base, ()) in self._variants)}
-        names = [*filter(self.sees, self._variant_names(unread, selector))]
+        names = [*filter(self.sees, self._variant_names(unread, selector))] if unread else []
         found, known = VariantIndex(names), self._all_variants or self._of_whole_bases
         for name in () if selector else names:
             known.add(name)

@@ -19,6 +19,7 @@ TESTS = (
     *(f"store/test_{name}.py" for name in ("guard", "variant_guard", "repository", "releases")),
     *("store/test_model_guard.py", "store/test_inheritance_guard.py", "server/test_api.py"),
     *("store/test_seeding.py", "store/test_new_text.py", "template/test_declaration_keys.py"),
+    "features/test_candidates.py",
 )
 # In each file, the statements that are checks, by how they begin.
 CHECKS = {
@@ -31,7 +32,7 @@ CHECKS = {
         "check_s",
         "definition.check",
     ),
-    "store/changes/planned.py": ("raise ", "self.check_valid", "consent.check"),
+    "store/changes/planned.py": ("raise ", "consent.check"),
     "store/changes/assessment.py": ("self.broken.append", "earlier.append", "back."),
     "store/changes/dependents.py": ("found |=",),
     "store/changes/served.py": ("versions +=", "self.cycles["),

@@ -58,7 +58,7 @@ def test_calls_that_did_not_pass_it_count_for_seven_days(counting, url):
 )
 def test_counts_vouch_for_nothing_but_a_name(counting, change):
     call(counting, 100, tone="warm")
-    assert "not what their values are" in refusal(counting, trust_usage=True, **change)
+    assert "not their values" in refusal(counting, trust_usage=True, **change)
 
 
 def test_each_includer_needs_calls_of_its_own(counting):

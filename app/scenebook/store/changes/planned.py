@@ -175,7 +175,6 @@ class PlannedChange:
 
     def check(self, consent: Consent) -> Impact:
         """Raise unless the consent covers this change, and return its impact."""
-        self.check_valid()
         consent.check_fingerprint(self.impact)
         return combined([step.check(consent) for step in self.steps])
 

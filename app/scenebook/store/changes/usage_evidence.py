@@ -16,6 +16,9 @@ from scenebook.template.requirements import Requirement
 DAYS = 7
 FEWEST_CALLS = 100
 
+_VALUES_UNKNOWN = (
+    "Usage cannot show that callers are ready: it counts the names they pass, not their values."
+)
 _MOST_SENTENCES = 4
 _MOST_INCLUDERS = 200
 _LIKELY_MISSPELLING = 0.8  # difflib's measure of likeness
@@ -57,7 +60,7 @@ def evidence_of(assessment: Assessment) -> UsageEvidence:
         if requirements - {
             Requirement((each,), use) for each in names for use in ("given", "written")
         }:
-            doubts["Counts show which names are passed, and not what their values are."] = None
+            doubts[_VALUES_UNKNOWN] = None
     if not (doubts or assurances):
         return UsageEvidence()
     if uncounted:

@@ -1,11 +1,13 @@
 """A tenant's token reads nothing of another tenant, by any route or page."""
 
+import random
+from contextlib import suppress
 from itertools import product
 
 import pytest
 from starlette.testclient import TestClient
 
-from scenebook import ForbiddenError, Registry, Review, User
+from scenebook import ForbiddenError, Registry, Review, ScenebookError, User
 from scenebook.features.tokens.tokens import Tokens
 from scenebook.llm import Client
 from scenebook.server import create_app
@@ -192,3 +194,100 @@ def test_a_tenant_changes_its_own_but_cannot_include_another(world):
         Review(client.app.state.registry).change(
             User("b", "editor", [SCOPE]), [{"op": "publish", "scene": OURS, "content": content}]
         )
+
+
+def test_a_tenant_who_adds_an_include_is_shown_only_what_its_own_callers_get(world):
+    client = world("editor", SCOPE)
+    registry = client.app.state.registry
+    publish(registry, "terms", "Terms of globex.")
+    publish(registry, "address", "Write to us.")
+    publish(registry, "legal", "No advice.")
+    publish(registry, "legal[locale=de]", "Keine Beratung. <<#include address>>")
+    theirs = "globex secret <<#include terms>> <<#include address>>"
+    publish(registry, "legal[tenant=globex]", theirs)
+    content = {"user_prompt_template": "<<#include tone>> <<#include legal>>"}
+    change = {"op": "publish", "scene": OURS, "content": content}
+    number = Review(registry).change(User("b-author", "author", [SCOPE]), [change]).request.number
+
+    for user in (["author", SCOPE], ["reader"]):
+        client = world(*user)
+        page = client.get("/request", params={"number": number}).text
+        assert "Keine Beratung." in page
+        assert "Write to us." in page
+        assert "legal[tenant=globex]" not in page
+        assert "Terms of globex." not in page
+        assert client.get(f"/api/v1/requests/{number}").json()["out_of_date"] is None
+
+    publish(registry, "legal[tenant=globex]", f"{theirs} More.")
+    assert client.get(f"/api/v1/requests/{number}").json()["out_of_date"] is None
+    publish(registry, "legal[locale=de]", "Gar keine Beratung.")
+    assert client.get(f"/api/v1/requests/{number}").json()["out_of_date"]
+
+
+def test_a_tenant_need_not_pass_what_only_another_tenants_fragment_requires(world):
+    client = world("editor", SCOPE)
+    registry = client.app.state.registry
+    publish(registry, "legal", "No advice.")
+    publish(registry, "legal[tenant=globex]", "Ask <<globex_lawyer>>.", allow_breaking=True)
+    answer = client.post(
+        f"/api/v1/prompts/{OURS}", json={"user_prompt_template": "<<#include legal>>"}
+    )
+    assert answer.is_success, answer.text
+    assert OTHER not in answer.text
+    assert registry.render("answer[tenant=b]", where={"tenant": "b"}).user == "Plain."
+    assert registry.get("tone", where={"tenant": "b"}).render().user == "No advice."
+
+
+def test_a_request_is_not_out_of_date_for_what_only_a_hidden_variant_shows(world):
+    """The other tenant's text shows that code passes `user`, so `user.name` is newly required."""
+    client = world("editor", SCOPE)
+    registry = client.app.state.registry
+    publish(registry, THEIRS, "<<#if user>><<user>><<#end>>")
+    content = {"user_prompt_template": "<<#if user>><<user.name>><<#end>>"}
+    change = {"op": "publish", "scene": OURS, "content": content}
+    asked = Review(registry).change(User("b", "author", [SCOPE]), [change], allow_breaking=True)
+    assert [each.newly_asks for each in asked.impact.effects if each.ref == "answer"] == [
+        ("'user.name'",)
+    ]
+    path = f"/api/v1/requests/{asked.request.number}"
+    assert client.get(path).json()["out_of_date"] is None
+    assert client.post(f"{path}/approve").is_success
+
+
+BASES = ("a", "b", "c", "d")  # each may include those after it
+OPTIONAL = ("", "", "<<#if u>><<u>><<#end>>", "<<#if u>><<u.name>><<#end>>", "<<v>>")
+
+
+def random_text(rng, name):
+    base, bracket, _ = name.partition("[")
+    includable = BASES[BASES.index(base) + (0 if bracket else 1) :]
+    includes = "".join(f" <<#include {each}>>" for each in includable if rng.random() < 0.4)
+    return f"{name} {rng.random()}{includes}{rng.choice(OPTIONAL)}"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_tenants_editor_can_approve_any_fresh_request_and_is_shown_no_other_tenant(world, seed):
+    rng, client = random.Random(seed), world("editor", SCOPE)
+    registry = client.app.state.registry
+    for base in reversed(BASES):
+        publish(registry, base, random_text(rng, base))
+    approved = 0
+    for _ in range(20):
+        other = rng.choice(BASES) + rng.choice(
+            ["[tenant=globex]", "[tenant=globex]", "[locale=de]"]
+        )
+        with suppress(ScenebookError):  # as for a cycle
+            meta = {"extends": rng.random() < 0.3}
+            publish(registry, other, random_text(rng, other), meta=meta, allow_breaking=True)
+        own = rng.choice(BASES) + rng.choice(["[tenant=b]", "[locale=de,tenant=b]"])
+        content = {"user_prompt_template": random_text(rng, own)}
+        operations = [{"op": "publish", "scene": own, "content": content}]
+        asked = Review(registry).change(
+            User("b-author", "author", [SCOPE]), operations, allow_breaking=True
+        )
+        number = asked.request.number
+        page = client.get("/request", params={"number": number}).text
+        assert OTHER not in page + str(asked.impact)
+        assert "out of date" not in page
+        approved += client.post(f"/api/v1/requests/{number}/approve").is_success
+    assert approved == 20

@@ -193,7 +193,8 @@ def judged(registry, scene, fields):
         return str(error)
     effects = repo.impact.effects
     reached = [(e.ref, e.before, e.after, e.where, e.asks_after) for e in effects]
-    # A variant brings in no text of another tenant, so its fingerprint does get narrower.
+    # The whole assessment takes what another tenant's variant requires as passed already, so the
+    # includers of a variant can have fewer `newly_asks` there, and another fingerprint.
     fingerprint = None if "[" in scene else repo.impact.fingerprint
     return any(e.breaking for e in effects), reached, fingerprint
 

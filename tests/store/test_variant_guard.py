@@ -147,3 +147,12 @@ def test_the_work_is_linear_in_the_variants(registry, monkeypatch):
         repo.publish("a[a=0]", user_prompt_template="Other")
     assert len(repo.impact.effects) == 2
     assert len(linked) < 2 * len(fragments) * each
+
+
+def test_a_new_include_counts_its_other_languages_since_a_caller_may_list_several(prompts):
+    publish(prompts, "legal", "No advice.")
+    publish(prompts, "legal[locale=fr]", "Voir <<avocat>>.", allow_breaking=True)
+    with pytest.raises(BreakingChangeError, match="avocat"):
+        publish(prompts, "tone[locale=de]", "<<#include legal>>")
+    publish(prompts, "tone[locale=de]", "<<#include legal>>", allow_breaking=True)
+    assert prompts.get("greet", where={"locale": ["de", "fr"]}).render(avocat=1).user == "Voir 1."

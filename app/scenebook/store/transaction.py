@@ -45,6 +45,15 @@ def read(database: Database, *, consistent: bool = False) -> Iterator[Transactio
 
 
 @contextmanager
+def without_scope(stored: TransactionView) -> Iterator[TransactionView]:
+    """Yield a view of the same reading transaction that hides nothing. Show no user its texts."""
+    try:
+        yield TransactionView(stored.connection.execution_options(read_scope=None))
+    finally:
+        stored.connection.execution_options(read_scope=stored.scope)
+
+
+@contextmanager
 def write(
     database: Database, *, dry_run: bool = False, overwrite: bool = False
 ) -> Iterator[Connection]:

@@ -164,7 +164,7 @@ def show(number: NumberArgument, as_json: JsonOption = False, db: DatabaseOption
     with open_registry(db) as registry:
         verdicts = rollout_verdicts(registry, number)
         with examining(registry, number) as examined:
-            found, asked, planned, out_of_date_reason, _ = examined
+            found, asked, planned, out_of_date_reason, *_ = examined
             texts, evidence = planned.texts if planned else [], examined.evidence_line()
     if as_json:
         shown = {

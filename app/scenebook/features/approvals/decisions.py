@@ -35,10 +35,11 @@ from scenebook.store.changes.release import ReleaseWriter
 from scenebook.store.db.compacting import note_purge
 from scenebook.store.db.lock import check_plain_text, lock_writers
 from scenebook.store.read.view import TransactionView
-from scenebook.store.transaction import read
+from scenebook.store.transaction import read, without_scope
 
 # Whoever asked gave the consent that the change needed then, and the fingerprint holds them to it.
 _AS_ASKED = Consent(allow_breaking=True)
+_REGISTRY_CHANGED = "The registry has changed since, and it would now do something else."
 
 
 def approve(
@@ -122,12 +123,16 @@ def purge(registry: Registry, number: int, *, dry_run: bool = False) -> None:
 
 
 class Examined(NamedTuple):
-    """A request, planned again if it is open. `out_of_date` says why it cannot be approved."""
+    """A request, planned again if it is open.
+
+    `out_of_date` says why it cannot be approved, and `fingerprint` is what `ask_again` takes.
+    """
 
     request: ChangeRequest
     asked: RequestPayload
     planned: PlannedChange | None
     out_of_date: str | None
+    fingerprint: str | None = None
     kept_evidence: KeptEvidence | None = None
 
     def evidence_line(self, user: User | None = None) -> str | None:
@@ -154,9 +159,16 @@ def examine(stored: TransactionView, number: int) -> Examined:
     connection = stored.connection
     request, asked = read_request(connection, number), read_payload(connection, number)
     if not request.is_open:
-        return Examined(request, asked, None, None, read_kept_evidence(connection, number))
+        return Examined(request, asked, None, None, None, read_kept_evidence(connection, number))
     planned, outdated = _plan_again(partial(PlannedChange, stored), request, asked)
-    return Examined(request, asked, planned, outdated)
+    if not (planned and stored.scope):
+        return Examined(request, asked, planned, outdated, planned.fingerprint if planned else None)
+    # A tenant is shown the plan for what it may see, but an approval plans on the whole registry.
+    with without_scope(stored) as whole:
+        to_approve, _ = _plan_again(partial(PlannedChange, whole), request, asked)
+        fingerprint = to_approve.fingerprint if to_approve else None
+    outdated = None if fingerprint == asked.fingerprint else outdated or _REGISTRY_CHANGED
+    return Examined(request, asked, planned, outdated, fingerprint)
 
 
 def rollout_verdicts(registry: Registry, number: int) -> tuple[str, ...]:
@@ -184,8 +196,7 @@ def _plan_again(
     except ScenebookError as error:
         return None, str(error)
     if planned.fingerprint != asked.fingerprint:
-        news = what_changed(planned, request.asked_at, request.scenes)
-        return planned, f"The registry has changed since, and it would now do something else.{news}"
+        return planned, _REGISTRY_CHANGED + what_changed(planned, request.asked_at, request.scenes)
     return planned, None
 
 

@@ -41,7 +41,7 @@ def get_request(prompts: Prompts, user: Reader, number: int) -> bodies.WholeRequ
     """Return a request, with its operations and the impact that they had when it was made."""
     verdicts = decisions.rollout_verdicts(prompts, number)
     with decisions.examining(prompts, number) as examined:
-        found, asked, _, out_of_date, _ = examined
+        found, asked, _, out_of_date, *_ = examined
         return bodies.WholeRequest(
             **asdict(found),
             operations=asked.operations,

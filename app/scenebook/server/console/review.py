@@ -128,7 +128,7 @@ def _stored_context(
     records: Records, user: User, examined: decisions.Examined, form: Posted
 ) -> dict[str, Any]:
     """Return the part of a request's page that is read in one transaction."""
-    found, asked, planned, out_of_date, _ = examined
+    found, asked, planned, out_of_date, *_ = examined
     connection, number = records.stored.connection, found.number
     patterns = records.protected_patterns()
     impact = impact_data(examined.impact) if examined.impact else asked.impact
@@ -152,7 +152,7 @@ def _stored_context(
         "is_own": decisions.is_own(user, found),
         "cannot_decide": _why_not_reviewer(user, found),
         "out_of_date": out_of_date,
-        "fingerprint": planned.fingerprint if planned else None,
+        "fingerprint": examined.fingerprint,
         "impact": impact,
         "evidence": evidence_for(planned, user) if planned else None,
         "kept_evidence": examined.kept_evidence,

@@ -16,7 +16,12 @@ from scenebook.prompts.requirements import describe_requirements
 from scenebook.prompts.source import Entry, base_of, is_disabled_with_base
 from scenebook.prompts.variants import fit_together
 from scenebook.store.changes.alike import AlikeVariants
-from scenebook.store.changes.dependents import callers_concerned, dependents, with_variants
+from scenebook.store.changes.dependents import (
+    callers_concerned,
+    dependents,
+    shared_selector,
+    with_variants,
+)
 from scenebook.store.changes.impact import Effect, Versions, same_effect_on
 from scenebook.store.changes.model_fit import (
     VersionInState,
@@ -64,6 +69,12 @@ class Assessment:
         skipped = set[str]().union(*self._alike.groups.values())
         self.before = ServedState(proposal.before, callers, self._alike)
         self.after = ServedState(proposal, callers, self._alike)
+        # The guard may have to look at other tenants' variants. But this change's callers never get
+        # those, so they bring no text and no required input into an effect.
+        self._own_before, self._own_after = self.before, self.after
+        if (shared := shared_selector(proposal)) and not callers:
+            self._own_before = ServedState(proposal.before, shared)
+            self._own_after = ServedState(proposal, shared)
         self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
         pairs = {name: self._pairs(name) for name in sorted(names - skipped)}
         self._selectors = _changed_alternatives(pairs)
@@ -125,7 +136,9 @@ class Assessment:
         is_same = _is_same(old, new)
         if is_same and not self._selectors:  # as for a draft, so its includes need no look
             return None
-        choices = _include_choices(self.before, old) | _include_choices(self.after, new)
+        choices = _include_choices(self._own_before, old) | _include_choices(self._own_after, new)
+        if self._own_after is not self.after:
+            self._look_for_cycles(old, new)
         where = self._where_it_differs(choices) if is_same else ()
         if where:  # one tenant's fragment does not reach another tenant's variant
             where = tuple(each for each in where if _share_callers(name, f"_[{each}]")) or None
@@ -155,6 +168,12 @@ class Assessment:
             _brought_in=brought_in,
         )
 
+    def _look_for_cycles(self, old: Resolved | None, new: Resolved | None) -> None:
+        """Follow a reference's includes through every tenant's variants, which notes any cycle."""
+        for state, resolved in ((self.before, old), (self.after, new)):
+            if resolved and resolved.linked:
+                state.union(resolved.linked)
+
     def _brought_in(
         self, name: str, old: Resolved | None, new: Resolved
     ) -> frozenset[LinkedVersion]:
@@ -164,8 +183,8 @@ class Assessment:
         # A new label or candidate is set beside the active version.
         earlier = old if old and old.linked else self.before.served(name).get(Served(name))
         was = earlier.linked if earlier else None
-        had = self.before.alternatives(was) if was else frozenset()
-        has = self.after.alternatives(new.linked)
+        had = self._own_before.alternatives(was) if was else frozenset()
+        has = self._own_after.alternatives(new.linked)
         if (had, has) not in self._new_alternatives:  # all includers of a fragment share these
             known = {part.ref for part in had}
             added = frozenset(part for part in has if part.ref not in known)
@@ -338,7 +357,7 @@ class Assessment:
         usual = self.after.requirements(new).beyond(state.requirements(old))
         if not new.includes:
             return usual
-        return usual | self.after.union(new).requirements.beyond(state.union(old).requirements)
+        return usual | self._own_after.union(new).requirements.beyond(state.union(old).requirements)
 
 
 def _changed_alternatives(pairs: dict[str, dict[Served, _Pair]]) -> dict[IncludeChoice, list[str]]:

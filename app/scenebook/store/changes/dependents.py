@@ -2,11 +2,21 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from scenebook.prompts.references import split_variant
+from scenebook.prompts.references import LOCALE, split_variant
 from scenebook.prompts.source import Entry
 from scenebook.prompts.variant_index import Selector, sharing_callers
 from scenebook.store.changes.proposal import Proposal
 from scenebook.store.changes.served import ServedState
+
+
+def shared_selector(proposal: Proposal) -> Selector:
+    """Return the selector pairs that every changed name has, such as their tenant.
+
+    The locale is left out, since a caller often lists several, and gets a fragment in any of them.
+    """
+    selectors = [set(split_variant(name)[1].items()) for name in proposal.changed]
+    shared = set.intersection(*selectors) if selectors else set()
+    return tuple(sorted((key, value) for key, value in shared if key != LOCALE))
 
 
 def callers_concerned(proposal: Proposal) -> Selector:

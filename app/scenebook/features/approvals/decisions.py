@@ -159,13 +159,14 @@ def examine(stored: TransactionView, number: int) -> Examined:
     connection = stored.connection
     request, asked = read_request(connection, number), read_payload(connection, number)
     if not request.is_open:
-        return Examined(request, asked, None, None, None, read_kept_evidence(connection, number))
+        kept = read_kept_evidence(connection, number)
+        return Examined(request, asked, planned=None, out_of_date=None, kept_evidence=kept)
     planned, outdated = _plan_again(partial(PlannedChange, stored), request, asked)
     if not (planned and stored.scope):
         return Examined(request, asked, planned, outdated, planned.fingerprint if planned else None)
     # A tenant is shown the plan for what it may see, but an approval plans on the whole registry.
     with without_scope(stored) as whole:
-        to_approve, _ = _plan_again(partial(PlannedChange, whole), request, asked)
+        to_approve, _ = _plan_if_valid(partial(PlannedChange, whole), asked)
         fingerprint = to_approve.fingerprint if to_approve else None
     outdated = None if fingerprint == asked.fingerprint else outdated or _REGISTRY_CHANGED
     return Examined(request, asked, planned, outdated, fingerprint)
@@ -188,6 +189,16 @@ def _plan_again(
 
     The plan is None if the operations are no longer valid.
     """
+    planned, refusal = _plan_if_valid(plan, asked)
+    if planned and planned.fingerprint != asked.fingerprint:
+        return planned, _REGISTRY_CHANGED + what_changed(planned, request.asked_at, request.scenes)
+    return planned, refusal
+
+
+def _plan_if_valid(
+    plan: Callable[[Iterable[Operation]], PlannedChange], asked: RequestPayload
+) -> tuple[PlannedChange | None, str | None]:
+    """Return the plan of a request's operations, or else None and why they are no longer valid."""
     try:
         planned = plan(read_operations(asked.operations))
         planned.check_valid()
@@ -195,8 +206,6 @@ def _plan_again(
         raise
     except ScenebookError as error:
         return None, str(error)
-    if planned.fingerprint != asked.fingerprint:
-        return planned, _REGISTRY_CHANGED + what_changed(planned, request.asked_at, request.scenes)
     return planned, None
 
 

@@ -72,7 +72,7 @@ class Assessment:
         # The guard may have to look at other tenants' variants. But this change's callers never get
         # those, so they bring no text and no required input into an effect.
         self._own_before, self._own_after = self.before, self.after
-        if (shared := shared_selector(proposal)) and not callers:
+        if not callers and (shared := shared_selector(proposal)):
             self._own_before = ServedState(proposal.before, shared)
             self._own_after = ServedState(proposal, shared)
         self._excuse_all = excuse_all or proposal.cause.verb in ("undo", "undo-to")
